@@ -14,9 +14,6 @@ bool target_is_foreign(const Target *target);
 /* The levels that together serve every machine of this architecture. Ends with NULL. */
 extern const char *const portable_levels[];
 
-/* Gives every kernel step its launches, and the program its codes. Equal kernels share one code. */
-bool schedule_program(Program *program, Diagnostics *diagnostics);
-
 typedef enum { CODE_MACHINE /* PTX text, or an object file */, CODE_LLVM /* text */ } CodeForm;
 
 /* What the cache said about one code. */

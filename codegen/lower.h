@@ -73,8 +73,6 @@ KirValue lower_condition(Lowering *lowering, Sym condition);
 
 /* One of the kernel's pointers, at its base. A Pointer made by the schedule, as for a temporary, serves too. */
 KirValue lower_pointer(Lowering *lowering, const Pointer *pointer);
-/* The start of a buffer that the schedule added. */
-KirValue lower_buffer(Lowering *lowering, Buffer *buffer, bool written);
 
 /* Points. Set a point up (lanes, bindings, masks) before anything is evaluated at it. */
 
@@ -98,8 +96,6 @@ void point_bind_flat(Point *point, const Sym *axes, int count, Sym position);
 /* Masks add up. Where one is false, nothing is loaded, stored or checked, and values are arbitrary. */
 /* A condition on the schedule's variables and the lane. One that is the same in all lanes costs a scalar test. */
 void point_require(Point *point, Sym condition);
-/* A scalar bool; or a vector, in which some lane must be true. NULL is ignored. */
-void point_add_mask(Point *point, KirValue mask);
 /* All of them together: NULL, a scalar or a vector. */
 KirValue point_mask(Point *point);
 

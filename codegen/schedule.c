@@ -3,8 +3,6 @@
 
 #include <ctype.h>
 
-#include "codegen/codegen.h"
-
 /* CUDA's documented limit of 4096 bytes. */
 enum { MAXIMUM_CUDA_ARGUMENTS = 512 };
 
@@ -118,9 +116,10 @@ static void schedule_steps(Scheduler *scheduler, StepList steps)
     }
 }
 
-bool schedule_program(Program *program, Diagnostics *diagnostics)
+bool schedule_program(Program *program, const struct CudaParameters *cuda_parameters, Diagnostics *diagnostics)
 {
-    Scheduler scheduler = {program, program->target, program->graph->arena, program->graph->table, diagnostics, true};
+    Scheduler scheduler = {
+        program, program->target, program->graph->arena, program->graph->table, diagnostics, cuda_parameters, true};
     schedule_steps(&scheduler, program->prepare);
     scheduler.preparing = false;
     schedule_steps(&scheduler, program->run);

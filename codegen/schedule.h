@@ -12,6 +12,7 @@ typedef struct {
     Arena *arena; /* the program's */
     SymTable *table;
     Diagnostics *diagnostics;
+    const struct CudaParameters *cuda_parameters;
     bool preparing; /* the step is one of the prepare steps */
     /* The rest is schedule.c's own. */
     Map codes; /* by their functions' text */
@@ -19,6 +20,9 @@ typedef struct {
     const Kernel *rider; /* the next step's, when it can run within this step's launches */
     Sym rider_waits;     /* no launch so far carries it */
 } Scheduler;
+
+/* Gives every kernel step its launches, and the program its codes. Equal kernels share one code. */
+bool schedule_program(Program *program, const struct CudaParameters *cuda_parameters, Diagnostics *diagnostics);
 
 /* Each gives a STEP_KERNEL its launches, which run in order. It may add temporary buffers with program_add_buffer,
  * for use within the step. False after a refusal. */

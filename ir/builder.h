@@ -94,7 +94,6 @@ typedef uint64_t Axes; /* bit d is dimension d */
 Value ir_reduce(Builder *b, Op combine, Value x, Axes axes, bool keep_dimensions);
 Value ir_scan(Builder *b, Op combine, Value x, int axis);
 Value ir_contract(Builder *b, Value x, Value y, int batch_rank, int depth_rank);
-Value ir_contract_panels(Builder *b, Value x, Value y, int batch_rank, int depth_rank, int panel_width);
 /* With `masked`, a row that is all -inf gives zeros and not NaN. */
 Value ir_softmax(Builder *b, Value x, Axes axes, bool masked);
 Value ir_score(Builder *b, Shape shape);

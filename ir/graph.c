@@ -8,6 +8,11 @@ Graph *graph_create(SymTable *table)
     return graph;
 }
 
+bool value_is_zero(Value value)
+{
+    return value->op == OP_CONSTANT && scalar_to_bits(value->constant, value->dtype) == 0;
+}
+
 int node_blocks(Value node, Block *blocks[2])
 {
     int count = 0;
@@ -69,6 +74,14 @@ Shape shape_create(Arena *arena, const Sym *sizes, int rank)
     return (Shape){rank, COPY_ARRAY(arena, Sym, sizes, rank)};
 }
 
+Shape shape_with_size(Arena *arena, Shape shape, int axis, Sym size)
+{
+    Sym *sizes = NEW_ARRAY(arena, Sym, shape.rank);
+    for (int d = 0; d < shape.rank; d++)
+        sizes[d] = d == axis ? size : shape.sizes[d];
+    return (Shape){shape.rank, sizes};
+}
+
 bool shape_equal(Shape a, Shape b)
 {
     bool equal = a.rank == b.rank;
@@ -113,6 +126,55 @@ const char *type_string(Arena *arena, DType dtype, Shape shape)
     return arena_format(arena, "%s%s", dtype_name(dtype), shape_string(arena, shape));
 }
 
+static void list_nodes(Arena *arena, const Block *block, ValueList *nodes)
+{
+    FOR_EACH (node, block->nodes) {
+        Block *inner[2];
+        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
+            list_nodes(arena, inner[k], nodes);
+        PUSH(arena, *nodes, *node);
+    }
+}
+
+ValueList graph_nodes(const Graph *graph)
+{
+    ValueList nodes = {0};
+    list_nodes(graph->arena, graph->body, &nodes);
+    return nodes;
+}
+
+ValueList graph_results(const Graph *graph)
+{
+    ValueList results = {0};
+    FOR_EACH (output, graph->outputs)
+        PUSH(graph->arena, results, output->value);
+    FOR_EACH (input, graph->inputs)
+        if (input->update)
+            PUSH(graph->arena, results, input->update);
+    FOR_EACH (weight, graph->weights)
+        if (weight->update)
+            PUSH(graph->arena, results, weight->update);
+    return results;
+}
+
+ValueList *graph_readers(const Graph *graph)
+{
+    Arena *arena = graph->arena;
+    ValueList *readers = NEW_ARRAY(arena, ValueList, graph->node_count);
+    ValueList nodes = graph_nodes(graph), results = graph_results(graph);
+    FOR_EACH (node, nodes) {
+        FOR_EACH (operand, (*node)->operands)
+            PUSH(arena, readers[(*operand)->id], *node);
+        Block *inner[2];
+        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
+            FOR_EACH (yield, inner[k]->yields)
+                PUSH(arena, readers[(*yield)->id], NULL);
+    }
+    FOR_EACH (result, results)
+        PUSH(arena, readers[(*result)->id], NULL);
+    return readers;
+}
+
 static bool has_effect(Value node)
 {
     Block *blocks[2];
@@ -123,24 +185,22 @@ static bool has_effect(Value node)
     return op_table[node->op].properties & EFFECT;
 }
 
-static void mark(bool *live, Value value)
+static void mark(bool *live, ValueList values)
 {
-    if (value)
-        live[value->id] = true;
+    FOR_EACH (value, values)
+        live[(*value)->id] = true;
 }
 
 /* Users come after what they use, so one walk backwards finds everything. */
 static void sweep(Block *block, bool *live)
 {
-    FOR_EACH (yield, block->yields)
-        mark(live, *yield);
+    mark(live, block->yields);
     for (int n = block->nodes.count - 1; n >= 0; n--) {
         Value node = block->nodes.items[n];
         if (!live[node->id] && !has_effect(node))
             continue;
-        mark(live, node);
-        FOR_EACH (operand, node->operands)
-            mark(live, *operand);
+        live[node->id] = true;
+        mark(live, node->operands);
         Block *blocks[2];
         for (int k = node_blocks(node, blocks) - 1; k >= 0; k--)
             sweep(blocks[k], live);
@@ -158,15 +218,10 @@ static void sweep(Block *block, bool *live)
 void graph_remove_dead(Graph *graph)
 {
     bool *live = NEW_ARRAY(graph->arena, bool, graph->node_count);
-    FOR_EACH (input, graph->inputs) {
-        mark(live, input->value);
-        mark(live, input->update);
-    }
-    FOR_EACH (weight, graph->weights) {
-        mark(live, weight->value);
-        mark(live, weight->update);
-    }
-    FOR_EACH (output, graph->outputs)
-        mark(live, output->value);
+    FOR_EACH (input, graph->inputs)
+        live[input->value->id] = true;
+    FOR_EACH (weight, graph->weights)
+        live[weight->value->id] = true;
+    mark(live, graph_results(graph));
     sweep(graph->body, live);
 }

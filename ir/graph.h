@@ -163,6 +163,9 @@ static inline OpClass value_class(Value value)
     return op_table[value->op].op_class;
 }
 
+/* A constant whose bits are all zero, so not -0.0. */
+bool value_is_zero(Value value);
+
 /* The blocks that a node owns, in the order in which they run. Returns how many. */
 int node_blocks(Value node, Block *blocks[2]);
 /* Values with the types and shapes of the results of a branch, a loop or a call; none for another node. */
@@ -176,6 +179,7 @@ bool node_is_barrier(Value node);
 const char *call_name(Arena *arena, const ExternalCall *call);
 
 Shape shape_create(Arena *arena, const Sym *sizes, int rank);
+Shape shape_with_size(Arena *arena, Shape shape, int axis, Sym size);
 bool shape_equal(Shape a, Shape b);
 bool shape_is_empty(Shape shape); /* a size is the constant 0 */
 Sym shape_elements(SymTable *table, Shape shape);
@@ -184,14 +188,19 @@ void shape_indices(Shape shape, Sym *indices);
 const char *shape_string(Arena *arena, Shape shape);             /* "[batch, 768]" */
 const char *type_string(Arena *arena, DType dtype, Shape shape); /* "f32[batch, 768]" */
 
+/* Those of all the blocks, in the order in which they are computed: a region comes after the nodes inside it. */
+ValueList graph_nodes(const Graph *graph);
+/* What outlives a run: the outputs, and the updates of inputs and weights. */
+ValueList graph_results(const Graph *graph);
+/* By id: the nodes that read a value, once for each operand. NULL stands for a yield, or one of those results. */
+ValueList *graph_readers(const Graph *graph);
+
 /* Removes what no output, update or effect needs. */
 void graph_remove_dead(Graph *graph);
 
 /* Reports the first broken rule with STATUS_FAULT. */
 bool graph_verify(const Graph *graph, Diagnostics *diagnostics);
 
-/* A float gets no more digits than tell it from its neighbours, beyond the first six. */
-void scalar_print(Text *text, Scalar value, DType dtype);
 void graph_print(Text *text, const Graph *graph);
 
 #endif

@@ -10,7 +10,6 @@ typedef struct {
     SymList variables, names; /* the present kernel's index variables, and the same numbered from 0 */
 } Printer;
 
-static const char *const form_names[] = {"pointwise", "row", "scan", "scatter", "contraction", "attention"};
 static const char *const kind_names[] = {"input", "output", "weight", "state", "prepared", "temporary"};
 
 static void start_line(Printer *p)
@@ -77,7 +76,7 @@ static void print_kernel(Printer *p, const Step *step)
 {
     const Kernel *kernel = step->kernel;
     p->variables = p->names = (SymList){0};
-    text_format(p->text, "%s ", form_names[kernel->form]);
+    text_format(p->text, "%s ", kernel_form_name(kernel->form));
     print_axes(p, kernel->outer);
     if (kernel->form != FORM_POINTWISE) {
         text_append(p->text, " over ");

@@ -33,3 +33,10 @@ bool op_accepts(Op op, DType dtype)
     default: return true;
     }
 }
+
+Op op_for_dtype(Op op, DType dtype)
+{
+    if (dtype == DTYPE_BOOL && (op == OP_ADD || op == OP_MAXIMUM))
+        return OP_OR;
+    return dtype == DTYPE_BOOL && (op == OP_MULTIPLY || op == OP_MINIMUM) ? OP_AND : op;
+}

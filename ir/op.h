@@ -47,5 +47,13 @@ Scalar op_identity(Op op, DType dtype);
 
 /* Whether the type is one of those in the op's row. */
 bool op_accepts(Op op, DType dtype);
+/* On bools, sums and maxima are "or", products and minima "and". */
+Op op_for_dtype(Op op, DType dtype);
+
+/* The elementwise op of constants, where `y` is ignored if it takes one operand. False if a target might round it
+ * otherwise, or if it is a NaN, whose bits a Scalar does not keep. */
+bool op_evaluate(Op op, DType from, DType to, Scalar x, Scalar y, Scalar *result);
+/* Whether op(x, y) == x for every x, signed zeros and NaN included. */
+bool op_is_neutral(Op op, DType dtype, Scalar y);
 
 #endif

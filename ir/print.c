@@ -38,7 +38,8 @@ static const char *type_of(const Printer *printer, Value value)
     return type_string(printer->graph->arena, value->dtype, value->shape);
 }
 
-void scalar_print(Text *text, Scalar value, DType dtype)
+/* A float gets no more digits than tell it from its neighbours, beyond the first six. */
+static void print_scalar(Text *text, Scalar value, DType dtype)
 {
     if (dtype == DTYPE_BOOL) {
         text_append(text, value.integer ? "true" : "false");
@@ -80,7 +81,7 @@ static void print_attributes(Printer *printer, Value node)
     switch (node->op) {
     case OP_CONSTANT:
         text_append(text, " ");
-        scalar_print(text, node->constant, node->dtype);
+        print_scalar(text, node->constant, node->dtype);
         break;
     case OP_INDEX: text_format(text, " %s", sym_string(node->expression)); break;
     case OP_READ: text_format(text, " into %s", sym_string(node->expression)); break;

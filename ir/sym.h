@@ -55,7 +55,9 @@ struct SymNode {
     const int64_t *coefficients;
     SymRange range;
     uint64_t indices; /* a bit for each index variable inside, by position modulo 64; 0 means host-computable */
+    bool symbolic;    /* holds a symbol, if only in the extent of an index */
     bool late;        /* holds a late symbol */
+    int tree_size;    /* with shared parts counted each time, and a variable as 1; saturates */
 };
 
 SymTable *sym_table_create(Arena *arena);
@@ -111,6 +113,8 @@ Sym sym_substitute(Sym expression, const Sym *variables, const Sym *replacements
 bool sym_is_constant(Sym a); /* then a->value is it */
 bool sym_is(Sym a, int64_t value);
 bool sym_is_condition(Sym a);
+bool sym_is_logical(Sym a); /* an "and" or an "or" */
+double sym_scale_factor(Sym scale);
 bool sym_depends_on(Sym expression, Sym variable);
 /* Appends the index variables inside that `list` does not hold yet. */
 void sym_collect_indices(Sym expression, SymList *list);
@@ -138,5 +142,8 @@ int64_t sym_typical(Sym expression);
 /* In Python's syntax, as the size expressions of a .graph file; index variables are i0, i1, ... by position. */
 void sym_print(Text *text, Sym expression);
 const char *sym_string(Sym expression);
+
+/* Of the magnitudes; 0 for two zeros. */
+int64_t integer_gcd(int64_t a, int64_t b);
 
 #endif

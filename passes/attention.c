@@ -6,13 +6,12 @@ enum { LONGEST_CHAIN = 16 }; /* of elementwise nodes between the first product a
 
 typedef struct {
     const Target *target;
-    int *uses; /* by the original's id */
+    const ValueList *readers; /* by the original's id */
 } Recogniser;
 
 /* Whether the target has a schedule that beats the separate kernels. */
-static bool suits(const Target *target, Value query, Value key, Value value)
+static bool suits(const Target *target, Value query, Value value)
 {
-    (void)key;
     if (target->device == DEVICE_CPU) {
         /* Packing the keys and values pays only with several queries. A free count is often more than its example. */
         Sym rows = query->shape.sizes[query->shape.rank - 2];
@@ -79,9 +78,9 @@ static Value with_score(Builder *b, Value x, Value *product, int *budget)
 /* If the weights have another reader they are stored anyway, and fusing would only compute them twice. */
 static bool has_one_reader(const Recogniser *recogniser, Value weights)
 {
-    while (recogniser->uses[weights->id] == 1 && weights->op == OP_CAST)
+    while (recogniser->readers[weights->id].count == 1 && weights->op == OP_CAST)
         weights = weights->operands.items[0];
-    return recogniser->uses[weights->id] == 1;
+    return recogniser->readers[weights->id].count == 1;
 }
 
 static Value recognise(Builder *b, Value node, const Value *operands, void *context)
@@ -96,29 +95,13 @@ static Value recognise(Builder *b, Value node, const Value *operands, void *cont
         return NULL;
     Value query = product->operands.items[0], key = product->operands.items[1], value = operands[1];
     if (query->dtype != value->dtype || sym_is(query->shape.sizes[query->shape.rank - 1], 1) ||
-        !suits(recogniser->target, query, key, value))
+        !suits(recogniser->target, query, value))
         return NULL;
     return ir_attention(b, query, key, value, scores, masked);
 }
 
-static void count_uses(const Block *block, int *uses)
-{
-    FOR_EACH (node, block->nodes) {
-        FOR_EACH (operand, (*node)->operands)
-            uses[(*operand)->id]++;
-        Block *inner[2];
-        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
-            count_uses(inner[k], uses);
-    }
-    FOR_EACH (yield, block->yields)
-        uses[(*yield)->id]++;
-}
-
 Graph *fuse_attention(const Graph *graph, const Target *target, Diagnostics *diagnostics)
 {
-    Recogniser recogniser = {target, NEW_ARRAY(graph->arena, int, graph->node_count)};
-    count_uses(graph->body, recogniser.uses);
-    FOR_EACH (output, graph->outputs)
-        recogniser.uses[output->value->id]++;
+    Recogniser recogniser = {target, graph_readers(graph)};
     return graph_rewrite(graph, recognise, &recogniser, diagnostics);
 }

@@ -31,8 +31,6 @@ Graph *lay_out_for_cuda(const Graph *graph, const Target *target, Diagnostics *d
 
 /* For each node id: whether its value depends on frozen weights and constants alone, and has a constant shape. */
 bool *find_frozen(const Graph *graph);
-/* Also in the extents of its indices. */
-bool has_symbols(Sym expression);
 
 /* Groups the nodes into kernels, moves those that depend on frozen weights alone to the prepare steps, and gives
  * each stored value a buffer, updating in place where the old value is dead. */

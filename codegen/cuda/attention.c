@@ -113,13 +113,14 @@ static Sym tile_count(const Attention *a, TileShape shape)
  * serves rows that can never be more than its own. */
 static TileShape choose_shape(const Attention *a)
 {
+    const CudaParameters *parameters = a->scheduler->cuda_parameters;
     Sym rows = size_of(a, a->output.rows);
     TileShape best = {0};
-    for (const TileShape *shape = tile_family(&a->value)->attentions; shape->rows; shape++) {
+    for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->rows; shape++) {
         if (larger(a->depth, a->columns) > shape->depth)
             continue;
         bool is_busy = best.rows && 4 * typical_size(rows) > 3 * best.rows &&
-                       2 * typical_size(tile_count(a, best)) >= cuda_parameters.multiprocessors;
+                       2 * typical_size(tile_count(a, best)) >= parameters->multiprocessors;
         if (!best.rows ||
             (shape->row_warps == 1 ? size_at_most(rows, shape->rows) : !is_busy && shape->rows < best.rows))
             best = *shape;
@@ -130,7 +131,7 @@ static TileShape choose_shape(const Attention *a)
 
 static Sym choose_parts(const Attention *a)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = a->scheduler->cuda_parameters;
     Sym keys = size_of(a, a->kernel->inner);
     if (typical_size(size_of(a, a->output.rows)) > THIN_ROWS)
         return sym_constant(keys->table, 1);

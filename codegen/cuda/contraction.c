@@ -86,16 +86,17 @@ static double shape_cost(const Contraction *c, TileShape shape, bool filled)
     double tiles = planned_size(size_of(c, c->batch), filled) *
                    whole_units(planned_size(size_of(c, c->output.rows), filled), shape.rows) *
                    whole_units(planned_size(size_of(c, c->output.columns), filled), shape.columns);
-    double waves = whole_units(tiles, cuda_parameters.multiprocessors);
+    double waves = whole_units(tiles, c->scheduler->cuda_parameters->multiprocessors);
     double depth = whole_units(planned_size(size_of(c, c->depth), filled), shape.depth) * shape.depth;
-    int operand_cost = tile_family(&c->a)->operand_cost;
+    int operand_cost = tile_family(c->scheduler->cuda_parameters, &c->a)->operand_cost;
     return waves * depth * (shape.rows * shape.columns + operand_cost * (shape.rows + shape.columns));
 }
 
 static TileShape choose_shape(const Contraction *c, bool filled)
 {
     TileShape best = {0};
-    for (const TileShape *listed = tile_family(&c->a)->products; listed->rows; listed++) {
+    for (const TileShape *listed = tile_family(c->scheduler->cuda_parameters, &c->a)->products; listed->rows;
+         listed++) {
         TileShape shape = *listed;
         /* The listed depth is for a family's narrower elements. */
         shape.depth /= dtype_bytes(c->a.tile.dtype) / (c->a.tensor_cores ? 2 : 4);
@@ -111,7 +112,7 @@ static TileShape choose_shape(const Contraction *c, bool filled)
 
 static Sym choose_parts(const Contraction *c)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = c->scheduler->cuda_parameters;
     Sym tiles = tile_count(c, c->shape), depth = size_of(c, c->depth);
     if (c->kernel->twin || 2 * typical_size(tiles) > parameters->multiprocessors ||
         typical_size(depth) < parameters->split_depth)
@@ -128,7 +129,7 @@ static void place_tile(Contraction *c, Grid grid)
     Sym rows = sym_divide_up_int(size_of(c, c->output.rows), c->shape.rows);
     Sym columns = sym_divide_up_int(size_of(c, c->output.columns), c->shape.columns);
     Sym rest = grid.block, tile = take_coordinate(lowering, &rest, sym_multiply(rows, columns)), row, column;
-    int group = cuda_parameters.grouped_rows;
+    int group = c->scheduler->cuda_parameters->grouped_rows;
     if (size_at_most(rows, group)) {
         sym_divmod(tile, rows, &column, &row);
     } else if (size_at_most(columns, group)) {
@@ -227,7 +228,7 @@ static void launch_tiles(Contraction *c, TileShape shape, Sym condition, bool ma
 static void launch_by_size(Contraction *c, Sym condition)
 {
     TileShape typical = choose_shape(c, false), large = choose_shape(c, true);
-    Sym enough = sym_constant(condition->table, cuda_parameters.multiprocessors / 2);
+    Sym enough = sym_constant(condition->table, c->scheduler->cuda_parameters->multiprocessors / 2);
     Sym fills = sym_less_equal(enough, tile_count(c, large));
     if (large.rows * large.columns <= 2 * typical.rows * typical.columns)
         fills = sym_constant(condition->table, 0);

@@ -68,6 +68,7 @@ Sym with_narrow_indices(const Kernel *kernel, Sym condition);
 
 typedef struct {
     Lowering *lowering;
+    const CudaParameters *parameters;
     Sym block, thread; /* index variables */
 } Grid;
 

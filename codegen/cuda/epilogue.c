@@ -106,11 +106,11 @@ static void walk_tile(const Epilogue *epilogue, bool is_partial)
     Lowering *lowering = epilogue->grid.lowering;
     const Kernel *kernel = lowering->kernel;
     const TilePlace *place = epilogue->place;
+    const CudaParameters *parameters = epilogue->grid.parameters;
     int runs = epilogue->tile.length / epilogue->lanes, threads = lowering->threads;
     int64_t count = divide_up(epilogue->tile.lines * runs, threads);
-    int64_t affordable =
-        cuda_parameters.unrolled_cost / (cuda_parameters.loads_per_trip * body_cost(kernel) * epilogue->lanes);
-    int copies = is_partial ? 1 : cuda_parameters.loads_per_trip;
+    int64_t affordable = parameters->unrolled_cost / (parameters->loads_per_trip * body_cost(kernel) * epilogue->lanes);
+    int copies = is_partial ? 1 : parameters->loads_per_trip;
     while (copies > 1 && (count % copies || copies > affordable))
         copies /= 2;
 

@@ -35,7 +35,7 @@ Grid grid_open(Scheduler *scheduler, const Kernel *kernel, Sym condition, Sym bl
         exists = kir_less(block, lower_sym(lowering, blocks));
     }
     kir_if(exists);
-    Grid grid = {lowering, lower_index(lowering, block, blocks)};
+    Grid grid = {lowering, scheduler->cuda_parameters, lower_index(lowering, block, blocks)};
     grid.thread = lower_index(lowering, kir_thread_id(function), sym_constant(lowering->table, threads));
     return grid;
 }

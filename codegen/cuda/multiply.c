@@ -34,7 +34,7 @@ void sums_reserve_registers(const Sums *sums, int others)
 {
     Lowering *lowering = sums->grid.lowering;
     int own = sums->rows.count * sums->columns.count * dtype_bytes(sums->dtype) / 4;
-    int registers = own + others + cuda_parameters.spare_registers;
+    int registers = own + others + sums->grid.parameters->spare_registers;
     lowering->resident_blocks = (int)larger(MULTIPROCESSOR_REGISTERS / (registers * lowering->threads), 1);
 }
 

@@ -15,9 +15,9 @@ static DType tile_dtype(DType dtype)
     return dtype_is_integer(dtype) && dtype_bytes(dtype) < 4 ? DTYPE_I32 : dtype;
 }
 
-const TileFamily *tile_family(const Operand *operand)
+const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand)
 {
-    return operand->tensor_cores ? &cuda_parameters.tensor_cores : &cuda_parameters.multiply_adds;
+    return operand->tensor_cores ? &parameters->tensor_cores : &parameters->multiply_adds;
 }
 
 /* The load under at most a cast, if the axes alone say where it reads; otherwise NULL. */

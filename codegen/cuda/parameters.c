@@ -2,7 +2,7 @@
  * No shape needs more than the 99 KB of shared memory that every supported card has. */
 #include "codegen/cuda/parameters.h"
 
-_Thread_local CudaParameters cuda_parameters = {
+const CudaParameters built_in_cuda_parameters = {
     .multiprocessors = 108,
     .blocks_wanted = 432,
 

@@ -20,7 +20,7 @@ typedef struct {
     TileShape attentions[MOST_TILE_SHAPES];
 } TileFamily;
 
-typedef struct {
+typedef struct CudaParameters {
     int multiprocessors;
     int blocks_wanted; /* in a launch that is split to fill the device */
 
@@ -48,8 +48,7 @@ typedef struct {
     TileFamily tensor_cores, multiply_adds;
 } CudaParameters;
 
-/* Only schedule_tuned_program changes them, and it puts them back. */
-/* With another model the linker rewrites the access, which breaks GCC 12's null check under UBSan. */
-extern _Thread_local CudaParameters cuda_parameters __attribute__((tls_model("local-exec")));
+/* What a tuning starts from. */
+extern const CudaParameters built_in_cuda_parameters;
 
 #endif

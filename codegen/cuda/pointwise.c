@@ -12,7 +12,7 @@ typedef struct {
 /* Narrow accesses need several in flight to fill the memory's pipeline, unless the tensor is too small to. */
 static int copies_for(const Pointwise *pointwise, Sym runs, int lanes)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = pointwise->scheduler->cuda_parameters;
     int64_t spare = typical_size(runs) / ((int64_t)parameters->threads * parameters->blocks_wanted);
     int64_t affordable = parameters->unrolled_cost / (body_cost(pointwise->step->kernel) * parameters->loads_per_trip);
     return pointwise->define ? 1 : (int)clamped(smaller(spare, affordable), 1, parameters->loads_per_trip / lanes);
@@ -24,7 +24,7 @@ static void launch_points(const Pointwise *pointwise, int lanes, Sym condition)
         return;
     Scheduler *scheduler = pointwise->scheduler;
     Sym runs = run_count(scheduler->table, pointwise->axes, lanes);
-    int threads = cuda_parameters.threads, copies = copies_for(pointwise, runs, lanes);
+    int threads = scheduler->cuda_parameters->threads, copies = copies_for(pointwise, runs, lanes);
     Grid grid =
         grid_open(scheduler, pointwise->step->kernel, condition, sym_divide_up_int(runs, threads * copies), threads);
     Lowering *lowering = grid.lowering;

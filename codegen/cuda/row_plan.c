@@ -54,7 +54,7 @@ Sym trips_in_row(const RowKernel *rows, const RowPlan *plan)
 static int64_t planned_runs(const RowKernel *rows, const RowPlan *plan)
 {
     Sym runs = runs_in_row(rows, plan);
-    int64_t roomy = larger(typical_size(runs), cuda_parameters.resident_length / element_lanes(plan));
+    int64_t roomy = larger(typical_size(runs), rows->scheduler->cuda_parameters->resident_length / element_lanes(plan));
     return larger(smaller(runs->range.maximum, roomy), 1);
 }
 
@@ -62,7 +62,7 @@ static int64_t planned_runs(const RowKernel *rows, const RowPlan *plan)
  * while the device would be idle. */
 static void size_team(const RowKernel *rows, RowPlan *plan, int copies, int most_threads)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = rows->scheduler->cuda_parameters;
     int64_t runs = planned_runs(rows, plan), teams = typical_size(team_count(rows, plan));
     int64_t widest_stride = plan->lanes > 1 ? WARP_THREADS / 2 : WARP_THREADS;
     plan->stride = plan->across ? (int)smaller(next_power_of_two(teams), widest_stride) : 1;
@@ -77,7 +77,7 @@ static void size_team(const RowKernel *rows, RowPlan *plan, int copies, int most
 
 static int affordable_copies(const RowKernel *rows, int lanes, int most)
 {
-    return (int)clamped(cuda_parameters.unrolled_cost / (body_cost(rows->kernel) * lanes), 1, most);
+    return (int)clamped(rows->scheduler->cuda_parameters->unrolled_cost / (body_cost(rows->kernel) * lanes), 1, most);
 }
 
 static bool is_common(const Kernel *kernel, const Expression *expression)
@@ -97,7 +97,7 @@ static bool is_common(const Kernel *kernel, const Expression *expression)
 /* This takes large blocks, so it needs rows enough to give one to each multiprocessor. */
 static void find_common_loads(const RowKernel *rows, RowPlan *plan)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = rows->scheduler->cuda_parameters;
     int64_t per_block = parameters->sharing_rows, room = MOST_COMMON_BYTES;
     if (plan->across || typical_size(team_count(rows, plan)) < per_block * parameters->multiprocessors)
         return;
@@ -117,7 +117,7 @@ static void find_common_loads(const RowKernel *rows, RowPlan *plan)
 /* The plan's condition is only that the row fits. */
 static bool plan_resident(const RowKernel *rows, RowPlan *plan)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = rows->scheduler->cuda_parameters;
     int most = (int)smaller(parameters->resident_elements / plan->lanes, 2 * parameters->loads_per_trip);
     int copies = affordable_copies(rows, plan->lanes, most);
     size_team(rows, plan, copies, plan->across ? parameters->threads : parameters->resident_threads);
@@ -134,7 +134,7 @@ static bool plan_resident(const RowKernel *rows, RowPlan *plan)
 
 static bool should_split(const RowKernel *rows, const RowPlan *plan)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = rows->scheduler->cuda_parameters;
     /* Blocks would read a row's old value while one of them replaces it. */
     FOR_EACH (store, rows->kernel->stores)
         if (store->per_row && store->pointer->read && rows->stores_elements)
@@ -148,7 +148,7 @@ static bool should_split(const RowKernel *rows, const RowPlan *plan)
 
 static void plan_loop(const RowKernel *rows, RowPlan *plan)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = rows->scheduler->cuda_parameters;
 
     plan->copies = affordable_copies(rows, plan->lanes * (rows->store_pass + 1), parameters->loads_per_trip);
     size_team(rows, plan, plan->copies, parameters->threads);

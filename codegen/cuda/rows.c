@@ -130,12 +130,13 @@ static void loop_over_row(const Rows *rows, int pass, const KirVariable *totals)
 {
     Lowering *lowering = rows->lowering;
     Sym trips = trips_in_row(rows->source, &rows->plan), parts = rows->plan.parts;
-    if (!sums_floats(rows, pass) || size_at_most(trips, 2 * cuda_parameters.summed_trips)) {
+    int summed_trips = rows->source->scheduler->cuda_parameters->summed_trips;
+    if (!sums_floats(rows, pass) || size_at_most(trips, 2 * summed_trips)) {
         run_trip(rows, pass, strided_loop(lowering, rows->part, trips, parts, trips), totals);
         kir_end(lowering->function);
         return;
     }
-    Sym span = sym_multiply_int(parts, cuda_parameters.summed_trips);
+    Sym span = sym_multiply_int(parts, summed_trips);
     Sym first = strided_loop(lowering, rows->part, trips, span, trips);
     const KirVariable *subtotals = start_totals(rows, pass);
     run_trip(rows, pass, strided_loop(lowering, first, sym_minimum(sym_add(first, span), trips), parts, trips),
@@ -224,7 +225,7 @@ static void launch_passes(Rows *rows, int first_pass, int last_pass)
     Lowering *lowering = rows->lowering = grid.lowering;
     Sym block = grid.block;
     rows->part = take_coordinate(lowering, &block, parts);
-    lowering->resident_blocks = (int)larger(cuda_parameters.resident_threads / plan->threads, 1);
+    lowering->resident_blocks = (int)larger(grid.parameters->resident_threads / plan->threads, 1);
     if (plan->common.count)
         copy_common_loads(rows, grid);
     block = sym_multiply_int(named_index(lowering, block, blocks), plan->rounds);

@@ -22,7 +22,7 @@ static DType carried_dtype(const Expression *scan)
 
 static void plan_scan(Scan *scan, bool across)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    const CudaParameters *parameters = scan->scheduler->cuda_parameters;
     const Kernel *kernel = scan->kernel;
     SymTable *table = scan->scheduler->table;
     scan->copies = (int)larger(parameters->loads_per_trip / scan->lanes, 1);
@@ -107,7 +107,7 @@ static void launch_scan(const Scan *scan, bool stores)
 {
     Sym one = sym_constant(scan->scheduler->table, 1);
     Grid grid = grid_open(scan->scheduler, scan->kernel, scan->condition, sym_multiply(scan->blocks, scan->parts),
-                          cuda_parameters.threads);
+                          scan->scheduler->cuda_parameters->threads);
     Lowering *lowering = grid.lowering;
     Sym block = grid.block, part = take_coordinate(lowering, &block, scan->parts);
     Team team = team_create(grid, named_index(lowering, block, scan->blocks), scan->size, scan->stride, 1);

@@ -16,7 +16,7 @@ static void scatter_atomically(Scheduler *scheduler, Step *step)
     const Store *store = kernel->stores.items;
     Sym rows = axes_size(scheduler->table, kernel->outer), length = axes_size(scheduler->table, kernel->inner);
     Sym points = sym_multiply(rows, length), always = sym_constant(scheduler->table, 1);
-    int threads = cuda_parameters.threads;
+    int threads = scheduler->cuda_parameters->threads;
     Grid grid = grid_open(scheduler, kernel, always, sym_divide_up_int(points, threads), threads);
     Lowering *lowering = grid.lowering;
 
@@ -50,9 +50,10 @@ static Sym target_in_row(const Kernel *kernel)
     return target;
 }
 
-static int owner_count(SymTable *table, const Kernel *kernel)
+static int owner_count(const Scheduler *scheduler, const Kernel *kernel)
 {
-    const CudaParameters *parameters = &cuda_parameters;
+    SymTable *table = scheduler->table;
+    const CudaParameters *parameters = scheduler->cuda_parameters;
     int64_t idle =
         (int64_t)parameters->multiprocessors * parameters->threads / typical_size(axes_size(table, kernel->outer));
     int64_t useful = smaller(axes_size(table, kernel->inner)->range.maximum, idle);
@@ -72,8 +73,9 @@ static void scatter_in_order(Scheduler *scheduler, Step *step)
     const Kernel *kernel = step->kernel;
     SymTable *table = scheduler->table;
     Sym target = target_in_row(kernel), rows = axes_size(table, kernel->outer);
-    int owners = target ? owner_count(table, kernel) : 1;
-    int threads = (int)clamped(next_power_of_two(typical_size(rows)), WARP_THREADS, cuda_parameters.threads);
+    int owners = target ? owner_count(scheduler, kernel) : 1;
+    int threads =
+        (int)clamped(next_power_of_two(typical_size(rows)), WARP_THREADS, scheduler->cuda_parameters->threads);
     Sym row_blocks = sym_divide_up_int(rows, threads);
     Grid grid = grid_open(scheduler, kernel, sym_constant(table, 1), sym_multiply_int(row_blocks, owners), threads);
     Lowering *lowering = grid.lowering;

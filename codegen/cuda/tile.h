@@ -58,7 +58,7 @@ typedef struct {
     SharedTile tile;
 } Operand;
 
-const TileFamily *tile_family(const Operand *operand);
+const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand);
 
 /* `proved` is as in choose_vectors. The tile is left for operand_shape. */
 Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, SymList depth, bool proved);

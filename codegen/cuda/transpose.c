@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     const Kernel *kernel;
+    int side, threads;
     Grid grid;
     Sym axes[2], corner[2]; /* the last axis, and the crossing one */
     Point *block;           /* binds all the others */
@@ -42,9 +43,9 @@ static bool crosses(const Transpose *transpose, Sym index, Sym valid)
            holds_only_axes(transpose->kernel, index) && (!valid || holds_only_axes(transpose->kernel, valid));
 }
 
-static bool is_long(Sym axis)
+static bool is_long(const Transpose *transpose, Sym axis)
 {
-    return 2 * typical_size(sym_extent(axis)) >= cuda_parameters.transpose_side;
+    return 2 * typical_size(sym_extent(axis)) >= transpose->side;
 }
 
 static bool find_staged(Transpose *transpose)
@@ -53,7 +54,7 @@ static bool find_staged(Transpose *transpose)
     for (int k = kernel->outer.count - 2; k >= 0 && !transpose->staged_count; k--) {
         transpose->axes[0] = LAST(kernel->outer);
         transpose->axes[1] = kernel->outer.items[k];
-        if (!is_long(transpose->axes[0]) || !is_long(transpose->axes[1]))
+        if (!is_long(transpose, transpose->axes[0]) || !is_long(transpose, transpose->axes[1]))
             continue;
         FOR_EACH (each, kernel->expressions)
             if ((*each)->kind == EXPRESSION_LOAD && crosses(transpose, (*each)->index, (*each)->valid))
@@ -65,19 +66,19 @@ static bool find_staged(Transpose *transpose)
     return transpose->staged_count;
 }
 
-static int trip_count(void)
+static int trip_count(const Transpose *transpose)
 {
-    return cuda_parameters.transpose_side * cuda_parameters.transpose_side / cuda_parameters.threads;
+    return transpose->side * transpose->side / transpose->threads;
 }
 
 /* A thread's element on one trip, when neighbouring threads go along axes[fast]. */
 static Element element_at(const Transpose *transpose, int fast, int trip)
 {
     Lowering *lowering = transpose->grid.lowering;
-    int side = cuda_parameters.transpose_side;
+    int side = transpose->side;
     Element element = {point_child(transpose->block)};
     Sym *place = element.place;
-    Sym position = sym_add_int(transpose->grid.thread, trip * cuda_parameters.threads);
+    Sym position = sym_add_int(transpose->grid.thread, trip * transpose->threads);
     sym_divmod(position, sym_constant(lowering->table, side), &place[!fast], &place[fast]);
     for (int k = 0; k < 2; k++) {
         Sym axis = transpose->axes[k];
@@ -87,20 +88,21 @@ static Element element_at(const Transpose *transpose, int fast, int trip)
 }
 
 /* A row has a word to spare, so that a column meets every bank. */
-static int row_pitch(DType dtype)
+static int row_pitch(const Transpose *transpose, DType dtype)
 {
-    return cuda_parameters.transpose_side + (int)divide_up(4, dtype_bytes(dtype));
+    return transpose->side + (int)divide_up(4, dtype_bytes(dtype));
 }
 
 static KirValue staged_address(const Transpose *transpose, const Staged *staged, Element element)
 {
-    Sym offset = sym_add(sym_multiply_int(element.place[1], row_pitch(kir_dtype(staged->square))), element.place[0]);
+    Sym offset =
+        sym_add(sym_multiply_int(element.place[1], row_pitch(transpose, kir_dtype(staged->square))), element.place[0]);
     return kir_offset(staged->square, lower_sym(transpose->grid.lowering, offset));
 }
 
 static void stage_loads(const Transpose *transpose)
 {
-    for (int trip = 0; trip < trip_count(); trip++) {
+    for (int trip = 0; trip < trip_count(transpose); trip++) {
         Element element = element_at(transpose, 1, trip);
         for (const Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
             if (!staged->load)
@@ -132,7 +134,7 @@ static void compute_element(const Transpose *transpose, Element element)
 
 static void unstage_stores(const Transpose *transpose)
 {
-    for (int trip = 0; trip < trip_count(); trip++) {
+    for (int trip = 0; trip < trip_count(transpose); trip++) {
         Element element = element_at(transpose, 1, trip);
         for (const Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
             if (!staged->store)
@@ -145,7 +147,7 @@ static void unstage_stores(const Transpose *transpose)
 
 static void open_squares(Scheduler *scheduler, Transpose *transpose)
 {
-    int side = cuda_parameters.transpose_side;
+    int side = transpose->side;
     SymList others = {0};
     FOR_EACH (axis, transpose->kernel->outer)
         if (*axis != transpose->axes[0] && *axis != transpose->axes[1])
@@ -156,7 +158,7 @@ static void open_squares(Scheduler *scheduler, Transpose *transpose)
         blocks = sym_multiply(blocks, counts[k]);
     }
     transpose->grid =
-        grid_open(scheduler, transpose->kernel, sym_constant(scheduler->table, 1), blocks, cuda_parameters.threads);
+        grid_open(scheduler, transpose->kernel, sym_constant(scheduler->table, 1), blocks, transpose->threads);
     Lowering *lowering = transpose->grid.lowering;
     Sym rest = transpose->grid.block;
     for (int k = 0; k < 2; k++)
@@ -165,13 +167,14 @@ static void open_squares(Scheduler *scheduler, Transpose *transpose)
     bind_run(lowering, transpose->block, others, named_index(lowering, rest, axes_size(scheduler->table, others)), 1);
     for (Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
         DType dtype = staged->load ? staged->load->dtype : staged->store->value->dtype;
-        staged->square = kir_shared_array(lowering->function, dtype, side * row_pitch(dtype));
+        staged->square = kir_shared_array(lowering->function, dtype, side * row_pitch(transpose, dtype));
     }
 }
 
 bool cuda_transpose(Scheduler *scheduler, Step *step)
 {
-    Transpose transpose = {step->kernel};
+    Transpose transpose = {step->kernel, scheduler->cuda_parameters->transpose_side,
+                           scheduler->cuda_parameters->threads};
     if (!find_staged(&transpose))
         return false;
     open_squares(scheduler, &transpose);
@@ -180,7 +183,7 @@ bool cuda_transpose(Scheduler *scheduler, Step *step)
         stage_loads(&transpose);
         kir_barrier(function);
     }
-    for (int trip = 0; trip < trip_count(); trip++)
+    for (int trip = 0; trip < trip_count(&transpose); trip++)
         compute_element(&transpose, element_at(&transpose, 0, trip));
     if (transpose.staged[transpose.staged_count - 1].store) {
         kir_barrier(function);

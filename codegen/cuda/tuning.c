@@ -1,31 +1,31 @@
 #include "codegen/cuda/tuning.h"
 
-#include "codegen/codegen.h"
 #include "codegen/cuda/parameters.h"
+#include "codegen/schedule.h"
 
 /* The same number of blocks for each multiprocessor as before. */
-static void set_multiprocessors(int count)
+static void set_multiprocessors(CudaParameters *parameters, int count)
 {
-    cuda_parameters.blocks_wanted = cuda_parameters.blocks_wanted / cuda_parameters.multiprocessors * count;
-    cuda_parameters.multiprocessors = count;
+    parameters->blocks_wanted = parameters->blocks_wanted / parameters->multiprocessors * count;
+    parameters->multiprocessors = count;
 }
 
-static void set_blocks_per_multiprocessor(int count)
+static void set_blocks_per_multiprocessor(CudaParameters *parameters, int count)
 {
-    cuda_parameters.blocks_wanted = count * cuda_parameters.multiprocessors;
+    parameters->blocks_wanted = count * parameters->multiprocessors;
 }
 
-static void set_product_stages(int count)
+static void set_product_stages(CudaParameters *parameters, int count)
 {
     for (int i = 0; i < MOST_TILE_SHAPES; i++)
-        cuda_parameters.tensor_cores.products[i].stages = cuda_parameters.multiply_adds.products[i].stages = count;
+        parameters->tensor_cores.products[i].stages = parameters->multiply_adds.products[i].stages = count;
 }
 
 typedef struct {
     const char *name;
     int choices[MOST_CHOICES + 1];
     size_t offset; /* of the one member of CudaParameters that it sets, unless it has a function */
-    void (*set)(int value);
+    void (*set)(CudaParameters *parameters, int value);
 } Tunable;
 
 #define MEMBER(member) offsetof(CudaParameters, member)
@@ -67,15 +67,13 @@ bool tunable_allows(int tunable, int64_t value)
 
 bool schedule_tuned_program(Program *program, const Tuning *tuning, Diagnostics *diagnostics)
 {
-    const CudaParameters built_in = cuda_parameters;
+    CudaParameters parameters = built_in_cuda_parameters;
     for (int i = 0; i < TUNABLE_COUNT; i++) {
         int value = tuning->values[i];
         if (value && tunables[i].set)
-            tunables[i].set(value);
+            tunables[i].set(&parameters, value);
         else if (value)
-            *(int *)((char *)&cuda_parameters + tunables[i].offset) = value;
+            *(int *)((char *)&parameters + tunables[i].offset) = value;
     }
-    bool done = schedule_program(program, diagnostics);
-    cuda_parameters = built_in;
-    return done;
+    return schedule_program(program, &parameters, diagnostics);
 }

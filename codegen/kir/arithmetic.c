@@ -90,10 +90,7 @@ static KirValue shift(Op op, KirValue a, KirValue count)
 static KirValue apply_to_integers(Op op, DType result, const KirValue *operands)
 {
     DType dtype = operands[0]->dtype;
-    if (dtype == DTYPE_BOOL && (op == OP_ADD || op == OP_MAXIMUM))
-        op = OP_OR;
-    if (dtype == DTYPE_BOOL && (op == OP_MULTIPLY || op == OP_MINIMUM))
-        op = OP_AND;
+    op = op_for_dtype(op, dtype);
     REQUIRE(op_table[op].types != TYPES_FLOAT);
     if (op == OP_ABSOLUTE && !dtype_is_signed(dtype))
         return operands[0];

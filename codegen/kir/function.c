@@ -18,11 +18,6 @@ KirFunction *kir_create(Arena *arena, const Target *target)
     return function;
 }
 
-const Target *kir_target(const KirFunction *function)
-{
-    return function->target;
-}
-
 void kir_set_launch_bounds(KirFunction *function, int threads, int resident_blocks)
 {
     function->threads = threads;

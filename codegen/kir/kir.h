@@ -21,7 +21,6 @@ enum { KIR_MAXIMUM_LANES = 128 };
 /* Functions. All of a function's memory is in `arena`. */
 
 KirFunction *kir_create(Arena *arena, const Target *target);
-const Target *kir_target(const KirFunction *function);
 /* CUDA: the block's size, and how many blocks must fit on a multiprocessor (0 leaves that open). */
 void kir_set_launch_bounds(KirFunction *function, int threads, int resident_blocks);
 /* CUDA: says that all the function's results are rounded to half types, so its exponentials need only 16 good

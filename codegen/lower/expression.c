@@ -47,8 +47,8 @@ static KirValue lower_index_value(Point *point, const Expression *expression)
     if (expression->dtype == DTYPE_BOOL)
         return evaluate_condition(point, value);
     /* A value, unlike an address, is not bounded by the buffers' sizes. */
-    bool small = value->range.minimum > -INDEX_LIMIT && value->range.maximum < INDEX_LIMIT;
-    DType dtype = small ? index_dtype_for(point, value, sym_varies(point, value) ? point->lanes : 1) : DTYPE_I64;
+    DType dtype = range_fits_32_bits(value) ? index_dtype_for(point, value, sym_varies(point, value) ? point->lanes : 1)
+                                            : DTYPE_I64;
     return kir_cast(evaluate_sym(point, value, dtype), expression->dtype);
 }
 

@@ -3,10 +3,7 @@
 
 void split_conjunction(Arena *arena, Sym condition, SymList *parts)
 {
-    bool is_and = condition->kind == SYM_MINIMUM;
-    for (int i = 0; is_and && i < condition->count; i++)
-        is_and = sym_is_condition(condition->operands[i]);
-    if (is_and)
+    if (condition->kind == SYM_MINIMUM && sym_is_logical(condition))
         for (int i = 0; i < condition->count; i++)
             split_conjunction(arena, condition->operands[i], parts);
     else if (!sym_is(condition, 1))
@@ -95,20 +92,13 @@ void lower_assume(Lowering *lowering, Sym condition)
         lowering->index_dtype = DTYPE_I32;
 }
 
-/* For a positive `factor`. */
-static int64_t common_factor(int64_t value, int64_t factor)
-{
-    int64_t rest = value % factor;
-    return rest ? common_factor(factor, rest < 0 ? -rest : rest) : factor;
-}
-
 static Sym product_multiple_condition(Sym product, int64_t factor)
 {
     Sym host = sym_constant(product->table, 1);
     for (int i = 0; i < product->count; i++) {
         Sym operand = product->operands[i];
         if (operand->indices)
-            factor /= common_factor(sym_known_factor(operand), factor);
+            factor /= integer_gcd(sym_known_factor(operand), factor);
         else
             host = sym_multiply(host, operand);
     }
@@ -127,7 +117,7 @@ Sym multiple_condition(Sym value, int64_t factor)
     case SYM_SUM:
         condition = multiple_condition(sym_host_part(value), factor);
         for (int i = 0; i < value->count; i++) {
-            int64_t missing = factor / common_factor(value->coefficients[i], factor);
+            int64_t missing = factor / integer_gcd(value->coefficients[i], factor);
             if (value->operands[i]->indices)
                 condition = sym_and(condition, multiple_condition(value->operands[i], missing));
         }
@@ -145,22 +135,22 @@ Sym multiple_condition(Sym value, int64_t factor)
 /* The largest divisor of `factor` that the facts show to divide the value. */
 static int64_t proved_factor(const Lowering *lowering, Sym value, int64_t factor)
 {
-    int64_t best = common_factor(sym_known_factor(value), factor), found = 1;
+    int64_t best = integer_gcd(sym_known_factor(value), factor), found = 1;
     if (best == factor)
         return best;
     FOR_EACH (fact, lowering->state->facts) {
         Sym modulo = (*fact)->kind == SYM_IS_ZERO ? (*fact)->operands[0] : NULL;
         if (modulo && modulo->kind == SYM_MODULO && modulo->operands[0] == value &&
-            sym_is_constant(modulo->operands[1]) && common_factor(modulo->operands[1]->value, factor) > best)
-            best = common_factor(modulo->operands[1]->value, factor);
+            sym_is_constant(modulo->operands[1]) && integer_gcd(modulo->operands[1]->value, factor) > best)
+            best = integer_gcd(modulo->operands[1]->value, factor);
     }
     if (value->kind == SYM_PRODUCT) {
         for (int i = 0; i < value->count; i++)
             found *= proved_factor(lowering, value->operands[i], factor / found);
     } else if (value->kind == SYM_SUM) {
-        found = common_factor(value->value, factor);
+        found = integer_gcd(value->value, factor);
         for (int i = 0; i < value->count; i++) {
-            int64_t given = common_factor(value->coefficients[i], found);
+            int64_t given = integer_gcd(value->coefficients[i], found);
             found = given * proved_factor(lowering, value->operands[i], found / given);
         }
     } else if (value->kind == SYM_MODULO || value->kind == SYM_MINIMUM || value->kind == SYM_MAXIMUM) {

@@ -1,13 +1,6 @@
 /* Turns symbolic integers into instructions. Sums and products are right in any type that holds their result, since
  * wrapping cancels; what is divided or compared is computed in a type that holds it. */
-#include <string.h>
-
 #include "codegen/lower/state.h"
-
-static bool range_fits_32_bits(Sym value)
-{
-    return value->range.minimum > -INDEX_LIMIT && value->range.maximum < INDEX_LIMIT;
-}
 
 static bool fits_32_bits(const Point *point, Sym value)
 {
@@ -171,10 +164,8 @@ static KirValue evaluate_extreme(Point *point, Sym value)
 
 static KirValue evaluate_scale(Point *point, Sym value)
 {
-    double factor;
-    memcpy(&factor, &value->value, sizeof factor);
     KirValue real = kir_cast(evaluate_sym(point, value->operands[0], operand_dtype(point, value)), DTYPE_F64);
-    return kir_multiply(real, kir_real(real->function, DTYPE_F64, factor));
+    return kir_multiply(real, kir_real(real->function, DTYPE_F64, sym_scale_factor(value)));
 }
 
 static KirValue evaluate_fresh(Point *point, Sym value, DType dtype)
@@ -236,10 +227,7 @@ KirValue evaluate_condition(Point *point, Sym condition)
         return kir_cast(evaluate_host(point, condition, DTYPE_I32), DTYPE_BOOL);
     if (condition->kind == SYM_NONNEGATIVE || condition->kind == SYM_IS_ZERO)
         return evaluate_comparison(point, condition);
-    bool logical = condition->kind == SYM_MINIMUM || condition->kind == SYM_MAXIMUM;
-    for (int i = 0; logical && i < condition->count; i++)
-        logical = sym_is_condition(condition->operands[i]);
-    if (!logical)
+    if (!sym_is_logical(condition))
         return kir_cast(evaluate_sym(point, condition, DTYPE_I32), DTYPE_BOOL);
     KirValue *operands = NEW_ARRAY(point->lowering->arena, KirValue, condition->count);
     for (int i = 0; i < condition->count; i++)

@@ -49,11 +49,6 @@ KirValue lower_pointer(Lowering *lowering, const Pointer *pointer)
     return pointer_argument(lowering, pointer->buffer, pointer->buffer->dtype, pointer->base, pointer->written);
 }
 
-KirValue lower_buffer(Lowering *lowering, Buffer *buffer, bool written)
-{
-    return pointer_argument(lowering, buffer, buffer->dtype, NULL, written);
-}
-
 KirValue lower_error_word(Lowering *lowering)
 {
     return pointer_argument(lowering, NULL, DTYPE_I32, NULL, true);

@@ -34,8 +34,6 @@ static Point *derive(Point *parent, int lane)
         PUSH(arena, point->positions, at_lane(parent, *position, lane));
     FOR_EACH (condition, parent->conditions)
         split_conjunction(arena, at_lane(parent, *condition, lane), &point->conditions);
-    FOR_EACH (mask, parent->masks)
-        PUSH(arena, point->masks, lane < 0 ? *mask : kir_extract(*mask, lane));
     return point;
 }
 
@@ -163,14 +161,6 @@ void point_require(Point *point, Sym condition)
     add_conditions(point->lowering->arena, point_substitute(point, condition), &point->conditions);
 }
 
-void point_add_mask(Point *point, KirValue mask)
-{
-    if (!mask)
-        return;
-    REQUIRE(mask->dtype == DTYPE_BOOL && (mask->lanes == 1 || mask->lanes == point->lanes));
-    PUSH(point->lowering->arena, point->masks, mask);
-}
-
 KirValue both_masks(KirValue a, KirValue b)
 {
     return a && b ? kir_and(a, b) : a ? a : b;
@@ -201,11 +191,7 @@ LaneMask lane_mask(Point *point, Sym valid)
         add_conditions(arena, valid, &conditions);
 
     LaneMask mask = {0};
-    FOR_EACH (given, point->masks) {
-        KirValue *part = (*given)->lanes > 1 ? &mask.vector : &mask.scalar;
-        *part = both_masks(*part, *given);
-    }
-    KirValue some_lane = NULL; /* stays NULL for the schedule's own vectors, which promise a true lane */
+    KirValue some_lane = NULL;
     FOR_EACH (condition, conditions) {
         bool uniform = !sym_varies(point, *condition);
         Sym some = uniform ? *condition : some_lane_meets(point, *condition, &uniform);

@@ -8,6 +8,11 @@
 /* Indices below this in size can be added to each other in 32 bits. */
 enum { INDEX_LIMIT = 1 << 30 };
 
+static inline bool range_fits_32_bits(Sym value)
+{
+    return value->range.minimum > -INDEX_LIMIT && value->range.maximum < INDEX_LIMIT;
+}
+
 typedef struct LoweringState {
     Map variables; /* the schedule's index variables, to their values */
     Map scalars;   /* host expressions, to their parameters */
@@ -33,7 +38,6 @@ struct Point {
     SymList axes, positions;
     SymList rebound; /* axes that the parent has at another position */
     SymList conditions;
-    KirValueList masks;
     int unrolled; /* how many copies of this point the folds around it make */
     Map values, syms, substituted;
 };

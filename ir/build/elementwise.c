@@ -57,13 +57,6 @@ static Value elementwise(Builder *b, Op op, DType dtype, Value *operands)
     return folded ? folded : build_add_node(b, (Node){op, .dtype = dtype, .shape = shape}, operands, count);
 }
 
-Op build_op_for_dtype(Op op, DType dtype)
-{
-    if (dtype == DTYPE_BOOL && (op == OP_ADD || op == OP_MAXIMUM))
-        return OP_OR;
-    return dtype == DTYPE_BOOL && (op == OP_MULTIPLY || op == OP_MINIMUM) ? OP_AND : op;
-}
-
 static Value mixed_types(Builder *b, Op op, Value x, Value y)
 {
     return ir_error(b, "the operands of '%s' have different types, %s and %s", op_table[op].text, dtype_name(x->dtype),
@@ -76,7 +69,7 @@ static Value arithmetic(Builder *b, Op op, Value *operands, int count)
         return build_harmless_value(b);
     REQUIRE(op_table[op].op_class == CLASS_ELEMENTWISE && op_table[op].arity == count);
     DType dtype = operands[0]->dtype;
-    op = build_op_for_dtype(op, dtype);
+    op = op_for_dtype(op, dtype);
     for (int k = 1; k < count; k++)
         if (operands[k]->dtype != dtype)
             return mixed_types(b, op, operands[0], operands[k]);

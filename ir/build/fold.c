@@ -3,98 +3,9 @@
 
 #include "ir/build/internal.h"
 
-/* Constants. */
-
-static bool compare(Op op, bool less, bool equal)
-{
-    if (op == OP_EQUAL || op == OP_NOT_EQUAL)
-        return equal == (op == OP_EQUAL);
-    return less || (op == OP_LESS_EQUAL && equal);
-}
-
-/* Only what every target rounds correctly; done in double, these round to f32 as if done there. NaN for the rest. */
-static double compute_real(Op op, double x, double y)
-{
-    switch (op) {
-    case OP_NEGATE: return -x;
-    case OP_ABSOLUTE: return fabs(x);
-    case OP_ADD: return x + y;
-    case OP_SUBTRACT: return x - y;
-    case OP_MULTIPLY: return x * y;
-    case OP_DIVIDE: return x / y;
-    case OP_REMAINDER: return fmod(x, y);
-    case OP_MAXIMUM:
-    case OP_MINIMUM:
-        if (isnan(x) || isnan(y) || (x == y && !signbit(x) != !signbit(y)))
-            return NAN;
-        return (x < y) == (op == OP_MINIMUM) ? x : y;
-    case OP_FLOOR: return floor(x);
-    case OP_CEIL: return ceil(x);
-    case OP_TRUNC: return trunc(x);
-    case OP_RINT: return rint(x);
-    case OP_COPYSIGN: return copysign(x, y);
-    case OP_SQRT: return sqrt(x);
-    default: return NAN;
-    }
-}
-
-static uint64_t divide_integers(Op op, bool is_signed, uint64_t x, uint64_t y)
-{
-    if (y == 0)
-        return 0;
-    if (!is_signed)
-        return op == OP_DIVIDE ? x / y : x % y;
-    if (y == UINT64_MAX)
-        return op == OP_DIVIDE ? -x : 0;
-    return (uint64_t)(op == OP_DIVIDE ? (int64_t)x / (int64_t)y : (int64_t)x % (int64_t)y);
-}
-
-static uint64_t compute_integer(Op op, DType dtype, uint64_t x, uint64_t y)
-{
-    bool is_signed = dtype_is_signed(dtype), less = is_signed ? (int64_t)x < (int64_t)y : x < y;
-    bool shifts_out = y >= 8 * (uint64_t)dtype_bytes(dtype);
-    uint64_t sign = is_signed && (int64_t)x < 0 ? UINT64_MAX : 0;
-    switch (op) {
-    case OP_NEGATE: return -x;
-    case OP_ABSOLUTE: return sign ? -x : x;
-    case OP_ADD: return x + y;
-    case OP_SUBTRACT: return x - y;
-    case OP_MULTIPLY: return x * y;
-    case OP_DIVIDE:
-    case OP_REMAINDER: return divide_integers(op, is_signed, x, y);
-    case OP_MAXIMUM: return less ? y : x;
-    case OP_MINIMUM: return less ? x : y;
-    case OP_NOT: return dtype == DTYPE_BOOL ? !x : ~x;
-    case OP_AND: return x & y;
-    case OP_OR: return x | y;
-    case OP_XOR: return x ^ y;
-    case OP_SHIFT_LEFT: return shifts_out ? 0 : x << y;
-    case OP_SHIFT_RIGHT: return shifts_out ? sign : ((x ^ sign) >> y) ^ sign;
-    default: return compare(op, less, x == y);
-    }
-}
-
-/* A NaN is never made here: a Scalar does not keep its bits. */
-static bool compute(Op op, DType from, DType to, Scalar x, Scalar y, Scalar *result)
-{
-    if (op == OP_CAST) {
-        *result = scalar_cast(x, from, to);
-        return true;
-    }
-    if (op == OP_BITCAST)
-        *result = scalar_from_bits(scalar_to_bits(x, from), to);
-    else if (!dtype_is_float(from))
-        *result = scalar_from_bits(compute_integer(op, from, (uint64_t)x.integer, (uint64_t)y.integer), to);
-    else if (op_table[op].properties & COMPARES)
-        result->integer = compare(op, x.real < y.real, x.real == y.real);
-    else
-        *result = scalar_cast((Scalar){.real = compute_real(op, x.real, y.real)}, DTYPE_F64, to);
-    return !(dtype_is_float(to) && isnan(result->real));
-}
-
 /* Index expressions. A Sym does not wrap, so an op is folded only when nothing can overflow. */
 
-enum { LARGEST_FOLDED_EXPRESSION = 48 };
+enum { LARGEST_FOLDED_EXPRESSION = 47 };
 
 /* No dimension of a tensor is this long. */
 static const double LARGEST_SIZE = 0x1p48;
@@ -104,15 +15,6 @@ Sym build_value_expression(Builder *b, Value value)
     if (value->op == OP_CONSTANT && (value->dtype == DTYPE_I64 || value->dtype == DTYPE_BOOL))
         return ir_size(b, value->constant.integer);
     return value->op == OP_INDEX ? value->expression : NULL;
-}
-
-/* What is left of the budget after counting the expression as a tree. */
-static int spend_on(Sym a, int budget)
-{
-    budget--;
-    for (int k = 0; a->kind != SYM_INDEX && k < a->count && budget > 0; k++)
-        budget = spend_on(a->operands[k], budget);
-    return budget;
 }
 
 static bool is_size(const Graph *graph, Sym symbol)
@@ -183,7 +85,7 @@ static Value fold_indices(Builder *b, Op op, DType dtype, Value first, Value las
 {
     Sym x = first->op == OP_INDEX || last->op == OP_INDEX ? build_value_expression(b, first) : NULL;
     Sym y = x ? build_value_expression(b, last) : NULL;
-    if (!y || spend_on(x, LARGEST_FOLDED_EXPRESSION) <= 0 || spend_on(y, LARGEST_FOLDED_EXPRESSION) <= 0)
+    if (!y || x->tree_size > LARGEST_FOLDED_EXPRESSION || y->tree_size > LARGEST_FOLDED_EXPRESSION)
         return NULL;
     double x_bound = magnitude(b->graph, x), y_bound = magnitude(b->graph, y);
     if ((op == OP_MULTIPLY ? x_bound * y_bound : x_bound + y_bound) > 0x1p62)
@@ -194,23 +96,9 @@ static Value fold_indices(Builder *b, Op op, DType dtype, Value first, Value las
 
 /* Identities. */
 
-static bool is_constant(Value value, Scalar scalar)
-{
-    return value->op == OP_CONSTANT && value->constant.integer == scalar.integer;
-}
-
-/* Whether op(x, y) == x for every x. */
 static bool is_neutral(Op op, Value y)
 {
-    switch (op) {
-    case OP_ADD: return is_constant(y, dtype_is_float(y->dtype) ? (Scalar){.real = -0.0} : (Scalar){0});
-    case OP_DIVIDE: return is_constant(y, op_identity(OP_MULTIPLY, y->dtype));
-    case OP_SUBTRACT:
-    case OP_XOR:
-    case OP_SHIFT_LEFT:
-    case OP_SHIFT_RIGHT: return is_constant(y, (Scalar){0});
-    default: return (op_table[op].properties & COMBINES) && is_constant(y, op_identity(op, y->dtype));
-    }
+    return y->op == OP_CONSTANT && op_is_neutral(op, y->dtype, y->constant);
 }
 
 static bool holds_exactly(DType wide, DType narrow)
@@ -246,7 +134,8 @@ Value build_fold_elementwise(Builder *b, Op op, DType dtype, const Value *operan
     if (op == OP_MULTIPLY_ADD)
         return NULL;
     Scalar result;
-    if (x->op == OP_CONSTANT && y->op == OP_CONSTANT && compute(op, x->dtype, dtype, x->constant, y->constant, &result))
+    if (x->op == OP_CONSTANT && y->op == OP_CONSTANT &&
+        op_evaluate(op, x->dtype, dtype, x->constant, y->constant, &result))
         return ir_constant(b, dtype, x->shape, result);
     Value same = fold_identity(op, dtype, x, y);
     return same ? same : fold_indices(b, op, dtype, x, y);

@@ -146,7 +146,7 @@ Value ir_scatter(Builder *b, Value base, Value values, IndexMap map, const Value
         return build_harmless_value(b);
     if (values->dtype != base->dtype)
         return ir_error(b, "cannot write %s into %s", dtype_name(values->dtype), dtype_name(base->dtype));
-    combine = build_op_for_dtype(combine, base->dtype);
+    combine = op_for_dtype(combine, base->dtype);
     if (!op_accepts(combine, base->dtype))
         return ir_error(b, "'%s' does not take %s", op_table[combine].text, dtype_name(base->dtype));
     if (shape_is_empty(values->shape) || shape_is_empty(base->shape))

@@ -19,8 +19,6 @@ Value build_zeros(Builder *b, DType dtype, Shape shape);
 
 /* The size that stands for two, which are required to be equal. `x` and `y` are for the message. */
 Sym build_agree_on_size(Builder *b, Sym first, Sym second, Shape x, Shape y);
-/* On bools, sums and maxima are "or", products and minima "and". */
-Op build_op_for_dtype(Op op, DType dtype);
 Value build_add_check(Builder *b, Value x, Value ok, const char *message);
 
 /* fold.c */

@@ -114,19 +114,12 @@ Value build_conform(Builder *b, Value x, Shape shape)
     return stretch(b, x, shape, false);
 }
 
-static Shape with_size(Shape shape, int axis, Sym size, Sym *storage)
-{
-    for (int d = 0; d < shape.rank; d++)
-        storage[d] = d == axis ? size : shape.sizes[d];
-    return (Shape){shape.rank, storage};
-}
-
 Value ir_slice(Builder *b, Value x, int axis, Sym start, Sym length, Sym step)
 {
     if (!build_admit_axis(b, x, axis))
         return build_harmless_value(b);
-    Sym sizes[MAXIMUM_RANK], coordinates[MAXIMUM_RANK];
-    Shape shape = with_size(x->shape, axis, length, sizes);
+    Sym coordinates[MAXIMUM_RANK];
+    Shape shape = shape_with_size(b->arena, x->shape, axis, length);
     shape_indices(shape, coordinates);
     coordinates[axis] = sym_add(start, sym_multiply(step, sym_index(axis, length)));
     return ir_view(b, x, shape, coordinates);
@@ -178,7 +171,8 @@ static int measure_pieces(Builder *b, const Value *pieces, int count, int axis, 
 {
     Value first = pieces[0];
     int filled = 0;
-    with_size(first->shape, axis, ir_size(b, 0), sizes);
+    for (int d = 0; d < first->shape.rank; d++)
+        sizes[d] = d == axis ? ir_size(b, 0) : first->shape.sizes[d];
     for (int k = 0; k < count; k++) {
         Shape shape = pieces[k]->shape;
         if (pieces[k]->dtype != first->dtype || shape.rank != first->shape.rank) {
@@ -230,7 +224,7 @@ static int join_views(Builder *b, const Value *pieces, int count, int axis, Valu
         pieces[1]->operands.items[0] != first->operands.items[0])
         return 1;
     Value source = first->operands.items[0];
-    Sym steps[MAXIMUM_RANK], sizes[MAXIMUM_RANK], coordinates[MAXIMUM_RANK], length = first->shape.sizes[axis];
+    Sym steps[MAXIMUM_RANK], coordinates[MAXIMUM_RANK], length = first->shape.sizes[axis];
     for (int d = 0; d < source->shape.rank; d++)
         steps[d] = sym_subtract(pieces[1]->map.coordinates[d], first->map.coordinates[d]);
     int taken = 1;
@@ -238,9 +232,9 @@ static int join_views(Builder *b, const Value *pieces, int count, int axis, Valu
         taken++;
     if (taken == 1)
         return 1;
-    Shape shape = with_size(first->shape, axis, sym_multiply_int(length, taken), sizes);
+    Shape shape = shape_with_size(b->arena, first->shape, axis, sym_multiply_int(length, taken));
     Sym own = sym_index(axis, length), piece, within;
-    sym_divmod(sym_index(axis, sizes[axis]), length, &piece, &within);
+    sym_divmod(sym_index(axis, shape.sizes[axis]), length, &piece, &within);
     for (int d = 0; d < source->shape.rank; d++)
         coordinates[d] =
             sym_add(sym_substitute(first->map.coordinates[d], &own, &within, 1), sym_multiply(piece, steps[d]));
@@ -260,7 +254,7 @@ Value ir_concat(Builder *b, const Value *pieces, int count, int axis)
         pieces = joined;
         count = joined_count;
     }
-    Sym sizes[MAXIMUM_RANK], piece_sizes[MAXIMUM_RANK];
+    Sym sizes[MAXIMUM_RANK];
     bool pads = measure_pieces(b, pieces, count, axis, sizes) <= MOST_PADDED_PIECES;
     Shape shape = {pieces[0]->shape.rank, sizes};
     Value result = pads ? build_zeros(b, pieces[0]->dtype, shape) : ir_undefined(b, pieces[0]->dtype, shape);
@@ -270,7 +264,7 @@ Value ir_concat(Builder *b, const Value *pieces, int count, int axis)
         Value piece = pieces[pads ? count - 1 - k : k];
         Sym length = piece->shape.sizes[axis], start = pads ? sym_subtract(edge, length) : edge;
         edge = pads ? start : sym_add(edge, length);
-        piece = build_conform(b, piece, with_size(shape, axis, length, piece_sizes));
+        piece = build_conform(b, piece, shape_with_size(b->arena, shape, axis, length));
         if (!builder_failed(b) && !sym_is(length, 0))
             result = (pads ? pad_piece : scatter_piece)(b, result, piece, axis, start);
     }

@@ -6,7 +6,7 @@ static bool admit_combine(Builder *b, Op *combine, Value x)
     if (builder_failed(b))
         return false;
     REQUIRE(op_table[*combine].properties & COMBINES);
-    *combine = build_op_for_dtype(*combine, x->dtype);
+    *combine = op_for_dtype(*combine, x->dtype);
     if (!op_accepts(*combine, x->dtype))
         ir_error(b, "'%s' does not take %s", op_table[*combine].text, dtype_name(x->dtype));
     return !builder_failed(b);
@@ -67,7 +67,7 @@ Value ir_scan(Builder *b, Op combine, Value x, int axis)
     return ir_permute(b, ir_cast(b, build_add_node(b, scan, &operand, 1), x->dtype), back);
 }
 
-Value ir_contract_panels(Builder *b, Value x, Value y, int batch_rank, int depth_rank, int panel_width)
+Value ir_contract(Builder *b, Value x, Value y, int batch_rank, int depth_rank)
 {
     if (builder_failed(b))
         return build_harmless_value(b);
@@ -90,13 +90,8 @@ Value ir_contract_panels(Builder *b, Value x, Value y, int batch_rank, int depth
     operands[0] = build_conform(b, x, (Shape){x->shape.rank, x_sizes});
     operands[1] = build_conform(b, y, (Shape){y->shape.rank, y_sizes});
     Node contract = {OP_CONTRACT, .dtype = dtype_widened(x->dtype), .shape = {kept + 1, sizes},
-                     .contraction = {batch_rank, depth_rank, panel_width}};
+                     .contraction = {batch_rank, depth_rank}};
     if (shape_is_empty(operands[0]->shape))
         return build_zeros(b, contract.dtype, contract.shape);
     return build_add_node(b, contract, operands, 2);
-}
-
-Value ir_contract(Builder *b, Value x, Value y, int batch_rank, int depth_rank)
-{
-    return ir_contract_panels(b, x, y, batch_rank, depth_rank, 0);
 }

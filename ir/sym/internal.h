@@ -76,10 +76,8 @@ bool sym_attempt_fits(SymTable *table, uint64_t overflows);
 
 /* value.c */
 
-int64_t integer_gcd(int64_t a, int64_t b);
 int64_t integer_floor_divide(int64_t a, int64_t b);
 int64_t integer_floor_modulo(int64_t a, int64_t b);
-double sym_scale_factor(Sym scale);
 /* Fills in the range, the samples, the typical value and the known factor from those of the operands. */
 void sym_measure(SymEntry *entry);
 
@@ -139,10 +137,6 @@ bool sym_proves_nonzero_in(Sym a, Sym context);
 bool sym_proves_ordered(Sym low, Sym high); /* low <= high */
 /* The atom to replace first when bounding `a`: outermost first, and those with index variables before the others. */
 Sym sym_outermost_atom(Sym a);
-
-/* compare.c */
-
-bool sym_is_logical(Sym a); /* an "and" or an "or" */
 
 /* bounds.c */
 

@@ -1,4 +1,6 @@
 /* Interning, variables and remembered results. */
+#include <limits.h>
+
 #include "ir/sym/internal.h"
 
 SymTable *sym_table_create(Arena *arena)
@@ -23,7 +25,7 @@ bool sym_table_overflowed(const SymTable *table)
 static SymEntry *new_entry(SymTable *table, SymKind kind)
 {
     SymEntry *entry = NEW(table->arena, SymEntry);
-    entry->node = (struct SymNode){.kind = kind, .id = table->node_count++, .table = table};
+    entry->node = (struct SymNode){.kind = kind, .id = table->node_count++, .table = table, .tree_size = 1};
     return entry;
 }
 
@@ -53,7 +55,10 @@ Sym sym_intern(SymTable *table, SymKind kind, int64_t value, const Sym *operands
         node->indices = (uint64_t)1 << (value & 63);
     for (int k = 0; k < count; k++) {
         node->indices |= operands[k]->indices;
+        node->symbolic |= operands[k]->symbolic;
         node->late |= operands[k]->late;
+        if (kind != SYM_INDEX && __builtin_add_overflow(node->tree_size, operands[k]->tree_size, &node->tree_size))
+            node->tree_size = INT_MAX;
     }
     sym_measure(entry);
     *slot = entry;
@@ -93,6 +98,7 @@ Sym sym_symbol(SymTable *table, Symbol symbol)
     symbol.name = arena_string(table->arena, symbol.name ? symbol.name : "unnamed");
     symbol.late |= symbol.definition && symbol.definition->late;
     entry->node.symbol = COPY_ARRAY(table->arena, Symbol, &symbol, 1);
+    entry->node.symbolic = true;
     entry->node.late = symbol.late;
     sym_measure(entry);
     return &entry->node;

@@ -41,19 +41,12 @@ static Value as_reduction(Builder *b, Operands operands)
     return sum_of_products(b, operands, batch_inside);
 }
 
-static Shape with_length(Builder *b, Shape shape, int dimension, Sym length)
-{
-    Sym *sizes = COPY_ARRAY(b->arena, Sym, shape.sizes, shape.rank);
-    sizes[dimension] = length;
-    return (Shape){shape.rank, sizes};
-}
-
 /* x, with zeros after it along a dimension, up to `length`. */
 static Value lengthened(Builder *b, Value x, int dimension, Sym length)
 {
     if (x->shape.sizes[dimension] == length)
         return x;
-    Shape shape = with_length(b, x->shape, dimension, length);
+    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
     Sym coordinates[MAXIMUM_RANK];
     shape_indices(shape, coordinates);
     Sym inside = sym_less(coordinates[dimension], x->shape.sizes[dimension]);
@@ -62,8 +55,7 @@ static Value lengthened(Builder *b, Value x, int dimension, Sym length)
 
 static bool is_zero_padding(Value x)
 {
-    Value fill = x->op == OP_PAD ? x->operands.items[1] : NULL;
-    return fill && fill->op == OP_CONSTANT && !scalar_to_bits(fill->constant, fill->dtype);
+    return x->op == OP_PAD && value_is_zero(x->operands.items[1]);
 }
 
 /* The dimension of a view's or a pad's operand that moves with dimension `own`; -1 unless there is just one. */
@@ -107,7 +99,7 @@ static Value stored_along(Builder *b, Value x, int dimension, Sym length)
     Value source = x->operands.items[0];
     int inner = source_dimension(x, dimension);
     source = stored_along(b, source, inner, grows ? length : source->shape.sizes[inner]);
-    Shape shape = with_length(b, x->shape, dimension, length);
+    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
     Sym *coordinates = COPY_ARRAY(b->arena, Sym, x->map.coordinates, source->shape.rank);
     if (grows)
         coordinates[inner] = sym_index(dimension, length);
@@ -129,7 +121,7 @@ static Sym in_whole_vectors(const Layout *layout, Value x)
 /* A row-major copy, with zeros to the end of its last dimension. What it broadcasts is not repeated. */
 static Value stored_along_depth(Builder *b, Value x, int batch_rank, Sym length)
 {
-    Shape whole = with_length(b, x->shape, x->shape.rank - 1, length);
+    Shape whole = shape_with_size(b->arena, x->shape, x->shape.rank - 1, length);
     for (int d = 0; d < batch_rank; d++)
         if (is_broadcast(x, d))
             x = ir_slice(b, x, d, ir_size(b, 0), ir_size(b, 1), ir_size(b, 1));

@@ -25,26 +25,9 @@ typedef struct {
 typedef struct {
     const Graph *graph;
     const bool *frozen;
-    ValueList *readers; /* by id; NULL stands for a reader that is not a node */
-    ValueList products;
+    const ValueList *readers;
     Family **families; /* by the ids of a chain's first and last nodes */
 } Merger;
-
-static void list_readers(Merger *merger, const Block *block)
-{
-    Arena *arena = merger->graph->arena;
-    FOR_EACH (node, block->nodes) {
-        FOR_EACH (operand, (*node)->operands)
-            PUSH(arena, merger->readers[(*operand)->id], *node);
-        if ((*node)->op == OP_CONTRACT)
-            PUSH(arena, merger->products, *node);
-        Block *inner[2];
-        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
-            list_readers(merger, inner[k]);
-    }
-    FOR_EACH (yield, block->yields)
-        PUSH(arena, merger->readers[(*yield)->id], NULL);
-}
 
 /* A frozen weight under a few views and casts: so little that it can be built again ahead of its place. */
 static bool is_plain_weight(const Merger *merger, Value x)
@@ -61,7 +44,7 @@ static bool is_bias(const Merger *merger, Value x)
             return false;
     /* A row that a symbol picks may not be known, or checked, where the first sibling is. */
     for (int d = 0; x->op == OP_VIEW && d < x->operands.items[0]->shape.rank; d++)
-        if (has_symbols(x->map.coordinates[d]))
+        if (x->map.coordinates[d]->symbolic)
             return false;
     return reads_frozen(merger->frozen, x) && is_plain_weight(merger, x);
 }
@@ -135,9 +118,10 @@ static bool find_families(Merger *merger)
     Arena *arena = merger->graph->arena;
     Family **latest = NEW_ARRAY(arena, Family *, merger->graph->node_count); /* by the id of the shared tensor */
     bool found = false;
-    FOR_EACH (product, merger->products) {
+    ValueList nodes = graph_nodes(merger->graph);
+    FOR_EACH (product, nodes) {
         Chain chain;
-        if (!find_chain(merger, *product, &chain))
+        if ((*product)->op != OP_CONTRACT || !find_chain(merger, *product, &chain))
             continue;
         Family **family = &latest[(*product)->operands.items[0]->id];
         if (!*family || !can_join(*family, &chain))
@@ -208,10 +192,7 @@ static Value merge_node(Builder *b, Value node, const Value *operands, void *con
 
 const Graph *merge_sibling_products(const Graph *graph, Diagnostics *diagnostics)
 {
-    Merger merger = {graph, find_frozen(graph), NEW_ARRAY(graph->arena, ValueList, graph->node_count),
-                     .families = NEW_ARRAY(graph->arena, Family *, graph->node_count)};
-    list_readers(&merger, graph->body);
-    FOR_EACH (output, graph->outputs)
-        PUSH(graph->arena, merger.readers[output->value->id], NULL);
+    Merger merger = {graph, find_frozen(graph), graph_readers(graph),
+                     NEW_ARRAY(graph->arena, Family *, graph->node_count)};
     return find_families(&merger) ? graph_rewrite(graph, merge_node, &merger, diagnostics) : graph;
 }

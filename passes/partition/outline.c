@@ -163,8 +163,7 @@ static Expression *evaluate_pad(Outliner *o, Value node, const Sym *at, Sym vali
         return evaluate(o, fill, at, valid);
     Sym inside = sym_and(valid, map.valid);
     Expression *value = evaluate(o, source, map.coordinates, inside);
-    bool fills_zero = fill->op == OP_CONSTANT && !scalar_to_bits(fill->constant, fill->dtype);
-    if (sym_is(map.valid, 1) || (fills_zero && is_zero_unless(value, inside)))
+    if (sym_is(map.valid, 1) || (value_is_zero(fill) && is_zero_unless(value, inside)))
         return value;
     Expression *other = evaluate(o, fill, at, valid);
     Expression *condition = intern(o, (Expression){EXPRESSION_INDEX, .dtype = DTYPE_BOOL, .index = map.valid});

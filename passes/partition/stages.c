@@ -32,7 +32,6 @@ typedef struct {
 typedef struct {
     Partition *p;
     Facts *facts;
-    ValueList nodes;
 } Chooser;
 
 static double typical_elements(Value node)
@@ -46,11 +45,6 @@ static double typical_elements(Value node)
 static bool widens(Value node)
 {
     return node->op == OP_CAST && node->dtype == DTYPE_F32 && dtype_is_half(node->operands.items[0]->dtype);
-}
-
-static bool is_zero(Value node)
-{
-    return node->op == OP_CONSTANT && scalar_to_bits(node->constant, node->dtype) == 0;
 }
 
 /* Part of a load rather than work of its own: its readers count as its operand's. */
@@ -111,13 +105,12 @@ static bool is_fold(const Chooser *c, Value node)
            reads_windows(operand, node->shape.rank, 4);
 }
 
-static void pin(Chooser *c, Value node)
+static void pin(Chooser *c, ValueList values)
 {
-    if (!node)
-        return;
-    Plan *plan = plan_of(c->p, node);
-    plan->pinned = true;
-    plan->uses++;
+    FOR_EACH (value, values) {
+        plan_of(c->p, *value)->pinned = true;
+        plan_of(c->p, *value)->uses++;
+    }
 }
 
 static void measure_sources(Chooser *c, Value node)
@@ -127,19 +120,6 @@ static void measure_sources(Chooser *c, Value node)
         sum +=
             value_class(*operand) == CLASS_LEAF ? typical_elements(*operand) : c->facts[(*operand)->id].source_elements;
     c->facts[node->id].source_elements = value_class(node) == CLASS_STRUCTURED || sum > own ? own : sum;
-}
-
-static void list_nodes(Chooser *c, const Block *block)
-{
-    FOR_EACH (node, block->nodes) {
-        Block *inner[2];
-        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
-            list_nodes(c, inner[k]);
-        measure_sources(c, *node);
-        PUSH(c->p->arena, c->nodes, *node);
-    }
-    FOR_EACH (yield, block->yields)
-        pin(c, *yield);
 }
 
 /* Storing a frozen value saves arithmetic, but must not cost more memory traffic than what it is made from. */
@@ -161,7 +141,7 @@ static bool must_be_stage(const Chooser *c, Value node)
         return false;
     if (plan->pinned || value_class(node) == CLASS_STRUCTURED)
         return true;
-    if (facts->contracted && (!is_transparent(node) || (node->op == OP_PAD && !is_zero(node->operands.items[1]))))
+    if (facts->contracted && (!is_transparent(node) || (node->op == OP_PAD && !value_is_zero(node->operands.items[1]))))
         return true;
     if (!c->p->fuse && value_class(node) == CLASS_ELEMENTWISE)
         return true;
@@ -276,16 +256,17 @@ void choose_stages(Partition *p)
     for (int id = 0; id < graph->node_count; id++)
         p->plans[id].frozen = frozen[id];
 
-    list_nodes(&chooser, graph->body);
-    FOR_EACH (output, graph->outputs)
-        pin(&chooser, output->value);
-    FOR_EACH (input, graph->inputs)
-        pin(&chooser, input->update);
-    FOR_EACH (weight, graph->weights)
-        pin(&chooser, weight->update);
+    ValueList nodes = graph_nodes(graph);
+    FOR_EACH (node, nodes) {
+        Block *inner[2];
+        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
+            pin(&chooser, inner[k]->yields);
+        measure_sources(&chooser, *node);
+    }
+    pin(&chooser, graph_results(graph));
 
-    for (int k = chooser.nodes.count - 1; k >= 0; k--)
-        look_backwards(&chooser, chooser.nodes.items[k]);
-    FOR_EACH (node, chooser.nodes)
+    for (int k = nodes.count - 1; k >= 0; k--)
+        look_backwards(&chooser, nodes.items[k]);
+    FOR_EACH (node, nodes)
         look_forwards(&chooser, *node);
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "codegen/codegen.h"
-#include "codegen/kir/kir.h"
+#include "codegen/kir/instruction.h"
 #include "test/unit/unit.h"
 
 typedef void CpuKernel(void *const *pointers, const int64_t *scalars, int64_t first_task, int64_t end_task,
@@ -67,7 +67,7 @@ static inline void add_code(Program *program, KirFunction *function)
 
 static inline Variant compile_function(Arena *arena, KirFunction *function, CodeForm form)
 {
-    Program *program = empty_program(arena, kir_target(function));
+    Program *program = empty_program(arena, function->target);
     add_code(program, function);
     Diagnostics diagnostics = {{arena}};
     Variant variant;
