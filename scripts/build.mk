@@ -1,4 +1,4 @@
-# The linters.
+# The linters, and the README's commands in a new Debian root.
 
 .PHONY: lint lint-layers lint-format lint-tidy lint-python format
 
@@ -34,3 +34,12 @@ format: $(LINT_ENVIRONMENT)/installed
 	@clang-format-22 -i $(C_FILES)
 	$(<D)/bin/ruff check --quiet --select I --fix .
 	$(<D)/bin/ruff format .
+
+# Outside the checkout, since it holds a whole system. REUSE_ROOT and PACKAGE_CACHE reach the script as variables.
+FRESH_ROOT  ?= /var/tmp/fxc-fresh-debian
+FRESH_GOALS ?= demo test
+
+.PHONY: test-fresh-debian
+test-fresh-debian:
+	scripts/install-packages debootstrap
+	scripts/check-fresh-debian $(FRESH_ROOT) $(FRESH_GOALS)
