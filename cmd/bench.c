@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/generate.h"
 #include "lib/driver/invocation.h"
 #include "lib/driver/process.h"
@@ -49,7 +50,7 @@ static bool measure(Arena *arena, const Options *options, const Invocation *invo
     qsort(times.items, (size_t)times.count, sizeof(double), ascending);
 
     FOR_EACH (input, invocation->inputs)
-        printf("  %s: %s\n", input->name, tensor_type_text(arena, input));
+        print_plainly(stdout, "  %s: %s\n", input->name, tensor_type_text(arena, input));
     printf("  median %.4f ms over %d runs (fastest %.4f, middle half %.4f to %.4f, slowest %.4f)\n",
            quantile(times, 0.5), times.count, times.items[0], quantile(times, 0.25), quantile(times, 0.75),
            LAST(times));

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/compare.h"
 #include "lib/driver/invocation.h"
 
@@ -9,9 +10,9 @@ static void check_tensor(Arena *arena, const Options *options, const StoredTenso
 {
     Text summary = {arena};
     if (is_left_out(options, got, expected))
-        printf("%s: %s is no float, so it was not compared\n", path, got->name);
+        print_plainly(stdout, "%s: %s is no float, so it was not compared\n", path, got->name);
     else if (tensors_agree(got, expected, options_tolerance(options, expected->dtype), &summary))
-        printf("%s: %s %s\n", path, got->name, text_string(&summary));
+        print_plainly(stdout, "%s: %s %s\n", path, got->name, text_string(&summary));
     else
         refuse(diagnostics, (Location){path}, "%s %s", got->name, text_string(&summary));
 }
@@ -30,7 +31,7 @@ static bool check_results(Arena *arena, const Options *options, const StoredTens
         if (wanted)
             check_tensor(arena, options, result, wanted, path, diagnostics);
         else
-            printf("%s: %s is not in the file, so it was not compared\n", path, result->name);
+            print_plainly(stdout, "%s: %s is not in the file, so it was not compared\n", path, result->name);
     }
     FOR_EACH (wanted, expected)
         if (!safetensors_find(results, wanted->name))

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/reuse.h"
 #include "lib/driver/words.h"
 
@@ -46,8 +47,8 @@ void command_config(Arena *arena, const Options *options, Diagnostics *diagnosti
     for (int row = 0; row < OPTION_ROWS; row++) {
         if (option_table[row].scope != SCOPE_SETTING)
             continue;
-        printf("%-24s %-28s %s\n", option_table[row].name, value_text(arena, options, row),
-               source_text(arena, options, row));
+        print_plainly(stdout, "%-24s %-28s %s\n", option_table[row].name, value_text(arena, options, row),
+                      source_text(arena, options, row));
         PUSH(arena, variables, option_variable(arena, &option_table[row]) + strlen("FXC_"));
     }
     note_misspelt_variables(arena, variables);

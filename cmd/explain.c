@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/explanation/explanation.h"
 
 void command_explain(Arena *arena, const Options *options, Diagnostics *diagnostics)
@@ -20,5 +21,5 @@ void command_explain(Arena *arena, const Options *options, Diagnostics *diagnost
         explanation_print_dot(&text, &explanation);
     else
         explanation_print_text(&text, &explanation);
-    fputs(text_string(&text), stdout);
+    print_plainly(stdout, "%s", text_string(&text));
 }

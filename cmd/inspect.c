@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/describe.h"
 
 void command_inspect(Arena *arena, const Options *options, Diagnostics *diagnostics)
@@ -10,5 +11,5 @@ void command_inspect(Arena *arena, const Options *options, Diagnostics *diagnost
     if (library && options->json)
         puts(library->api->describe());
     else if (library && describe_library(&text, library, diagnostics))
-        fputs(text_string(&text), stdout);
+        print_plainly(stdout, "%s", text_string(&text));
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/process.h"
 
 static CommandFunction *const functions[COMMAND_COUNT] = {
@@ -43,7 +44,7 @@ static Status run_command_line(void *context)
         explain(&diagnostics, "see 'fxc --help'");
     else if (diagnostics.status == STATUS_USAGE)
         explain(&diagnostics, "see 'fxc %s --help'", command_table[options.command].name);
-    fputs(text_string(&diagnostics.text), stderr);
+    print_plainly(stderr, "%s", text_string(&diagnostics.text));
     arena_destroy(arena);
     return diagnostics.status;
 }

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cmd/commands.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/op_report.h"
 #include "lib/driver/pipeline.h"
 
@@ -12,5 +13,5 @@ void command_ops(Arena *arena, const Options *options, Diagnostics *diagnostics)
         report_used_ops(&text, model, options->operand, diagnostics);
     else if (!options->operand)
         report_supported_ops(&text);
-    fputs(text_string(&text), stdout);
+    print_plainly(stdout, "%s", text_string(&text));
 }

@@ -15,9 +15,9 @@ const char *c_string(Arena *arena, const char *text)
     Text literal = {arena};
     text_append(&literal, "\"");
     for (; *text; text++) {
-        if (*text == '"' || *text == '\\' || *text == '?') /* "??" starts a trigraph */
+        if (*text == '"' || *text == '\\')
             text_append(&literal, "\\");
-        if (is_printable(*text))
+        if (is_printable(*text) && *text != '?') /* "??" starts a trigraph, and assemblers do not know "\?" */
             text_append_bytes(&literal, text, 1);
         else
             text_format(&literal, "\\%03o", (unsigned char)*text);

@@ -5,6 +5,7 @@
 
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/embedded.h"
+#include "lib/base/quoting.h"
 
 #define RUNTIME_FOLDER "fxc_runtime"
 
@@ -43,6 +44,11 @@ static bool add_kernels(Package *package, OutputList *outputs, const char **name
            workspace_compile(workspace, arguments, &merged) && outputs_add_bytes(package, outputs, *name, merged);
 }
 
+static const char *file_word(Arena *arena, const char *name)
+{
+    return as_shell_word(arena, as_operand(arena, name));
+}
+
 /* A line comment, since the command holds the characters that would open another inside a block. */
 static void write_preface(const Package *package, const char *kernels, Text *text)
 {
@@ -52,10 +58,10 @@ static void write_preface(const Package *package, const char *kernels, Text *tex
                 package->identifier);
     text_append(text, "// Build it in this folder, where the assembler finds the files that it includes:\n//\n");
     text_format(text, "//     cc -O2 -shared -fPIC %s%s%s " RUNTIME_FOLDER "/*.c -o %s -lm -ldl -pthread",
-                c_comment(arena, path_base_name(package->artifact->path)), kernels ? " " : "", kernels ? kernels : "",
-                c_comment(arena, companion_name(package, ".so")));
+                file_word(arena, path_base_name(package->artifact->path)), kernels ? " " : "", kernels ? kernels : "",
+                file_word(arena, companion_name(package, ".so")));
     FOR_EACH (library, package->artifact->libraries)
-        text_format(text, " %s", c_comment(arena, *library));
+        text_format(text, " %s", as_shell_word(arena, *library));
     text_append(text, "\n\n");
 }
 

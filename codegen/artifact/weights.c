@@ -6,6 +6,7 @@
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/json.h"
 #include "lib/base/map.h"
+#include "lib/base/quoting.h"
 
 enum { WEIGHT_ALIGNMENT = 64 };
 
@@ -53,7 +54,7 @@ static void name_weights(Package *package)
     *map_slot_string(arena, &taken, "__metadata__") = package;
     for (int k = 0; k < package->graph->weights.count; k++) {
         const SourceWeight *source = package->graph->weights.items[k].source;
-        const char *name = source->key ? source->key : source->name;
+        const char *name = as_utf8(arena, source->key ? source->key : source->name);
         while (map_find_string(&taken, name))
             name = arena_format(arena, "%s.%d", name, k);
         *map_slot_string(arena, &taken, name) = package;

@@ -32,6 +32,26 @@ static const char *absolute_path(Arena *arena, const CustomOp *op, const char *p
     return copy;
 }
 
+/* Clang pastes the path after -include into a line of C, so a file whose path would end that line is copied. */
+static bool include_source(Arena *arena, Workspace *workspace, const char *path, StringList *command,
+                           Diagnostics *diagnostics)
+{
+    PUSH(arena, *command, "-include");
+    if (!strpbrk(path, "\"\r\n")) {
+        PUSH(arena, *command, path);
+        return true;
+    }
+    arguments_add(arena, command, "fxc_source.c -iquote");
+    PUSH(arena, *command, path_beside(arena, path, "."));
+    Bytes contents;
+    if (!file_map(arena, path, &contents, diagnostics))
+        return false;
+    Text copy = {arena};
+    text_format(&copy, "#line 1 %s\n", c_string(arena, path));
+    text_append_bytes(&copy, contents.bytes, contents.length);
+    return workspace_write(workspace, "fxc_source.c", text_bytes(&copy));
+}
+
 /* ---- Elementwise functions ---- */
 
 const char *applied_name(Arena *arena, const CustomOp *op)
@@ -80,8 +100,9 @@ bool compile_elementwise(Arena *arena, const CustomOp *op, const Target *target,
     arguments_add(arena, &command,
                   "-std=gnu17 -ffreestanding -nostdlibinc -isystem . -w -O2 -ffp-contract=off -fno-math-errno "
                   "-fno-vectorize -fno-slp-vectorize -fno-jump-tables -fno-stack-protector -fno-ident -emit-llvm "
-                  "-c entry.c -include");
-    PUSH(arena, command, source);
+                  "-c entry.c");
+    if (!include_source(arena, workspace, source, &command, diagnostics))
+        return false;
     if (!workspace_run_for_user(workspace, command, bitcode)) {
         explain(diagnostics, "hint: %s is written in C, which needs clang-22 on PATH or in FXC_CLANG", op->name);
         return false;
@@ -136,9 +157,9 @@ static bool add_file(Externals *externals, const CustomOp *op, const char *file)
     }
     if (!extension || strcmp(extension, ".c") != 0)
         return refuse(externals->diagnostics, op->location, "%s: %s is not a .c, .o or .a file", op->name, file);
-    StringList command = c_compiler(arena, "-O2 -fPIC -I. -c signatures.c -include");
-    PUSH(arena, command, path);
-    return add_object(externals, command);
+    StringList command = c_compiler(arena, "-O2 -fPIC -I. -c signatures.c");
+    return include_source(arena, externals->workspace, path, &command, externals->diagnostics) &&
+           add_object(externals, command);
 }
 
 /* The plan calls each function through an entry whose name clashes with nothing of its own. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "codegen/custom/custom.h"
+#include "lib/base/quoting.h"
 
 #define HEADER_FOLDER "/fxc/include"
 
@@ -178,7 +179,7 @@ CustomSignature *read_c_signature(Arena *arena, CustomOp *op, Diagnostics *diagn
     CXIndex index = parser.createIndex(0, 0);
     parser.toggleCrashRecovery(0); /* gives fxc its signal handlers back */
     struct CXUnsavedFile math = {HEADER_FOLDER "/math.h", header, strlen(header)};
-    parser.unit = parser.parseTranslationUnit(index, path, flags, COUNT_OF(flags), &math, 1, 0);
+    parser.unit = parser.parseTranslationUnit(index, as_operand(arena, path), flags, COUNT_OF(flags), &math, 1, 0);
     CustomSignature *signature = NULL;
     if (!parser.unit)
         refuse(diagnostics, (Location){path}, "libclang cannot parse the file");

@@ -12,13 +12,14 @@ const char *dependency_path(Arena *arena, const Options *options)
     return path_with_extension(arena, options->output, ".d");
 }
 
-/* These end a rule, or make it a recipe, an assignment, a pattern or an archive's member. */
+/* These end a rule, or make it a recipe, an assignment, a pattern or an archive's member. A last space joins two names.
+ */
 static bool can_be_written(const char *path)
 {
     for (const char *at = path; *at; at++)
         if ((unsigned char)*at < ' ' || strchr(";=|%*?[\\", *at))
             return false;
-    return !strchr(")&", path[strlen(path) - 1]);
+    return !strchr(")& ", path[strlen(path) - 1]);
 }
 
 static bool append_path(Text *text, const char *path, Diagnostics *diagnostics)
@@ -27,7 +28,7 @@ static bool append_path(Text *text, const char *path, Diagnostics *diagnostics)
         Text quoted = {text->arena};
         text_append_quoted(&quoted, path);
         refuse(diagnostics, (Location){0}, "a dependency file cannot name %s", text_string(&quoted));
-        explain(diagnostics, "hint: rename it, without control characters, any of ;=|%%*?[\\ or a last ) or &");
+        explain(diagnostics, "hint: rename it, without control characters, any of ;=|%%*?[\\ or a last ), & or space");
         return false;
     }
     /* Make drops "./" before it looks for "~" or a special target such as .IGNORE, but leaves a whole path alone. */

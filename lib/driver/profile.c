@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "codegen/artifact/json.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/process.h"
 #include "lib/driver/words.h"
 
@@ -39,7 +40,7 @@ static TreeList children(const Tree *tree, const char *key)
 static const char *member(Arena *arena, const Tree *tree, const char *key)
 {
     const char *text = tree_text(tree_find(tree, key));
-    return text ? words_printable(arena, text) : "";
+    return text ? as_printable(arena, text) : "";
 }
 
 static Account open_account(Arena *arena, const Tree *kernel)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "lib/base/map.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/words.h"
 
 typedef struct {
@@ -34,7 +35,7 @@ Cache *reuse_open(Arena *arena, const Options *options)
         return NULL;
     Cache *cache = cache_open(arena, folder, (uint64_t)options->cache_size << 20);
     if (!cache && options->verbose)
-        fprintf(stderr, "fxc: cannot use the cache in %s: %s\n", folder, strerror(errno));
+        print_plainly(stderr, "fxc: cannot use the cache in %s: %s\n", folder, strerror(errno));
     return cache;
 }
 
@@ -124,8 +125,8 @@ static void report_variant(const Record *record, const Variant *variant)
             reason = "its entry in the cache was damaged";
         else if (map_find_string(&record->earlier, kernel_line(record->arena, history)))
             reason = "its entry has left the cache";
-        fprintf(stderr, "fxc: compiled %s%s: %s\n", program->codes.items[k]->name,
-                node_names(&users, program->codes.items[k]), reason);
+        print_plainly(stderr, "fxc: compiled %s%s: %s\n", program->codes.items[k]->name,
+                      node_names(&users, program->codes.items[k]), reason);
         compiled++;
     }
     fprintf(stderr, "fxc: %s: %d kernels compiled, %d from the cache\n", program->target->name, compiled,
@@ -165,6 +166,6 @@ void reuse_report(Arena *arena, const Options *options, Cache *cache, const Vari
     for (int k = 0; k < count; k++)
         report_variant(&record, &variants[k]);
     if (cache_problem(cache))
-        fprintf(stderr, "fxc: cannot add to the cache in %s: %s\n", reuse_folder(arena, options),
-                strerror(cache_problem(cache)));
+        print_plainly(stderr, "fxc: cannot add to the cache in %s: %s\n", reuse_folder(arena, options),
+                      strerror(cache_problem(cache)));
 }

@@ -31,32 +31,6 @@ const char *words_abridge(Arena *arena, StringList words)
     return arena_format(arena, "%s and %d more", first, words.count - MOST_WORDS);
 }
 
-/* In bytes; 0 for a control character or a malformed one. */
-static int printable_length(const unsigned char *at)
-{
-    static const unsigned least[] = {0, ' ', 0xa0, 0x800, 0x10000};
-    int length = *at < 0x80 ? 1 : *at < 0xc0 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : *at < 0xf8 ? 4 : 0;
-    unsigned point = length == 1 ? *at : *at & 0x7fU >> length;
-    for (int k = 1; k < length; k++) {
-        if (at[k] >> 6 != 2)
-            return 0;
-        point = point << 6 | (at[k] & 0x3fU);
-    }
-    return point < least[length] || point == 0x7f || point > 0x10ffff || point >> 11 == 0xd800 >> 11 ? 0 : length;
-}
-
-const char *words_printable(Arena *arena, const char *text)
-{
-    Text result = {arena};
-    for (int length; *text; text += length ? length : 1) {
-        if ((length = printable_length((const unsigned char *)text)))
-            text_append_bytes(&result, text, (size_t)length);
-        else
-            text_format(&result, "\\x%02x", (unsigned char)*text);
-    }
-    return text_string(&result);
-}
-
 bool words_contain(StringList words, const char *word)
 {
     FOR_EACH (item, words)

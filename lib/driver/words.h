@@ -10,8 +10,6 @@ StringList words_split(Arena *arena, const char *text, char separator);
 const char *words_join(Arena *arena, StringList words, const char *separator);
 /* "a, b, c, d and 7 more" */
 const char *words_abridge(Arena *arena, StringList words);
-/* With control characters, and bytes that are not UTF-8, written as \xNN. */
-const char *words_printable(Arena *arena, const char *text);
 bool words_contain(StringList words, const char *word);
 
 /* The candidate that `word` is most likely a misspelling of; NULL when none is close. */

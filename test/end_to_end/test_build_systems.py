@@ -111,7 +111,7 @@ def test_make_reads_a_dependency_as_the_file_that_it_is(tmp_path, name):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["a;touch ran", "a=b", "lib(member)", "a\tb"])
+@pytest.mark.parametrize("name", ["a;touch ran", "a=b", "lib(member)", "a\tb", "a "])
 def test_a_name_that_make_would_act_on_is_refused(tmp_path, name):
     words = ["compile", with_weights_file(tmp_path, name), "--emit", "ir", "-o", "out", "-MF", "rules"]
     assert "a dependency file cannot name" in fxc(*words, cwd=tmp_path, status=1).stderr

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lib/base/file.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/explanation/explanation.h"
 #include "lib/driver/words.h"
 #include "lib/formats/spelling.h"
@@ -51,7 +52,7 @@ static NodeRow printable_row(Arena *arena, NodeRow row)
 {
     const char **texts[] = {&row.name, &row.target, &row.arguments, &row.keywords, &row.type, &row.source, &row.within};
     for (int k = 0; k < COUNT_OF(texts); k++)
-        *texts[k] = *texts[k] ? words_printable(arena, *texts[k]) : "";
+        *texts[k] = *texts[k] ? as_printable(arena, *texts[k]) : "";
     return row;
 }
 
@@ -128,7 +129,7 @@ static void add_guards(Gatherer *gatherer, const Graph *graph)
     FOR_EACH (guard, graph->guards)
         PUSH(arena, guards, guard->text ? guard->text : sym_string(guard->condition));
     FOR_EACH (guard, guards)
-        PUSH(arena, gatherer->result->guards, words_printable(arena, *guard));
+        PUSH(arena, gatherer->result->guards, as_printable(arena, *guard));
 }
 
 /* ---- The kernels ---- */
@@ -151,9 +152,9 @@ static void connect(Gatherer *gatherer, const Kernel *kernel, KernelRow *row)
         for (int k = writers->count - 1; (*pointer)->read && k >= 0 && k >= writers->count - MOST_WRITERS; k--)
             add_once(arena, &row->producers, writers->items[k]);
         if ((*pointer)->read && buffer->kind == BUFFER_INPUT)
-            PUSH(arena, row->inputs, words_printable(arena, buffer->name));
+            PUSH(arena, row->inputs, as_printable(arena, buffer->name));
         if ((*pointer)->written && (buffer->kind == BUFFER_OUTPUT || buffer->kind == BUFFER_INPUT))
-            PUSH(arena, row->outputs, words_printable(arena, buffer->name));
+            PUSH(arena, row->outputs, as_printable(arena, buffer->name));
         if ((*pointer)->written)
             PUSH(arena, *writers, gatherer->variant->kernels.count);
     }
@@ -186,7 +187,7 @@ static void pass_through_copy(Gatherer *gatherer, const Step *step)
         add_once(gatherer->arena, &gatherer->writers[step->destination->id], *writer);
         if (step->destination->kind == BUFFER_OUTPUT)
             PUSH(gatherer->arena, gatherer->variant->kernels.items[*writer].outputs,
-                 words_printable(gatherer->arena, step->destination->name));
+                 as_printable(gatherer->arena, step->destination->name));
     }
 }
 
@@ -206,14 +207,14 @@ static void add_steps(Gatherer *gatherer, StepList steps, bool at_load, int dept
 
 Explanation explanation_create(Arena *arena, const Analysis *analysis)
 {
-    Explanation result = {words_printable(arena, analysis->model->path)};
+    Explanation result = {as_printable(arena, analysis->model->path)};
     Gatherer gatherer = {arena, analysis, &result};
     add_model(&gatherer, analysis->model);
     add_guards(&gatherer, analysis->primitives);
     FOR_EACH (loop, analysis->notes.loops)
         PUSH(arena, result.loops,
              (LoopRow){call_row(&gatherer, loop->node, NULL, 0),
-                       loop->trips ? words_printable(arena, sym_string(loop->trips)) : NULL, loop->reason});
+                       loop->trips ? as_printable(arena, sym_string(loop->trips)) : NULL, loop->reason});
     FOR_EACH (item, analysis->programs) {
         const Program *program = *item;
         VariantRows variant = {program->target};

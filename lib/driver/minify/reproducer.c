@@ -3,17 +3,15 @@
 #include <string.h>
 
 #include "lib/base/file.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/minify/minifier.h"
 #include "lib/driver/words.h"
 #include "lib/formats/model.h"
 
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/"
-
 /* The graph's whole name is their stem, so that no file of the user's is likely to have theirs. */
 static const char *companion(const Minifier *minifier, const char *suffix)
 {
-    const char *graph = minifier->options->output;
-    return arena_format(minifier->arena, "%s%s%s", *graph == '-' ? "./" : "", graph, suffix);
+    return arena_format(minifier->arena, "%s%s", as_operand(minifier->arena, minifier->options->output), suffix);
 }
 
 bool outputs_spare_inputs(const Minifier *minifier)
@@ -32,10 +30,7 @@ bool outputs_spare_inputs(const Minifier *minifier)
 
 static void append_word(Text *text, const char *word)
 {
-    if (*word && !word[strspn(word, PLAIN_CHARACTERS)])
-        text_format(text, " %s", word);
-    else
-        text_format(text, " '%s'", words_join(text->arena, words_split(text->arena, word, '\''), "'\\''"));
+    text_format(text, " %s", as_shell_word(text->arena, word));
 }
 
 static void append_settings(Text *text, const Options *options, const int *rows, int count)
@@ -100,7 +95,7 @@ static void describe_failure(const Minifier *minifier, Text *summary)
     const char *line = words_split(summary->arena, failure->message, '\n').items[0];
     const char *error = strstr(line, ": error: "); /* after the name of a file that is gone */
     if (*line)
-        text_format(summary, "  %s\n", words_printable(summary->arena, error ? error + strlen(": ") : line));
+        text_format(summary, "  %s\n", as_printable(summary->arena, error ? error + strlen(": ") : line));
     if (minifier->only_stored)
         text_append(summary, "no other build gives the stored answer, so the graph was cut only at stored values;\n"
                              "  to cut further, store more nodes' results under their names\n");
@@ -121,6 +116,7 @@ bool write_reproducer(const Minifier *minifier, const Candidate *candidate, Text
     text_format(summary, "%s: %d of %d nodes, after %d trials\n", minifier->options->output,
                 candidate->model.graph.nodes.count, minifier->model->graph.nodes.count, minifier->trials);
     describe_failure(minifier, summary);
-    text_format(summary, "to see it again, run 'sh %s', which is:\n  %s\n", companion(minifier, ".sh"), command);
+    text_format(summary, "to see it again, run 'sh %s', which is:\n  %s\n",
+                as_shell_word(arena, companion(minifier, ".sh")), command);
     return true;
 }
