@@ -5,6 +5,8 @@ PACKAGES := gcc libc6-dev binutils llvm-22-dev clang-22 libclang-22-dev libyaml-
             zlib1g-dev libcmocka-dev mpich libmpich-dev cmake groff-base python3 python3-pytest python3-pytest-xdist python3-numpy
 # For the Debian package and the wheel.
 PACKAGES += dpkg-dev python3-venv
+# For libFuzzer.
+PACKAGES += libclang-rt-22-dev
 # For the CPU levels that this machine lacks.
 PACKAGES += $(if $(filter x86_64,$(shell uname -m)),qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 LINT_PACKAGES := clang-format-22 clang-tidy-22 python3-venv
