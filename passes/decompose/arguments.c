@@ -1,4 +1,4 @@
-/* Reads the bound arguments of a call, and wraps its results. */
+/* Reads the bound arguments of a call. */
 #include "passes/decompose/decomposer.h"
 
 #include <inttypes.h>
@@ -59,10 +59,73 @@ Value arg_or(const Call *call, const char *name, DType dtype, double fallback)
     return has_arg(call, name) ? arg_as(call, name, dtype) : ir_real(call->b, dtype, fallback);
 }
 
+Value arg_wide(const Call *call, const char *name)
+{
+    return ir_widen(call->b, arg_float(call, name));
+}
+
+Value arg_like(const Call *call, const char *name, DType dtype, Shape shape)
+{
+    Builder *b = call->b;
+    Value value = arg_as(call, name, dtype);
+    require_rank(b, value, name, shape.rank, shape.rank);
+    for (int d = 0; d < shape.rank; d++)
+        if (value->shape.sizes[d] != shape.sizes[d])
+            require_equal(b, value->shape.sizes[d], shape.sizes[d],
+                          arena_format(b->arena, "the sizes of '%s' and the input", name));
+    return ir_broadcast(b, value, shape);
+}
+
+Value arg_optional_like(const Call *call, const char *name, DType dtype, Shape shape)
+{
+    return has_arg(call, name) ? arg_like(call, name, dtype, shape) : NULL;
+}
+
+DType arg_type_or(const Call *call, const char *name, DType fallback)
+{
+    return has_arg(call, name) ? arg_tensor(call, name)->dtype : fallback;
+}
+
+Value arg_integers(const Call *call, const char *name)
+{
+    Value value = arg_value(call, name);
+    if (!dtype_is_integer(value->dtype))
+        fail(call->b, "argument '%s' must have an integer type, got %s", name, dtype_name(value->dtype));
+    return ir_cast(call->b, value, DTYPE_I64);
+}
+
+Value arg_mask(const Call *call)
+{
+    Value mask = arg_value(call, "mask");
+    if (mask->dtype != DTYPE_BOOL)
+        fail(call->b, "the mask must be bool, got %s", dtype_name(mask->dtype));
+    return mask;
+}
+
+Datum arg_tensors(const Call *call)
+{
+    Datum tensors = arg(call, "tensors");
+    if (!tensors.count)
+        fail(call->b, "needs at least one tensor");
+    return tensors;
+}
+
+Pair arg_pair(const Call *call, DType dtype)
+{
+    Builder *b = call->b;
+    Value x = ir_widen(b, datum_as(b, call->arguments[0], dtype));
+    return (Pair){dtype, x, ir_widen(b, datum_as(b, call->arguments[1], dtype))};
+}
+
+Pair arg_float_pair(const Call *call)
+{
+    return arg_pair(call, float_type(result_type(call->arguments, 2)));
+}
+
 Sym arg_sym(const Call *call, const char *name)
 {
     Datum argument = arg(call, name);
-    if (argument.kind != DATUM_INTEGER && argument.kind != DATUM_BOOL)
+    if (!datum_is_integer(argument))
         fail(call->b, "argument '%s' must be an integer", name);
     return argument.integer;
 }
@@ -80,13 +143,19 @@ SymList arg_syms(const Call *call, const char *name)
     return list;
 }
 
+Sym arg_size(const Call *call, const char *name)
+{
+    require_size(call->b, arg_sym(call, name));
+    return arg_sym(call, name);
+}
+
 Shape arg_shape(const Call *call, const char *name)
 {
     Builder *b = call->b;
     SymList sizes = arg_syms(call, name);
     Domain domain = {0};
     FOR_EACH (size, sizes) {
-        ir_require(b, sym_less_equal(ir_size(b, 0), *size), "the size %s is negative", sym_string(*size));
+        require_size(b, *size);
         domain_add(b, &domain, *size);
     }
     return domain_shape(b, &domain);
@@ -95,6 +164,12 @@ Shape arg_shape(const Call *call, const char *name)
 DType arg_dtype(const Call *call, const char *name, DType fallback)
 {
     return has_arg(call, name) ? arg(call, name).dtype : fallback;
+}
+
+DType accumulated_type(const Call *call)
+{
+    DType dtype = arg_tensor(call, "self")->dtype;
+    return arg_dtype(call, "dtype", dtype_is_float(dtype) ? dtype : DTYPE_I64);
 }
 
 const char *arg_string(const Call *call, const char *name)
@@ -173,9 +248,9 @@ Axes arg_axes(const Call *call, const char *name, int rank)
     Axes axes = 0;
     FOR_EACH (item, list) {
         int axis = wrap_axis(call->b, *item, rank ? rank : 1);
-        if (axes >> axis & 1)
+        if (has_axis(axes, axis))
             fail(call->b, "dimension %d appears twice in '%s'", axis, name);
-        axes |= (Axes)1 << axis;
+        axes |= only_axis(axis);
     }
     return list.count && rank ? axes : axes_from(0, rank);
 }
@@ -192,37 +267,4 @@ const Sym *arg_spatial(const Call *call, const char *name, int count, int64_t mi
         ir_require(b, sym_less_equal(ir_size(b, minimum), entries[d]), "%s must be at least %" PRId64, name, minimum);
     }
     return entries;
-}
-
-Datum pointwise(const Call *call, Value value)
-{
-    const Tensor **operands = NEW_ARRAY(call->b->arena, const Tensor *, call->count);
-    int count = 0;
-    for (int i = 0; i < call->count; i++)
-        if (call->arguments[i].kind == DATUM_TENSOR)
-            operands[count++] = call->arguments[i].tensor;
-    return of_tensor(call->b, tensor_create(call->b, value, strides_like(call->b, value->shape, operands, count)));
-}
-
-Datum fresh_image(Builder *b, Value value, const Tensor *like)
-{
-    bool channels_last = (like->shape.rank == 4 || like->shape.rank == 5) && !tensor_has_strides(b, like, NULL) &&
-                         sym_is(tensor_strides(b, like)[1], 1);
-    return of_tensor(b, tensor_create(b, value, channels_last ? channels_last_strides(b, value->shape) : NULL));
-}
-
-const Sym *arg_format_strides(const Call *call, const Tensor *like)
-{
-    enum { PRESERVE, CONTIGUOUS, CHANNELS_LAST, CHANNELS_LAST_3D };
-    int format = PRESERVE;
-    if (has_arg(call, "memory_format"))
-        format = arg_choice(call, "memory_format", "preserve_format|contiguous_format|channels_last|channels_last_3d");
-    if (format == PRESERVE)
-        return strides_like(call->b, like->shape, &like, 1);
-    if (format == CONTIGUOUS)
-        return NULL;
-    int rank = format == CHANNELS_LAST ? 4 : 5;
-    if (like->shape.rank != rank)
-        fail(call->b, "the format %s needs %d dimensions", arg_string(call, "memory_format"), rank);
-    return channels_last_strides(call->b, like->shape);
 }

@@ -3,6 +3,8 @@
 #define FXC_DECOMPOSE_ATEN_H
 
 #include "passes/decompose/datum.h"
+#include "passes/decompose/formula.h"
+#include "passes/decompose/shapes.h"
 
 typedef struct Call Call;
 typedef struct Decomposer Decomposer;
@@ -48,10 +50,21 @@ Value arg_value(const Call *call, const char *name);           /* as datum_value
 Value arg_float(const Call *call, const char *name);           /* the same, but refuses integers and bool */
 Value arg_as(const Call *call, const char *name, DType dtype); /* as datum_as */
 Value arg_or(const Call *call, const char *name, DType dtype, double fallback);
+Value arg_wide(const Call *call, const char *name);     /* as arg_float, with half types widened */
+Value arg_integers(const Call *call, const char *name); /* as i64; refuses floats and bool */
+Value arg_mask(const Call *call);                       /* `mask`, which must be bool */
+Datum arg_tensors(const Call *call);                    /* `tensors`, which must not be empty */
+/* A tensor that must have this shape, converted to the type. The second gives NULL for one that is absent. */
+Value arg_like(const Call *call, const char *name, DType dtype, Shape shape);
+Value arg_optional_like(const Call *call, const char *name, DType dtype, Shape shape);
+DType arg_type_or(const Call *call, const char *name, DType fallback); /* of an optional tensor */
 Sym arg_sym(const Call *call, const char *name);
 SymList arg_syms(const Call *call, const char *name); /* empty for None */
-Shape arg_shape(const Call *call, const char *name);  /* requires that no size is negative */
+Sym arg_size(const Call *call, const char *name);     /* requires that it is not negative */
+Shape arg_shape(const Call *call, const char *name);  /* the same of each size */
 DType arg_dtype(const Call *call, const char *name, DType fallback);
+/* The type of a sum or a product of `self`: integers accumulate in i64 unless the call gives a type. */
+DType accumulated_type(const Call *call);
 const char *arg_string(const Call *call, const char *name); /* "" for None */
 /* The position of the string in "none|mean|sum". */
 int arg_choice(const Call *call, const char *name, const char *choices);
@@ -68,12 +81,28 @@ Axes arg_axes(const Call *call, const char *name, int rank);
 /* One entry for each of `count` spatial dimensions, each at least `minimum`. A single entry is repeated. */
 const Sym *arg_spatial(const Call *call, const char *name, int count, int64_t minimum);
 
+/* The first two arguments, converted to one type and then widened. */
+typedef struct {
+    DType dtype;
+    Value x, y;
+} Pair;
+
+Pair arg_pair(const Call *call, DType dtype);
+Pair arg_float_pair(const Call *call); /* of their promoted type, or f32 for integers */
+
 /* Results, beside fresh and TUPLE. An elementwise result follows the stride order of the call's tensors. */
 Datum pointwise(const Call *call, Value value);
+/* In the stride order of `like`. The second takes that, and its shape, from the argument `self`. */
+Datum fresh_like(Builder *b, Value value, const Tensor *like);
+Datum like_self(const Call *call, Value value);
 /* Channels-last if `like` is, and otherwise contiguous. */
 Datum fresh_image(Builder *b, Value value, const Tensor *like);
 /* The strides that the call's memory_format asks for; those of `like` where it preserves. May be NULL. */
 const Sym *arg_format_strides(const Call *call, const Tensor *like);
+/* Entry `position` of a backward op's output_mask. */
+bool wants_gradient(const Call *call, int position);
+/* The value in that type if the output_mask wants it, and otherwise, or for NULL, None. */
+Datum masked_gradient(const Call *call, int position, Value value, DType dtype);
 
 /* Calls another op: ATEN(call, "sum", x, TUPLE(b, 0, 1), with_keyword("dtype", of_dtype(dtype))). The arguments are
  * wrapped by DATUM, and the name is spelled as in a row. */
@@ -85,35 +114,13 @@ Datum call_op(const Call *call, const char *name, const Datum *arguments, int co
 const SourceGraph *call_region(const Call *call, const char *role);
 /* Translates a nested graph into the builder's current block, with names of its own. Returns a list: its outputs. */
 Datum run_region(const Call *call, const SourceGraph *graph, const Datum *inputs, int count);
-
-/* maths.c: pieces that several families share. A double takes the type of x. */
-Value add_real(Builder *b, Value x, double y);
-Value multiply_real(Builder *b, Value x, double y);
-Value binary_real(Builder *b, Op op, Value x, double y);
-Value clamp_real(Builder *b, Value x, double low, double high);
-Value reciprocal(Builder *b, Value x);
-Value reciprocal_root(Builder *b, Value x);
-Value sigmoid(Builder *b, Value x);
-Value is_nan(Builder *b, Value x);
-Value size_value(Builder *b, DType dtype, Sym size); /* 0-d */
-/* On bool, a sum or a maximum is "or", and a product or a minimum is "and". */
-Op op_for_type(Op op, DType dtype);
-
-Axes axes_from(int first, int rank); /* [first, rank) */
-Sym axes_elements(Builder *b, Shape shape, Axes axes);
-Value mean_over(Builder *b, Value x, Axes axes, bool keep_dimensions);
-
-Value unsqueezed(Builder *b, Value x, int axis);
-Value transposed(Builder *b, Value x); /* the last two dimensions */
-Value at_least_1d(Builder *b, Value x);
-/* x with `count` dimensions of size 1 after its own, to broadcast it along an inner dimension. */
-Value with_trailing(Builder *b, Value x, int count);
-Shape with_size(Builder *b, Shape shape, int axis, Sym size);
-/* Broadcasts x to [batch..., its own last two dimensions]. */
-Value with_batch(Builder *b, Value x, Shape batch);
+/* Such a list as the current node's result: a lone output needs no unpacking. */
+Datum as_node_result(Builder *b, Datum outputs);
 
 void require_rank(Builder *b, Value x, const char *name, int minimum, int maximum);
 void require_same_type(Builder *b, Value x, Value y);
+void require_float(Builder *b, DType dtype);
+void require_size(Builder *b, Sym size); /* that it is not negative */
 /* "WHAT differ, X and Y" */
 void require_equal(Builder *b, Sym x, Sym y, const char *what);
 

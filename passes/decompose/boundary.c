@@ -109,35 +109,14 @@ static void record_writes(Decomposer *decomposer)
     }
 }
 
-static void mark_used(const Block *block, bool *used)
-{
-    FOR_EACH (yield, block->yields)
-        used[(*yield)->id] = true;
-    FOR_EACH (node, block->nodes) {
-        FOR_EACH (operand, (*node)->operands)
-            used[(*operand)->id] = true;
-        Block *blocks[2];
-        for (int i = node_blocks(*node, blocks) - 1; i >= 0; i--)
-            mark_used(blocks[i], used);
-    }
-}
-
 static void remove_unused_weights(Graph *graph)
 {
-    bool *used = NEW_ARRAY(graph->arena, bool, graph->node_count);
-    mark_used(graph->body, used);
-    FOR_EACH (output, graph->outputs)
-        used[output->value->id] = true;
-    FOR_EACH (input, graph->inputs)
-        if (input->update)
-            used[input->update->id] = true;
-    FOR_EACH (weight, graph->weights)
-        if (weight->update)
-            used[weight->value->id] = used[weight->update->id] = true;
-
+    const ValueList *readers = graph_readers(graph);
+    bool *unused = NEW_ARRAY(graph->arena, bool, graph->node_count);
     int kept = 0;
     FOR_EACH (weight, graph->weights) {
-        if (used[weight->value->id]) {
+        unused[weight->value->id] = !weight->update && !readers[weight->value->id].count;
+        if (!unused[weight->value->id]) {
             weight->value->position = kept;
             graph->weights.items[kept++] = *weight;
         }
@@ -145,7 +124,7 @@ static void remove_unused_weights(Graph *graph)
     graph->weights.count = kept;
     kept = 0;
     FOR_EACH (node, graph->body->nodes)
-        if ((*node)->op != OP_WEIGHT || used[(*node)->id])
+        if (!unused[(*node)->id])
             graph->body->nodes.items[kept++] = *node;
     graph->body->nodes.count = kept;
 }

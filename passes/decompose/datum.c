@@ -77,9 +77,31 @@ Datum with_keyword(const char *keyword, Datum datum)
     return datum;
 }
 
+Datum read_integer(Builder *b, Value x)
+{
+    if (x->dtype == DTYPE_BOOL)
+        return of_condition(b, ir_read(b, x, "flag", (SymRange){0, 1}, 1));
+    return of_sym(b, ir_read(b, x, "item", (SymRange){INT64_MIN, INT64_MAX}, 1));
+}
+
+Datum unaliased(Builder *b, Datum datum)
+{
+    if (datum.kind != DATUM_LIST)
+        return datum.kind == DATUM_TENSOR ? fresh(b, datum_value(b, datum)) : datum;
+    Datum *items = NEW_ARRAY(b->arena, Datum, datum.count);
+    for (int k = 0; k < datum.count; k++)
+        items[k] = unaliased(b, datum.items[k]);
+    return of_list(b, items, datum.count);
+}
+
+bool datum_is_integer(Datum datum)
+{
+    return datum.kind == DATUM_BOOL || datum.kind == DATUM_INTEGER;
+}
+
 bool datum_is_number(Datum datum)
 {
-    return datum.kind == DATUM_BOOL || datum.kind == DATUM_INTEGER || datum.kind == DATUM_REAL;
+    return datum_is_integer(datum) || datum.kind == DATUM_REAL;
 }
 
 bool datum_equals(Datum datum, double value)
@@ -89,17 +111,12 @@ bool datum_equals(Datum datum, double value)
     return datum_is_number(datum) && sym_is_constant(datum.integer) && (double)datum.integer->value == value;
 }
 
-static Value integer_value(Builder *b, DType dtype, Sym integer)
-{
-    return sym_is_constant(integer) ? ir_integer(b, dtype, integer->value) : ir_symbolic(b, dtype, integer);
-}
-
 Value datum_value(Builder *b, Datum datum)
 {
     switch (datum.kind) {
     case DATUM_TENSOR: return tensor_read(b, datum.tensor);
-    case DATUM_BOOL: return integer_value(b, DTYPE_BOOL, datum.integer);
-    case DATUM_INTEGER: return integer_value(b, DTYPE_I64, datum.integer);
+    case DATUM_BOOL: return ir_symbolic(b, DTYPE_BOOL, datum.integer);
+    case DATUM_INTEGER: return ir_symbolic(b, DTYPE_I64, datum.integer);
     case DATUM_REAL: return datum.symbolic ? datum.symbolic : ir_real(b, DTYPE_F64, datum.real);
     default: fail(b, "expected a tensor or a number, got %s", datum_string(b->arena, datum));
     }

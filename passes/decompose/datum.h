@@ -52,6 +52,10 @@ Datum of_datum(Builder *b, Datum datum);
 /* A new contiguous tensor. */
 Datum fresh(Builder *b, Value value);
 Datum with_keyword(const char *keyword, Datum datum);
+/* The Python integer or bool in a tensor of one element, which the run waits for. */
+Datum read_integer(Builder *b, Value x);
+/* With a contiguous copy of each tensor, also within lists. */
+Datum unaliased(Builder *b, Datum datum);
 
 /* Wraps a C value by its type. C's `true` is an int, which a bool parameter accepts; a DType needs of_dtype. */
 #define DATUM(b, x)                                                                                                    \
@@ -88,6 +92,7 @@ Datum with_keyword(const char *keyword, Datum datum);
 /* A list or tuple: TUPLE(b, values, indices). */
 #define TUPLE(b, ...) of_list(b, DATUMS(b, __VA_ARGS__))
 
+bool datum_is_integer(Datum datum); /* as in Python, a bool is one */
 bool datum_is_number(Datum datum);
 /* Whether it is a Python number that is known to equal `value`. */
 bool datum_equals(Datum datum, double value);

@@ -62,7 +62,19 @@ typedef struct {
     SymList symbols, replacements;
 } ShapeFacts;
 
-typedef struct Region Region;
+typedef struct {
+    Storage *storage;
+    Value before, after;
+} Write;
+typedef LIST(Write) WriteList;
+
+/* A branch's side, or a loop's test or body. */
+typedef struct Region {
+    struct Region *outer;
+    Block *block;
+    int first_id;     /* late symbols from this one on mean nothing outside */
+    WriteList writes; /* to storages from outside */
+} Region;
 
 /* For the CPU and for CUDA: whether autocast is on, and its half type. */
 typedef struct {
@@ -121,7 +133,7 @@ Datum dispatch(Decomposer *decomposer, const char *target, const Datum *argument
 /* families/autocast.c. Converts the arguments of a graph's call to `target` as the enclosing autocast regions ask. */
 void apply_autocast(Call *call, const char *target);
 
-/* decompose.c */
+/* walk.c */
 void define_name(Decomposer *decomposer, const char *name, Datum datum);
 bool find_name(const Decomposer *decomposer, const char *name, Datum *datum);
 Datum lookup_name(Decomposer *decomposer, const char *name);
@@ -135,6 +147,20 @@ bool is_kept_whole(const Decomposer *decomposer, const char *target);
 Datum call_custom(Decomposer *decomposer, const char *target, const Datum *arguments, int count);
 void explain_custom_calls(const Decomposer *decomposer);
 const char *suggest_definition(Decomposer *decomposer, const char *target, const Datum *arguments, int count);
+
+/* region.c, for branch.c and loop.c */
+Region *open_region(Builder *b);
+/* Undoes the region's writes. Its yields are given later, by yield_from. */
+void leave_region(Builder *b, Region *region);
+void yield_from(Builder *b, Region *region, ValueList yields);
+const Write *find_write(WriteList writes, const Storage *storage);
+/* Whether the size depends on the counter, which may be NULL, or on a value that is read inside the region. */
+bool is_local(const Region *region, Sym counter, Sym size);
+/* Refuses what cannot leave the region. */
+Value escaping_value(Builder *b, const Region *region, Sym counter, Datum datum);
+/* `value` as the kind of Python value that `like` is. */
+Datum datum_like(Builder *b, Datum like, Value value);
+void require_same_kind(Builder *b, Datum x, Datum y, int position, const char *what);
 
 /* notes.c */
 struct Loop;

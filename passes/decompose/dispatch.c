@@ -130,6 +130,8 @@ Datum dispatch(Decomposer *decomposer, const char *target, const Datum *argument
         decomposer->blamed = call;
     if (blame && !resolution->in_place && !has_out)
         apply_autocast(&call, resolution->base);
+    if (has_arg(&call, "layout"))
+        arg_choice(&call, "layout", "strided");
     Datum result = is_kept_whole(decomposer, resolution->base) ? hand_over(&call, resolution->base)
                                                                : call.schema->row->decompose(b, &call);
     if (resolution->in_place)

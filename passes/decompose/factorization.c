@@ -2,42 +2,6 @@
 
 #include "passes/decompose/region.h"
 
-Sym row_count(Value matrices)
-{
-    return matrices->shape.sizes[matrices->shape.rank - 2];
-}
-
-Sym column_count(Value matrices)
-{
-    return matrices->shape.sizes[matrices->shape.rank - 1];
-}
-
-Shape batch_of(Value matrices)
-{
-    return (Shape){matrices->shape.rank - 2, matrices->shape.sizes};
-}
-
-static Shape appended(Builder *b, Shape shape, Sym size)
-{
-    Domain domain = {0};
-    Sym unused[MAXIMUM_RANK];
-    domain_add_range(b, &domain, shape, 0, shape.rank, unused);
-    domain_add(b, &domain, size);
-    return domain_shape(b, &domain);
-}
-
-Shape matrices_shape(Builder *b, Shape batch, Sym rows, Sym columns)
-{
-    return appended(b, appended(b, batch, rows), columns);
-}
-
-Value identity_matrices(Builder *b, DType dtype, Shape shape)
-{
-    Sym at[MAXIMUM_RANK];
-    shape_indices(shape, at);
-    return ir_cast(b, ir_index(b, DTYPE_BOOL, shape, sym_equal(at[shape.rank - 2], at[shape.rank - 1])), dtype);
-}
-
 /* These keep the rank, so that their results broadcast against the matrices. */
 static Value row_at(Builder *b, Value x, Sym k)
 {
@@ -51,7 +15,7 @@ static Value column_at(Builder *b, Value x, Sym k)
 
 static Value over_rows(Builder *b, Op combine, Value x)
 {
-    return ir_reduce(b, combine, x, (Axes)1 << (x->shape.rank - 2), true);
+    return ir_reduce(b, combine, x, only_axis(x->shape.rank - 2), true);
 }
 
 typedef enum { BEFORE, AT, AFTER } Relation;
@@ -90,7 +54,7 @@ static Datum sweep_body(const Loop *loop, Sym counter, const Datum *carried)
     Datum next[2];
     for (int i = 0; i < loop->carried_count; i++)
         state[i] = datum_value(b, carried[i]);
-    sweep->step(b, sweep, sweep->backwards ? sym_subtract(sym_add_int(loop->trips, -1), counter) : counter, state);
+    sweep->step(b, sweep, sweep->backwards ? counter_from_end(loop, counter) : counter, state);
     for (int i = 0; i < loop->carried_count; i++)
         next[i] = fresh(b, state[i]);
     return of_list(b, next, loop->carried_count);
@@ -117,24 +81,24 @@ static Factors run_factorization(Sweep sweep, Value matrices, DType steps_type)
     Sym trips = sym_minimum(row_count(matrices), column_count(matrices));
     Value state[] = {matrices, zeros_of(b, steps_type, matrices_shape(b, batch_of(matrices), ir_size(b, 1), trips))};
     run_sweep(sweep, trips, state, 2);
-    return (Factors){state[0], ir_reshape(b, state[1], appended(b, batch_of(matrices), trips))};
+    return (Factors){state[0], ir_reshape(b, state[1], shape_appended(b, batch_of(matrices), trips))};
 }
 
 /* Exchanges row k with the row that each matrix's `other` names. */
 static Value swap_rows(Builder *b, Value x, Sym k, Value other)
 {
     Value row = with_trailing(b, counting(b, row_count(x)), 1), is_other = ir_binary(b, OP_EQUAL, row, other);
-    Value source = in_rows(b, AT, k, other, ir_select(b, is_other, size_value(b, DTYPE_I64, k), row));
+    Value source = in_rows(b, AT, k, other, ir_select(b, is_other, ir_symbolic(b, DTYPE_I64, k), row));
     return read_places(b, x, element_places(b, x->shape, x->shape.rank - 2, ir_broadcast(b, source, x->shape)));
 }
 
 static void eliminate(Builder *b, const Sweep *sweep, Sym k, Value *state)
 {
-    Value x = state[0], magnitudes = ir_unary(b, OP_ABSOLUTE, column_at(b, x, k));
+    Value x = state[0], magnitudes = absolute(b, column_at(b, x, k));
     magnitudes = in_rows(b, BEFORE, k, ir_real(b, x->dtype, -1), magnitudes);
     Value pivot_row = ATEN_VALUE(sweep->call, "argmax", magnitudes, -2, true);
     x = swap_rows(b, x, k, pivot_row);
-    Value column = column_at(b, x, k), pivot = row_at(b, column, k), is_zero = binary_real(b, OP_EQUAL, pivot, 0);
+    Value column = column_at(b, x, k), pivot = row_at(b, column, k), is_zero = is_exactly(b, pivot, 0);
     Value multipliers = ir_select(b, is_zero, column, ir_divide(b, column, pivot));
     Value rest = in_columns(b, AFTER, k, ir_subtract(b, x, ir_multiply(b, multipliers, row_at(b, x, k))), x);
     state[0] = in_rows(b, AFTER, k, in_columns(b, AT, k, multipliers, rest), x);
@@ -188,11 +152,11 @@ static void reflect_column(Builder *b, const Sweep *sweep, Sym k, Value *state)
 {
     (void)sweep;
     Value x = state[0], column = column_at(b, x, k), head = row_at(b, column, k), zero = ir_real(b, x->dtype, 0);
-    Value magnitudes = in_rows(b, BEFORE, k, zero, ir_unary(b, OP_ABSOLUTE, column));
+    Value magnitudes = in_rows(b, BEFORE, k, zero, absolute(b, column));
     Value largest = over_rows(b, OP_MAXIMUM, magnitudes), scaled = ir_divide(b, magnitudes, largest);
-    Value length = ir_multiply(b, largest, ir_unary(b, OP_SQRT, over_rows(b, OP_ADD, ir_multiply(b, scaled, scaled))));
-    Value is_done = binary_real(b, OP_EQUAL, over_rows(b, OP_MAXIMUM, in_rows(b, AT, k, zero, magnitudes)), 0);
-    Value diagonal = ir_select(b, is_done, head, ir_unary(b, OP_NEGATE, ir_binary(b, OP_COPYSIGN, length, head)));
+    Value length = ir_multiply(b, largest, ir_unary(b, OP_SQRT, over_rows(b, OP_ADD, squared(b, scaled))));
+    Value is_done = is_exactly(b, over_rows(b, OP_MAXIMUM, in_rows(b, AT, k, zero, magnitudes)), 0);
+    Value diagonal = ir_select(b, is_done, head, negated(b, ir_binary(b, OP_COPYSIGN, length, head)));
     Value scale = ir_select(b, is_done, zero, ir_divide(b, ir_subtract(b, diagonal, head), diagonal));
     Value tail = ir_select(b, is_done, column, ir_divide(b, column, ir_subtract(b, head, diagonal)));
     Value packed = in_rows(b, AT, k, diagonal, in_rows(b, AFTER, k, tail, column));

@@ -5,12 +5,6 @@
 
 #include "passes/decompose/places.h"
 
-Sym row_count(Value matrices);
-Sym column_count(Value matrices);
-Shape batch_of(Value matrices);
-Shape matrices_shape(Builder *b, Shape batch, Sym rows, Sym columns);
-Value identity_matrices(Builder *b, DType dtype, Shape shape);
-
 typedef struct {
     Value packed; /* the two factors in one matrix */
     Value steps;  /* [batch..., the smaller size]: LU's i64 pivot rows, from 0, or QR's scales */

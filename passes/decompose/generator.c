@@ -1,7 +1,5 @@
 #include "passes/decompose/generator.h"
 
-#include <math.h>
-
 #include "passes/decompose/decomposer.h"
 
 /* The stream's position is state like any other. The runtime seeds it by this name. */
@@ -65,8 +63,8 @@ Value random_uniform(Builder *b, DType dtype, Shape shape)
 /* Box and Muller's transform. */
 Value random_normal(Builder *b, DType dtype, Shape shape)
 {
-    Value above_zero = add_real(b, ir_unary(b, OP_NEGATE, random_uniform(b, dtype, shape)), 1);
-    Value radius = ir_unary(b, OP_SQRT, multiply_real(b, ir_unary(b, OP_LOG, above_zero), -2));
+    Value above_zero = add_real(b, negated(b, random_uniform(b, dtype, shape)), 1);
+    Value radius = ir_unary(b, OP_SQRT, multiply_real(b, logarithm(b, above_zero), -2));
     return ir_multiply(b, radius, ir_unary(b, OP_COS, multiply_real(b, random_uniform(b, dtype, shape), 2 * M_PI)));
 }
 

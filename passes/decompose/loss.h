@@ -2,7 +2,7 @@
 #ifndef FXC_DECOMPOSE_LOSS_H
 #define FXC_DECOMPOSE_LOSS_H
 
-#include "passes/decompose/layer.h"
+#include "passes/decompose/aten.h"
 
 typedef enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM } LossReduction;
 

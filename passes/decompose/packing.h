@@ -2,7 +2,7 @@
 #ifndef FXC_DECOMPOSE_PACKING_H
 #define FXC_DECOMPOSE_PACKING_H
 
-#include "passes/decompose/layer.h"
+#include "passes/decompose/aten.h"
 
 /* A packed sequence holds, for each time in turn, a row for each of the sequences that are still going. These are
  * [time, batch]; the row of a sequence that has ended is the spare one after the last. */

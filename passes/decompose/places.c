@@ -7,6 +7,12 @@ Value checked_index(Builder *b, Value index, Sym size, bool wraps)
     return ir_checked_index(b, ir_cast(b, index, DTYPE_I64), size, wraps);
 }
 
+Value clamped_index(Builder *b, Value index, Sym size)
+{
+    Value last = ir_symbolic(b, DTYPE_I64, sym_add_int(size, -1));
+    return binary_real(b, OP_MAXIMUM, ir_binary(b, OP_MINIMUM, ir_cast(b, index, DTYPE_I64), last), 0);
+}
+
 static Places block_places(Builder *b, Shape from, const Value *indices, bool checks)
 {
     Places places = {0};
@@ -23,9 +29,9 @@ static Places block_places(Builder *b, Shape from, const Value *indices, bool ch
     int leading = last - first + 1 == places.count ? first : 0;
 
     Domain domain = {0};
-    Sym *at = NEW_ARRAY(b->arena, Sym, from.rank), *extents = NEW_ARRAY(b->arena, Sym, from.rank), unused[MAXIMUM_RANK];
+    Sym *at = NEW_ARRAY(b->arena, Sym, from.rank), *extents = NEW_ARRAY(b->arena, Sym, from.rank);
     domain_add_range(b, &domain, from, 0, leading, at);
-    domain_add_range(b, &domain, block, 0, block.rank, unused);
+    domain_add_range(b, &domain, block, 0, block.rank, NULL);
     for (int d = leading; d < from.rank; d++)
         if (!indices[d])
             at[d] = domain_add(b, &domain, from.sizes[d]);
@@ -55,13 +61,20 @@ Places slice_places(Builder *b, Shape from, int axis, Value index)
     return block_places(b, from, indices, false);
 }
 
-Places element_places(Builder *b, Shape from, int axis, Value index)
+static Places places_along(Builder *b, Shape from, int axis, Value index, Shape shape)
 {
     Sym *at = NEW_ARRAY(b->arena, Sym, from.rank);
     for (int d = 0; d < from.rank; d++)
-        at[d] = sym_is(from.sizes[d], 1) ? ir_size(b, 0) : sym_index(d, index->shape.sizes[d]);
+        at[d] = sym_is(from.sizes[d], 1) ? ir_size(b, 0) : sym_index(d, shape.sizes[d]);
     at[axis] = sym_index(from.rank, from.sizes[axis]);
-    return (Places){index->shape, {at, from.sizes + axis}, {index}, 1, sym_is(index->shape.sizes[axis], 1)};
+    return (Places){shape, {at, from.sizes + axis}, {index}, 1};
+}
+
+Places element_places(Builder *b, Shape from, int axis, Value index)
+{
+    Places places = places_along(b, from, axis, index, index->shape);
+    places.distinct = sym_is(index->shape.sizes[axis], 1);
+    return places;
 }
 
 Places arg_slices(const Call *call, Shape from, bool wraps)
@@ -86,13 +99,6 @@ Places arg_elements(const Call *call, Shape from)
     return element_places(b, from, axis, checked_index(b, index, from.sizes[axis], false));
 }
 
-Datum like_self(const Call *call, Value value)
-{
-    Builder *b = call->b;
-    const Tensor *self = arg_tensor(call, "self");
-    return of_tensor(b, tensor_create(b, ir_reshape(b, value, self->shape), strides_like(b, self->shape, &self, 1)));
-}
-
 Value read_places(Builder *b, Value x, Places places)
 {
     return places.count ? ir_gather(b, x, places.shape, places.map, places.indices, places.count) : x;
@@ -102,7 +108,7 @@ Value write_places(Builder *b, Value x, Places places, Value values, Op combine)
 {
     require_same_type(b, x, values);
     return ir_scatter(b, x, ir_broadcast(b, values, places.shape), places.map, places.indices, places.count,
-                      op_for_type(combine, x->dtype), places.distinct);
+                      op_for_dtype(combine, x->dtype), places.distinct);
 }
 
 Value read_slices(Builder *b, Value x, int axis, Value index)
@@ -110,76 +116,14 @@ Value read_slices(Builder *b, Value x, int axis, Value index)
     return read_places(b, x, slice_places(b, x->shape, axis, index));
 }
 
-Value with_spare(Builder *b, Value x, int axis, Value fill)
+Value read_along(Builder *b, Value x, int axis, Value index)
 {
-    Sym before[MAXIMUM_RANK], after[MAXIMUM_RANK];
-    for (int d = 0; d < x->shape.rank; d++) {
-        before[d] = ir_size(b, 0);
-        after[d] = ir_size(b, d == axis);
-    }
-    return ir_pad(b, x, before, after, fill);
+    Shape shape =
+        shape_with_size(b->arena, x->shape, axis, index->shape.sizes[index->shape.rank - x->shape.rank + axis]);
+    return read_places(b, x, places_along(b, x->shape, axis, index, shape));
 }
 
-Value as_vector(Builder *b, Value x)
+Value combine_along(Builder *b, Value base, int axis, Value index, Value values, Op combine)
 {
-    Sym elements = shape_elements(b->table, x->shape);
-    return ir_reshape(b, x, ir_shape(b, &elements, 1));
-}
-
-Value zeros_of(Builder *b, DType dtype, Shape shape)
-{
-    return ir_broadcast(b, ir_integer(b, dtype, 0), shape);
-}
-
-Value counting(Builder *b, Sym length)
-{
-    return ir_iota(b, ir_shape(b, &length, 1), 0);
-}
-
-Value sliced(Builder *b, Value x, int axis, Sym start, Sym length)
-{
-    return ir_slice(b, x, axis, start, length, ir_size(b, 1));
-}
-
-Value moved_axis(Builder *b, Value x, int from, int to)
-{
-    int order[MAXIMUM_RANK];
-    for (int d = 0; d < x->shape.rank; d++) {
-        int other = d - (d > to);
-        order[d] = d == to ? from : other + (other >= from);
-    }
-    return ir_permute(b, x, order);
-}
-
-static Value lies_right_of(Builder *b, Value value, Value probe, SearchSide side)
-{
-    if (side == SEARCH_NAN_LAST)
-        return ir_binary(b, OP_LESS, probe, value);
-    return ir_unary(b, OP_NOT, ir_binary(b, side == SEARCH_LEFT ? OP_LESS_EQUAL : OP_LESS, value, probe));
-}
-
-/* Bisection, unrolled for the longest sequence that the size allows, so that it stays one fused kernel. */
-Value search_sorted(Builder *b, Value sorted, Value values, SearchSide side)
-{
-    int axis = sorted->shape.rank - 1;
-    Sym length = sorted->shape.sizes[axis];
-    int64_t longest = length->range.maximum;
-    if (longest > UINT32_MAX && !sym_is_constant(length)) {
-        longest = UINT32_MAX;
-        ir_require(b, sym_less_equal(length, ir_size(b, longest)), "the sorted sequence is too long");
-    }
-    if (length->range.minimum < 1)
-        sorted = with_spare(b, sorted, axis, ir_integer(b, sorted->dtype, 0));
-    Value one = ir_integer(b, DTYPE_I64, 1),
-          last = size_value(b, DTYPE_I64, sym_add_int(sorted->shape.sizes[axis], -1));
-    Value low = zeros_of(b, DTYPE_I64, values->shape), high = size_value(b, DTYPE_I64, length);
-    for (; longest > 0; longest /= 2) {
-        Value middle = ir_binary(b, OP_SHIFT_RIGHT, ir_add(b, low, high), one);
-        Value index = ir_binary(b, OP_MINIMUM, middle, last);
-        Value probe = read_places(b, sorted, (axis ? element_places : slice_places)(b, sorted->shape, axis, index));
-        Value right = lies_right_of(b, values, probe, side);
-        low = ir_select(b, right, ir_binary(b, OP_MINIMUM, ir_add(b, middle, one), high), low);
-        high = ir_select(b, right, high, middle);
-    }
-    return low;
+    return write_places(b, base, places_along(b, base->shape, axis, index, values->shape), values, combine);
 }

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Refuses what is not an integer. With `wraps`, -size to -1 count from the end. */
 Value checked_index(Builder *b, Value index, Sym size, bool wraps);
+/* The nearest i64 in [0, size). */
+Value clamped_index(Builder *b, Value index, Sym size);
 
 /* NumPy's advanced indexing. indices[d] is NULL for a dimension that is taken whole. The index tensors broadcast to
  * one block of dimensions, which stands in their place if they are adjacent, and otherwise comes first. */
@@ -27,29 +29,14 @@ Places element_places(Builder *b, Shape from, int axis, Value index);
 /* The same two, from the arguments `dim` and `index`. `from` has at least one dimension. */
 Places arg_slices(const Call *call, Shape from, bool wraps);
 Places arg_elements(const Call *call, Shape from);
-/* A new tensor with the shape and the stride order of the argument `self`. */
-Datum like_self(const Call *call, Value value);
 
 Value read_places(Builder *b, Value x, Places places);
 /* `values` is broadcast to the places. OP_NONE replaces. */
 Value write_places(Builder *b, Value x, Places places, Value values, Op combine);
 Value read_slices(Builder *b, Value x, int axis, Value index);
-/* x with one more element, `fill`, along the axis: a place for indices that name nothing. */
-Value with_spare(Builder *b, Value x, int axis, Value fill);
-
-Value as_vector(Builder *b, Value x);
-Value zeros_of(Builder *b, DType dtype, Shape shape);
-Value counting(Builder *b, Sym length); /* 0, 1, 2, ... */
-Value sliced(Builder *b, Value x, int axis, Sym start, Sym length);
-Value moved_axis(Builder *b, Value x, int from, int to);
-
-typedef enum {
-    SEARCH_LEFT,     /* before equal elements */
-    SEARCH_RIGHT,    /* after them */
-    SEARCH_NAN_LAST, /* as SEARCH_LEFT, and right also when `sorted` ends in NaNs, which PyTorch's search is not */
-} SearchSide;
-
-/* Where each of `values` belongs in the last dimension of `sorted`, which is a vector or has their other sizes. */
-Value search_sorted(Builder *b, Value sorted, Value values, SearchSide side);
+/* x at `index` along the axis. The index is an i64 that is in range, and broadcasts along the other dimensions. */
+Value read_along(Builder *b, Value x, int axis, Value index);
+/* Its counterpart: `base`, with `values` combined into it at `index`, which broadcasts to their shape. */
+Value combine_along(Builder *b, Value base, int axis, Value index, Value values, Op combine);
 
 #endif

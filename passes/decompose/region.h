@@ -37,6 +37,7 @@ typedef struct Loop {
 Datum run_loop(Builder *b, const Loop *loop);
 
 Sym loop_counter(Sym trips);
+Sym counter_from_end(const Loop *loop, Sym counter); /* trips - 1 down to 0 */
 /* With those of its nested graphs. */
 int64_t source_node_count(const SourceGraph *graph);
 

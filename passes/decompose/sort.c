@@ -2,7 +2,7 @@
  *
  * Short runs are sorted by counting, for each element, those that precede it. Pairs of runs are then merged, with a
  * binary search for each element in the other run, until one is left: O(n log^2 n) work in O(log n) kernels. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/places.h"
 #include "passes/decompose/region.h"
 #include "passes/decompose/rows.h"
 
@@ -46,12 +46,9 @@ static Value places_i32(Builder *b, Value rows)
 /* `places` is a permutation of each row. */
 static Value moved_to(Builder *b, Value rows, Value places)
 {
-    Sym at[MAXIMUM_RANK], length = row_length(rows);
-    shape_indices(rows->shape, at);
-    at[rows->shape.rank - 1] = sym_index(rows->shape.rank, length);
-    places = ir_cast(b, places, DTYPE_I64);
-    Value base = ir_undefined(b, rows->dtype, rows->shape);
-    return ir_scatter(b, base, rows, (IndexMap){at, &length}, &places, 1, OP_NONE, true);
+    Places targets = element_places(b, rows->shape, rows->shape.rank - 1, ir_cast(b, places, DTYPE_I64));
+    targets.distinct = true;
+    return write_places(b, ir_undefined(b, rows->dtype, rows->shape), targets, rows, OP_NONE);
 }
 
 static Entries entries_moved_to(Builder *b, Entries entries, Value places)
@@ -66,17 +63,16 @@ static Value ranks(Builder *b, Value keys)
     int last = keys->shape.rank - 1;
     Value own = unsqueezed(b, keys, last + 1), other = unsqueezed(b, keys, last);
     Value less = ir_binary(b, OP_LESS, other, own), tied = ir_binary(b, OP_EQUAL, other, own);
-    Sym length = row_length(keys), earlier = sym_less(sym_index(last + 1, length), sym_index(last, length));
+    Sym length = last_size(keys), earlier = sym_less(sym_index(last + 1, length), sym_index(last, length));
     Value precedes = either(b, less, both(b, tied, ir_index(b, DTYPE_BOOL, tied->shape, earlier)));
-    return ir_reduce(b, OP_ADD, ir_cast(b, precedes, DTYPE_I32), (Axes)1 << (last + 1), false);
+    return summed(b, ir_cast(b, precedes, DTYPE_I32), only_axis(last + 1), false);
 }
 
 /* keys[rows, length] as [rows, count, size]. The filler sorts after every key, being largest and last. */
 static Value in_chunks(Builder *b, Value keys, Sym count, int64_t size)
 {
-    Sym rows = keys->shape.sizes[0], before[] = {ir_size(b, 0), ir_size(b, 0)};
-    Sym after[] = {ir_size(b, 0), sym_subtract(sym_multiply_int(count, size), row_length(keys))};
-    Value padded = ir_pad(b, keys, before, after, highest_key(b, keys));
+    Sym rows = keys->shape.sizes[0], missing = sym_subtract(sym_multiply_int(count, size), last_size(keys));
+    Value padded = padded_along(b, keys, 1, ir_size(b, 0), missing, highest_key(b, keys));
     return ir_reshape(b, padded, ir_shape(b, (Sym[]){rows, count, ir_size(b, size)}, 3));
 }
 
@@ -98,8 +94,8 @@ static Datum merge_runs(const Loop *loop, Sym counter, const Datum *carried)
     Builder *b = merges->b;
     Entries entries = {datum_value(b, carried[0]), NULL};
     entries.origins = datum_value(b, carried[1]);
-    Value keys = entries.keys, place = places_i32(b, keys), length = size_value(b, DTYPE_I32, row_length(keys));
-    Value bit = size_value(b, DTYPE_I32, sym_add_int(counter, merges->first_bit));
+    Value keys = entries.keys, place = places_i32(b, keys), length = ir_symbolic(b, DTYPE_I32, last_size(keys));
+    Value bit = ir_symbolic(b, DTYPE_I32, sym_add_int(counter, merges->first_bit));
     Value width = ir_binary(b, OP_SHIFT_LEFT, ir_integer(b, DTYPE_I32, 1), bit);
     Value own_start = ir_binary(b, OP_AND, place, negated(b, width));
     Value other_start = ir_binary(b, OP_XOR, own_start, width), wins_ties = ir_binary(b, OP_LESS, place, other_start);
@@ -122,7 +118,7 @@ static Datum merge_runs(const Loop *loop, Sym counter, const Datum *carried)
 /* The origins of keys[rows, length] in sorted order. Rows of the result may end in filler. */
 static Value sort_all(Builder *b, Value keys)
 {
-    Sym length = row_length(keys);
+    Sym length = last_size(keys);
     if (length->range.maximum <= SHORT_ROW) {
         Value origins = places_i32(b, keys);
         return moved_to(b, origins, ranks(b, keys));
@@ -147,18 +143,18 @@ static Value sort_all(Builder *b, Value keys)
 
 static Value sort_first(Builder *b, Value keys, Sym count)
 {
-    return ir_slice(b, sort_all(b, keys), 1, ir_size(b, 0), count, ir_size(b, 1));
+    return sliced(b, sort_all(b, keys), 1, ir_size(b, 0), count);
 }
 
 /* The `count` smallest keys lie in the `count` chunks that have the smallest minima, so only those are sorted. */
 static Value select_first(Builder *b, Value keys, Sym count, int64_t chunk_size)
 {
-    Sym chunk_count = sym_maximum(sym_divide_up_int(row_length(keys), chunk_size), count);
+    Sym chunk_count = sym_maximum(sym_divide_up_int(last_size(keys), chunk_size), count);
     Value chunks = in_chunks(b, keys, chunk_count, chunk_size);
-    Value chosen = sort_first(b, ir_reduce(b, OP_MINIMUM, chunks, 1 << 2, false), count);
+    Value chosen = sort_first(b, ir_reduce(b, OP_MINIMUM, chunks, only_axis(2), false), count);
     chosen = row_gather(b, chosen, sort_first(b, chosen, count)); /* back in the row's order, for ties */
     Value starts = unsqueezed(b, multiply_real(b, chosen, (double)chunk_size), 2);
-    Value offsets = ir_iota(b, with_size(b, chunks->shape, 1, count), 2);
+    Value offsets = ir_iota(b, shape_with_size(b->arena, chunks->shape, 1, count), 2);
     Value candidates = joined(b, ir_add(b, starts, ir_cast(b, offsets, DTYPE_I32)));
     Value candidate_keys = row_gather(b, joined(b, chunks), candidates);
     return row_gather(b, candidates, sort_first(b, candidate_keys, count));
@@ -167,10 +163,10 @@ static Value select_first(Builder *b, Value keys, Sym count, int64_t chunk_size)
 Value sorted_places(Builder *b, Value rows, Sym count, bool descending)
 {
     int last = rows->shape.rank - 1;
-    Shape shape = with_size(b, rows->shape, last, count);
-    Sym length = row_length(rows), sizes[] = {sym_product(b->table, rows->shape.sizes, last), length};
+    Shape shape = shape_with_size(b->arena, rows->shape, last, count);
+    Sym length = last_size(rows), sizes[] = {sym_product(b->table, rows->shape.sizes, last), length};
     if (shape_is_empty(shape) || length->range.maximum <= 1)
-        return ir_broadcast(b, ir_integer(b, DTYPE_I64, 0), shape);
+        return zeros_of(b, DTYPE_I64, shape);
     ir_require(b, sym_less_equal(length, ir_size(b, (int64_t)1 << LENGTH_BITS)),
                "cannot sort along a dimension of more than 2^%d elements", LENGTH_BITS);
     Value keys = sort_keys(b, ir_reshape(b, rows, ir_shape(b, sizes, 2)));

@@ -1,6 +1,5 @@
 #include "passes/decompose/special.h"
 
-#include "passes/decompose/formula.h"
 #include "passes/decompose/region.h"
 
 /* B2, B4, B6, ... */
@@ -27,20 +26,30 @@ static Value series(Builder *b, Value t, const double *ratios, int count)
 }
 
 /* 0, 1, ..., count - 1, to go along a new last dimension. */
-static Value counting(Builder *b, DType dtype, int count)
+static Value term_numbers(Builder *b, DType dtype, int count)
 {
-    Sym size = ir_size(b, count);
-    return ir_cast(b, ir_iota(b, ir_shape(b, &size, 1), 0), dtype);
+    return ir_cast(b, counting(b, ir_size(b, count)), dtype);
 }
 
 static Value sum_of_terms(Builder *b, Value terms)
 {
-    return ir_reduce(b, OP_ADD, terms, (Axes)1 << (terms->shape.rank - 1), false);
+    return summed(b, terms, last_axis(terms), false);
 }
 
 static Value is_whole(Builder *b, Value x)
 {
     return ir_binary(b, OP_EQUAL, x, ir_unary(b, OP_FLOOR, x));
+}
+
+Value spherical_bessel(Builder *b, Value x)
+{
+    Value quotient = ir_divide(b, ir_unary(b, OP_SIN, x), x);
+    return except_where(b, quotient, is_exactly(b, x, 0), 1);
+}
+
+Value sinc(Builder *b, Value x)
+{
+    return spherical_bessel(b, multiply_real(b, x, M_PI));
 }
 
 /* For large x it is (1 - 1/(2x^2) + 1*3/(2x^2)^2 - ...) / (x sqrt pi). */
@@ -118,8 +127,8 @@ Value digamma(Builder *b, Value x)
     steps = ir_add(b, steps, ir_add(b, sum, multiply_real(b, inverse, 0.5)));
     Value result = ir_subtract(b, logarithm(b, far), steps);
 
-    Value turn = ir_subtract(b, x, ir_unary(b, OP_RINT, x)),
-          tangent = ir_unary(b, OP_TAN, multiply_real(b, turn, M_PI));
+    Value turn = ir_subtract(b, x, ir_unary(b, OP_RINT, x));
+    Value tangent = ir_unary(b, OP_TAN, multiply_real(b, turn, M_PI));
     Value reflected = ir_subtract(b, result, multiply_real(b, reciprocal(b, tangent), M_PI));
     return ir_select(b, negative, except_where(b, reflected, is_exactly(b, turn, 0), NAN), result);
 }
@@ -129,7 +138,7 @@ static Value positive_zeta(Builder *b, Value s, Value q)
 {
     int count = by_precision(q, 8, 16);
     Value bases = with_trailing(b, q, 1), exponent = with_trailing(b, negated(b, s), 1);
-    Value sum = sum_of_terms(b, ir_binary(b, OP_POW, ir_add(b, bases, counting(b, q->dtype, count)), exponent));
+    Value sum = sum_of_terms(b, ir_binary(b, OP_POW, ir_add(b, bases, term_numbers(b, q->dtype, count)), exponent));
 
     Value far = add_real(b, q, count), inverse = reciprocal(b, far), rising = ir_multiply(b, s, inverse);
     Value correction = ir_real(b, q->dtype, 0.5);
@@ -170,7 +179,7 @@ static Datum gamma_level(const Loop *loop, Sym counter, const Datum *carried)
 {
     const GammaOperands *in = loop->context;
     Builder *b = in->b;
-    Value k = size_value(b, DTYPE_F64, sym_subtract(loop->trips, counter)), gap = ir_subtract(b, k, in->a);
+    Value k = ir_symbolic(b, DTYPE_F64, sym_subtract(loop->trips, counter)), gap = ir_subtract(b, k, in->a);
     Value ratio = ir_divide(b, in->x, ir_add(b, in->a, k));
     Value sum = add_real(b, ir_multiply(b, ratio, datum_value(b, carried[0])), 1);
     Value divisor = add_real(b, ir_add(b, ir_add(b, in->x, k), gap), 1);
@@ -192,7 +201,7 @@ Value incomplete_gamma(Builder *b, Value a, Value x, bool upper)
     largest = ir_check(b, binary_real(b, OP_MINIMUM, largest, 1e8), binary_real(b, OP_LESS_EQUAL, largest, 1e8),
                        "the incomplete gamma function is not supported for a first argument above 1e8");
     Value levels = ir_cast(b, add_real(b, multiply_real(b, ir_unary(b, OP_SQRT, largest), 9), 100), DTYPE_I64);
-    Value zeros = ir_broadcast(b, ir_real(b, DTYPE_F64, 0), shape);
+    Value zeros = zeros_of(b, DTYPE_F64, shape);
     GammaOperands operands = {b, a, x};
     Loop loop = {ir_read(b, levels, "levels", (SymRange){0, INT32_MAX}, 128), .carried_count = 2, .body = gamma_level,
                  .context = &operands};
@@ -246,7 +255,7 @@ Value bessel_k(Builder *b, Value x, int order, bool scaled)
     int count = by_precision(x, 32, 128);
     double decay = by_precision(x, 22, 44), tiny = x->dtype == DTYPE_F64 ? 1e-9 : 1e-4;
     Value end = ir_unary(b, OP_ASINH, multiply_real(b, reciprocal_root(b, x), sqrt(decay / 2)));
-    Value half_step = multiply_real(b, end, 1.0 / count), places = add_real(b, counting(b, x->dtype, count), 0.5);
+    Value half_step = multiply_real(b, end, 1.0 / count), places = add_real(b, term_numbers(b, x->dtype, count), 0.5);
     Value half_sinh = ir_unary(b, OP_SINH, ir_multiply(b, with_trailing(b, half_step, 1), places));
     Value rise = multiply_real(b, squared(b, half_sinh), 2); /* cosh t - 1 */
     Value terms = exponential(b, negated(b, ir_multiply(b, with_trailing(b, x, 1), rise)));

@@ -5,7 +5,9 @@
 
 #include "passes/decompose/aten.h"
 
-Value scaled_erfc(Builder *b, Value x); /* exp(x^2) erfc x */
+Value spherical_bessel(Builder *b, Value x); /* sin(x) / x */
+Value sinc(Builder *b, Value x);             /* the same of pi x */
+Value scaled_erfc(Builder *b, Value x);      /* exp(x^2) erfc x */
 Value inverse_erf(Builder *b, Value x);
 Value normal_distribution(Builder *b, Value x);
 Value log_normal_distribution(Builder *b, Value x);

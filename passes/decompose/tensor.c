@@ -20,8 +20,11 @@ Sym domain_add(Builder *b, Domain *domain, Sym size)
 
 void domain_add_range(Builder *b, Domain *domain, Shape shape, int first, int end, Sym *indices)
 {
-    for (int d = first; d < end; d++)
-        indices[d] = domain_add(b, domain, shape.sizes[d]);
+    for (int d = first; d < end; d++) {
+        Sym index = domain_add(b, domain, shape.sizes[d]);
+        if (indices)
+            indices[d] = index;
+    }
 }
 
 Shape domain_shape(Builder *b, const Domain *domain)

@@ -37,7 +37,7 @@ typedef struct {
 
 /* Appends a dimension and returns its index variable. */
 Sym domain_add(Builder *b, Domain *domain, Sym size);
-/* Appends dimensions [first, end) of `shape`, and stores the index variable of each dimension d in indices[d]. */
+/* Appends dimensions [first, end) of `shape`. Unless it is NULL, indices[d] gets the index variable of each. */
 void domain_add_range(Builder *b, Domain *domain, Shape shape, int first, int end, Sym *indices);
 Shape domain_shape(Builder *b, const Domain *domain);
 

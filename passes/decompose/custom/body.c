@@ -31,8 +31,7 @@ static void check_ignored(Decomposer *decomposer, const CustomOp *op, const Fit 
              (const char *)*earlier);
     *earlier = (void *)ignored;
     FOR_EACH (datum, fit->ignored)
-        if ((datum->kind == DATUM_REAL && datum->symbolic) ||
-            ((datum->kind == DATUM_INTEGER || datum->kind == DATUM_BOOL) && datum->integer->late))
+        if ((datum->kind == DATUM_REAL && datum->symbolic) || (datum_is_integer(*datum) && datum->integer->late))
             fail(b, "the body of %s has no input for the argument %s, which changes as the model runs", op->name,
                  datum_string(b->arena, *datum));
 }
@@ -54,17 +53,6 @@ static void define_arguments(Decomposer *decomposer, const CustomOp *op, const F
     }
 }
 
-/* A custom op's results alias nothing. */
-static Datum unaliased(Builder *b, Datum datum)
-{
-    if (datum.kind != DATUM_LIST)
-        return datum.kind == DATUM_TENSOR ? fresh(b, datum_value(b, datum)) : datum;
-    Datum *items = NEW_ARRAY(b->arena, Datum, datum.count);
-    for (int k = 0; k < datum.count; k++)
-        items[k] = unaliased(b, datum.items[k]);
-    return of_list(b, items, datum.count);
-}
-
 Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
 {
     Builder *b = decomposer->b;
@@ -81,50 +69,10 @@ Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
     define_arguments(decomposer, op, fit);
     define_body_weights(decomposer, op);
     decomposer->custom_call = call;
-    Datum outputs = unaliased(b, run_graph(decomposer, &op->body->graph));
+    Datum outputs = unaliased(b, run_graph(decomposer, &op->body->graph)); /* as PyTorch demands of a custom op */
     apply_updates(decomposer, op->body);
     decomposer->custom_call = call->outer;
     decomposer->facts = facts;
     decomposer->scope = scope;
     return outputs;
-}
-
-static bool is_view(const Resolution *resolution)
-{
-    static const AtenRow *const families[] = {view_rows, split_rows};
-    for (int k = 0; k < COUNT_OF(families); k++)
-        for (const AtenRow *row = families[k]; row->schema; row++)
-            FOR_EACH (candidate, resolution->candidates)
-                if ((*candidate)->row == row)
-                    return true;
-    return false;
-}
-
-const bool *guess_written_inputs(Decomposer *decomposer, const SourceModel *body)
-{
-    Arena *arena = decomposer->b->arena;
-    bool *written = NEW_ARRAY(arena, bool, body->inputs.count);
-    Map aliases = {0}; /* from a name to the entry of the input that it views */
-    for (int k = 0; k < body->inputs.count; k++)
-        *map_slot_string(arena, &aliases, body->inputs.items[k].name) = &written[k];
-    FOR_EACH (item, body->graph.nodes) {
-        const SourceNode *node = *item;
-        const Argument *self = node->arguments.items;
-        if (!node->arguments.count || (self->kind != ARGUMENT_NAME && self->kind != ARGUMENT_WORD))
-            continue;
-        bool *entry = map_find_string(&aliases, self->text);
-        const Resolution *resolution = resolve_target(decomposer->table, node->target);
-        if (!entry || !(resolution->in_place || is_view(resolution)))
-            continue;
-        *entry |= !is_view(resolution);
-        FOR_EACH (name, node->names)
-            if (*name)
-                *map_slot_string(arena, &aliases, *name) = entry;
-    }
-    FOR_EACH (update, body->updates) {
-        bool *entry = map_find_string(&aliases, update->target);
-        if (entry)
-            *entry = true;
-    }
-    return written;
 }

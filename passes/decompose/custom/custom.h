@@ -34,11 +34,9 @@ Shape fitted_shape(Builder *b, const Fit *fit, CustomType type);
 
 /* A list of the body's outputs. */
 Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit);
-/* The result, and a list of the results. */
 Datum apply_elementwise(Builder *b, const CustomOp *op, const Fit *fit);
+/* A list of the function's outputs. */
 Datum call_external(Builder *b, const CustomOp *op, const Fit *fit);
-/* For each input of the body, whether it looks as if the body writes it. */
-const bool *guess_written_inputs(Decomposer *decomposer, const SourceModel *body);
 
 /* Those for the target that may be used, read and ready. Fails if there are none. */
 CustomOpList usable_definitions(Decomposer *decomposer, const char *target);

@@ -26,42 +26,37 @@ static int parameter_named(const CustomSignature *signature, const char *keyword
     return -1;
 }
 
-static bool is_integer(Datum datum)
-{
-    return datum.kind == DATUM_INTEGER || datum.kind == DATUM_BOOL;
-}
-
 /* A body need not have an input for an argument that is no tensor. It takes a number in a 0-d tensor only while it has
  * more tensor inputs left than the call has tensors. */
-static bool body_takes(const Fitter *f, int place, DatumList rest)
+static bool body_takes(const Fitter *fitter, int place, DatumList rest)
 {
-    const CustomParameter *parameters = f->signature->parameters.items;
+    const CustomParameter *parameters = fitter->signature->parameters.items;
     Datum datum = rest.items[0];
     if (parameters[place].kind != TAKES_TENSOR)
-        return parameters[place].kind == TAKES_CONSTANT || is_integer(datum);
+        return parameters[place].kind == TAKES_CONSTANT || datum_is_integer(datum);
     int spare = 0;
-    for (int k = place; k < f->signature->parameters.count; k++)
-        spare += !f->given[k] && parameters[k].kind == TAKES_TENSOR;
+    for (int k = place; k < fitter->signature->parameters.count; k++)
+        spare += !fitter->given[k] && parameters[k].kind == TAKES_TENSOR;
     FOR_EACH (later, rest)
         spare -= later->kind == DATUM_TENSOR;
     return spare > 0 && datum_is_number(datum) && !parameters[place].type.shape.rank;
 }
 
-static const char *place_in_order(Fitter *f, DatumList arguments)
+static const char *place_in_order(Fitter *fitter, DatumList arguments)
 {
-    Arena *arena = f->b->arena;
-    const CustomParameter *parameters = f->signature->parameters.items;
-    int count = f->signature->parameters.count, place = 0;
+    Arena *arena = fitter->b->arena;
+    const CustomParameter *parameters = fitter->signature->parameters.items;
+    int count = fitter->signature->parameters.count, place = 0;
     const char *placed_number = NULL;
     bool ignores_number = false;
     for (int k = 0; k < arguments.count; k++) {
         Datum datum = arguments.items[k];
         bool is_tensor = datum.kind == DATUM_TENSOR;
-        while (place < count && (f->given[place] || (is_tensor && parameters[place].kind == TAKES_CONSTANT)))
+        while (place < count && (fitter->given[place] || (is_tensor && parameters[place].kind == TAKES_CONSTANT)))
             place++;
-        if (f->is_body && !is_tensor &&
-            (place == count || !body_takes(f, place, (DatumList){arguments.items + k, arguments.count - k}))) {
-            PUSH(arena, f->fit->ignored, datum);
+        if (fitter->is_body && !is_tensor &&
+            (place == count || !body_takes(fitter, place, (DatumList){arguments.items + k, arguments.count - k}))) {
+            PUSH(arena, fitter->fit->ignored, datum);
             ignores_number |= datum_is_number(datum);
             continue;
         }
@@ -72,8 +67,8 @@ static const char *place_in_order(Fitter *f, DatumList arguments)
             return arena_format(arena, "it has no input named '%s'", datum.keyword);
         if (!is_tensor && parameters[place].kind != TAKES_CONSTANT)
             placed_number = parameters[place].name;
-        f->fit->bound[place] = datum;
-        f->given[place] = true;
+        fitter->fit->bound[place] = datum;
+        fitter->given[place] = true;
     }
     return placed_number && ignores_number
                ? arena_format(arena,
@@ -82,26 +77,26 @@ static const char *place_in_order(Fitter *f, DatumList arguments)
                : NULL;
 }
 
-static const char *place_arguments(Fitter *f, DatumList arguments)
+static const char *place_arguments(Fitter *fitter, DatumList arguments)
 {
-    Arena *arena = f->b->arena;
+    Arena *arena = fitter->b->arena;
     DatumList unplaced = {0};
     FOR_EACH (argument, arguments) {
-        int place = argument->kind == DATUM_LIST ? -1 : parameter_named(f->signature, argument->keyword);
+        int place = argument->kind == DATUM_LIST ? -1 : parameter_named(fitter->signature, argument->keyword);
         if (place < 0) {
             flatten(arena, *argument, &unplaced);
             continue;
         }
-        f->fit->bound[place] = *argument;
-        f->given[place] = true;
+        fitter->fit->bound[place] = *argument;
+        fitter->given[place] = true;
     }
-    const char *problem = place_in_order(f, unplaced);
-    for (int k = 0; k < f->signature->parameters.count && !problem; k++) {
-        const CustomParameter *parameter = &f->signature->parameters.items[k];
-        if (!f->given[k] && !parameter->value)
+    const char *problem = place_in_order(fitter, unplaced);
+    for (int k = 0; k < fitter->signature->parameters.count && !problem; k++) {
+        const CustomParameter *parameter = &fitter->signature->parameters.items[k];
+        if (!fitter->given[k] && !parameter->value)
             return arena_format(arena, "the call has no argument for '%s'", parameter->name);
-        if (!f->given[k])
-            f->fit->bound[k] = literal_datum(decomposer_of(f->b), parameter->value);
+        if (!fitter->given[k])
+            fitter->fit->bound[k] = literal_datum(decomposer_of(fitter->b), parameter->value);
     }
     return problem;
 }
@@ -110,16 +105,17 @@ static const char *fit_constant(Builder *b, const CustomParameter *parameter, Da
 {
     Datum baked = literal_datum(decomposer_of(b), parameter->value);
     const char *wanted = datum_string(b->arena, baked);
-    bool same = baked.kind == DATUM_REAL && datum_is_number(datum) ? datum_equals(datum, baked.real)
-                : is_integer(baked) && is_integer(datum)           ? baked.integer == datum.integer
-                                                                   : !strcmp(wanted, datum_string(b->arena, datum));
+    bool same = baked.kind == DATUM_REAL && datum_is_number(datum)   ? datum_equals(datum, baked.real)
+                : datum_is_integer(baked) && datum_is_integer(datum) ? baked.integer == datum.integer
+                                                                     : !strcmp(wanted, datum_string(b->arena, datum));
     return same ? NULL : arena_format(b->arena, "%s, which the body was exported with", wanted);
 }
 
 static const char *fit_element(Arena *arena, DType wanted, Datum datum)
 {
-    bool fits = datum.kind == DATUM_TENSOR ? dtype_widened(datum.tensor->dtype) == wanted
-                                           : is_integer(datum) || (datum_is_number(datum) && dtype_is_float(wanted));
+    bool fits = datum.kind == DATUM_TENSOR
+                    ? dtype_widened(datum.tensor->dtype) == wanted
+                    : datum_is_integer(datum) || (datum_is_number(datum) && dtype_is_float(wanted));
     return fits ? NULL : arena_format(arena, "a number or a tensor that holds %s", dtype_name(wanted));
 }
 
@@ -128,7 +124,7 @@ static const char *fit_type(Builder *b, const CustomParameter *parameter, Datum 
 {
     CustomType type = parameter->type;
     switch (parameter->kind) {
-    case TAKES_INTEGER: return is_integer(datum) ? NULL : "an integer";
+    case TAKES_INTEGER: return datum_is_integer(datum) ? NULL : "an integer";
     case TAKES_REAL: return datum_is_number(datum) ? NULL : "a number";
     case TAKES_ELEMENT: return fit_element(b->arena, type.dtype, datum);
     case TAKES_CONSTANT: return fit_constant(b, parameter, datum);
@@ -140,7 +136,7 @@ static const char *fit_type(Builder *b, const CustomParameter *parameter, Datum 
                                                      (type.batched && datum.tensor->shape.rank > type.shape.rank));
     else
         fits = !type.shape.rank && !type.batched && !parameter->mutated &&
-               (is_integer(datum) || (datum_is_number(datum) && dtype_is_float(type.dtype)));
+               (datum_is_integer(datum) || (datum_is_number(datum) && dtype_is_float(type.dtype)));
     return fits ? NULL : custom_type_string(b->arena, type);
 }
 
@@ -159,57 +155,59 @@ static bool is_solved(const Fit *fit, Sym symbol)
 }
 
 /* stride * symbol + rest == actual, where the symbol is the only unknown. */
-static bool solve_one(Fitter *f, const Equation *equation)
+static bool solve_one(Fitter *fitter, const Equation *equation)
 {
     Sym unknown = NULL, stride, rest;
-    FOR_EACH (symbol, f->signature->symbols) {
-        if (is_solved(f->fit, *symbol) || !sym_depends_on(equation->declared, *symbol))
+    FOR_EACH (symbol, fitter->signature->symbols) {
+        if (is_solved(fitter->fit, *symbol) || !sym_depends_on(equation->declared, *symbol))
             continue;
         if (unknown)
             return false;
         unknown = *symbol;
     }
-    if (!unknown || !sym_split_linear(apply_shape_facts(&f->fit->sizes, equation->declared), unknown, &stride, &rest))
+    if (!unknown ||
+        !sym_split_linear(apply_shape_facts(&fitter->fit->sizes, equation->declared), unknown, &stride, &rest))
         return false;
-    PUSH(f->b->arena, f->fit->sizes.symbols, unknown);
-    PUSH(f->b->arena, f->fit->sizes.replacements, sym_divide(sym_subtract(equation->actual, rest), stride));
+    PUSH(fitter->b->arena, fitter->fit->sizes.symbols, unknown);
+    PUSH(fitter->b->arena, fitter->fit->sizes.replacements, sym_divide(sym_subtract(equation->actual, rest), stride));
     return true;
 }
 
-static const char *solve(Fitter *f, EquationList equations)
+static const char *solve(Fitter *fitter, EquationList equations)
 {
     FOR_EACH (equation, equations)
         if (equation->declared->kind == SYM_SYMBOL)
-            solve_one(f, equation);
+            solve_one(fitter, equation);
     for (bool progress = true; progress;) {
         progress = false;
         FOR_EACH (equation, equations)
-            progress |= solve_one(f, equation);
+            progress |= solve_one(fitter, equation);
     }
-    FOR_EACH (symbol, f->signature->symbols)
-        if (!is_solved(f->fit, *symbol))
-            return arena_format(f->b->arena, "the sizes of the arguments do not decide '%s'", (*symbol)->symbol->name);
+    FOR_EACH (symbol, fitter->signature->symbols)
+        if (!is_solved(fitter->fit, *symbol))
+            return arena_format(fitter->b->arena, "the sizes of the arguments do not decide '%s'",
+                                (*symbol)->symbol->name);
     return NULL;
 }
 
-static void need(Fitter *f, Sym condition, const char *text)
+static void need(Fitter *fitter, Sym condition, const char *text)
 {
-    PUSH(f->b->arena, f->fit->needs, (Guard){condition, text});
+    PUSH(fitter->b->arena, fitter->fit->needs, (Guard){condition, text});
 }
 
-static void need_equal(Fitter *f, const char *what, Sym wanted, Sym actual)
+static void need_equal(Fitter *fitter, const char *what, Sym wanted, Sym actual)
 {
-    need(f, sym_equal(wanted, actual),
-         arena_format(f->b->arena, "%s must be %s, not %s", what, sym_string(wanted), sym_string(actual)));
+    need(fitter, sym_equal(wanted, actual),
+         arena_format(fitter->b->arena, "%s must be %s, not %s", what, sym_string(wanted), sym_string(actual)));
 }
 
-static const char *gather_equations(Fitter *f, EquationList *equations)
+static const char *gather_equations(Fitter *fitter, EquationList *equations)
 {
-    Arena *arena = f->b->arena;
+    Arena *arena = fitter->b->arena;
     const char *batch_owner = NULL;
-    for (int k = 0; k < f->signature->parameters.count; k++) {
-        const CustomParameter *parameter = &f->signature->parameters.items[k];
-        Datum datum = f->fit->bound[k];
+    for (int k = 0; k < fitter->signature->parameters.count; k++) {
+        const CustomParameter *parameter = &fitter->signature->parameters.items[k];
+        Datum datum = fitter->fit->bound[k];
         if (parameter->kind == TAKES_INTEGER)
             PUSH(arena, *equations,
                  (Equation){parameter->scalar, datum.integer, arena_format(arena, "'%s'", parameter->name)});
@@ -219,15 +217,15 @@ static const char *gather_equations(Fitter *f, EquationList *equations)
         int leading = shape.rank - parameter->type.shape.rank;
         if (parameter->type.batched && !batch_owner) {
             batch_owner = parameter->name;
-            f->fit->batch = (Shape){leading, shape.sizes};
+            fitter->fit->batch = (Shape){leading, shape.sizes};
         }
-        if (parameter->type.batched && leading != f->fit->batch.rank)
-            return arena_format(arena, "'...' is %d dimensions in '%s', and %d in '%s'", f->fit->batch.rank,
+        if (parameter->type.batched && leading != fitter->fit->batch.rank)
+            return arena_format(arena, "'...' is %d dimensions in '%s', and %d in '%s'", fitter->fit->batch.rank,
                                 batch_owner, leading, parameter->name);
         for (int d = 0; d < shape.rank; d++) {
             const char *what = arena_format(arena, "dimension %d of '%s'", d, parameter->name);
             if (d < leading)
-                need_equal(f, what, f->fit->batch.sizes[d], shape.sizes[d]);
+                need_equal(fitter, what, fitter->fit->batch.sizes[d], shape.sizes[d]);
             else
                 PUSH(arena, *equations, (Equation){parameter->type.shape.sizes[d - leading], shape.sizes[d], what});
         }
@@ -235,35 +233,35 @@ static const char *gather_equations(Fitter *f, EquationList *equations)
     return NULL;
 }
 
-static void need_range(Fitter *f, Sym symbol)
+static void need_range(Fitter *fitter, Sym symbol)
 {
-    Builder *b = f->b;
-    Sym value = apply_shape_facts(&f->fit->sizes, symbol);
+    Builder *b = fitter->b;
+    Sym value = apply_shape_facts(&fitter->fit->sizes, symbol);
     for (int is_upper = 0; is_upper < 2; is_upper++) {
         int64_t limit = is_upper ? symbol->range.maximum : symbol->range.minimum;
         if (limit == INT64_MAX || limit == INT64_MIN)
             continue;
         Sym bound = ir_size(b, limit);
-        need(f, is_upper ? sym_less_equal(value, bound) : sym_less_equal(bound, value),
+        need(fitter, is_upper ? sym_less_equal(value, bound) : sym_less_equal(bound, value),
              arena_format(b->arena, "its size '%s' must be at %s %s, not %s", symbol->symbol->name,
                           is_upper ? "most" : "least", sym_string(bound), sym_string(value)));
     }
 }
 
-static const char *fit_sizes(Fitter *f)
+static const char *fit_sizes(Fitter *fitter)
 {
-    Fit *fit = f->fit;
+    Fit *fit = fitter->fit;
     EquationList equations = {0};
-    const char *problem = gather_equations(f, &equations);
-    if (problem || (problem = solve(f, equations)))
+    const char *problem = gather_equations(fitter, &equations);
+    if (problem || (problem = solve(fitter, equations)))
         return problem;
     FOR_EACH (equation, equations)
-        need_equal(f, equation->what, apply_shape_facts(&fit->sizes, equation->declared), equation->actual);
-    FOR_EACH (symbol, f->signature->symbols)
-        need_range(f, *symbol);
-    FOR_EACH (guard, f->signature->guards)
-        need(f, apply_shape_facts(&fit->sizes, guard->condition),
-             arena_format(f->b->arena, "its guard %s must hold", guard->text));
+        need_equal(fitter, equation->what, apply_shape_facts(&fit->sizes, equation->declared), equation->actual);
+    FOR_EACH (symbol, fitter->signature->symbols)
+        need_range(fitter, *symbol);
+    FOR_EACH (guard, fitter->signature->guards)
+        need(fitter, apply_shape_facts(&fit->sizes, guard->condition),
+             arena_format(fitter->b->arena, "its guard %s must hold", guard->text));
     FOR_EACH (needed, fit->needs)
         if (sym_is(needed->condition, 0))
             return needed->text;
@@ -274,8 +272,8 @@ const char *fit_signature(Builder *b, const CustomSignature *signature, bool is_
 {
     int count = signature->parameters.count;
     *fit = (Fit){NEW_ARRAY(b->arena, Datum, count)};
-    Fitter f = {b, signature, is_body, fit, NEW_ARRAY(b->arena, bool, count)};
-    const char *problem = place_arguments(&f, arguments);
+    Fitter fitter = {b, signature, is_body, fit, NEW_ARRAY(b->arena, bool, count)};
+    const char *problem = place_arguments(&fitter, arguments);
     for (int k = 0; k < count && !problem; k++) {
         const CustomParameter *parameter = &signature->parameters.items[k];
         const char *wanted = fit_type(b, parameter, fit->bound[k]);
@@ -284,7 +282,7 @@ const char *fit_signature(Builder *b, const CustomSignature *signature, bool is_
                                 datum_string(b->arena, fit->bound[k]), wanted);
         fit->bound[k].keyword = parameter->name;
     }
-    return problem ? problem : fit_sizes(&f);
+    return problem ? problem : fit_sizes(&fitter);
 }
 
 Shape fitted_shape(Builder *b, const Fit *fit, CustomType type)

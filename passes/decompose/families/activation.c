@@ -1,10 +1,5 @@
 /* Activation functions. */
-#include "passes/decompose/formula.h"
-
-static Value widened_self(Builder *b, const Call *call)
-{
-    return ir_widen(b, arg_float(call, "self"));
-}
+#include "passes/decompose/aten.h"
 
 static Datum finish(const Call *call, Value result)
 {
@@ -30,22 +25,22 @@ static Datum hardtanh(Builder *b, const Call *call)
 
 static Datum leaky_relu(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), scaled = ir_multiply(b, x, arg_as(call, "negative_slope", x->dtype));
+    Value x = arg_wide(call, "self"), scaled = ir_multiply(b, x, arg_as(call, "negative_slope", x->dtype));
     return finish(call, ir_select(b, binary_real(b, OP_LESS_EQUAL, x, 0), scaled, x));
 }
 
 static Datum silu(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call);
-    return finish(call, ir_divide(b, x, add_real(b, ir_unary(b, OP_EXP, ir_unary(b, OP_NEGATE, x)), 1)));
+    Value x = arg_wide(call, "self");
+    return finish(call, ir_divide(b, x, add_real(b, exponential(b, negated(b, x)), 1)));
 }
 
 /* x/2 * (1 + erf(x / sqrt 2)), or with tanh(sqrt(2/pi) * (x + 0.044715 x^3)) in place of the erf. */
 static Datum gelu(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), gate;
+    Value x = arg_wide(call, "self"), gate;
     if (arg_choice(call, "approximate", "none|tanh")) {
-        Value cube = ir_multiply(b, ir_multiply(b, x, x), x);
+        Value cube = ir_multiply(b, squared(b, x), x);
         Value inner = ir_multiply_add(b, cube, ir_real(b, x->dtype, 0.044715), x);
         gate = ir_unary(b, OP_TANH, multiply_real(b, inner, M_2_SQRTPI * M_SQRT1_2));
     } else {
@@ -59,7 +54,7 @@ enum { HARD_SIGMOID, HARD_SWISH };
 
 static Datum hard_gate(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), gate = clamp_real(b, add_real(b, x, 3), 0, 6);
+    Value x = arg_wide(call, "self"), gate = clamp_real(b, add_real(b, x, 3), 0, 6);
     return finish(call, binary_real(b, OP_DIVIDE, call->variant == HARD_SWISH ? ir_multiply(b, x, gate) : gate, 6));
 }
 
@@ -72,7 +67,7 @@ static Datum threshold(Builder *b, const Call *call)
 
 static Datum elu(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), alpha = arg_as(call, "alpha", x->dtype), scale = arg_as(call, "scale", x->dtype);
+    Value x = arg_wide(call, "self"), alpha = arg_as(call, "alpha", x->dtype), scale = arg_as(call, "scale", x->dtype);
     Value curve = ir_unary(b, OP_EXPM1, ir_multiply(b, x, arg_as(call, "input_scale", x->dtype)));
     Value left = ir_multiply(b, curve, ir_multiply(b, alpha, scale)), right = ir_multiply(b, x, scale);
     return finish(call, ir_select(b, is_below(b, x, 0), left, right));
@@ -94,14 +89,14 @@ static Datum celu(Builder *b, const Call *call)
 
 static Datum softplus(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), beta = arg_as(call, "beta", x->dtype), scaled = ir_multiply(b, x, beta);
+    Value x = arg_wide(call, "self"), beta = arg_as(call, "beta", x->dtype), scaled = ir_multiply(b, x, beta);
     Value linear = ir_binary(b, OP_LESS, arg_as(call, "threshold", x->dtype), scaled);
     return finish(call, ir_select(b, linear, x, ir_divide(b, ir_unary(b, OP_LOG1P, exponential(b, scaled)), beta)));
 }
 
 static Datum mish(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call);
+    Value x = arg_wide(call, "self");
     return finish(call, ir_multiply(b, x, ir_unary(b, OP_TANH, ir_unary(b, OP_LOG1P, exponential(b, x)))));
 }
 
@@ -110,7 +105,7 @@ enum { ALONE, WITH_BUFFER };
 /* min(x, 0) - log(1 + exp -|x|), in which nothing overflows. */
 static Datum log_sigmoid(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), buffer = exponential(b, negated(b, absolute(b, x)));
+    Value x = arg_wide(call, "self"), buffer = exponential(b, negated(b, absolute(b, x)));
     Value linear = binary_real(b, OP_MINIMUM, x, 0);
     Datum result = finish(call, ir_subtract(b, linear, ir_unary(b, OP_LOG1P, buffer)));
     return call->variant == WITH_BUFFER ? TUPLE(b, result, finish(call, buffer)) : result;
@@ -127,7 +122,7 @@ static Datum softshrink(Builder *b, const Call *call)
 {
     if (!(arg_real(call, "lambd") >= 0))
         fail(b, "lambd cannot be negative");
-    Value x = widened_self(b, call), amount = arg_as(call, "lambd", x->dtype);
+    Value x = arg_wide(call, "self"), amount = arg_as(call, "lambd", x->dtype);
     Value shrunk = ir_subtract(b, x, ir_binary(b, OP_COPYSIGN, amount, x));
     return finish(call, except_where(b, shrunk, ir_binary(b, OP_LESS_EQUAL, absolute(b, x), amount), 0));
 }
@@ -158,19 +153,19 @@ static void split_in_halves(Builder *b, Value x, int axis, Value halves[2])
     Sym size = x->shape.sizes[axis], half = sym_divide_int(size, 2);
     ir_require(b, sym_equal(sym_modulo_int(size, 2), ir_size(b, 0)), "cannot halve the odd size %s", sym_string(size));
     for (int k = 0; k < 2; k++)
-        halves[k] = ir_slice(b, x, axis, sym_multiply_int(half, k), half, ir_size(b, 1));
+        halves[k] = sliced(b, x, axis, sym_multiply_int(half, k), half);
 }
 
 static Datum glu(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), halves[2];
+    Value x = arg_wide(call, "self"), halves[2];
     split_in_halves(b, x, arg_axis(call, "dim", x->shape.rank), halves);
     return finish(call, ir_multiply(b, halves[0], sigmoid(b, halves[1])));
 }
 
 static Datum glu_backward(Builder *b, const Call *call)
 {
-    Value x = widened_self(b, call), halves[2];
+    Value x = arg_wide(call, "self"), halves[2];
     int axis = arg_axis(call, "dim", x->shape.rank);
     split_in_halves(b, x, axis, halves);
     Value gate = sigmoid(b, halves[1]), through = ir_multiply(b, gate, arg_as(call, "grad_output", x->dtype));

@@ -1,5 +1,5 @@
 /* The gradients of elementwise activation functions. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/aten.h"
 
 /* The incoming gradient, and the forward op's operand or result, in one type and widened. */
 typedef struct {

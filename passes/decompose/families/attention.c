@@ -1,12 +1,5 @@
 /* softmax(query key^T * scale + mask) value */
-#include "passes/decompose/layer.h"
-
-#include <math.h>
-
-static Shape batch_of(Value x)
-{
-    return (Shape){x->shape.rank - 2, x->shape.sizes};
-}
+#include "passes/decompose/aten.h"
 
 /* Each head of x serves a run of the query's heads. */
 static Value share_heads(Builder *b, Value x, Value query)
@@ -17,11 +10,7 @@ static Value share_heads(Builder *b, Value x, Value query)
     Sym heads = query->shape.sizes[query->shape.rank - 3], own = x->shape.sizes[axis], run = sym_divide(heads, own);
     ir_require(b, sym_equal(sym_multiply(run, own), heads), "%s query heads cannot share %s heads evenly",
                sym_string(heads), sym_string(own));
-    Shape shape = with_size(b, x->shape, axis, heads);
-    Sym at[MAXIMUM_RANK];
-    shape_indices(shape, at);
-    at[axis] = sym_divide(at[axis], run);
-    return ir_view(b, x, shape, at);
+    return repeated_in_runs(b, x, axis, run, heads);
 }
 
 static Value apply_masks(Builder *b, const Call *call, Value scores)
@@ -78,7 +67,7 @@ static Attention read_attention(Builder *b, const Call *call)
     Value scores = ir_contract(b, query, key, batch.rank, 1);
     Value scale = has_arg(call, "scale")
                       ? arg_as(call, "scale", scores->dtype)
-                      : reciprocal_root(b, size_value(b, scores->dtype, sym_maximum(width, ir_size(b, 1))));
+                      : reciprocal_root(b, ir_symbolic(b, scores->dtype, sym_maximum(width, ir_size(b, 1))));
     return (Attention){query, key, value, scale, apply_masks(b, call, ir_multiply(b, scores, scale)), batch.rank};
 }
 
@@ -93,36 +82,31 @@ static Value rounded_product(Builder *b, Value x, Value y)
 static Value log_normalizer(Builder *b, Value scores, Axes keys)
 {
     Value largest = ir_reduce(b, OP_MAXIMUM, scores, keys, true);
-    Value total = summed(b, ir_unary(b, OP_EXP, ir_subtract(b, scores, largest)), keys, true);
-    Value normalizer = ir_add(b, largest, ir_unary(b, OP_LOG, total));
+    Value total = summed(b, exponential(b, ir_subtract(b, scores, largest)), keys, true);
+    Value normalizer = ir_add(b, largest, logarithm(b, total));
     normalizer = zero_unless(b, binary_real(b, OP_NOT_EQUAL, largest, -INFINITY), normalizer);
-    return row_of(b, normalizer, scores->shape.rank - 1, ir_size(b, 0));
-}
-
-static Datum laid_out_like(Builder *b, Value value, const Tensor *like)
-{
-    return of_tensor(b, tensor_create(b, value, strides_like(b, value->shape, &like, 1)));
+    return selected(b, normalizer, scores->shape.rank - 1, ir_size(b, 0));
 }
 
 static Datum attention(Builder *b, const Call *call)
 {
-    Attention a = read_attention(b, call);
-    Axes keys = (Axes)1 << (a.batch_rank + 1);
-    Value weights = ir_softmax(b, a.scores, keys, has_arg(call, "attn_mask"));
+    Attention inputs = read_attention(b, call);
+    Axes keys = only_axis(inputs.batch_rank + 1);
+    Value weights = ir_softmax(b, inputs.scores, keys, has_arg(call, "attn_mask"));
     if (has_arg(call, "dropout_mask"))
         fail(b, "dropout_mask is not supported");
     if (arg_real(call, "dropout_p") != 0)
         weights = ATEN_VALUE(call, "dropout", weights, arg(call, "dropout_p"), true);
     /* PyTorch's fused kernels take only [batch, heads, length, size]; its plain one rounds nothing inside. */
-    Value values = a.batch_rank == 2 && call->variant != WITH_WEIGHTS ? a.value : ir_widen(b, a.value);
-    Value y = ir_cast(b, rounded_product(b, weights, values), a.value->dtype);
+    Value values = inputs.batch_rank == 2 && call->variant != WITH_WEIGHTS ? inputs.value : ir_widen(b, inputs.value);
+    Value y = ir_cast(b, rounded_product(b, weights, values), inputs.value->dtype);
     if (call->variant == PUBLIC)
         return fresh(b, y);
     if (call->variant == WITH_WEIGHTS)
         return TUPLE(b, y, ir_cast(b, weights, y->dtype));
-    Value normalizer = log_normalizer(b, a.scores, keys);
+    Value normalizer = log_normalizer(b, inputs.scores, keys);
     return TUPLE(b,
-                 shape_equal(y->shape, a.query->shape) ? laid_out_like(b, y, arg_tensor(call, "query")) : fresh(b, y),
+                 shape_equal(y->shape, inputs.query->shape) ? fresh_like(b, y, arg_tensor(call, "query")) : fresh(b, y),
                  normalizer);
 }
 
@@ -130,24 +114,24 @@ static Datum attention(Builder *b, const Call *call)
 static Datum operand_gradient(Builder *b, Value gradient, const Tensor *operand)
 {
     gradient = sum_of_runs(b, gradient, 1, sym_divide(gradient->shape.sizes[1], operand->shape.sizes[1]));
-    return laid_out_like(b, ir_reshape(b, ir_cast(b, gradient, operand->dtype), operand->shape), operand);
+    return fresh_like(b, ir_reshape(b, ir_cast(b, gradient, operand->dtype), operand->shape), operand);
 }
 
 static Datum attention_backward(Builder *b, const Call *call)
 {
-    Attention a = read_attention(b, call);
-    DType wide = a.scores->dtype;
-    Shape output = with_size(b, a.query->shape, 3, a.value->shape.sizes[3]);
-    Value gradient = arg_like(call, "grad_out", a.query->dtype, output);
+    Attention inputs = read_attention(b, call);
+    DType wide = inputs.scores->dtype;
+    Shape output = shape_with_size(b->arena, inputs.query->shape, 3, inputs.value->shape.sizes[3]);
+    Value gradient = arg_like(call, "grad_out", inputs.query->dtype, output);
     Value normalizer = with_trailing(b, arg_like(call, "logsumexp", wide, (Shape){3, output.sizes}), 1);
-    Value weights = ir_unary(b, OP_EXP, ir_subtract(b, a.scores, normalizer));
+    Value weights = exponential(b, ir_subtract(b, inputs.scores, normalizer));
 
     /* The weighted mean of a row of the weights' gradient is the product of the output with its gradient. */
     Value y = arg_like(call, "out", wide, output);
     Value mean = summed(b, ir_multiply(b, ir_widen(b, gradient), y), axes_from(3, 4), true);
-    Value of_scores = ir_multiply(b, weights, ir_subtract(b, ir_contract(b, gradient, a.value, 2, 1), mean));
-    Value results[3] = {ir_multiply(b, rounded_product(b, of_scores, a.key), a.scale)};
-    results[1] = ir_multiply(b, rounded_product(b, transposed(b, of_scores), a.query), a.scale);
+    Value of_scores = ir_multiply(b, weights, ir_subtract(b, ir_contract(b, gradient, inputs.value, 2, 1), mean));
+    Value results[3] = {ir_multiply(b, rounded_product(b, of_scores, inputs.key), inputs.scale)};
+    results[1] = ir_multiply(b, rounded_product(b, transposed(b, of_scores), inputs.query), inputs.scale);
     results[2] = rounded_product(b, transposed(b, weights), gradient);
     Datum gradients[3];
     for (int k = 0; k < 3; k++)
@@ -160,13 +144,13 @@ static Value project_heads(Builder *b, const Call *call, const char *name, int w
 {
     Value x = arg_float(call, name);
     require_rank(b, x, name, 3, 3);
-    Sym width = arg_sym(call, "embed_dim"), one = ir_size(b, 1), start = sym_multiply_int(width, which);
+    Sym width = arg_sym(call, "embed_dim"), start = sym_multiply_int(width, which);
     Sym heads = arg_sym(call, "num_head");
-    ir_require(b, sym_and(sym_less_equal(one, heads), sym_equal(sym_modulo(width, heads), ir_size(b, 0))),
+    ir_require(b, sym_and(sym_less_equal(ir_size(b, 1), heads), sym_equal(sym_modulo(width, heads), ir_size(b, 0))),
                "a width of %s does not divide into %s heads", sym_string(width), sym_string(heads));
     Sym sizes[] = {sym_multiply_int(width, 3), width};
-    Value weight = ir_slice(b, arg_like(call, "qkv_weight", x->dtype, ir_shape(b, sizes, 2)), 0, start, width, one);
-    Value bias = ir_slice(b, arg_like(call, "qkv_bias", x->dtype, ir_shape(b, sizes, 1)), 0, start, width, one);
+    Value weight = sliced(b, arg_like(call, "qkv_weight", x->dtype, ir_shape(b, sizes, 2)), 0, start, width);
+    Value bias = sliced(b, arg_like(call, "qkv_bias", x->dtype, ir_shape(b, sizes, 1)), 0, start, width);
     Shape split = ir_shape(b, (Sym[]){x->shape.sizes[0], x->shape.sizes[1], heads, sym_divide(width, heads)}, 4);
     return ir_permute(b, ir_reshape(b, ATEN_VALUE(call, "linear", x, weight, bias), split), (int[]){0, 2, 1, 3});
 }
@@ -179,7 +163,7 @@ static Datum multi_head_attention(Builder *b, const Call *call)
     for (int k = 0; k < 3; k++)
         operands[k] = project_heads(b, call, names[k], k);
     Value scores = ir_contract(b, operands[0], operands[1], 2, 1);
-    scores = ir_multiply(b, scores, reciprocal_root(b, size_value(b, scores->dtype, operands[0]->shape.sizes[3])));
+    scores = ir_multiply(b, scores, reciprocal_root(b, ir_symbolic(b, scores->dtype, operands[0]->shape.sizes[3])));
     Value weights = has_arg(call, "mask")
                         ? ATEN_VALUE(call, "_masked_softmax", scores, arg(call, "mask"), 3, arg(call, "mask_type"))
                         : ir_softmax(b, scores, axes_from(3, 4), false);
@@ -188,7 +172,7 @@ static Datum multi_head_attention(Builder *b, const Call *call)
     y = ATEN_VALUE(call, "linear", y, arg(call, "proj_weight"), arg(call, "proj_bias"));
     if (!arg_bool(call, "need_weights"))
         return TUPLE(b, y, NONE);
-    weights = arg_bool(call, "average_attn_weights") ? mean_over(b, weights, 2, false) : weights;
+    weights = arg_bool(call, "average_attn_weights") ? mean_over(b, weights, only_axis(1), false) : weights;
     return TUPLE(b, y, ir_cast(b, weights, y->dtype));
 }
 
@@ -199,25 +183,25 @@ static Datum encoder_norm(Builder *b, const Call *call, Datum x, bool first)
     return ATEN(call, "layer_norm", x, TUPLE(b, arg(call, "embed_dim")), weight, bias, arg(call, "eps"));
 }
 
+static Datum self_attention(Builder *b, const Call *call, Datum x)
+{
+    static const char *const passed[] = {"embed_dim",   "num_heads", "qkv_weight", "qkv_bias",
+                                         "proj_weight", "proj_bias", "mask"};
+    LIST(Datum) arguments = {0};
+    for (int k = 0; k < 3; k++)
+        PUSH(b->arena, arguments, x);
+    for (int k = 0; k < COUNT_OF(passed); k++)
+        PUSH(b->arena, arguments, arg(call, passed[k]));
+    PUSH(b->arena, arguments, with_keyword("need_weights", of_bool(b, false)));
+    PUSH(b->arena, arguments, with_keyword("mask_type", arg(call, "mask_type")));
+    return call_op(call, "_native_multi_head_attention", arguments.items, arguments.count).items[0];
+}
+
 static Datum encoder_layer(Builder *b, const Call *call)
 {
     bool before = arg_bool(call, "norm_first");
     Datum x = arg(call, "src"), y = before ? encoder_norm(b, call, x, true) : x;
-    Datum heads = arg(call, "num_heads"), in = arg(call, "qkv_weight"), out = arg(call, "proj_weight");
-    Datum arguments[] = {y,
-                         y,
-                         y,
-                         arg(call, "embed_dim"),
-                         heads,
-                         in,
-                         arg(call, "qkv_bias"),
-                         out,
-                         arg(call, "proj_bias"),
-                         arg(call, "mask"),
-                         of_bool(b, false),
-                         of_bool(b, false),
-                         arg(call, "mask_type")};
-    x = ATEN(call, "add", call_op(call, "_native_multi_head_attention", arguments, COUNT_OF(arguments)).items[0], x);
+    x = ATEN(call, "add", self_attention(b, call, y), x);
     x = before ? x : encoder_norm(b, call, x, true);
 
     y = before ? encoder_norm(b, call, x, false) : x;

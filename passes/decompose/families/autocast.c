@@ -145,7 +145,7 @@ static Datum autocast_region(Builder *b, const Call *call)
     Datum operands = arg(call, "operands");
     Datum results = run_region(call, call_region(call, "body"), operands.items, operands.count);
     *state = outer;
-    return results.count == 1 && !b->origin->unpacks ? results.items[0] : results;
+    return as_node_result(b, results);
 }
 
 const AtenRow autocast_rows[] = {

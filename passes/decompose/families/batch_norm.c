@@ -1,5 +1,5 @@
 /* The norms that keep running statistics: batch norm and instance norm. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/standardize.h"
 
 /* A row's variant says what follows the normalised tensor in its result, and whether it always trains. */
 enum { SAVED = 1, RESERVE = 2, RUNNING = 4, IMPLEMENTATION = 8, TRAINS = 16 };
@@ -12,7 +12,7 @@ static Shape channels_of(Builder *b, Value x)
 
 static Axes all_but_channels(Value x)
 {
-    return axes_from(0, x->shape.rank) & ~(Axes)2;
+    return axes_from(0, x->shape.rank) & ~only_axis(1);
 }
 
 static Value along_channels(Builder *b, Value vector, Value x)
@@ -39,9 +39,9 @@ static Value with_running_statistics(Builder *b, const Call *call, Value x)
 {
     Shape channels = channels_of(b, x);
     Value scale = running_inverse_deviation(b, call, x);
-    scale = times_optional(b, scale, arg_shaped(call, "weight", x->dtype, channels));
+    scale = times_optional(b, scale, arg_optional_like(call, "weight", x->dtype, channels));
     Value centre = ir_multiply(b, arg_like(call, "running_mean", x->dtype, channels), scale);
-    Value bias = arg_shaped(call, "bias", x->dtype, channels);
+    Value bias = arg_optional_like(call, "bias", x->dtype, channels);
     Value shift = along_channels(b, ir_subtract(b, bias ? bias : ir_real(b, x->dtype, 0), centre), x);
     return ir_multiply_add(b, x, along_channels(b, scale, x), shift);
 }
@@ -54,7 +54,7 @@ static Datum blend(Builder *b, const Call *call, const char *name, Value observe
         return NONE;
     Value old = arg_like(call, name, x->dtype, channels_of(b, x)), momentum = arg_as(call, "momentum", x->dtype);
     Value fraction = ir_multiply(b, mean_over(b, observed, all_but_channels(x), false), momentum);
-    Value next = ir_multiply_add(b, old, ir_subtract(b, ir_real(b, x->dtype, 1), momentum), fraction);
+    Value next = ir_multiply_add(b, old, real_minus(b, 1, momentum), fraction);
     Value filled = ir_symbolic(b, DTYPE_BOOL, sym_less(ir_size(b, 0), shape_elements(b->table, x->shape)));
     next = ir_cast(b, ir_select(b, filled, next, old), arg_tensor(call, name)->dtype);
     if (!(call->variant & RUNNING))
@@ -67,8 +67,8 @@ static Standardized with_own_statistics(Builder *b, const Call *call, Value x, A
 {
     Standardized standardized = standardize(call, x, axes);
     Sym count = axes_elements(b, x->shape, axes);
-    Value squares = ir_multiply(b, standardized.variance, size_value(b, x->dtype, count));
-    Value unbiased = ir_divide(b, squares, size_value(b, x->dtype, sym_add_int(count, -1)));
+    Value squares = ir_multiply(b, standardized.variance, ir_symbolic(b, x->dtype, count));
+    Value unbiased = ir_divide(b, squares, ir_symbolic(b, x->dtype, sym_add_int(count, -1)));
     running[0] = blend(b, call, "running_mean", standardized.mean, x);
     running[1] = blend(b, call, "running_var", unbiased, x);
     standardized.normal = scale_and_shift(call, standardized.normal, 1, 2);
@@ -79,11 +79,11 @@ static Datum batch_norm(Builder *b, const Call *call)
 {
     const Tensor *input = arg_tensor(call, "input");
     Value x = arg_wide(call, "input"), y;
-    if (!(call->variant & SAVED) &&
-        shape_is_empty(x->shape)) /* PyTorch then looks at neither channels nor statistics */
+    /* PyTorch looks at neither the channels nor the statistics of an empty input. */
+    if (!(call->variant & SAVED) && shape_is_empty(x->shape))
         return fresh(b, ir_cast(b, x, input->dtype));
-    Shape channels = channels_of(b, x), nothing = with_size(b, channels, 0, ir_size(b, 0));
-    Value mean = zeros_of_shape(b, x->dtype, nothing), inverse = mean;
+    Shape channels = channels_of(b, x), nothing = shape_with_size(b->arena, channels, 0, ir_size(b, 0));
+    Value mean = zeros_of(b, x->dtype, nothing), inverse = mean;
     Datum running[2] = {0};
     if (call->variant & TRAINS || arg_bool(call, "training")) {
         Standardized standardized = with_own_statistics(b, call, x, all_but_channels(x), running);
@@ -103,7 +103,7 @@ static Datum batch_norm(Builder *b, const Call *call)
     results[count++] = fresh(b, ir_cast(b, mean, parameter_type(call)));
     results[count++] = fresh(b, ir_cast(b, inverse, parameter_type(call)));
     if (call->variant & RESERVE)
-        results[count++] = fresh(b, zeros_of_shape(b, DTYPE_U8, nothing));
+        results[count++] = fresh(b, zeros_of(b, DTYPE_U8, nothing));
     for (int k = 0; k < 2 && call->variant & RUNNING; k++)
         results[count++] = running[k];
     if (call->variant & IMPLEMENTATION)
@@ -136,14 +136,14 @@ static Datum batch_norm_backward(Builder *b, const Call *call)
     Value centre = arg_like(call, trains ? "save_mean" : "running_mean", input->dtype, channels);
     Value deviation = ir_subtract(b, input, along_channels(b, centre, input));
     Standardized x = {ir_multiply(b, deviation, along_channels(b, inverse, input))};
-    Value scale = times_optional(b, inverse, arg_shaped(call, "weight", input->dtype, channels));
+    Value scale = times_optional(b, inverse, arg_optional_like(call, "weight", input->dtype, channels));
     x.inverse_deviation = along_channels(b, scale, input);
 
     Value of_bias = summed(b, gradient, axes, false);
     Value of_weight = summed(b, ir_multiply(b, gradient, x.normal), axes, false);
     Value of_input = ir_multiply(b, gradient, x.inverse_deviation);
     if (trains) {
-        Value count = size_value(b, input->dtype, axes_elements(b, input->shape, axes));
+        Value count = ir_symbolic(b, input->dtype, axes_elements(b, input->shape, axes));
         Value mean = along_channels(b, ir_divide(b, of_bias, count), input);
         of_input = standardize_backward(b, x, gradient, mean, along_channels(b, ir_divide(b, of_weight, count), input));
     }

@@ -1,5 +1,5 @@
 /* Products of three tensors: the bilinear layer, and the op in which its gradients are written. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/aten.h"
 
 static Datum bilinear(Builder *b, const Call *call)
 {
@@ -10,15 +10,16 @@ static Datum bilinear(Builder *b, const Call *call)
     require_rank(b, weight, "weight", 3, 3);
     int last = x->shape.rank - 1;
     require_equal(b, x->shape.sizes[last], weight->shape.sizes[1], "the widths of input1 and the weight");
-    y = arg_like(call, "input2", dtype_widened(x->dtype), with_size(b, x->shape, last, weight->shape.sizes[2]));
+    y = arg_like(call, "input2", dtype_widened(x->dtype),
+                 shape_with_size(b->arena, x->shape, last, weight->shape.sizes[2]));
 
     /* One matrix product gives [..., outputs, width of input2]. */
     Sym sizes[] = {sym_multiply(weight->shape.sizes[0], weight->shape.sizes[2]), weight->shape.sizes[1]};
     Value half = ir_contract(b, x, ir_reshape(b, transposed(b, weight), ir_shape(b, sizes, 2)), 0, 1);
     y = unsqueezed(b, y, last);
-    half = ir_reshape(b, half, with_size(b, y->shape, last, weight->shape.sizes[0]));
-    Value result = summed(b, ir_multiply(b, half, y), (Axes)2 << last, false);
-    Value bias = arg_shaped(call, "bias", result->dtype, (Shape){1, weight->shape.sizes});
+    half = ir_reshape(b, half, shape_with_size(b->arena, y->shape, last, weight->shape.sizes[0]));
+    Value result = summed(b, ir_multiply(b, half, y), only_axis(last + 1), false);
+    Value bias = arg_optional_like(call, "bias", result->dtype, (Shape){1, weight->shape.sizes});
     return fresh(b, ir_cast(b, bias ? ir_add(b, result, bias) : result, x->dtype));
 }
 
@@ -29,12 +30,12 @@ static Datum trilinear(Builder *b, const Call *call)
     if (rank > 'z' - 'a')
         fail(b, "has too many dimensions: %d", rank);
     Text equation = {b->arena};
-    static const char *const lists[] = {"expand1", "expand2", "expand3", "sumdim"}, *const ends[] = {",", ",", "->",
-                                                                                                     ""};
+    static const char *const lists[] = {"expand1", "expand2", "expand3", "sumdim"};
+    static const char *const ends[] = {",", ",", "->", ""};
     for (int k = 0; k < COUNT_OF(lists); k++) {
         Axes absent = arg(call, lists[k]).count ? arg_axes(call, lists[k], rank) : 0;
         for (int d = 0; d < rank; d++)
-            if (!(absent >> d & 1))
+            if (!has_axis(absent, d))
                 text_format(&equation, "%c", 'a' + d);
         text_format(&equation, "%s", ends[k]);
     }

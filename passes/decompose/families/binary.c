@@ -1,33 +1,15 @@
 /* Elementwise ops of two or more operands, which broadcast and promote. */
-#include "passes/decompose/formula.h"
 #include "passes/decompose/region.h"
 
-/* The first two arguments, converted to one type and then widened. */
-typedef struct {
-    DType dtype;
-    Value x, y;
-} Pair;
-
-static Pair pair_as(Builder *b, const Call *call, DType dtype)
+static Pair promoted_pair(const Call *call)
 {
-    Value x = ir_widen(b, datum_as(b, call->arguments[0], dtype));
-    return (Pair){dtype, x, ir_widen(b, datum_as(b, call->arguments[1], dtype))};
-}
-
-static Pair promoted_pair(Builder *b, const Call *call)
-{
-    return pair_as(b, call, result_type(call->arguments, 2));
-}
-
-static Pair float_pair(Builder *b, const Call *call)
-{
-    return pair_as(b, call, float_type(result_type(call->arguments, 2)));
+    return arg_pair(call, result_type(call->arguments, 2));
 }
 
 /* In a product or a quotient, PyTorch does not round a scalar second operand to 16 bits. */
 static Pair scaling_pair(Builder *b, const Call *call, DType dtype)
 {
-    Pair pair = pair_as(b, call, dtype);
+    Pair pair = arg_pair(call, dtype);
     if (!pair.y->shape.rank)
         pair.y = datum_as(b, call->arguments[1], pair.y->dtype);
     return pair;
@@ -40,25 +22,25 @@ static Datum finish(const Call *call, Pair pair, Value result)
 
 static Datum plain(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
-    return finish(call, pair, ir_binary(b, op_for_type((Op)call->variant, pair.dtype), pair.x, pair.y));
+    Pair pair = promoted_pair(call);
+    return finish(call, pair, ir_binary(b, op_for_dtype((Op)call->variant, pair.dtype), pair.x, pair.y));
 }
 
 static Datum float_function(Builder *b, const Call *call)
 {
-    Pair pair = float_pair(b, call);
+    Pair pair = arg_float_pair(call);
     return finish(call, pair, ir_binary(b, (Op)call->variant, pair.x, pair.y));
 }
 
 static Datum add_or_subtract(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     Datum alpha = arg(call, "alpha");
     if (alpha.kind == DATUM_REAL && !dtype_is_float(pair.dtype))
         fail(b, "alpha must be an integer when the operands are");
     if (!datum_equals(alpha, 1))
-        pair.y = ir_binary(b, op_for_type(OP_MULTIPLY, pair.dtype), pair.y, datum_as(b, alpha, pair.y->dtype));
-    return finish(call, pair, ir_binary(b, op_for_type((Op)call->variant, pair.dtype), pair.x, pair.y));
+        pair.y = ir_binary(b, op_for_dtype(OP_MULTIPLY, pair.dtype), pair.y, datum_as(b, alpha, pair.y->dtype));
+    return finish(call, pair, ir_binary(b, op_for_dtype((Op)call->variant, pair.dtype), pair.x, pair.y));
 }
 
 static Datum reverse_subtract(Builder *b, const Call *call)
@@ -70,14 +52,14 @@ static Datum reverse_subtract(Builder *b, const Call *call)
 static Datum multiply(Builder *b, const Call *call)
 {
     Pair pair = scaling_pair(b, call, result_type(call->arguments, 2));
-    return finish(call, pair, ir_binary(b, op_for_type(OP_MULTIPLY, pair.dtype), pair.x, pair.y));
+    return finish(call, pair, ir_binary(b, op_for_dtype(OP_MULTIPLY, pair.dtype), pair.x, pair.y));
 }
 
 /* Where C's remainder has the wrong sign for Python: it is not zero, and its sign is not the divisor's. */
 static Value opposes(Builder *b, Value remainder, Value divisor)
 {
-    Value nonzero = binary_real(b, OP_NOT_EQUAL, remainder, 0), negative = binary_real(b, OP_LESS, remainder, 0);
-    return ir_binary(b, OP_AND, nonzero, ir_binary(b, OP_XOR, negative, binary_real(b, OP_LESS, divisor, 0)));
+    Value nonzero = binary_real(b, OP_NOT_EQUAL, remainder, 0), negative = is_below(b, remainder, 0);
+    return both(b, nonzero, ir_binary(b, OP_XOR, negative, is_below(b, divisor, 0)));
 }
 
 static Value checked_divisor(Builder *b, Value y)
@@ -97,7 +79,7 @@ static Value floor_quotient(Builder *b, Value x, Value y)
     /* floor(x / y) is wrong where the division rounds up to a whole number. x - remainder is a multiple of y. */
     Value quotient = ir_subtract(b, ir_divide(b, ir_subtract(b, x, remainder), y), borrow);
     quotient = ir_binary(b, OP_COPYSIGN, ir_unary(b, OP_RINT, quotient), plain_quotient);
-    return ir_select(b, binary_real(b, OP_EQUAL, y, 0), plain_quotient, quotient);
+    return ir_select(b, is_exactly(b, y, 0), plain_quotient, quotient);
 }
 
 enum { ROUND_TRUNC, ROUND_FLOOR, ROUND_NOT };
@@ -116,7 +98,7 @@ static Datum divide(Builder *b, const Call *call)
 
 static Datum modulo(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     Value y = checked_divisor(b, pair.y), remainder = ir_binary(b, OP_REMAINDER, pair.x, y);
     if (call->variant == ROUND_TRUNC)
         return finish(call, pair, remainder);
@@ -134,12 +116,12 @@ static Value integer_power(Builder *b, Value x, Value exponent)
             break;
         Value set = ir_cast(b, ir_binary(b, OP_AND, binary_real(b, OP_SHIFT_RIGHT, exponent, bit), one), DTYPE_BOOL);
         result = ir_select(b, set, ir_multiply(b, result, square), result);
-        square = ir_multiply(b, square, square);
+        square = squared(b, square);
     }
-    Value negative = binary_real(b, OP_LESS, exponent, 0);
-    Value large = ir_binary(b, OP_NOT_EQUAL, ir_unary(b, OP_ABSOLUTE, x), one);
-    Value vanishes = ir_binary(b, OP_AND, negative, large);
-    return ir_select(b, vanishes, ir_integer(b, x->dtype, 0), result);
+    Value negative = is_below(b, exponent, 0);
+    Value large = ir_binary(b, OP_NOT_EQUAL, absolute(b, x), one);
+    Value vanishes = both(b, negative, large);
+    return except_where(b, result, vanishes, 0);
 }
 
 static Value float_power(Builder *b, Value x, Value y, Datum exponent)
@@ -147,9 +129,9 @@ static Value float_power(Builder *b, Value x, Value y, Datum exponent)
     if (datum_equals(exponent, 1))
         return x;
     if (datum_equals(exponent, 2))
-        return ir_multiply(b, x, x);
+        return squared(b, x);
     if (datum_equals(exponent, 3))
-        return ir_multiply(b, ir_multiply(b, x, x), x);
+        return ir_multiply(b, squared(b, x), x);
     if (datum_equals(exponent, 0.5))
         return ir_unary(b, OP_SQRT, x);
     if (datum_equals(exponent, -0.5))
@@ -157,35 +139,35 @@ static Value float_power(Builder *b, Value x, Value y, Datum exponent)
     if (datum_equals(exponent, -1))
         return reciprocal(b, x);
     if (datum_equals(exponent, -2))
-        return reciprocal(b, ir_multiply(b, x, x));
+        return reciprocal(b, squared(b, x));
     return ir_binary(b, OP_POW, x, y);
 }
 
 static Datum power(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     if (dtype_is_float(pair.dtype))
         return finish(call, pair, float_power(b, pair.x, pair.y, arg(call, "exponent")));
     if (pair.dtype == DTYPE_BOOL)
-        return finish(call, pair, ir_binary(b, OP_OR, pair.x, ir_unary(b, OP_NOT, pair.y)));
+        return finish(call, pair, either(b, pair.x, ir_unary(b, OP_NOT, pair.y)));
     return finish(call, pair, integer_power(b, pair.x, pair.y));
 }
 
 static Datum compare(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     return pointwise(call, ir_binary(b, (Op)call->variant, pair.x, pair.y));
 }
 
 static Datum compare_reversed(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     return pointwise(call, ir_binary(b, (Op)call->variant, pair.y, pair.x));
 }
 
 static Datum logical(Builder *b, const Call *call)
 {
-    Pair pair = pair_as(b, call, DTYPE_BOOL);
+    Pair pair = arg_pair(call, DTYPE_BOOL);
     return pointwise(call, ir_binary(b, (Op)call->variant, pair.x, pair.y));
 }
 
@@ -198,9 +180,7 @@ static Datum where(Builder *b, const Call *call)
 
 static Datum masked_fill(Builder *b, const Call *call)
 {
-    Value x = arg_value(call, "self"), mask = arg_value(call, "mask");
-    if (mask->dtype != DTYPE_BOOL)
-        fail(b, "the mask must be bool, got %s", dtype_name(mask->dtype));
+    Value x = arg_value(call, "self"), mask = arg_mask(call);
     return fresh(b, ir_select(b, mask, arg_as(call, "value", x->dtype), x));
 }
 
@@ -211,16 +191,16 @@ static Datum clamp(Builder *b, const Call *call)
     if (!has_arg(call, "min") && !has_arg(call, "max"))
         fail(b, "at least one of 'min' and 'max' must be given");
     if (has_arg(call, "min"))
-        x = ir_binary(b, op_for_type(OP_MAXIMUM, dtype), x, arg_as(call, "min", dtype));
+        x = ir_binary(b, op_for_dtype(OP_MAXIMUM, dtype), x, arg_as(call, "min", dtype));
     if (has_arg(call, "max"))
-        x = ir_binary(b, op_for_type(OP_MINIMUM, dtype), x, arg_as(call, "max", dtype));
+        x = ir_binary(b, op_for_dtype(OP_MINIMUM, dtype), x, arg_as(call, "max", dtype));
     return pointwise(call, x);
 }
 
 /* The maximum or minimum in which NaN loses. */
 static Datum extreme_number(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     Value x = ir_select(b, is_nan(b, pair.x), pair.y, pair.x), y = ir_select(b, is_nan(b, pair.y), pair.x, pair.y);
     return finish(call, pair, ir_binary(b, (Op)call->variant, x, y));
 }
@@ -228,7 +208,7 @@ static Datum extreme_number(Builder *b, const Call *call)
 /* Scaling by a power of two is exact, and keeps the squares in range. An infinity wins even over NaN. */
 static Datum hypotenuse(Builder *b, const Call *call)
 {
-    Pair pair = float_pair(b, call);
+    Pair pair = arg_float_pair(call);
     double limit = pair.dtype == DTYPE_F64 ? 0x1p400 : 0x1p45, scale = pair.dtype == DTYPE_F64 ? 0x1p700 : 0x1p100;
     Value x = absolute(b, pair.x), y = absolute(b, pair.y), larger = ir_binary(b, OP_MAXIMUM, x, y);
     Value factor = ir_real(b, x->dtype, 1);
@@ -251,7 +231,7 @@ static Datum heaviside(Builder *b, const Call *call)
 /* x * log y, where a zero x cancels anything but NaN. */
 static Datum times_logarithm(Builder *b, const Call *call)
 {
-    Pair pair = float_pair(b, call);
+    Pair pair = arg_float_pair(call);
     Value product = ir_multiply(b, pair.x, ir_unary(b, (Op)call->variant, pair.y));
     product = except_where(b, product, is_exactly(b, pair.x, 0), 0);
     return finish(call, pair, except_where(b, product, is_nan(b, pair.y), NAN));
@@ -259,13 +239,13 @@ static Datum times_logarithm(Builder *b, const Call *call)
 
 static Datum add_logarithms(Builder *b, const Call *call)
 {
-    Pair pair = float_pair(b, call);
+    Pair pair = arg_float_pair(call);
     return finish(call, pair, log_add_exp(b, pair.x, pair.y));
 }
 
 static Datum add_binary_logarithms(Builder *b, const Call *call)
 {
-    Pair pair = float_pair(b, call);
+    Pair pair = arg_float_pair(call);
     Value gap = negated(b, absolute(b, ir_subtract(b, pair.x, pair.y)));
     gap = except_where(b, gap, ir_binary(b, OP_EQUAL, pair.x, pair.y), 0);
     Value excess = multiply_real(b, ir_unary(b, OP_LOG1P, ir_unary(b, OP_EXP2, gap)), M_LOG2E);
@@ -274,14 +254,14 @@ static Datum add_binary_logarithms(Builder *b, const Call *call)
 
 static Datum double_power(Builder *b, const Call *call)
 {
-    Pair pair = pair_as(b, call, DTYPE_F64);
+    Pair pair = arg_pair(call, DTYPE_F64);
     return finish(call, pair, float_power(b, pair.x, pair.y, arg(call, "exponent")));
 }
 
 static Datum lerp(Builder *b, const Call *call)
 {
     arg_float(call, "self");
-    Pair pair = pair_as(b, call, result_type(call->arguments, 3));
+    Pair pair = arg_pair(call, result_type(call->arguments, 3));
     return finish(call, pair, interpolate(b, pair.x, pair.y, arg_as(call, "weight", pair.x->dtype)));
 }
 
@@ -290,7 +270,7 @@ static Datum add_combined(Builder *b, const Call *call)
 {
     if (call->variant == OP_DIVIDE && !dtype_is_float(result_type(call->arguments + 1, 2)))
         fail(b, "does not divide integers; convert an operand to a floating-point type");
-    Pair pair = pair_as(b, call, result_type(call->arguments, 3));
+    Pair pair = arg_pair(call, result_type(call->arguments, 3));
     Value scaled = ir_multiply(b, arg_as(call, "value", pair.x->dtype), pair.y);
     Value term = ir_binary(b, (Op)call->variant, scaled, ir_widen(b, arg_as(call, "tensor2", pair.dtype)));
     return finish(call, pair, ir_add(b, pair.x, term));
@@ -320,9 +300,9 @@ static Datum euclid_steps(const Loop *loop, Sym counter, const Datum *carried)
 
 enum { DIVISOR, MULTIPLE };
 
-static Datum common(Builder *b, const Call *call)
+static Datum common_divisor_or_multiple(Builder *b, const Call *call)
 {
-    Pair pair = promoted_pair(b, call);
+    Pair pair = promoted_pair(call);
     if (!dtype_is_integer(pair.dtype))
         fail(b, "needs integers, got %s", dtype_name(pair.dtype));
     Shape shape = ir_broadcast_shape(b, pair.x->shape, pair.y->shape);
@@ -393,7 +373,7 @@ const AtenRow binary_rows[] = {
     {"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", add_combined, OP_MULTIPLY},
     {"addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", add_combined, OP_DIVIDE},
     {"_add_relu.Tensor|Scalar" SCALED_OPERANDS, add_relu},
-    {"gcd" OPERANDS, common, DIVISOR},
-    {"lcm" OPERANDS, common, MULTIPLE},
+    {"gcd" OPERANDS, common_divisor_or_multiple, DIVISOR},
+    {"lcm" OPERANDS, common_divisor_or_multiple, MULTIPLE},
     {0},
 };

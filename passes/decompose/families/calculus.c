@@ -1,5 +1,5 @@
 /* Differences, derivatives and integrals of sampled functions. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 /* x without `first` elements at the start of the axis and `last` at its end. */
 static Value trimmed(Builder *b, Value x, int axis, int first, int last)
@@ -43,9 +43,7 @@ static Datum arg_widths(const Call *call, Value y, int axis)
         require_equal(b, x->shape.sizes[0], y->shape.sizes[axis], "the numbers of places and of samples");
         x = with_trailing(b, x, y->shape.rank - 1 - axis);
     }
-    while (x->shape.rank < y->shape.rank)
-        x = unsqueezed(b, x, 0);
-    return fresh(b, of_neighbours(b, OP_SUBTRACT, x, axis));
+    return fresh(b, of_neighbours(b, OP_SUBTRACT, at_least_rank(b, x, y->shape.rank), axis));
 }
 
 enum { TOTAL, CUMULATIVE };
@@ -57,11 +55,11 @@ static Datum trapezoid(Builder *b, const Call *call)
     if (y->dtype == DTYPE_BOOL)
         fail(b, "does not take bool");
     if (call->variant == TOTAL && sym_is(y->shape.sizes[axis], 0))
-        return fresh(b, ir_reduce(b, OP_ADD, y, (Axes)1 << axis, false));
+        return fresh(b, summed(b, y, only_axis(axis), false));
     Datum widths = arg_widths(call, y, axis);
     if (call->variant == TOTAL && widths.kind != DATUM_TENSOR) { /* each sample counts fully, and the ends by half */
-        Datum first = ATEN(call, "select", y, axis, 0),
-              ends = ATEN(call, "add", first, ATEN(call, "select", y, axis, -1));
+        Datum first = ATEN(call, "select", y, axis, 0);
+        Datum ends = ATEN(call, "add", first, ATEN(call, "select", y, axis, -1));
         Datum sum = ATEN(call, "sum", y, axis);
         return ATEN(call, "mul", ATEN(call, "sub", sum, ATEN(call, "mul", ends, 0.5)), widths);
     }

@@ -1,15 +1,8 @@
 /* The losses whose targets name classes, and their gradients. */
 #include "passes/decompose/loss.h"
+#include "passes/decompose/places.h"
 
 enum { LOSS_ONLY, WITH_SAVED };
-
-static Value class_targets(Builder *b, const Call *call)
-{
-    Value target = arg_value(call, "target");
-    if (!dtype_is_integer(target->dtype))
-        fail(b, "argument 'target' must have an integer type, got %s", dtype_name(target->dtype));
-    return ir_cast(b, target, DTYPE_I64);
-}
 
 /* The class of each sample. The values have the scores' shape, with size 1 for the classes. */
 typedef struct {
@@ -22,7 +15,7 @@ typedef struct {
 static Value class_weights(Builder *b, const Call *call, Value scores)
 {
     int axis = scores->shape.rank > 1;
-    Value weight = arg_shaped(call, "weight", scores->dtype, (Shape){1, scores->shape.sizes + axis});
+    Value weight = arg_optional_like(call, "weight", scores->dtype, (Shape){1, scores->shape.sizes + axis});
     return weight ? with_trailing(b, weight, scores->shape.rank - axis - 1) : NULL;
 }
 
@@ -44,12 +37,12 @@ static Labels read_labels(Builder *b, const Call *call, Value scores)
 {
     require_rank(b, scores, "self", 1, MAXIMUM_RANK);
     int axis = scores->shape.rank > 1;
-    Value target = class_targets(b, call);
+    Value target = arg_integers(call, "target");
     if (axis || target->shape.rank != 1) {
         require_rank(b, target, "target", scores->shape.rank - 1, scores->shape.rank - 1);
         target = unsqueezed(b, target, axis);
     }
-    Shape shape = with_size(b, scores->shape, axis, ir_size(b, 1));
+    Shape shape = shape_with_size(b->arena, scores->shape, axis, ir_size(b, 1));
     for (int d = 0; d < shape.rank; d++)
         require_equal(b, target->shape.sizes[d], shape.sizes[d], "the sizes of the target and the input");
     return label_samples(b, call, scores, ir_broadcast(b, target, shape));
@@ -67,7 +60,7 @@ static Value total_weight(Builder *b, const Labels *labels)
 
 static Value negative_likelihoods(Builder *b, const Labels *labels, Value scores)
 {
-    Value own = ir_unary(b, OP_NEGATE, read_along(b, scores, labels->axis, labels->classes));
+    Value own = negated(b, read_along(b, scores, labels->axis, labels->classes));
     return zero_unless(b, labels->counted, ir_multiply(b, own, labels->weights));
 }
 
@@ -75,7 +68,7 @@ static Value negative_likelihoods(Builder *b, const Labels *labels, Value scores
 static Value reduce_samples(Builder *b, const Call *call, const Labels *labels, Value losses)
 {
     LossReduction reduction = arg_reduction(call);
-    losses = summed(b, losses, reduction ? axes_from(0, losses->shape.rank) : (Axes)1 << labels->axis, false);
+    losses = summed(b, losses, reduction ? axes_from(0, losses->shape.rank) : only_axis(labels->axis), false);
     losses = reduction == REDUCTION_MEAN ? ir_divide(b, losses, total_weight(b, labels)) : losses;
     return ir_cast(b, losses, arg_tensor(call, "self")->dtype);
 }
@@ -98,7 +91,7 @@ static Datum likelihood_loss_backward(Builder *b, const Call *call)
     gradient = ir_reshape(b, gradient, arg_reduction(call) ? SCALAR_SHAPE : labels.classes->shape);
     if (arg_reduction(call) == REDUCTION_MEAN)
         gradient = ir_divide(b, gradient, ir_reshape(b, arg_as(call, "total_weight", scores->dtype), SCALAR_SHAPE));
-    gradient = zero_unless(b, labels.counted, ir_unary(b, OP_NEGATE, ir_multiply(b, gradient, labels.weights)));
+    gradient = zero_unless(b, labels.counted, negated(b, ir_multiply(b, gradient, labels.weights)));
     gradient = zero_unless(b, is_own_class(b, &labels, scores->shape), gradient);
     return fresh(b, ir_cast(b, gradient, arg_tensor(call, "self")->dtype));
 }
@@ -113,36 +106,36 @@ static Datum cross_entropy(Builder *b, const Call *call)
     if (!(smoothing >= 0 && smoothing <= 1))
         fail(b, "label_smoothing must be between 0 and 1, got %g", smoothing);
     scores = ATEN_VALUE(call, "log_softmax", scores, axis);
-    Value surprises = ir_unary(b, OP_NEGATE, scores);
+    Value surprises = negated(b, scores);
     surprises = times_optional(b, surprises, class_weights(b, call, scores));
     Value share = ir_real(b, scores->dtype, smoothing);
-    share = ir_divide(b, share, size_value(b, scores->dtype, scores->shape.sizes[axis]));
+    share = ir_divide(b, share, ir_symbolic(b, scores->dtype, scores->shape.sizes[axis]));
 
     if (dtype_is_float(arg_tensor(call, "target")->dtype)) {
         Value target = arg_like(call, "target", scores->dtype, scores->shape);
         target = smoothing > 0 ? ir_add(b, multiply_real(b, target, 1 - smoothing), share) : target;
-        Value losses = summed(b, ir_multiply(b, surprises, target), (Axes)1 << axis, false);
+        Value losses = summed(b, ir_multiply(b, surprises, target), only_axis(axis), false);
         return reduced_loss(call, losses, result_type(call->arguments, 3));
     }
     Labels labels = read_labels(b, call, scores);
     Value losses = negative_likelihoods(b, &labels, scores);
     if (smoothing > 0) {
-        Value spread = zero_unless(b, labels.counted, summed(b, surprises, (Axes)1 << axis, true));
+        Value spread = zero_unless(b, labels.counted, summed(b, surprises, only_axis(axis), true));
         losses = ir_multiply_add(b, spread, share, multiply_real(b, losses, 1 - smoothing));
     }
     return fresh(b, reduce_samples(b, call, &labels, losses));
 }
 
 /* The margin losses take [samples, classes], and fewer dimensions as one sample. */
-static Value as_samples(Builder *b, Value x, const char *name)
+static Value as_samples(Builder *b, Value x)
 {
-    require_rank(b, x, name, 0, 2);
-    return x->shape.rank == 2 ? x : unsqueezed(b, at_least_1d(b, x), 0);
+    require_rank(b, x, "self", 0, 2);
+    return at_least_rank(b, x, 2);
 }
 
 static Value per_class(Builder *b, Value x, Value scores)
 {
-    return ir_divide(b, x, size_value(b, scores->dtype, scores->shape.sizes[1]));
+    return ir_divide(b, x, ir_symbolic(b, scores->dtype, scores->shape.sizes[1]));
 }
 
 static Datum margin_result(Builder *b, const Call *call, Value losses, bool batched)
@@ -161,24 +154,24 @@ static Datum margin_gradient(Builder *b, const Call *call, Value slopes)
 /* Each other class costs what it comes within the margin of the sample's own. Also the gradient. */
 static Datum multi_margin(Builder *b, const Call *call)
 {
-    Value scores = as_samples(b, arg_wide(call, "self"), "self"), target = class_targets(b, call);
+    Value scores = as_samples(b, arg_wide(call, "self")), target = arg_integers(call, "target");
     double power = arg_real(call, "p");
     if (power != 1 && power != 2)
         fail(b, "p must be 1 or 2, got %g", power);
-    Labels labels =
-        label_samples(b, call, scores, ir_reshape(b, target, with_size(b, scores->shape, 1, ir_size(b, 1))));
+    Labels labels = label_samples(b, call, scores,
+                                  ir_reshape(b, target, shape_with_size(b->arena, scores->shape, 1, ir_size(b, 1))));
     Value own = read_along(b, scores, 1, labels.classes), is_own = is_own_class(b, &labels, scores->shape);
     Value excess = ir_add(b, ir_subtract(b, arg_as(call, "margin", scores->dtype), own), scores);
-    Value costs = ir_binary(b, OP_LESS, ir_real(b, scores->dtype, 0), excess);
-    costs = ir_binary(b, OP_AND, costs, ir_unary(b, OP_NOT, is_own));
+    Value costs = is_above(b, excess, 0);
+    costs = both(b, costs, ir_unary(b, OP_NOT, is_own));
     if (has_arg(call, "grad_output")) {
         Value slopes = times_optional(b, labels.weights, power == 2 ? multiply_real(b, excess, 2) : NULL);
         slopes = zero_unless(b, costs, slopes);
         return margin_gradient(b, call,
-                               ir_select(b, is_own, ir_unary(b, OP_NEGATE, summed(b, slopes, 2, true)), slopes));
+                               ir_select(b, is_own, negated(b, summed(b, slopes, only_axis(1), true)), slopes));
     }
     Value losses = ir_multiply(b, times_optional(b, excess, power == 2 ? excess : NULL), labels.weights);
-    losses = per_class(b, summed(b, zero_unless(b, costs, losses), 2, false), scores);
+    losses = per_class(b, summed(b, zero_unless(b, costs, losses), only_axis(1), false), scores);
     return margin_result(b, call, losses, target->shape.rank > 0);
 }
 
@@ -186,24 +179,24 @@ static Datum multi_margin(Builder *b, const Call *call)
 static Datum multilabel_margin(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
-    Value scores = as_samples(b, arg_wide(call, "self"), "self");
-    Value target = ir_reshape(b, class_targets(b, call), scores->shape);
-    Value listed = ir_scan(b, OP_AND, ir_unary(b, OP_NOT, binary_real(b, OP_LESS, target, 0)), 1);
+    Value scores = as_samples(b, arg_wide(call, "self"));
+    Value target = ir_reshape(b, arg_integers(call, "target"), scores->shape);
+    Value listed = ir_scan(b, OP_AND, ir_unary(b, OP_NOT, is_below(b, target, 0)), 1);
     target = ir_checked_index(b, zero_unless(b, listed, target), scores->shape.sizes[1], false);
-    Value none = zeros_of_shape(b, scores->dtype, scores->shape);
+    Value none = zeros_of(b, scores->dtype, scores->shape);
     Value mentions = combine_along(b, none, 1, target, ir_cast(b, listed, scores->dtype), OP_ADD);
     Value is_target = ir_cast(b, mentions, DTYPE_BOOL);
 
     /* [samples, listed class, other class] */
     Value own = unsqueezed(b, scores, 2), other = unsqueezed(b, scores, 1);
-    Value excess = ir_add(b, ir_subtract(b, ir_real(b, scores->dtype, 1), own), other);
-    Value costs = ir_binary(b, OP_LESS, ir_real(b, scores->dtype, 0), excess);
-    costs = ir_binary(b, OP_AND, costs, unsqueezed(b, is_target, 2));
-    costs = ir_binary(b, OP_AND, costs, ir_unary(b, OP_NOT, unsqueezed(b, is_target, 1)));
+    Value excess = ir_add(b, real_minus(b, 1, own), other);
+    Value costs = is_above(b, excess, 0);
+    costs = both(b, costs, unsqueezed(b, is_target, 2));
+    costs = both(b, costs, ir_unary(b, OP_NOT, unsqueezed(b, is_target, 1)));
     Value times = unsqueezed(b, mentions, 2);
     if (has_arg(call, "grad_output")) {
-        Value slopes = zero_unless(b, costs, times), as_other = summed(b, slopes, 2, false);
-        return margin_gradient(b, call, ir_subtract(b, as_other, summed(b, slopes, 4, false)));
+        Value slopes = zero_unless(b, costs, times), as_other = summed(b, slopes, only_axis(1), false);
+        return margin_gradient(b, call, ir_subtract(b, as_other, summed(b, slopes, only_axis(2), false)));
     }
     Value losses = summed(b, zero_unless(b, costs, ir_multiply(b, excess, times)), axes_from(1, 3), false);
     Datum loss = margin_result(b, call, per_class(b, losses, scores), self->shape.rank == 2);

@@ -33,8 +33,8 @@ static Datum collective(Builder *b, const Call *call)
         Sym rows = shape.sizes[0], share = sym_divide_int(rows, kind.group_size);
         if (kind.kind == COLLECTIVE_REDUCE_SCATTER)
             require_equal(b, rows, sym_multiply_int(share, kind.group_size), "the rows and those that the ranks share");
-        shape = with_size(b, shape, 0,
-                          kind.kind == COLLECTIVE_ALL_GATHER ? sym_multiply_int(rows, kind.group_size) : share);
+        shape = shape_with_size(b->arena, shape, 0,
+                                kind.kind == COLLECTIVE_ALL_GATHER ? sym_multiply_int(rows, kind.group_size) : share);
     }
     return fresh(b, ir_collective(b, kind, x, shape));
 }

@@ -9,7 +9,7 @@ static Value running_count(Builder *b, Value flags)
 
 static Value true_count(Builder *b, Value flags)
 {
-    return ir_reduce(b, OP_ADD, ir_cast(b, flags, DTYPE_I64), 1, false);
+    return summed(b, ir_cast(b, flags, DTYPE_I64), only_axis(0), false);
 }
 
 /* The positions of the true elements of a vector, then those of the false ones. Placing both makes the scatter a
@@ -42,9 +42,9 @@ static Value coordinates_of(Builder *b, Value positions, Shape shape)
     Value result = zeros_of(b, DTYPE_I64, result_shape), column = ir_iota(b, result_shape, 1);
     positions = with_trailing(b, positions, 1);
     for (int d = shape.rank - 1; d >= 0; d--) {
-        Value size = size_value(b, DTYPE_I64, shape.sizes[d]);
+        Value size = ir_symbolic(b, DTYPE_I64, shape.sizes[d]);
         Value coordinate = d ? ir_binary(b, OP_REMAINDER, positions, size) : positions;
-        result = ir_select(b, binary_real(b, OP_EQUAL, column, d), coordinate, result);
+        result = ir_select(b, is_exactly(b, column, d), coordinate, result);
         positions = ir_divide(b, positions, size);
     }
     return result;
@@ -65,7 +65,7 @@ static Datum nonzero_tuple(Builder *b, const Call *call)
 static Datum nonzero_static(Builder *b, const Call *call)
 {
     Value mask = arg_as(call, "self", DTYPE_BOOL), flags = as_vector(b, mask), zero = ir_integer(b, DTYPE_I64, 0);
-    Sym size = arg_shape(call, "size").sizes[0], none = ir_size(b, 0), more = sym_subtract(size, flags->shape.sizes[0]);
+    Sym size = arg_size(call, "size"), none = ir_size(b, 0), more = sym_subtract(size, flags->shape.sizes[0]);
     Value positions =
         shape_is_empty(flags->shape) ? zeros_of(b, DTYPE_I64, flags->shape) : true_positions_first(b, flags);
     Value result = coordinates_of(b, ir_pad(b, positions, &none, &more, zero), mask->shape);
@@ -78,9 +78,7 @@ static Datum nonzero_static(Builder *b, const Call *call)
 static Value arg_flags(const Call *call, Value *x)
 {
     Builder *b = call->b;
-    Value mask = arg_value(call, "mask");
-    if (mask->dtype != DTYPE_BOOL)
-        fail(b, "the mask must have the type bool, got %s", dtype_name(mask->dtype));
+    Value mask = arg_mask(call);
     *x = ir_broadcast(b, *x, ir_broadcast_shape(b, (*x)->shape, mask->shape));
     return as_vector(b, ir_broadcast(b, mask, (*x)->shape));
 }
@@ -95,7 +93,7 @@ static Datum masked_scatter(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self"), flags = arg_flags(call, &x), source = as_vector(b, arg_value(call, "source"));
     require_same_type(b, x, source);
-    Value zero = ir_integer(b, DTYPE_I64, 0), available = size_value(b, DTYPE_I64, source->shape.sizes[0]);
+    Value zero = ir_integer(b, DTYPE_I64, 0), available = ir_symbolic(b, DTYPE_I64, source->shape.sizes[0]);
     Value seen = running_count(b, flags);
     Value index = ir_binary(b, OP_MAXIMUM, add_real(b, ir_binary(b, OP_MINIMUM, seen, available), -1), zero);
     index = ir_check(b, index, ir_binary(b, OP_LESS_EQUAL, seen, available),
@@ -115,12 +113,13 @@ static Datum masked_select_backward(Builder *b, const Call *call)
 /* The picked elements of the gradient, then zeros. */
 static Datum masked_scatter_backward(Builder *b, const Call *call)
 {
-    Value grad = arg_value(call, "grad_output"), flags = arg_flags(call, &grad), zero = ir_integer(b, grad->dtype, 0);
+    Value gradient = arg_value(call, "grad_output"), flags = arg_flags(call, &gradient);
+    Value zero = ir_integer(b, gradient->dtype, 0);
     Shape shape = arg_shape(call, "sizes");
     if (shape_is_empty(flags->shape))
-        return fresh(b, zeros_of(b, grad->dtype, shape));
+        return fresh(b, zeros_of(b, gradient->dtype, shape));
     Value order = true_positions_first(b, flags), picked = read_slices(b, flags, 0, order);
-    Value packed = ir_select(b, picked, read_slices(b, as_vector(b, grad), 0, order), zero);
+    Value packed = ir_select(b, picked, read_slices(b, as_vector(b, gradient), 0, order), zero);
     Sym none = ir_size(b, 0), more = sym_subtract(shape_elements(b->table, shape), flags->shape.sizes[0]);
     return fresh(b, ir_reshape(b, ir_pad(b, packed, &none, &more, zero), shape));
 }
@@ -162,7 +161,7 @@ static Datum sort_by_column(const Loop *loop, Sym counter, const Datum *carried)
     const RowSort *sort = loop->context;
     Builder *b = sort->call->b;
     Value order = datum_value(b, carried[0]);
-    Sym column = sym_subtract(sym_add_int(sort->rows->shape.sizes[1], -1), counter);
+    Sym column = counter_from_end(loop, counter);
     Value keys = as_vector(b, sliced(b, sort->rows, 1, column, ir_size(b, 1)));
     return TUPLE(b, read_slices(b, order, 0, stable_order(sort->call, read_slices(b, keys, 0, order))));
 }
@@ -181,18 +180,15 @@ static Value lexicographic_order(const Call *call, Value rows)
 /* True for each row that differs from the one before it, and for the first. */
 static Value run_starts(Builder *b, Value rows)
 {
-    Sym at[2], length = rows->shape.sizes[0];
-    shape_indices(rows->shape, at);
-    at[0] = sym_maximum(sym_add_int(at[0], -1), ir_size(b, 0));
-    Value changes = ir_binary(b, OP_NOT_EQUAL, rows, ir_view(b, rows, rows->shape, at));
-    changes = ir_reduce(b, OP_OR, changes, 2, false);
-    return ir_binary(b, OP_OR, changes, binary_real(b, OP_EQUAL, counting(b, length), 0));
+    Value changes = ir_binary(b, OP_NOT_EQUAL, rows, previous_rows(b, rows));
+    changes = ir_reduce(b, OP_OR, changes, only_axis(1), false);
+    return either(b, changes, is_exactly(b, counting(b, rows->shape.sizes[0]), 0));
 }
 
 static Value run_lengths(Builder *b, Value starts, Sym total)
 {
     Sym before = ir_size(b, -1), after = ir_size(b, 1);
-    return ir_subtract(b, ir_pad(b, starts, &before, &after, size_value(b, DTYPE_I64, total)), starts);
+    return ir_subtract(b, ir_pad(b, starts, &before, &after, ir_symbolic(b, DTYPE_I64, total)), starts);
 }
 
 enum { CONSECUTIVE, SORTED, SORTED_WITHOUT_COUNTS };
@@ -204,7 +200,7 @@ static Datum unique(Builder *b, const Call *call)
     bool by_slices = has_arg(call, "dim");
     int axis = by_slices ? arg_axis(call, "dim", self->shape.rank) : 0;
     Value x = by_slices ? self : as_vector(b, self);
-    Sym sizes[] = {x->shape.sizes[axis], axes_elements(b, x->shape, ~((Axes)1 << axis))}, zero = ir_size(b, 0);
+    Sym sizes[] = {x->shape.sizes[axis], axes_elements(b, x->shape, ~only_axis(axis))}, zero = ir_size(b, 0);
     Value rows = ir_reshape(b, moved_axis(b, x, axis, 0), ir_shape(b, sizes, 2));
     bool sorts = call->variant != CONSECUTIVE && !shape_is_empty(rows->shape);
     Value order = sorts ? lexicographic_order(call, rows) : counting(b, sizes[0]);

@@ -1,16 +1,10 @@
 /* Higher-order ops: branches, loops, and wrappers whose graph is simply inlined. */
 #include "passes/decompose/region.h"
 
-/* One result needs no unpacking. */
-static Datum as_named(Builder *b, Datum results)
-{
-    return results.count == 1 && !b->origin->unpacks ? results.items[0] : results;
-}
-
 static Datum inline_body(Builder *b, const Call *call)
 {
     Datum operands = arg(call, "operands");
-    return as_named(b, run_region(call, call_region(call, "body"), operands.items, operands.count));
+    return as_node_result(b, run_region(call, call_region(call, "body"), operands.items, operands.count));
 }
 
 static Datum cond(Builder *b, const Call *call)
@@ -18,7 +12,7 @@ static Datum cond(Builder *b, const Call *call)
     Datum operands = arg(call, "operands");
     const SourceGraph *when_true = call_region(call, "then"), *when_false = call_region(call, "else");
     Sym condition = truth_of(b, arg(call, "predicate"));
-    return as_named(b, run_branch(call, condition, when_true, when_false, operands.items, operands.count));
+    return as_node_result(b, run_branch(call, condition, when_true, when_false, operands.items, operands.count));
 }
 
 /* Runs a nested graph on the carried values, then the trip's row of each of `xs`, then `extra`. */
@@ -71,7 +65,7 @@ static Datum while_loop(Builder *b, const Call *call)
                  .body = while_body,
                  .test = while_test,
                  .context = call};
-    return as_named(b, run_loop(b, &loop));
+    return as_node_result(b, run_loop(b, &loop));
 }
 
 static Datum run_counted(Builder *b, const Call *call, Loop loop)
@@ -79,7 +73,7 @@ static Datum run_counted(Builder *b, const Call *call, Loop loop)
     loop.context = call;
     loop.nodes = source_node_count(call_region(call, "body"));
     loop.nodes += !loop.nodes;
-    return as_named(b, run_loop(b, &loop));
+    return as_node_result(b, run_loop(b, &loop));
 }
 
 static Datum scan(Builder *b, const Call *call)

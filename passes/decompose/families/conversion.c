@@ -5,8 +5,6 @@
 
 static Datum copy_as(Builder *b, const Call *call, DType dtype)
 {
-    if (has_arg(call, "layout"))
-        arg_choice(call, "layout", "strided");
     const Sym *strides = arg_format_strides(call, arg_tensor(call, "self"));
     return of_tensor(b, tensor_create(b, arg_as(call, "self", dtype), strides));
 }
@@ -34,8 +32,7 @@ static Datum overwrite(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     Value value = call->count > 1 ? datum_as(b, call->arguments[1], self->dtype) : ir_integer(b, self->dtype, 0);
-    value = ir_broadcast(b, value, self->shape);
-    return of_tensor(b, tensor_create(b, value, strides_like(b, self->shape, &self, 1)));
+    return fresh_like(b, ir_broadcast(b, value, self->shape), self);
 }
 
 /* Tensors are real, so conjugation and the real part change nothing. */

@@ -1,5 +1,4 @@
 /* Convolution, its transpose and their gradients. Each is a contraction with a view of patches. */
-#include "passes/decompose/layer.h"
 #include "passes/decompose/window.h"
 
 /* A row's variant is its number of spatial dimensions, or 0 where the weight tells, and perhaps this. */
@@ -63,7 +62,7 @@ static Value channels_first(Builder *b, Value y, Sym groups)
 
 static Value add_bias(Builder *b, Value y, Value bias, Sym groups)
 {
-    Sym at[MAXIMUM_RANK], outputs = y->shape.sizes[y->shape.rank - 1];
+    Sym at[MAXIMUM_RANK], outputs = last_size(y);
     shape_indices(y->shape, at);
     Sym channel = sym_add(at[y->shape.rank - 1], sym_is(groups, 1) ? ir_size(b, 0) : sym_multiply(at[0], outputs));
     return ir_add(b, y, ir_view(b, bias, y->shape, &channel));
@@ -173,7 +172,7 @@ static Value fill_phases(Builder *b, Value y, Value x, Value weight, Value bias,
 static Value spread(Builder *b, Value x, int axis, Sym stride)
 {
     Sym at[MAXIMUM_RANK], phase, size = sym_add_int(sym_multiply(sym_add_int(x->shape.sizes[axis], -1), stride), 1);
-    Shape shape = with_size(b, x->shape, axis, size);
+    Shape shape = shape_with_size(b->arena, x->shape, axis, size);
     shape_indices(shape, at);
     sym_divmod(at[axis], stride, &at[axis], &phase);
     return ir_masked_view(b, x, shape, at, sym_equal(phase, ir_size(b, 0)), ir_integer(b, x->dtype, 0));
@@ -234,14 +233,14 @@ typedef struct {
     Shape output;
 } Convolution;
 
-static void add_transposed_sizes(Builder *b, const Call *call, Convolution *c, Domain *output)
+static void add_transposed_sizes(Builder *b, const Call *call, Convolution *checked, Domain *output)
 {
-    Window *window = &c->window;
+    Window *window = &checked->window;
     const Sym *extra = arg_spatial(call, "output_padding", window->rank, 0);
     for (int d = 0; d < window->rank; d++) {
         ir_require(b, sym_less(extra[d], sym_maximum(window->stride[d], window->dilation[d])),
                    "output_padding must be smaller than the stride or the dilation");
-        window->places[d] = c->input->shape.sizes[2 + d];
+        window->places[d] = checked->input->shape.sizes[2 + d];
         Sym last =
             sym_add(sym_multiply(sym_add_int(window->places[d], -1), window->stride[d]), window_reach(window, d));
         Sym size = sym_subtract(sym_add(sym_add_int(last, 1), extra[d]), sym_multiply_int(window->before[d], 2));
@@ -252,63 +251,69 @@ static void add_transposed_sizes(Builder *b, const Call *call, Convolution *c, D
 
 static Convolution read_convolution(Builder *b, const Call *call)
 {
-    Convolution c = {arg_value(call, "input"), arg_value(call, "weight"), arg_sym(call, "groups")};
+    Convolution checked = {arg_value(call, "input"), arg_value(call, "weight"), arg_sym(call, "groups")};
     int rank = call->variant & ~TRANSPOSED;
-    c.transposed = call->variant & TRANSPOSED || arg_bool(call, "transposed");
-    require_same_type(b, c.input, c.weight);
-    require_rank(b, c.weight, "weight", rank ? rank + 2 : 3, (rank ? rank : MAXIMUM_SPATIAL) + 2);
-    rank = c.weight->shape.rank - 2;
-    require_rank(b, c.input, "input", rank + 1, rank + 2);
-    c.batched = c.input->shape.rank == rank + 2;
-    c.input = c.batched ? c.input : unsqueezed(b, c.input, 0);
+    checked.transposed = call->variant & TRANSPOSED || arg_bool(call, "transposed");
+    require_same_type(b, checked.input, checked.weight);
+    require_rank(b, checked.weight, "weight", rank ? rank + 2 : 3, (rank ? rank : MAXIMUM_SPATIAL) + 2);
+    rank = checked.weight->shape.rank - 2;
+    require_rank(b, checked.input, "input", rank + 1, rank + 2);
+    checked.batched = checked.input->shape.rank == rank + 2;
+    checked.input = checked.batched ? checked.input : unsqueezed(b, checked.input, 0);
 
-    const Sym *sizes = c.weight->shape.sizes;
-    ir_require(b, sym_less(ir_size(b, 0), c.groups), "the number of groups must be positive");
-    ir_require(b, sym_equal(sym_modulo(sizes[0], c.groups), ir_size(b, 0)),
-               "the %s channels do not divide into %s groups", c.transposed ? "input" : "output", sym_string(c.groups));
-    Sym channels[] = {sizes[0], sym_multiply(sizes[1], c.groups)};
-    require_equal(b, c.input->shape.sizes[1], channels[!c.transposed], "the channels of the input and the weight");
+    const Sym *sizes = checked.weight->shape.sizes;
+    ir_require(b, sym_less(ir_size(b, 0), checked.groups), "the number of groups must be positive");
+    ir_require(b, sym_equal(sym_modulo(sizes[0], checked.groups), ir_size(b, 0)),
+               "the %s channels do not divide into %s groups", checked.transposed ? "input" : "output",
+               sym_string(checked.groups));
+    Sym channels[] = {sizes[0], sym_multiply(sizes[1], checked.groups)};
+    require_equal(b, checked.input->shape.sizes[1], channels[!checked.transposed],
+                  "the channels of the input and the weight");
 
-    c.window = (Window){rank, sizes + 2, arg_spatial(call, "stride", rank, 1)};
-    c.window.dilation = arg_spatial(call, "dilation", rank, 1);
-    read_padding(b, call, &c.window);
-    Domain output = {2, {c.input->shape.sizes[0], channels[c.transposed]}};
-    if (c.transposed) {
-        add_transposed_sizes(b, call, &c, &output);
+    checked.window = (Window){rank, sizes + 2, arg_spatial(call, "stride", rank, 1)};
+    checked.window.dilation = arg_spatial(call, "dilation", rank, 1);
+    read_padding(b, call, &checked.window);
+    Domain output = {2, {checked.input->shape.sizes[0], channels[checked.transposed]}};
+    if (checked.transposed) {
+        add_transposed_sizes(b, call, &checked, &output);
     } else {
-        window_place(b, &c.window, c.input->shape, false);
+        window_place(b, &checked.window, checked.input->shape, false);
         for (int d = 0; d < rank; d++)
-            domain_add(b, &output, c.window.places[d]);
+            domain_add(b, &output, checked.window.places[d]);
     }
-    c.output = domain_shape(b, &output);
-    return c;
+    checked.output = domain_shape(b, &output);
+    return checked;
 }
 
 static Datum convolution(Builder *b, const Call *call)
 {
-    Convolution c = read_convolution(b, call);
-    Value bias = arg_shaped(call, "bias", dtype_widened(c.input->dtype), (Shape){1, c.output.sizes + 1});
-    Value y = c.transposed ? convolve_transposed(b, c.input, c.weight, bias, c.window, c.groups, c.output)
-                           : convolve(b, c.input, c.weight, bias, &c.window, c.groups);
-    return c.batched ? fresh_image(b, y, arg_tensor(call, "input")) : fresh(b, row_of(b, y, 0, ir_size(b, 0)));
+    Convolution checked = read_convolution(b, call);
+    Value bias =
+        arg_optional_like(call, "bias", dtype_widened(checked.input->dtype), (Shape){1, checked.output.sizes + 1});
+    Value y = checked.transposed ? convolve_transposed(b, checked.input, checked.weight, bias, checked.window,
+                                                       checked.groups, checked.output)
+                                 : convolve(b, checked.input, checked.weight, bias, &checked.window, checked.groups);
+    return checked.batched ? fresh_image(b, y, arg_tensor(call, "input")) : fresh(b, selected(b, y, 0, ir_size(b, 0)));
 }
 
 static Datum convolution_backward(Builder *b, const Call *call)
 {
-    Convolution c = read_convolution(b, call);
-    require_rank(b, arg_value(call, "input"), "input", c.output.rank, c.output.rank);
-    Value gradient = arg_like(call, "grad_output", c.input->dtype, c.output);
+    Convolution checked = read_convolution(b, call);
+    require_rank(b, arg_value(call, "input"), "input", checked.output.rank, checked.output.rank);
+    Value gradient = arg_like(call, "grad_output", checked.input->dtype, checked.output);
     Datum results[3] = {0};
     if (wants_gradient(call, 0)) {
-        Value of_input = c.transposed
-                             ? convolve(b, gradient, c.weight, NULL, &c.window, c.groups)
-                             : convolve_transposed(b, gradient, c.weight, NULL, c.window, c.groups, c.input->shape);
+        Value of_input = checked.transposed
+                             ? convolve(b, gradient, checked.weight, NULL, &checked.window, checked.groups)
+                             : convolve_transposed(b, gradient, checked.weight, NULL, checked.window, checked.groups,
+                                                   checked.input->shape);
         results[0] = fresh_image(b, of_input, arg_tensor(call, "input"));
     }
     if (wants_gradient(call, 1))
-        results[1] = fresh(b, c.transposed ? correlate(b, gradient, c.input, &c.window, c.groups)
-                                           : correlate(b, c.input, gradient, &c.window, c.groups));
-    Value of_bias = summed(b, gradient, axes_from(0, c.output.rank) & ~(Axes)2, false);
+        results[1] =
+            fresh(b, checked.transposed ? correlate(b, gradient, checked.input, &checked.window, checked.groups)
+                                        : correlate(b, checked.input, gradient, &checked.window, checked.groups));
+    Value of_bias = summed(b, gradient, axes_from(0, checked.output.rank) & ~only_axis(1), false);
     results[2] = masked_gradient(call, 2, of_bias, gradient->dtype);
     return of_list(b, results, 3);
 }

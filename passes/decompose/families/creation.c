@@ -1,21 +1,12 @@
 /* Tensors made from sizes and numbers. An `empty` tensor holds zeros, so that runs repeat. */
-#include "passes/decompose/places.h"
-
-#include <math.h>
-
-static DType created_type(const Call *call, DType fallback)
-{
-    if (has_arg(call, "layout"))
-        arg_choice(call, "layout", "strided");
-    return arg_dtype(call, "dtype", fallback);
-}
+#include "passes/decompose/aten.h"
 
 /* Every element is `fill_value`, or else the row's variant. `self` lends whatever the other arguments leave out. */
 static Datum filled(Builder *b, const Call *call)
 {
     const Tensor *like = has_arg(call, "self") ? arg_tensor(call, "self") : NULL;
     Datum fill = has_arg(call, "fill_value") ? arg(call, "fill_value") : of_real(b, call->variant);
-    DType dtype = created_type(call, like ? like->dtype : result_type(&fill, 1));
+    DType dtype = arg_dtype(call, "dtype", like ? like->dtype : result_type(&fill, 1));
     Tensor model = like && !has_arg(call, "size") ? *like : (Tensor){.shape = arg_shape(call, "size")};
     Value value = ir_broadcast(b, datum_as(b, fill, dtype), model.shape);
     return of_tensor(b, tensor_create(b, value, arg_format_strides(call, &model)));
@@ -23,7 +14,7 @@ static Datum filled(Builder *b, const Call *call)
 
 static Datum scalar_tensor(Builder *b, const Call *call)
 {
-    return fresh(b, arg_as(call, "s", created_type(call, DTYPE_F32)));
+    return fresh(b, arg_as(call, "s", arg_dtype(call, "dtype", DTYPE_F32)));
 }
 
 static Sym range_length(const Call *call, Datum start, Datum end, Datum step)
@@ -47,7 +38,7 @@ static Datum arange(Builder *b, const Call *call)
 {
     Datum start = has_arg(call, "start") ? arg(call, "start") : of_int(b, 0), end = arg(call, "end");
     Datum step = has_arg(call, "step") ? arg(call, "step") : of_int(b, 1);
-    DType dtype = created_type(call, promote_types(result_type(DATUMS(b, start, end, step)), DTYPE_I64));
+    DType dtype = arg_dtype(call, "dtype", promote_types(result_type(DATUMS(b, start, end, step)), DTYPE_I64));
     if (dtype == DTYPE_I64) { /* for this type alone, PyTorch truncates the bounds before it counts */
         start = ATEN(call, "math::trunc", start);
         end = ATEN(call, "math::trunc", end);
@@ -76,15 +67,15 @@ static Datum closed_range(Builder *b, const Call *call)
     ir_require(b, sym_less_equal(ir_size(b, 0), count), "the step leads away from the end");
     Value position = ir_cast(b, counting(b, sym_add_int(count, 1)), DTYPE_F64);
     Value offset = ir_multiply(b, position, datum_as(b, step, DTYPE_F64));
-    return fresh(b, ir_cast(b, ir_add(b, offset, datum_as(b, start, DTYPE_F64)), created_type(call, DTYPE_F32)));
+    return fresh(b, ir_cast(b, ir_add(b, offset, datum_as(b, start, DTYPE_F64)), arg_dtype(call, "dtype", DTYPE_F32)));
 }
 
 /* A GPU's pow may fall just short of a whole number, which a cast to an integer would then lose. */
 static Value whole_power(Builder *b, Value base, Value exponent)
 {
     Value power = ir_binary(b, OP_POW, base, exponent);
-    Value counts = ir_binary(b, OP_EQUAL, ir_unary(b, OP_RINT, ir_unary(b, OP_ABSOLUTE, exponent)), exponent);
-    Value is_whole = ir_binary(b, OP_AND, counts, ir_binary(b, OP_EQUAL, ir_unary(b, OP_RINT, base), base));
+    Value counts = ir_binary(b, OP_EQUAL, ir_unary(b, OP_RINT, absolute(b, exponent)), exponent);
+    Value is_whole = both(b, counts, ir_binary(b, OP_EQUAL, ir_unary(b, OP_RINT, base), base));
     return ir_select(b, is_whole, ir_unary(b, OP_RINT, power), power);
 }
 
@@ -92,7 +83,7 @@ static Value whole_power(Builder *b, Value base, Value exponent)
 static Datum spaced(Builder *b, const Call *call)
 {
     bool logarithmic = has_arg(call, "base");
-    DType dtype = created_type(call, DTYPE_F32);
+    DType dtype = arg_dtype(call, "dtype", DTYPE_F32);
     DType wide = dtype_is_float(dtype) && !logarithmic ? dtype_widened(dtype) : DTYPE_F64;
     DType given = logarithmic && sym_is(arg_sym(call, "steps"), 1) ? DTYPE_F64 : dtype;
     Value start = ir_cast(b, arg_as(call, "start", given), wide), end = ir_cast(b, arg_as(call, "end", given), wide);
@@ -100,7 +91,7 @@ static Datum spaced(Builder *b, const Call *call)
     require_rank(b, end, "end", 0, 0);
     Shape shape = arg_shape(call, "steps");
     Sym one = ir_size(b, 1), steps = shape.sizes[0], last = sym_subtract(steps, one), index = sym_index(0, steps);
-    Value span = ir_subtract(b, end, start), step = ir_divide(b, span, size_value(b, wide, sym_maximum(last, one)));
+    Value span = ir_subtract(b, end, start), step = ir_divide(b, span, ir_symbolic(b, wide, sym_maximum(last, one)));
     Sym in_first_half = sym_less(index, sym_maximum(sym_divide_int(steps, 2), one));
     Value distance = ir_index(b, DTYPE_I64, shape, sym_select(in_first_half, index, sym_subtract(index, last)));
     Value origin = ir_select(b, ir_index(b, DTYPE_BOOL, shape, in_first_half), start, end);
@@ -112,61 +103,8 @@ static Datum spaced(Builder *b, const Call *call)
 
 static Datum eye(Builder *b, const Call *call)
 {
-    Sym sizes[] = {arg_shape(call, "n").sizes[0], arg_shape(call, has_arg(call, "m") ? "m" : "n").sizes[0]};
-    Value mask =
-        ir_index(b, DTYPE_BOOL, ir_shape(b, sizes, 2), sym_equal(sym_index(0, sizes[0]), sym_index(1, sizes[1])));
-    return fresh(b, ir_cast(b, mask, created_type(call, DTYPE_F32)));
-}
-
-static DType created_float_type(const Call *call)
-{
-    DType dtype = created_type(call, DTYPE_F32);
-    if (!dtype_is_float(dtype))
-        fail(call->b, "needs a floating-point type, got %s", dtype_name(dtype));
-    return dtype;
-}
-
-enum { HANN, HAMMING, BLACKMAN, BARTLETT };
-
-/* `place` runs from 0 to 1 over the window. */
-static Value window_height(const Call *call, Value place)
-{
-    Builder *b = call->b;
-    if (call->variant == BARTLETT) {
-        Value rising = multiply_real(b, place, 2);
-        return ir_binary(b, OP_MINIMUM, rising, add_real(b, ir_unary(b, OP_NEGATE, rising), 2));
-    }
-    Value wave = ir_unary(b, OP_COS, multiply_real(b, place, 2 * M_PI));
-    if (call->variant == BLACKMAN) {
-        Value overtone = multiply_real(b, ir_unary(b, OP_COS, multiply_real(b, place, 4 * M_PI)), 0.08);
-        return add_real(b, ir_subtract(b, overtone, multiply_real(b, wave, 0.5)), 0.42);
-    }
-    wave = ir_multiply(b, wave, arg_or(call, "beta", place->dtype, 0.5));
-    return ir_subtract(b, arg_or(call, "alpha", place->dtype, 0.5), wave);
-}
-
-static Datum signal_window(Builder *b, const Call *call)
-{
-    DType dtype = created_float_type(call), wide = dtype_widened(dtype);
-    Sym length = arg_shape(call, "window_length").sizes[0];
-    Value place = ir_cast(b, counting(b, length), wide);
-    place = ir_divide(b, place, size_value(b, wide, sym_add_int(length, arg_bool(call, "periodic") ? 0 : -1)));
-    Value height = window_height(call, place), alone = ir_symbolic(b, DTYPE_BOOL, sym_equal(length, ir_size(b, 1)));
-    return fresh(b, ir_cast(b, ir_select(b, alone, ir_real(b, wide, 1), height), dtype));
-}
-
-enum { BOTH_SIGNS, NONNEGATIVE };
-
-static Datum frequencies(Builder *b, const Call *call)
-{
-    DType dtype = created_float_type(call);
-    Sym n = arg_shape(call, "n").sizes[0], half = sym_divide_int(n, 2);
-    Sym length = call->variant == NONNEGATIVE ? sym_add_int(half, 1) : n, index = sym_index(0, length);
-    if (call->variant == BOTH_SIGNS)
-        index = sym_subtract(sym_modulo(sym_add(index, half), n), half);
-    Value d = arg_as(call, "d", DTYPE_F64), step = reciprocal(b, ir_multiply(b, size_value(b, DTYPE_F64, n), d));
-    Value cycles = ir_widen(b, ir_cast(b, ir_index(b, DTYPE_I64, ir_shape(b, &length, 1), index), dtype));
-    return fresh(b, ir_cast(b, ir_multiply(b, cycles, ir_cast(b, step, cycles->dtype)), dtype));
+    Sym sizes[] = {arg_size(call, "n"), arg_size(call, has_arg(call, "m") ? "m" : "n")};
+    return fresh(b, identity_matrices(b, arg_dtype(call, "dtype", DTYPE_F32), ir_shape(b, sizes, 2)));
 }
 
 enum { BY_ARGUMENT, INCREASING };
@@ -176,16 +114,15 @@ static Datum vandermonde(Builder *b, const Call *call)
     Value x = call->variant == INCREASING ? at_least_1d(b, arg_value(call, "x")) : arg_value(call, "x");
     require_rank(b, x, "x", 1, call->variant == INCREASING ? MAXIMUM_RANK - 1 : 1);
     int last = x->shape.rank;
-    Sym columns = has_arg(call, "N") ? arg_shape(call, "N").sizes[0] : x->shape.sizes[last - 1];
+    Sym columns = has_arg(call, "N") ? arg_size(call, "N") : x->shape.sizes[last - 1];
     x = with_trailing(b, dtype_is_float(x->dtype) ? x : ir_cast(b, x, DTYPE_I64), 1);
-    Value is_first = binary_real(b, OP_EQUAL, counting(b, columns), 0);
-    Value powers = ir_scan(b, OP_MULTIPLY, ir_select(b, is_first, ir_integer(b, x->dtype, 1), x), last);
+    Value is_first = is_exactly(b, counting(b, columns), 0);
+    Value powers = ir_scan(b, OP_MULTIPLY, except_where(b, x, is_first, 1), last);
     return call->variant == INCREASING || arg_bool(call, "increasing") ? fresh(b, powers)
                                                                        : ATEN(call, "fliplr", powers);
 }
 
 #define ENDS ".default|Tensor_Tensor|Tensor_Scalar|Scalar_Tensor(Operand start, Operand end, int steps, "
-#define WINDOW "(int window_length, bool periodic=True, "
 #define OPTIONS "*, " TENSOR_OPTIONS ")"
 #define FORMAT_OPTIONS "*, " TENSOR_OPTIONS ", " MEMORY_FORMAT ")"
 
@@ -208,14 +145,6 @@ const AtenRow creation_rows[] = {
     {"logspace" ENDS "float base=10.0, " OPTIONS, spaced},
     {"eye(SymInt n, " OPTIONS, eye},
     {"eye.m(SymInt n, SymInt m, " OPTIONS, eye},
-    {"hann_window.default|periodic" WINDOW OPTIONS, signal_window, HANN},
-    {"hamming_window.default|periodic|periodic_alpha|periodic_alpha_beta" WINDOW
-     "float alpha=0.54, float beta=0.46, " OPTIONS,
-     signal_window, HAMMING},
-    {"blackman_window.default|periodic" WINDOW OPTIONS, signal_window, BLACKMAN},
-    {"bartlett_window.default|periodic" WINDOW OPTIONS, signal_window, BARTLETT},
-    {"fft_fftfreq(int n, float d=1.0, " OPTIONS, frequencies, BOTH_SIGNS},
-    {"fft_rfftfreq(int n, float d=1.0, " OPTIONS, frequencies, NONNEGATIVE},
     {"vander(Tensor x, int? N=None, bool increasing=False)", vandermonde, BY_ARGUMENT},
     {"linalg_vander(Tensor x, *, SymInt? N=None)", vandermonde, INCREASING},
     {0},

@@ -1,7 +1,5 @@
-/* Distances between the rows of matrices, and covariances. */
+/* Distances and similarities between vectors. */
 #include "passes/decompose/places.h"
-
-#include <math.h>
 
 static double arg_power(const Call *call)
 {
@@ -13,7 +11,7 @@ static double arg_power(const Call *call)
 
 static Value last_norm(const Call *call, Value differences, double p)
 {
-    if (sym_is(differences->shape.sizes[differences->shape.rank - 1], 0))
+    if (sym_is(last_size(differences), 0))
         p = 1; /* a maximum of nothing is refused, but such a distance is 0 */
     return ATEN_VALUE(call, "linalg_vector_norm", differences, p, -1);
 }
@@ -26,14 +24,14 @@ static Value all_differences(const Call *call)
     require_rank(b, x, "x1", 2, MAXIMUM_RANK);
     require_rank(b, y, "x2", 2, MAXIMUM_RANK);
     require_same_type(b, x, y);
-    require_equal(b, x->shape.sizes[x->shape.rank - 1], y->shape.sizes[y->shape.rank - 1], "the numbers of columns");
+    require_equal(b, last_size(x), last_size(y), "the numbers of columns");
     x = unsqueezed(b, ir_widen(b, x), x->shape.rank - 1);
     return ir_subtract(b, x, unsqueezed(b, ir_widen(b, y), y->shape.rank - 2));
 }
 
 static Value row_squares(Builder *b, Value x)
 {
-    return ir_reduce(b, OP_ADD, ir_multiply(b, x, x), (Axes)1 << (x->shape.rank - 1), true);
+    return summed(b, squared(b, x), last_axis(x), true);
 }
 
 /* |x - y|^2 = |x|^2 + |y|^2 - 2 x.y is less exact, and much faster. */
@@ -67,31 +65,31 @@ static Datum euclidean_distances(Builder *b, const Call *call)
 }
 
 /* The gradient with respect to each difference. `grad` and `distances` lack the last dimension. */
-static Value distance_gradient(const Call *call, Value differences, Value grad, Value distances)
+static Value distance_gradient(const Call *call, Value differences, Value gradient, Value distances)
 {
     Builder *b = call->b;
     double p = arg_power(call);
     Value zero = ir_real(b, differences->dtype, 0);
     if (p == 0)
         return ir_broadcast(b, zero, differences->shape);
-    Value magnitude = ir_unary(b, OP_ABSOLUTE, differences), sign = ATEN_VALUE(call, "sign", differences);
-    grad = with_trailing(b, ir_widen(b, grad), 1);
+    Value magnitude = absolute(b, differences), sign = ATEN_VALUE(call, "sign", differences);
+    gradient = with_trailing(b, ir_widen(b, gradient), 1);
     distances = with_trailing(b, ir_widen(b, distances), 1);
-    Value slope = ir_multiply(b, sign, grad);
+    Value slope = ir_multiply(b, sign, gradient);
     if (p == 1)
         return slope;
     if (isinf(p))
         return ir_select(b, ir_binary(b, OP_EQUAL, magnitude, distances), slope, zero);
     slope = ir_multiply(b, slope, ATEN_VALUE(call, "pow", ir_divide(b, magnitude, distances), p - 1));
-    Value flat = binary_real(b, OP_EQUAL, ir_binary(b, OP_MINIMUM, magnitude, distances), 0);
+    Value flat = is_exactly(b, ir_binary(b, OP_MINIMUM, magnitude, distances), 0);
     return ir_select(b, flat, zero, slope);
 }
 
 static Datum cdist_backward(Builder *b, const Call *call)
 {
-    Value differences = all_differences(call), grad = arg_float(call, "grad");
-    Value slopes = distance_gradient(call, differences, grad, arg_float(call, "cdist"));
-    return fresh(b, ir_cast(b, ir_reduce(b, OP_ADD, slopes, (Axes)1 << (slopes->shape.rank - 2), false), grad->dtype));
+    Value differences = all_differences(call), gradient = arg_float(call, "grad");
+    Value slopes = distance_gradient(call, differences, gradient, arg_float(call, "cdist"));
+    return fresh(b, ir_cast(b, summed(b, slopes, only_axis(slopes->shape.rank - 2), false), gradient->dtype));
 }
 
 static Value arg_points(const Call *call)
@@ -126,90 +124,34 @@ static Value square_form(Builder *b, Value pairs, Sym points)
 
 static Datum pdist_backward(Builder *b, const Call *call)
 {
-    Value x = arg_value(call, "self"), grad = square_form(b, arg_float(call, "grad"), arg_points(call)->shape.sizes[0]);
+    Value x = arg_value(call, "self");
+    Value gradient = square_form(b, arg_float(call, "grad"), arg_points(call)->shape.sizes[0]);
     Value distances = square_form(b, arg_float(call, "pdist"), x->shape.sizes[0]);
-    return ATEN(call, "_cdist_backward", grad, x, x, arg(call, "p"), distances);
-}
-
-static Value arg_weights(const Call *call, const char *name, Value x)
-{
-    Builder *b = call->b;
-    Value weights = arg_or(call, name, x->dtype, 1);
-    if (has_arg(call, name)) {
-        require_rank(b, weights, name, 1, 1);
-        require_equal(b, weights->shape.sizes[0], x->shape.sizes[1], "the numbers of weights and of observations");
-        Value ok = ir_binary(b, OP_LESS_EQUAL, ir_real(b, x->dtype, 0), weights);
-        weights = ir_check(b, weights, ok, "a weight is negative");
-    }
-    return ir_broadcast(b, weights, ir_shape(b, &x->shape.sizes[1], 1));
-}
-
-static Value weighted_sum(Builder *b, Value x, Value weights)
-{
-    return ir_reduce(b, OP_ADD, ir_multiply(b, x, weights), (Axes)1 << (x->shape.rank - 1), true);
-}
-
-/* Rows are variables and columns observations. */
-static Value covariance_matrix(const Call *call)
-{
-    Builder *b = call->b;
-    Value x = ATEN_VALUE(call, "atleast_2d", arg(call, "self"));
-    require_rank(b, x, "self", 2, 2);
-    x = ir_cast(b, x, dtype_widened(float_type(x->dtype)));
-    Value frequencies = arg_weights(call, "fweights", x), reliabilities = arg_weights(call, "aweights", x);
-    Value weights = ir_multiply(b, frequencies, reliabilities), total = weighted_sum(b, frequencies, reliabilities);
-    Value centred = ir_subtract(b, x, ir_divide(b, weighted_sum(b, x, weights), total));
-    Value correction = arg_or(call, "correction", x->dtype, 1);
-    if (has_arg(call, "aweights"))
-        correction = ir_divide(b, ir_multiply(b, correction, weighted_sum(b, weights, reliabilities)), total);
-    Value freedom = binary_real(b, OP_MAXIMUM, ir_subtract(b, total, correction), 0);
-    return ir_divide(b, ir_contract(b, centred, ir_multiply(b, centred, weights), 0, 1), freedom);
-}
-
-enum { COVARIANCE, CORRELATION };
-
-static Datum covariance(Builder *b, const Call *call)
-{
-    Value matrix = covariance_matrix(call);
-    if (call->variant == CORRELATION) {
-        Value deviations = ir_unary(b, OP_SQRT, ATEN_VALUE(call, "diagonal", matrix));
-        matrix = ir_divide(b, matrix, with_trailing(b, deviations, 1));
-        matrix = clamp_real(b, ir_divide(b, matrix, deviations), -1, 1);
-    }
-    return ATEN(call, "squeeze", ir_cast(b, matrix, float_type(arg_tensor(call, "self")->dtype)));
-}
-
-/* The two operands in their common floating-point type, widened and broadcast together. */
-static DType paired_operands(Builder *b, const Call *call, Value pair[2])
-{
-    DType dtype = float_type(result_type(call->arguments, 2));
-    for (int k = 0; k < 2; k++)
-        pair[k] = ir_widen(b, datum_as(b, call->arguments[k], dtype));
-    Shape shape = ir_broadcast_shape(b, pair[0]->shape, pair[1]->shape);
-    for (int k = 0; k < 2; k++)
-        pair[k] = ir_broadcast(b, pair[k], shape);
-    return dtype;
+    return ATEN(call, "_cdist_backward", gradient, x, x, arg(call, "p"), distances);
 }
 
 static Datum pairwise_distance(Builder *b, const Call *call)
 {
-    Value pair[2];
-    DType dtype = paired_operands(b, call, pair);
-    Value gaps = add_real(b, ir_subtract(b, pair[0], pair[1]), arg_real(call, "eps"));
+    Pair pair = arg_float_pair(call);
+    Value gaps = add_real(b, ir_subtract(b, pair.x, pair.y), arg_real(call, "eps"));
     Value norm = ATEN_VALUE(call, "linalg_vector_norm", gaps, arg(call, "p"), TUPLE(b, -1), arg(call, "keepdim"));
-    return fresh(b, ir_cast(b, norm, dtype));
+    return fresh(b, ir_cast(b, norm, pair.dtype));
+}
+
+static Value unit_vectors(Builder *b, Value x, Axes axis, double least_length)
+{
+    Value length = ir_unary(b, OP_SQRT, summed(b, squared(b, x), axis, true));
+    return ir_divide(b, x, binary_real(b, OP_MAXIMUM, length, least_length));
 }
 
 static Datum cosine_similarity(Builder *b, const Call *call)
 {
-    Value pair[2];
-    DType dtype = paired_operands(b, call, pair);
-    Axes axis = arg_axes(call, "dim", pair[0]->shape.rank);
-    for (int k = 0; k < 2; k++) {
-        Value length = ir_unary(b, OP_SQRT, ir_reduce(b, OP_ADD, ir_multiply(b, pair[k], pair[k]), axis, true));
-        pair[k] = ir_divide(b, pair[k], binary_real(b, OP_MAXIMUM, length, arg_real(call, "eps")));
-    }
-    return fresh(b, ir_cast(b, ir_reduce(b, OP_ADD, ir_multiply(b, pair[0], pair[1]), axis, false), dtype));
+    Pair pair = arg_float_pair(call);
+    Shape shape = ir_broadcast_shape(b, pair.x->shape, pair.y->shape);
+    Axes axis = arg_axes(call, "dim", shape.rank);
+    Value x = unit_vectors(b, ir_broadcast(b, pair.x, shape), axis, arg_real(call, "eps"));
+    Value y = unit_vectors(b, ir_broadcast(b, pair.y, shape), axis, arg_real(call, "eps"));
+    return fresh(b, ir_cast(b, summed(b, ir_multiply(b, x, y), axis, false), pair.dtype));
 }
 
 const AtenRow distance_rows[] = {
@@ -220,7 +162,5 @@ const AtenRow distance_rows[] = {
     {"_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist)", cdist_backward},
     {"pdist _pdist_forward(Tensor self, float p=2.0)", pdist},
     {"_pdist_backward(Tensor grad, Tensor self, float p, Tensor pdist)", pdist_backward},
-    {"cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None)", covariance, COVARIANCE},
-    {"corrcoef(Tensor self)", covariance, CORRELATION},
     {0},
 };

@@ -1,5 +1,5 @@
 /* Sums of products over labelled dimensions, and the products that are short ways to write them. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 #include <string.h>
 
@@ -96,7 +96,7 @@ static bool is_needed(const Equation *equation, int label)
 }
 
 /* Sums over the labels that neither `partner` nor the rest of the equation has. */
-static Term summed(const Equation *equation, Term term, const Labels *partner)
+static Term without_unneeded(const Equation *equation, Term term, const Labels *partner)
 {
     Builder *b = equation->b;
     Labels kept = {0};
@@ -106,16 +106,16 @@ static Term summed(const Equation *equation, Term term, const Labels *partner)
         if (has_label(partner, label) || is_needed(equation, label))
             add_label(b, &kept, label);
         else
-            axes |= (Axes)1 << d;
+            axes |= only_axis(d);
     }
-    return (Term){axes ? ir_reduce(b, OP_ADD, term.value, axes, false) : term.value, kept};
+    return (Term){axes ? summed(b, term.value, axes, false) : term.value, kept};
 }
 
 static Term multiplied(const Equation *equation, Term left, Term right)
 {
     Builder *b = equation->b;
-    left = summed(equation, left, &right.labels);
-    right = summed(equation, right, &left.labels);
+    left = without_unneeded(equation, left, &right.labels);
+    right = without_unneeded(equation, right, &left.labels);
     Labels batch = {0}, rows = {0}, columns = {0}, depth = {0};
     for (int d = 0; d < left.labels.count; d++) {
         int label = left.labels.items[d];
@@ -128,17 +128,16 @@ static Term multiplied(const Equation *equation, Term left, Term right)
     Labels all = joined(b, joined(b, batch, &rows), &columns);
     if (!depth.count) {
         Value x = arranged(equation, &left, &all);
-        return (Term){ir_binary(b, op_for_type(OP_MULTIPLY, x->dtype), x, arranged(equation, &right, &all)), all};
+        return (Term){ir_binary(b, op_for_dtype(OP_MULTIPLY, x->dtype), x, arranged(equation, &right, &all)), all};
     }
-    Labels x_labels = joined(b, joined(b, batch, &rows), &depth),
-           y_labels = joined(b, joined(b, batch, &columns), &depth);
+    Labels x_labels = joined(b, joined(b, batch, &rows), &depth);
+    Labels y_labels = joined(b, joined(b, batch, &columns), &depth);
     Value x = arranged(equation, &left, &x_labels), y = arranged(equation, &right, &y_labels);
     x = rows.count ? x : unsqueezed(b, x, batch.count);
     Domain merged = {0};
-    Sym unused[MAXIMUM_RANK];
-    domain_add_range(b, &merged, y->shape, 0, batch.count, unused);
+    domain_add_range(b, &merged, y->shape, 0, batch.count, NULL);
     domain_add(b, &merged, shape_elements(b->table, shape_of(equation, &columns)));
-    domain_add_range(b, &merged, y->shape, batch.count + columns.count, y->shape.rank, unused);
+    domain_add_range(b, &merged, y->shape, batch.count + columns.count, y->shape.rank, NULL);
     Value product = ir_contract(b, x, ir_reshape(b, y, domain_shape(b, &merged)), batch.count, depth.count);
     return (Term){ir_reshape(b, ir_cast(b, product, x->dtype), shape_of(equation, &all)), all};
 }
@@ -168,7 +167,7 @@ static Value evaluate(Equation *equation, SymList path)
         PUSH(b->arena, equation->terms, multiplied(equation, left, right));
     }
     Term last = take_term(equation, 0);
-    last = summed(equation, last, &equation->result);
+    last = without_unneeded(equation, last, &equation->result);
     return arranged(equation, &last, &equation->result);
 }
 
@@ -233,9 +232,7 @@ static Datum einsum_view(const Equation *equation, const Tensor *tensor, const L
 
 static Datum einsum(Builder *b, const Call *call)
 {
-    Datum tensors = arg(call, "tensors");
-    if (!tensors.count)
-        fail(b, "needs at least one tensor");
+    Datum tensors = arg_tensors(call);
     DType dtype = result_type(tensors.items, tensors.count);
     Equation equation = {b};
     const char *next = arg_string(call, "equation");
@@ -279,12 +276,12 @@ static Datum tensordot(Builder *b, const Call *call)
     Labels x_labels = {0}, y_labels = {0};
     for (int d = 0; d < x->shape.rank; d++) {
         add_label(b, &x_labels, d);
-        if (!(x_summed >> d & 1))
+        if (!has_axis(x_summed, d))
             add_label(b, &equation.result, d);
     }
     for (int d = 0; d < y->shape.rank; d++) {
         add_label(b, &y_labels, MAXIMUM_RANK + d);
-        if (!(y_summed >> d & 1))
+        if (!has_axis(y_summed, d))
             add_label(b, &equation.result, MAXIMUM_RANK + d);
     }
     for (int k = 0; k < x_axes.count; k++) {
@@ -301,7 +298,7 @@ static Datum inner(Builder *b, const Call *call)
     Value x = arg_value(call, "self"), y = arg_value(call, "other");
     if (!x->shape.rank || !y->shape.rank)
         return ATEN(call, "mul", x, y);
-    require_equal(b, x->shape.sizes[x->shape.rank - 1], y->shape.sizes[y->shape.rank - 1], "the last sizes");
+    require_equal(b, last_size(x), last_size(y), "the last sizes");
     return ATEN(call, "tensordot", x, y, TUPLE(b, -1), TUPLE(b, -1));
 }
 
@@ -320,10 +317,8 @@ static Datum kronecker(Builder *b, const Call *call)
     Value x = arg_value(call, "self"), y = arg_value(call, "other");
     if (x->shape.rank || y->shape.rank)
         dtype = promote_types(x->dtype, y->dtype);
-    while (x->shape.rank < y->shape.rank)
-        x = unsqueezed(b, x, 0);
-    while (y->shape.rank < x->shape.rank)
-        y = unsqueezed(b, y, 0);
+    x = at_least_rank(b, x, y->shape.rank);
+    y = at_least_rank(b, y, x->shape.rank);
     Domain domain = {0};
     Sym block[MAXIMUM_RANK], within[MAXIMUM_RANK];
     for (int d = 0; d < x->shape.rank; d++) {

@@ -1,7 +1,9 @@
 /* Sums, means and maxima over bags of a table's rows, and their gradients. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/places.h"
 
 typedef enum { BAG_SUM, BAG_MEAN, BAG_MAXIMUM } BagMode;
+
+enum { PADDING_WRAPS = 1 }; /* the one form in which a negative padding_idx counts from the end, and is not "none" */
 
 /* Which bag each index belongs to. Padding, and what lies outside every bag, goes to a spare bag after the last. */
 typedef struct {
@@ -22,16 +24,14 @@ static BagMode read_mode(Builder *b, const Call *call)
 
 static Value index_vector(Builder *b, const Call *call, const char *name)
 {
-    Value x = arg_value(call, name);
-    if (!dtype_is_integer(x->dtype))
-        fail(b, "argument '%s' must have an integer type, got %s", name, dtype_name(x->dtype));
+    Value x = arg_integers(call, name);
     require_rank(b, x, name, 1, 1);
-    return ir_cast(b, x, DTYPE_I64);
+    return x;
 }
 
 static Value first_rows(Builder *b, Value x, Sym count)
 {
-    return ir_slice(b, x, 0, ir_size(b, 0), count, ir_size(b, 1));
+    return sliced(b, x, 0, ir_size(b, 0), count);
 }
 
 /* An index is in the last bag that starts at or before it: mark the starts, and count them. */
@@ -39,13 +39,13 @@ static Value owners_from_offsets(Builder *b, const Call *call, Sym length)
 {
     Value offsets = index_vector(b, call, "offsets");
     Sym places = sym_add_int(length, 1), at = sym_index(0, offsets->shape.sizes[0]);
-    Value previous = ir_view(b, offsets, offsets->shape, (Sym[]){sym_maximum(sym_add_int(at, -1), ir_size(b, 0))});
+    Value previous = previous_rows(b, offsets);
     Value is_first = ir_index(b, DTYPE_BOOL, offsets->shape, sym_equal(at, ir_size(b, 0)));
     Value rising = ir_binary(b, OP_LESS_EQUAL, previous, offsets);
-    Value ordered = ir_select(b, is_first, binary_real(b, OP_EQUAL, offsets, 0), rising);
+    Value ordered = ir_select(b, is_first, is_exactly(b, offsets, 0), rising);
     offsets =
         ir_checked_index(b, ir_check(b, offsets, ordered, "offsets must start at 0 and never fall"), places, false);
-    Value marks = zeros_of_shape(b, DTYPE_I64, ir_shape(b, &places, 1));
+    Value marks = zeros_of(b, DTYPE_I64, ir_shape(b, &places, 1));
     marks = combine_along(b, marks, 0, offsets, ir_constant(b, DTYPE_I64, offsets->shape, (Scalar){1}), OP_ADD);
     return add_real(b, ir_scan(b, OP_ADD, first_rows(b, marks, length), 0), -1);
 }
@@ -57,9 +57,8 @@ static Bags read_bags(Builder *b, const Call *call, Sym table_rows, Sym count)
                                             : arg_like(call, "offset2bag", DTYPE_I64, rows->shape);
     Value spare = ir_symbolic(b, DTYPE_I64, count);
     if (has_arg(call, "padding_idx")) {
-        /* The variant marks the one form in which a negative padding_idx counts from the end, and is not "none". */
         Sym padding = arg_sym(call, "padding_idx");
-        if (call->variant) {
+        if (call->variant == PADDING_WRAPS) {
             ir_require(
                 b, sym_and(sym_less_equal(sym_multiply_int(table_rows, -1), padding), sym_less(padding, table_rows)),
                 "padding_idx %s is out of range for %s rows", sym_string(padding), sym_string(table_rows));
@@ -75,7 +74,7 @@ static Bags read_bags(Builder *b, const Call *call, Sym table_rows, Sym count)
 /* From [indices, width] to [bags + 1, width]. */
 static Value combine_bags(Builder *b, const Bags *bags, Value values, Op combine)
 {
-    Shape shape = with_size(b, values->shape, 0, sym_add_int(bags->count, 1));
+    Shape shape = shape_with_size(b->arena, values->shape, 0, sym_add_int(bags->count, 1));
     Value base = ir_constant(b, values->dtype, shape, op_identity(combine, values->dtype));
     return combine_along(b, base, 0, bags->owners, values, combine);
 }
@@ -94,15 +93,15 @@ static Value winning_rows(Builder *b, const Bags *bags, Value values, Value maxi
     Value first = combine_bags(b, bags, ir_select(b, wins, place, ir_integer(b, DTYPE_I64, INT64_MAX)), OP_MINIMUM);
     first = first_rows(b, first, bags->count);
     /* One more row, for the empty bags. */
-    Sym zero = ir_size(b, 0), length = values->shape.sizes[0];
-    Value rows = ir_pad(b, bags->rows, (Sym[]){zero, zero}, (Sym[]){ir_size(b, 1), zero}, ir_integer(b, DTYPE_I64, 0));
-    rows = ir_broadcast(b, rows, with_size(b, values->shape, 0, sym_add_int(length, 1)));
+    Sym length = values->shape.sizes[0];
+    Value rows = with_spare(b, bags->rows, 0, ir_integer(b, DTYPE_I64, 0));
+    rows = ir_broadcast(b, rows, shape_with_size(b->arena, values->shape, 0, sym_add_int(length, 1)));
     return read_along(b, rows, 0, clamped_index(b, first, sym_add_int(length, 1)));
 }
 
 static Value sample_weights(Builder *b, const Call *call, const Bags *bags, DType dtype)
 {
-    Value weights = arg_shaped(call, "per_sample_weights", dtype, (Shape){1, bags->rows->shape.sizes});
+    Value weights = arg_optional_like(call, "per_sample_weights", dtype, (Shape){1, bags->rows->shape.sizes});
     return weights ? unsqueezed(b, weights, 1) : NULL;
 }
 
@@ -119,7 +118,7 @@ static Datum embedding_bag(Builder *b, const Call *call)
     Value sizes = first_rows(b, combine_bags(b, &bags, ir_cast(b, bags.kept, DTYPE_I64), OP_ADD), count);
 
     Value combined = combine_bags(b, &bags, values, mode == BAG_MAXIMUM ? OP_MAXIMUM : OP_ADD);
-    Value y = first_rows(b, combined, count), winners = row_of(b, sizes, 1, ir_size(b, 0));
+    Value y = first_rows(b, combined, count), counts = selected(b, sizes, 1, ir_size(b, 0)), winners = counts;
     if (mode == BAG_MEAN)
         y = ir_divide(b, y, ir_cast(b, binary_real(b, OP_MAXIMUM, sizes, 1), y->dtype));
     if (mode == BAG_MAXIMUM) {
@@ -127,8 +126,7 @@ static Datum embedding_bag(Builder *b, const Call *call)
         winners = winning_rows(b, &bags, values, combined);
     }
     DType index_type = promote_types(arg_tensor(call, "indices")->dtype, arg_tensor(call, "offsets")->dtype);
-    Value results[] = {y, owners_from_offsets(b, call, values->shape.sizes[0]), NULL, winners};
-    results[2] = row_of(b, sizes, 1, ir_size(b, 0));
+    Value results[] = {y, owners_from_offsets(b, call, values->shape.sizes[0]), counts, winners};
     for (int k = 0; k < COUNT_OF(results); k++)
         results[k] = ir_cast(b, results[k], k ? index_type : table->dtype);
     return TUPLE(b, results[0], results[1], results[2], results[3]);
@@ -144,7 +142,7 @@ static Datum embedding_bag_backward(Builder *b, const Call *call)
     DType dtype = arg_tensor(call, "grad")->dtype;
     Sym table_rows = arg_sym(call, "num_weights");
     Bags bags = read_bags(b, call, table_rows, gradient->shape.sizes[0]);
-    Value table = zeros_of_shape(b, gradient->dtype, with_size(b, gradient->shape, 0, table_rows));
+    Value table = zeros_of(b, gradient->dtype, shape_with_size(b->arena, gradient->shape, 0, table_rows));
     Value sizes = first_rows(b, combine_bags(b, &bags, ir_cast(b, bags.kept, DTYPE_I64), OP_ADD), bags.count);
     if (mode == BAG_MAXIMUM) {
         Value winners = arg_like(call, "maximum_indices", DTYPE_I64, gradient->shape);
@@ -169,7 +167,7 @@ static Datum sample_weights_backward(Builder *b, const Call *call)
     Bags bags = read_bags(b, call, table->shape.sizes[0], gradient->shape.sizes[0]);
     Value values = read_along(b, table, 0, bags.rows);
     values = zero_unless(b, bags.kept, ir_multiply(b, values, of_owners(b, &bags, gradient)));
-    return fresh(b, ir_cast(b, summed(b, values, 2, false), arg_tensor(call, "grad")->dtype));
+    return fresh(b, ir_cast(b, summed(b, values, only_axis(1), false), arg_tensor(call, "grad")->dtype));
 }
 
 #define BAGS                                                                                                           \
@@ -179,7 +177,7 @@ static Datum sample_weights_backward(Builder *b, const Call *call)
     "Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, "
 
 const AtenRow embedding_bag_rows[] = {
-    {"embedding_bag.default|padding_idx" BAGS ", int? padding_idx=None)", embedding_bag, true},
+    {"embedding_bag.default|padding_idx" BAGS ", int? padding_idx=None)", embedding_bag, PADDING_WRAPS},
     {"_embedding_bag _embedding_bag_forward_only" BAGS ", int padding_idx=-1)", embedding_bag},
     {"_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, " SAVED
      "int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1)",

@@ -1,5 +1,5 @@
 /* Ops about floating-point numbers as such: their bits, their special values, and being equal or close. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/aten.h"
 
 typedef struct {
     DType bits;
@@ -31,8 +31,7 @@ static Datum sign_bit(Builder *b, const Call *call)
 static Datum next_after(Builder *b, const Call *call)
 {
     DType dtype = result_type(call->arguments, 2);
-    if (!dtype_is_float(dtype))
-        fail(b, "needs a floating-point type, got %s", dtype_name(dtype));
+    require_float(b, dtype);
     Value x = arg_as(call, "self", dtype), y = arg_as(call, "other", dtype), zero = is_exactly(b, x, 0);
     Value rises = ir_binary(b, OP_LESS, x, y), grows = either(b, zero, ir_binary(b, OP_XOR, rises, is_below(b, x, 0)));
     Value bits = bits_of(b, ir_select(b, zero, ir_binary(b, OP_COPYSIGN, x, y), x));
@@ -48,8 +47,8 @@ static Value scaled_exactly(Builder *b, Value x, Value exponent)
 {
     Format format = format_of(x->dtype);
     int most = format.largest_exponent;
-    Value factors[3],
-        rest = ir_cast(b, clamp_real(b, ir_cast(b, exponent, DTYPE_I64), -3 * most, 3 * most), format.bits);
+    Value factors[3];
+    Value rest = ir_cast(b, clamp_real(b, ir_cast(b, exponent, DTYPE_I64), -3 * most, 3 * most), format.bits);
     for (int k = 0; k < 3; k++) {
         Value part = clamp_real(b, rest, 1 - most, most);
         factors[k] =

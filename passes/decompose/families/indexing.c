@@ -45,7 +45,7 @@ static Value put_number(Builder *b, Value x, Value mask, Value number, bool accu
     for (int d = 0; d < mask->shape.rank; d++)
         require_equal(b, mask->shape.sizes[d], x->shape.sizes[d], "the sizes of the mask and the tensor");
     mask = with_trailing(b, mask, x->shape.rank - mask->shape.rank);
-    return ir_select(b, mask, accumulates ? ir_binary(b, op_for_type(OP_ADD, x->dtype), x, number) : number, x);
+    return ir_select(b, mask, accumulates ? ir_binary(b, op_for_dtype(OP_ADD, x->dtype), x, number) : number, x);
 }
 
 static Datum index_put(Builder *b, const Call *call)
@@ -101,7 +101,7 @@ static Datum masked_accumulate(Builder *b, const Call *call)
     Value x = arg_value(call, "self"), values = arg_value(call, "values"), mask = arg_as(call, "mask", DTYPE_BOOL);
     if (shape_is_empty(x->shape))
         return like_self(call, x);
-    values = ir_select(b, mask, values, ir_integer(b, values->dtype, 0));
+    values = zero_unless(b, mask, values);
     return ATEN(call, "index_put", arg(call, "self"), clamped_indices(call, x->shape), values, true);
 }
 
@@ -144,7 +144,7 @@ static Datum take_along_dim(Builder *b, const Call *call)
     }
     require_rank(b, index, "indices", x->shape.rank, x->shape.rank);
     int axis = arg_axis(call, "dim", x->shape.rank);
-    Shape shape = ir_broadcast_shape(b, with_size(b, x->shape, axis, ir_size(b, 1)), index->shape);
+    Shape shape = ir_broadcast_shape(b, shape_with_size(b->arena, x->shape, axis, ir_size(b, 1)), index->shape);
     index = checked_index(b, ir_broadcast(b, index, shape), x->shape.sizes[axis], true);
     return fresh(b, read_places(b, x, element_places(b, x->shape, axis, index)));
 }

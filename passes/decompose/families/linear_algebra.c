@@ -28,7 +28,7 @@ static Value transposed_if(Builder *b, bool condition, Value x)
 
 static Value over_last(Builder *b, Op combine, Value x)
 {
-    return ir_reduce(b, combine, x, (Axes)1 << (x->shape.rank - 1), false);
+    return ir_reduce(b, combine, x, last_axis(x), false);
 }
 
 /* LAPACK's `info`: the first step that failed, from 1, or else 0. */
@@ -52,14 +52,14 @@ static Value checked_info(const Call *call, Value failed_steps, const char *mess
     Builder *b = call->b;
     Value info = first_failure(b, failed_steps);
     if (!returns_info(call) || arg_bool(call, "check_errors"))
-        ir_keep(b, ir_check(b, info, binary_real(b, OP_EQUAL, info, 0), message));
+        ir_keep(b, ir_check(b, info, is_exactly(b, info, 0), message));
     return info;
 }
 
 static Value singularity(const Call *call, Factors lu)
 {
     Value diagonal = ATEN_VALUE(call, "linalg_diagonal", lu.packed);
-    return checked_info(call, binary_real(call->b, OP_EQUAL, diagonal, 0), "the matrix is singular");
+    return checked_info(call, is_exactly(call->b, diagonal, 0), "the matrix is singular");
 }
 
 static Value pivots_from_one(Builder *b, Factors lu)
@@ -71,7 +71,7 @@ static Factors factors_in(Builder *b, Datum packed, Datum pivots, int form)
 {
     Value x = matrices_in(b, packed, form), steps = datum_value(b, pivots);
     Shape shape = {x->shape.rank - 1, x->shape.sizes};
-    shape = with_size(b, shape, shape.rank - 1, sym_minimum(row_count(x), column_count(x)));
+    shape = shape_with_size(b->arena, shape, shape.rank - 1, sym_minimum(row_count(x), column_count(x)));
     steps = checked_index(b, add_real(b, ir_broadcast(b, steps, shape), -1), row_count(x), false);
     return (Factors){x, steps};
 }
@@ -102,26 +102,26 @@ static Datum check_errors(Builder *b, const Call *call)
 {
     Value info = arg_value(call, "info");
     const char *message = arena_format(b->arena, "%s failed on its matrix", arg_string(call, "api_name"));
-    ir_keep(b, ir_check(b, info, binary_real(b, OP_EQUAL, info, 0), message));
+    ir_keep(b, ir_check(b, info, is_exactly(b, info, 0), message));
     return NONE;
 }
 
 static Datum unpacked(const Call *call, Factors lu, bool with_data, bool with_pivots)
 {
     Builder *b = call->b;
-    Value x = lu.packed, nothing = ir_cast(b, counting(b, ir_size(b, 0)), x->dtype), p = nothing, l = nothing,
-          u = nothing;
+    Value x = lu.packed, nothing = ir_cast(b, counting(b, ir_size(b, 0)), x->dtype);
+    Value permutation = nothing, lower = nothing, upper = nothing;
     if (with_pivots) {
         Value order = pivot_order(call, lu.steps, row_count(x), true);
-        p = ir_cast(b, ir_binary(b, OP_EQUAL, order, counting(b, row_count(x))), x->dtype);
+        permutation = ir_cast(b, ir_binary(b, OP_EQUAL, order, counting(b, row_count(x))), x->dtype);
     }
     if (with_data) {
         Sym zero = ir_size(b, 0), smaller = sym_minimum(row_count(x), column_count(x));
-        l = ATEN_VALUE(call, "tril", sliced(b, x, x->shape.rank - 1, zero, smaller), -1);
-        l = ir_add(b, l, identity_matrices(b, x->dtype, l->shape));
-        u = ATEN_VALUE(call, "triu", sliced(b, x, x->shape.rank - 2, zero, smaller));
+        lower = ATEN_VALUE(call, "tril", sliced(b, x, x->shape.rank - 1, zero, smaller), -1);
+        lower = ir_add(b, lower, identity_matrices(b, x->dtype, lower->shape));
+        upper = ATEN_VALUE(call, "triu", sliced(b, x, x->shape.rank - 2, zero, smaller));
     }
-    return TUPLE(b, p, l, u);
+    return TUPLE(b, permutation, lower, upper);
 }
 
 static Datum lu_whole(Builder *b, const Call *call)
@@ -153,13 +153,16 @@ static Value solve_lu(const Call *call, Factors lu, Value right, bool transposes
     return transposes ? reordered_rows(b, x, order) : x;
 }
 
+enum { RIGHT_SIDE_LAST, RIGHT_SIDE_FIRST };
+
 /* X A = B is A' X' = B'. */
 static Datum lu_solve(Builder *b, const Call *call)
 {
-    const Datum *given = call->arguments + call->variant; /* the older op has the right-hand side first */
+    bool is_first = call->variant == RIGHT_SIDE_FIRST;
+    const Datum *given = call->arguments + is_first;
     Factors lu = factors_in(b, given[0], given[1], SQUARE);
     bool flips = has_arg(call, "left") && !arg_bool(call, "left");
-    Value right = transposed_if(b, flips, matrices_in(b, call->arguments[call->variant ? 0 : 2], ANY_SHAPE));
+    Value right = transposed_if(b, flips, matrices_in(b, call->arguments[is_first ? 0 : 2], ANY_SHAPE));
     return column_major(call, transposed_if(b, flips, solve_lu(call, lu, right, flips != arg_bool(call, "adjoint"))));
 }
 
@@ -196,16 +199,17 @@ static Datum determinant(Builder *b, const Call *call)
     Factors lu = factor_lu(call, matrices_in(b, call->arguments[0], SQUARE));
     Value diagonal = ATEN_VALUE(call, "linalg_diagonal", lu.packed), pivots = pivots_from_one(b, lu);
     Value stayed = ir_binary(b, OP_EQUAL, lu.steps, counting(b, row_count(lu.packed)));
-    diagonal = ir_select(b, stayed, diagonal, ir_unary(b, OP_NEGATE, diagonal));
+    diagonal = ir_select(b, stayed, diagonal, negated(b, diagonal));
     if (call->variant % ALSO_FACTORS == DETERMINANT) {
         Value product = over_last(b, OP_MULTIPLY, diagonal);
         return call->variant & ALSO_FACTORS ? TUPLE(b, product, lu.packed, pivots) : fresh(b, product);
     }
     Value sign = over_last(b, OP_MULTIPLY, ATEN_VALUE(call, "sign", diagonal));
-    Value logarithm = over_last(b, OP_ADD, ir_unary(b, OP_LOG, ir_unary(b, OP_ABSOLUTE, diagonal)));
+    Value log_magnitude = over_last(b, OP_ADD, logarithm(b, absolute(b, diagonal)));
     if (call->variant == LOGARITHM) /* the sign's is 0, -inf or NaN */
-        return fresh(b, ir_add(b, logarithm, ir_unary(b, OP_LOG, sign)));
-    return call->variant & ALSO_FACTORS ? TUPLE(b, sign, logarithm, lu.packed, pivots) : TUPLE(b, sign, logarithm);
+        return fresh(b, ir_add(b, log_magnitude, logarithm(b, sign)));
+    return call->variant & ALSO_FACTORS ? TUPLE(b, sign, log_magnitude, lu.packed, pivots)
+                                        : TUPLE(b, sign, log_magnitude);
 }
 
 static Datum cholesky(Builder *b, const Call *call)
@@ -213,7 +217,7 @@ static Datum cholesky(Builder *b, const Call *call)
     bool upper = arg_bool(call, "upper");
     Value lower = factor_cholesky(call, transposed_if(b, upper, matrices_in(b, arg(call, "self"), SQUARE)));
     Value diagonal = ATEN_VALUE(call, "linalg_diagonal", lower);
-    Value positive = ir_binary(b, OP_LESS, ir_real(b, lower->dtype, 0), diagonal);
+    Value positive = is_above(b, diagonal, 0);
     Value info = checked_info(call, ir_unary(b, OP_NOT, positive), "the matrix is not positive definite");
     Datum result = column_major(call, transposed_if(b, upper, lower));
     return returns_info(call) ? TUPLE(b, result, info) : result;
@@ -340,8 +344,9 @@ const AtenRow linear_algebra_rows[] = {
     {"_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True)", lu_with_info},
     {"linalg_lu(Tensor A, *, bool pivot=True)", lu_whole},
     {"lu_unpack(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True)", lu_unpack},
-    {"linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False)", lu_solve, 0},
-    {"lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots)", lu_solve, 1},
+    {"linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False)", lu_solve,
+     RIGHT_SIDE_LAST},
+    {"lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots)", lu_solve, RIGHT_SIDE_FIRST},
     {"linalg_solve(Tensor A, Tensor B, *, bool left=True)", solve, SOLUTION},
     {"linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, " CHECKS, solve, SOLUTION},
     {"_linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, " CHECKS, solve, WITH_FACTORS},

@@ -1,49 +1,10 @@
 /* The losses that compare element with element, or vector with vector, and their gradients. */
 #include "passes/decompose/loss.h"
 
-#include <math.h>
-
-LossReduction arg_reduction(const Call *call)
-{
-    int64_t reduction = arg_int(call, "reduction");
-    if (reduction < REDUCTION_NONE || reduction > REDUCTION_SUM)
-        fail(call->b, "the reduction must be 0 (none), 1 (mean) or 2 (sum)");
-    return (LossReduction)reduction;
-}
-
-Datum reduced_loss(const Call *call, Value losses, DType dtype)
-{
-    Builder *b = call->b;
-    LossReduction reduction = arg_reduction(call);
-    Axes all = axes_from(0, losses->shape.rank);
-    if (reduction == REDUCTION_MEAN && !dtype_is_float(dtype))
-        fail(b, "a mean needs a floating-point type, got %s", dtype_name(dtype));
-    if (reduction == REDUCTION_NONE)
-        return fresh(b, ir_cast(b, losses, dtype));
-    if (!dtype_is_float(dtype))
-        return fresh(b, summed(b, ir_cast(b, losses, DTYPE_I64), all, false));
-    losses = reduction == REDUCTION_MEAN ? mean_over(b, losses, all, false) : summed(b, losses, all, false);
-    return fresh(b, ir_cast(b, losses, dtype));
-}
-
-Value loss_gradient(const Call *call, Shape shape, DType dtype)
-{
-    Builder *b = call->b;
-    Value gradient = arg_as(call, "grad_output", dtype);
-    if (arg_reduction(call) == REDUCTION_MEAN)
-        gradient = ir_divide(b, gradient, size_value(b, dtype, shape_elements(b->table, shape)));
-    return ir_broadcast(b, gradient, shape);
-}
-
 /* The promoted type of the call's first `count` arguments. */
 static DType common_type(const Call *call, int count)
 {
     return result_type(call->arguments, count);
-}
-
-static Value from_real(Builder *b, double minuend, Value x)
-{
-    return ir_subtract(b, ir_real(b, x->dtype, minuend), x);
 }
 
 static Value hinge(Builder *b, Value x)
@@ -54,7 +15,7 @@ static Value hinge(Builder *b, Value x)
 /* log(1 + exp(x)), without overflow. */
 static Value soft_hinge(Builder *b, Value x)
 {
-    Value small = ir_unary(b, OP_EXP, ir_unary(b, OP_NEGATE, ir_unary(b, OP_ABSOLUTE, x)));
+    Value small = exponential(b, negated(b, absolute(b, x)));
     Value correction = ir_unary(b, OP_LOG1P, small);
     return ir_add(b, hinge(b, x), correction);
 }
@@ -65,14 +26,14 @@ typedef Value (*Formula)(Builder *b, const Call *call, Value x, Value target);
 static Value absolute_error(Builder *b, const Call *call, Value x, Value target)
 {
     (void)call;
-    return ir_unary(b, OP_ABSOLUTE, ir_subtract(b, x, target));
+    return absolute(b, ir_subtract(b, x, target));
 }
 
 static Value squared_error(Builder *b, const Call *call, Value x, Value target)
 {
     (void)call;
     Value error = ir_subtract(b, x, target);
-    return ir_multiply(b, error, error);
+    return squared(b, error);
 }
 
 static Value squared_error_slope(Builder *b, const Call *call, Value x, Value target)
@@ -100,7 +61,7 @@ static Value smooth_error(Builder *b, const Call *call, Value x, Value target)
         line = multiply_real(b, line, width);
     else
         parabola = binary_real(b, OP_DIVIDE, parabola, width);
-    return ir_select(b, binary_real(b, OP_LESS, error, width), parabola, line);
+    return ir_select(b, is_below(b, error, width), parabola, line);
 }
 
 static Value smooth_error_slope(Builder *b, const Call *call, Value x, Value target)
@@ -115,19 +76,19 @@ static Value smooth_error_slope(Builder *b, const Call *call, Value x, Value tar
 static Value soft_margin(Builder *b, const Call *call, Value x, Value target)
 {
     (void)call;
-    return ir_unary(b, OP_LOG1P, ir_unary(b, OP_EXP, ir_unary(b, OP_NEGATE, ir_multiply(b, x, target))));
+    return ir_unary(b, OP_LOG1P, exponential(b, negated(b, ir_multiply(b, x, target))));
 }
 
 static Value soft_margin_slope(Builder *b, const Call *call, Value x, Value target)
 {
     (void)call;
-    Value opposite = ir_unary(b, OP_NEGATE, target);
+    Value opposite = negated(b, target);
     return ir_multiply(b, opposite, sigmoid(b, ir_multiply(b, x, opposite)));
 }
 
 static Value checked_probability(Builder *b, Value x, const char *message)
 {
-    return ir_check(b, x, ir_binary(b, OP_EQUAL, x, clamp_real(b, x, 0, 1)), message);
+    return ir_check(b, x, is_between(b, x, 0, 1), message);
 }
 
 /* PyTorch keeps each logarithm above -100. */
@@ -136,35 +97,35 @@ static Value binary_entropy(Builder *b, const Call *call, Value x, Value target)
     (void)call;
     x = checked_probability(b, x, "the input must be between 0 and 1");
     target = checked_probability(b, target, "the target must be between 0 and 1");
-    Value if_true = ir_multiply(b, target, binary_real(b, OP_MAXIMUM, ir_unary(b, OP_LOG, x), -100));
-    Value if_false = binary_real(b, OP_MAXIMUM, ir_unary(b, OP_LOG1P, ir_unary(b, OP_NEGATE, x)), -100);
+    Value if_true = ir_multiply(b, target, binary_real(b, OP_MAXIMUM, logarithm(b, x), -100));
+    Value if_false = binary_real(b, OP_MAXIMUM, ir_unary(b, OP_LOG1P, negated(b, x)), -100);
     return ir_subtract(b, ir_multiply(b, add_real(b, target, -1), if_false), if_true);
 }
 
 static Value binary_entropy_slope(Builder *b, const Call *call, Value x, Value target)
 {
     (void)call;
-    Value spread = binary_real(b, OP_MAXIMUM, ir_multiply(b, from_real(b, 1, x), x), (float)1e-12);
+    Value spread = binary_real(b, OP_MAXIMUM, ir_multiply(b, real_minus(b, 1, x), x), (float)1e-12);
     return ir_divide(b, ir_subtract(b, x, target), spread);
 }
 
 static Value logit_entropy(Builder *b, const Call *call, Value x, Value target)
 {
-    Value surprise = soft_hinge(b, ir_unary(b, OP_NEGATE, x));
+    Value surprise = soft_hinge(b, negated(b, x));
     if (has_arg(call, "pos_weight")) {
         Value extra = ir_multiply(b, add_real(b, arg_as(call, "pos_weight", x->dtype), -1), target);
         surprise = ir_multiply(b, surprise, add_real(b, extra, 1));
     }
-    return ir_add(b, ir_multiply(b, from_real(b, 1, target), x), surprise);
+    return ir_add(b, ir_multiply(b, real_minus(b, 1, target), x), surprise);
 }
 
 static Value divergence(Builder *b, const Call *call, Value x, Value target)
 {
     if (arg_bool(call, "log_target")) {
-        Value probability = ir_unary(b, OP_EXP, target);
+        Value probability = exponential(b, target);
         return ir_multiply(b, probability, ir_subtract(b, target, x));
     }
-    Value own = ir_multiply(b, target, ir_unary(b, OP_LOG, target));
+    Value own = ir_multiply(b, target, logarithm(b, target));
     own = zero_unless(b, binary_real(b, OP_NOT_EQUAL, target, 0), own);
     return ir_subtract(b, own, ir_multiply(b, target, x));
 }
@@ -172,15 +133,14 @@ static Value divergence(Builder *b, const Call *call, Value x, Value target)
 static Value poisson(Builder *b, const Call *call, Value x, Value target)
 {
     bool is_log = arg_bool(call, "log_input");
-    Value rate = is_log ? ir_unary(b, OP_EXP, x) : x;
-    Value logarithm = is_log ? x : ir_unary(b, OP_LOG, ir_add(b, x, arg_as(call, "eps", x->dtype)));
-    Value loss = ir_subtract(b, rate, ir_multiply(b, target, logarithm));
+    Value rate = is_log ? exponential(b, x) : x;
+    Value log_rate = is_log ? x : logarithm(b, ir_add(b, x, arg_as(call, "eps", x->dtype)));
+    Value loss = ir_subtract(b, rate, ir_multiply(b, target, log_rate));
     if (!arg_bool(call, "full"))
         return loss;
     /* Stirling's approximation of log(target!). */
-    Value main = ir_subtract(b, ir_multiply(b, target, ir_unary(b, OP_LOG, target)), target);
-    Value stirling =
-        ir_add(b, main, multiply_real(b, ir_unary(b, OP_LOG, multiply_real(b, target, 2 * acos(-1))), 0.5));
+    Value leading = ir_subtract(b, ir_multiply(b, target, logarithm(b, target)), target);
+    Value stirling = ir_add(b, leading, multiply_real(b, logarithm(b, multiply_real(b, target, 2 * M_PI)), 0.5));
     return ir_add(b, loss, zero_unless(b, ir_unary(b, OP_NOT, binary_real(b, OP_LESS_EQUAL, target, 1)), stirling));
 }
 
@@ -256,10 +216,10 @@ static Datum cosine_embedding(Builder *b, const Call *call)
     require_rank(b, y, "input2", x->shape.rank, x->shape.rank);
     Value square = add_real(b, inner_product(b, x, x), 1e-12);
     Value lengths = ir_unary(b, OP_SQRT, ir_multiply(b, square, add_real(b, inner_product(b, y, y), 1e-12)));
-    Value cosine = ir_divide(b, inner_product(b, x, y), lengths), alike = from_real(b, 1, cosine);
+    Value cosine = ir_divide(b, inner_product(b, x, y), lengths), alike = real_minus(b, 1, cosine);
     Value unlike = hinge(b, ir_subtract(b, cosine, arg_as(call, "margin", wide)));
-    unlike = zero_unless(b, binary_real(b, OP_EQUAL, target, -1), unlike);
-    return reduced_loss(call, ir_select(b, binary_real(b, OP_EQUAL, target, 1), alike, unlike), dtype);
+    unlike = zero_unless(b, is_exactly(b, target, -1), unlike);
+    return reduced_loss(call, ir_select(b, is_exactly(b, target, 1), alike, unlike), dtype);
 }
 
 static Datum triplet_margin(Builder *b, const Call *call)

@@ -1,5 +1,4 @@
 /* One direction of one LSTM layer and its gradients: the form in which an LSTM is traced on the CPU. */
-#include "passes/decompose/layer.h"
 #include "passes/decompose/region.h"
 
 enum { LSTM_MODE = 2 };
@@ -28,9 +27,9 @@ static Datum lstm_layer(Builder *b, const Call *call)
     Datum weights = of_list(b, call->arguments + 1, biased ? 4 : 2);
     Datum results = ATEN(call, "lstm.input", x, TUPLE(b, hidden, cell), weights, biased, 1, 0.0, false, false, false);
     Value y = in_running_order(call, datum_value(b, results.items[0]));
-    hidden = row_of(b, datum_value(b, results.items[1]), 0, ir_size(b, 0));
-    cell = row_of(b, datum_value(b, results.items[2]), 0, ir_size(b, 0));
-    return TUPLE(b, y, hidden, cell, zeros_of_shape(b, DTYPE_U8, ir_shape(b, (Sym[]){ir_size(b, 0)}, 1)));
+    hidden = selected(b, datum_value(b, results.items[1]), 0, ir_size(b, 0));
+    cell = selected(b, datum_value(b, results.items[2]), 0, ir_size(b, 0));
+    return TUPLE(b, y, hidden, cell, zeros_of(b, DTYPE_U8, ir_shape(b, (Sym[]){ir_size(b, 0)}, 1)));
 }
 
 /* What the forward pass computed. All but the weight are [time, batch, width]. */
@@ -43,16 +42,16 @@ typedef struct {
 static Value delayed(Builder *b, Value initial, Value states)
 {
     Value all = ir_concat(b, (Value[]){unsqueezed(b, initial, 0), states}, 2, 0);
-    return ir_slice(b, all, 0, ir_size(b, 0), states->shape.sizes[0], ir_size(b, 1));
+    return sliced(b, all, 0, ir_size(b, 0), states->shape.sizes[0]);
 }
 
 static Datum next_cell(const Loop *loop, Sym time, const Datum *carried)
 {
-    const History *h = loop->context;
-    Builder *b = h->b;
-    Value admitted = row_of(b, h->gates[ADMIT], 0, time);
-    admitted = ir_multiply(b, admitted, row_of(b, h->gates[CANDIDATE], 0, time));
-    Value keep = row_of(b, h->gates[KEEP], 0, time);
+    const History *history = loop->context;
+    Builder *b = history->b;
+    Value admitted = selected(b, history->gates[ADMIT], 0, time);
+    admitted = ir_multiply(b, admitted, selected(b, history->gates[CANDIDATE], 0, time));
+    Value keep = selected(b, history->gates[KEEP], 0, time);
     Value cell = ir_multiply_add(b, keep, datum_value(b, carried[0]), admitted);
     return TUPLE(b, cell, cell);
 }
@@ -60,61 +59,61 @@ static Datum next_cell(const Loop *loop, Sym time, const Datum *carried)
 /* The hidden states are known, so the gates of all times are two large products. */
 static History recompute(Builder *b, const Call *call, Value x, Value earlier_hidden)
 {
-    History h = {b};
+    History history = {b};
     DType wide = dtype_widened(x->dtype);
     Sym width = earlier_hidden->shape.sizes[2], rows = sym_multiply_int(width, GATE_COUNT);
     Value input_weight = arg_like(call, "weight1", x->dtype, ir_shape(b, (Sym[]){rows, x->shape.sizes[2]}, 2));
-    h.hidden_weight = arg_like(call, "weight2", x->dtype, ir_shape(b, (Sym[]){rows, width}, 2));
+    history.hidden_weight = arg_like(call, "weight2", x->dtype, ir_shape(b, (Sym[]){rows, width}, 2));
     Value sums = ir_contract(b, x, input_weight, 0, 1);
-    sums = ir_add(b, sums, ir_contract(b, earlier_hidden, h.hidden_weight, 0, 1));
+    sums = ir_add(b, sums, ir_contract(b, earlier_hidden, history.hidden_weight, 0, 1));
     for (int k = 0; k < 2 && arg_bool(call, "has_biases"); k++)
         sums = ir_add(b, sums, arg_like(call, k ? "weight4" : "weight3", wide, ir_shape(b, &rows, 1)));
     for (int k = 0; k < GATE_COUNT; k++) {
-        Value sum = ir_slice(b, sums, 2, sym_multiply_int(width, k), width, ir_size(b, 1));
-        h.gates[k] = k == CANDIDATE ? ir_unary(b, OP_TANH, sum) : sigmoid(b, sum);
+        Value sum = sliced(b, sums, 2, sym_multiply_int(width, k), width);
+        history.gates[k] = k == CANDIDATE ? ir_unary(b, OP_TANH, sum) : sigmoid(b, sum);
     }
     Value first = arg_like(call, "cx_tmp", wide, (Shape){2, earlier_hidden->shape.sizes + 1});
     Datum initial = fresh(b, first);
-    Loop loop = {x->shape.sizes[0], .initial = &initial, .carried_count = 1, .body = next_cell, .context = &h};
-    h.cells = datum_value(b, run_loop(b, &loop).items[1]);
-    h.earlier_cells = delayed(b, first, h.cells);
-    return h;
+    Loop loop = {x->shape.sizes[0], .initial = &initial, .carried_count = 1, .body = next_cell, .context = &history};
+    history.cells = datum_value(b, run_loop(b, &loop).items[1]);
+    history.earlier_cells = delayed(b, first, history.cells);
+    return history;
 }
 
 /* The gradient before an activation, from that after it and the activation's result. */
 static Value through_activation(Builder *b, Value gradient, Value result, bool is_tanh)
 {
-    Value square = ir_multiply(b, result, result);
+    Value square = squared(b, result);
     return ir_multiply(b, gradient, ir_subtract(b, is_tanh ? ir_real(b, result->dtype, 1) : result, square));
 }
 
 /* Carries the gradients of the hidden and the cell state back one step, and stacks that of the gates' sums. */
 static Datum step_back(const Loop *loop, Sym counter, const Datum *carried)
 {
-    const History *h = loop->context;
-    Builder *b = h->b;
-    Sym time = sym_subtract(sym_add_int(loop->trips, -1), counter);
+    const History *history = loop->context;
+    Builder *b = history->b;
+    Sym time = counter_from_end(loop, counter);
     Value gates[GATE_COUNT], of_gates[GATE_COUNT];
     for (int k = 0; k < GATE_COUNT; k++)
-        gates[k] = row_of(b, h->gates[k], 0, time);
-    Value shown = ir_unary(b, OP_TANH, row_of(b, h->cells, 0, time)), of_hidden = datum_value(b, carried[0]);
-    of_hidden = ir_add(b, of_hidden, row_of(b, h->of_output, 0, time));
+        gates[k] = selected(b, history->gates[k], 0, time);
+    Value shown = ir_unary(b, OP_TANH, selected(b, history->cells, 0, time)), of_hidden = datum_value(b, carried[0]);
+    of_hidden = ir_add(b, of_hidden, selected(b, history->of_output, 0, time));
     Value of_cell = through_activation(b, ir_multiply(b, of_hidden, gates[EMIT]), shown, true);
     of_cell = ir_add(b, of_cell, datum_value(b, carried[1]));
 
-    Value partners[GATE_COUNT] = {gates[CANDIDATE], row_of(b, h->earlier_cells, 0, time), gates[ADMIT], shown};
+    Value partners[GATE_COUNT] = {gates[CANDIDATE], selected(b, history->earlier_cells, 0, time), gates[ADMIT], shown};
     for (int k = 0; k < GATE_COUNT; k++) {
         Value of_gate = ir_multiply(b, k == EMIT ? of_hidden : of_cell, partners[k]);
         of_gates[k] = through_activation(b, of_gate, gates[k], k == CANDIDATE);
     }
-    Value of_sums = ir_cast(b, ir_concat(b, of_gates, GATE_COUNT, 1), h->hidden_weight->dtype);
-    of_hidden = ir_contract(b, of_sums, transposed(b, h->hidden_weight), 0, 1);
+    Value of_sums = ir_cast(b, ir_concat(b, of_gates, GATE_COUNT, 1), history->hidden_weight->dtype);
+    of_hidden = ir_contract(b, of_sums, transposed(b, history->hidden_weight), 0, 1);
     return TUPLE(b, of_hidden, ir_multiply(b, of_cell, gates[KEEP]), of_sums);
 }
 
 static Value gradient_or_zeros(const Call *call, const char *name, DType dtype, Shape shape)
 {
-    return has_arg(call, name) ? arg_like(call, name, dtype, shape) : zeros_of_shape(call->b, dtype, shape);
+    return has_arg(call, name) ? arg_like(call, name, dtype, shape) : zeros_of(call->b, dtype, shape);
 }
 
 /* Sums over time and batch. */
@@ -129,15 +128,15 @@ static Datum lstm_layer_backward(Builder *b, const Call *call)
     require_plain_lstm(b, call);
     Value x = in_running_order(call, arg_float(call, "input"));
     DType wide = dtype_widened(x->dtype);
-    Shape shape = with_size(b, x->shape, 2, arg_sym(call, "hidden_size")), state = {2, shape.sizes + 1};
+    Shape shape = shape_with_size(b->arena, x->shape, 2, arg_sym(call, "hidden_size")), state = {2, shape.sizes + 1};
     Value y = in_running_order(call, arg_like(call, "output", x->dtype, shape));
     Value earlier_hidden = delayed(b, arg_like(call, "hx_", x->dtype, state), y);
-    History h = recompute(b, call, x, earlier_hidden);
-    h.of_output = in_running_order(call, gradient_or_zeros(call, "grad_output", wide, shape));
+    History history = recompute(b, call, x, earlier_hidden);
+    history.of_output = in_running_order(call, gradient_or_zeros(call, "grad_output", wide, shape));
 
     Datum last[2] = {fresh(b, gradient_or_zeros(call, "grad_hy", wide, state))};
     last[1] = fresh(b, gradient_or_zeros(call, "grad_cy", wide, state));
-    Loop loop = {shape.sizes[0], .initial = last, .carried_count = 2, .body = step_back, .context = &h};
+    Loop loop = {shape.sizes[0], .initial = last, .carried_count = 2, .body = step_back, .context = &history};
     Datum carried = run_loop(b, &loop);
     Value of_sums = rows_reversed(b, datum_value(b, carried.items[2])), gradients[7];
     gradients[0] = in_running_order(call, ir_contract(b, of_sums, transposed(b, arg_value(call, "weight1")), 0, 1));

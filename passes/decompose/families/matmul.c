@@ -1,10 +1,5 @@
 /* Matrix products. A product of half types stays in f32 until its bias has been added. */
-#include "passes/decompose/places.h"
-
-static Value without_dimension(Builder *b, Value x, int axis)
-{
-    return tensor_read(b, tensor_select(b, tensor_create(b, x, NULL), axis, ir_size(b, 0)));
-}
+#include "passes/decompose/aten.h"
 
 /* torch.matmul, before its result is rounded. */
 static Value product(Builder *b, Value x, Value y)
@@ -15,19 +10,18 @@ static Value product(Builder *b, Value x, Value y)
     bool one_row = x->shape.rank == 1, one_column = y->shape.rank == 1;
     x = one_row ? unsqueezed(b, x, 0) : x;
     y = one_column ? unsqueezed(b, y, 0) : transposed(b, y);
-    require_equal(b, x->shape.sizes[x->shape.rank - 1], y->shape.sizes[y->shape.rank - 1], "inner dimensions");
+    require_equal(b, last_size(x), last_size(y), "inner dimensions");
 
     /* Against a plain matrix, all the leading dimensions of x are rows. */
     Shape batch = SCALAR_SHAPE;
     if (y->shape.rank > 2) {
-        batch = ir_broadcast_shape(b, (Shape){x->shape.rank - 2, x->shape.sizes},
-                                   (Shape){y->shape.rank - 2, y->shape.sizes});
+        batch = ir_broadcast_shape(b, batch_of(x), batch_of(y));
         x = with_batch(b, x, batch);
         y = with_batch(b, y, batch);
     }
     Value result = ir_contract(b, x, y, batch.rank, 1);
-    result = one_row ? without_dimension(b, result, result->shape.rank - 2) : result;
-    return one_column ? without_dimension(b, result, result->shape.rank - 1) : result;
+    result = one_row ? selected(b, result, result->shape.rank - 2, ir_size(b, 0)) : result;
+    return one_column ? selected(b, result, result->shape.rank - 1, ir_size(b, 0)) : result;
 }
 
 /* The ops differ in the ranks that they insist on. */
@@ -53,7 +47,7 @@ static Datum matmul(Builder *b, const Call *call)
 
 static Value scaled(Builder *b, Value x, Datum factor)
 {
-    Op multiply = op_for_type(OP_MULTIPLY, x->dtype);
+    Op multiply = op_for_dtype(OP_MULTIPLY, x->dtype);
     return datum_equals(factor, 1) ? x : ir_binary(b, multiply, x, datum_as(b, factor, x->dtype));
 }
 
@@ -65,7 +59,7 @@ static Value with_bias(const Call *call, Value self, Value result)
     if (datum_equals(arg(call, "beta"), 0))
         return result;
     Value bias = ir_broadcast(b, scaled(b, ir_widen(b, self), arg(call, "beta")), result->shape);
-    return ir_binary(b, op_for_type(OP_ADD, result->dtype), result, bias);
+    return ir_binary(b, op_for_dtype(OP_ADD, result->dtype), result, bias);
 }
 
 static Datum add_product(Builder *b, const Call *call)
@@ -118,8 +112,9 @@ static Datum integer_product(Builder *b, const Call *call)
 /* splits[i * count + j] ends the left factor in the cheapest way to multiply matrices i to j. */
 static const int *plan_chain(Arena *arena, const double *sizes, int count)
 {
-    double *costs = NEW_ARRAY(arena, double, count *count);
-    int *splits = NEW_ARRAY(arena, int, count *count);
+    int pairs = count * count;
+    double *costs = NEW_ARRAY(arena, double, pairs);
+    int *splits = NEW_ARRAY(arena, int, pairs);
     for (int i = count - 2; i >= 0; i--) {
         for (int j = i + 1; j < count; j++) {
             for (int k = i; k < j; k++) {

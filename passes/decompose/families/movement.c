@@ -1,5 +1,6 @@
 /* Ops that rearrange elements into new memory. */
 #include "passes/decompose/places.h"
+#include "passes/decompose/rows.h"
 
 static bool is_empty_vector(const Tensor *tensor)
 {
@@ -10,9 +11,7 @@ enum { CONCATENATE, STACK };
 
 static Datum join(Builder *b, const Call *call)
 {
-    Datum tensors = arg(call, "tensors");
-    if (!tensors.count)
-        fail(b, "needs at least one tensor");
+    Datum tensors = arg_tensors(call);
     DType dtype = result_type(tensors.items, tensors.count);
     ValueList pieces = {0};
     for (int i = 0; i < tensors.count; i++)
@@ -56,11 +55,9 @@ static Datum chunk_cat(Builder *b, const Call *call)
     for (int i = 0; i < tensors.count; i++) {
         Value x = datum_value(b, tensors.items[i]);
         int axis = arg_axis(call, "dim", x->shape.rank);
-        Sym length = sym_divide_up(x->shape.sizes[axis], chunks), before[MAXIMUM_RANK], after[MAXIMUM_RANK];
-        for (int d = 0; d < x->shape.rank; d++)
-            before[d] = after[d] = ir_size(b, 0);
-        after[axis] = sym_subtract(sym_multiply(length, chunks), x->shape.sizes[axis]);
-        x = ir_pad(b, x, before, after, ir_integer(b, x->dtype, 0));
+        Sym size = x->shape.sizes[axis], length = sym_divide_up(size, chunks);
+        Sym missing = sym_subtract(sym_multiply(length, chunks), size);
+        x = padded_along(b, x, axis, ir_size(b, 0), missing, ir_integer(b, x->dtype, 0));
         pieces[i] = ATEN(call, "flatten", ATEN(call, "unflatten", x, axis, TUPLE(b, chunks, length)), axis + 1);
     }
     return ATEN(call, "cat", of_list(b, pieces, tensors.count), -1);
@@ -83,7 +80,7 @@ static Datum flip(Builder *b, const Call *call)
     Sym at[MAXIMUM_RANK];
     shape_indices(x->shape, at);
     for (int d = 0; d < x->shape.rank; d++)
-        if (axes >> d & 1)
+        if (has_axis(axes, d))
             at[d] = sym_subtract(sym_add_int(x->shape.sizes[d], -1), at[d]);
     return pointwise(call, ir_view(b, x, x->shape, at));
 }
@@ -135,7 +132,7 @@ static Datum shift_spectrum(Builder *b, const Call *call)
     Value x = arg_value(call, "self");
     Axes axes = arg_axes(call, "dim", x->shape.rank);
     for (int d = 0; d < x->shape.rank; d++)
-        if (axes >> d & 1)
+        if (has_axis(axes, d))
             x = rolled(b, x, d, sym_multiply_int(sym_divide_int(x->shape.sizes[d], 2), call->variant));
     return fresh(b, x);
 }
@@ -148,8 +145,7 @@ static Datum repeat(Builder *b, const Call *call)
     Shape times = arg_shape(call, call->variant == TILE ? "dims" : "repeats");
     if (call->variant == REPEAT && times.rank < x->shape.rank)
         fail(b, "'repeats' has %d entries for %d dimensions", times.rank, x->shape.rank);
-    while (x->shape.rank < times.rank)
-        x = unsqueezed(b, x, 0);
+    x = at_least_rank(b, x, times.rank);
     Domain domain = {0};
     Sym at[MAXIMUM_RANK];
     int whole = x->shape.rank - times.rank;
@@ -171,11 +167,11 @@ static Value repeated_indices(const Call *call, Value repeats)
     repeats = ir_cast(b, repeats, DTYPE_I64);
     Value zero = ir_integer(b, DTYPE_I64, 0);
     repeats = ir_check(b, repeats, ir_binary(b, OP_LESS_EQUAL, zero, repeats), "a number of repeats is negative");
-    Value sum = ir_reduce(b, OP_ADD, repeats, 1, false);
+    Value sum = summed(b, repeats, only_axis(0), false);
     Sym count = repeats->shape.sizes[0], total;
     if (has_arg(call, "output_size")) {
-        total = arg_shape(call, "output_size").sizes[0];
-        Value agrees = ir_binary(b, OP_EQUAL, sum, size_value(b, DTYPE_I64, total));
+        total = arg_size(call, "output_size");
+        Value agrees = ir_binary(b, OP_EQUAL, sum, ir_symbolic(b, DTYPE_I64, total));
         ir_keep(b, ir_check(b, agrees, agrees, "output_size is not the sum of the repeats"));
     } else {
         total = ir_read(b, sum, "sum of the repeats", (SymRange){0, INT64_MAX}, sym_typical(count));
@@ -198,13 +194,10 @@ static Datum repeat_interleave(Builder *b, const Call *call)
         Value repeats = ir_broadcast(b, arg_value(call, "repeats"), ir_shape(b, &x->shape.sizes[axis], 1));
         return fresh(b, read_slices(b, x, axis, repeated_indices(call, repeats)));
     }
-    Sym times = arg_shape(call, "repeats").sizes[0], at[MAXIMUM_RANK];
-    Shape shape = with_size(b, x->shape, axis, sym_multiply(x->shape.sizes[axis], times));
+    Sym times = arg_size(call, "repeats"), size = sym_multiply(x->shape.sizes[axis], times);
     if (has_arg(call, "output_size"))
-        require_equal(b, arg_sym(call, "output_size"), shape.sizes[axis], "output_size and the result's size");
-    shape_indices(shape, at);
-    at[axis] = sym_divide(at[axis], times);
-    return fresh(b, ir_view(b, x, shape, at));
+        require_equal(b, arg_sym(call, "output_size"), size, "output_size and the result's size");
+    return fresh(b, repeated_in_runs(b, x, axis, times, size));
 }
 
 const AtenRow movement_rows[] = {

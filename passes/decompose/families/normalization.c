@@ -1,5 +1,5 @@
 /* The norms that keep no running statistics, and their gradients. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/standardize.h"
 
 #include <float.h>
 
@@ -56,7 +56,7 @@ static Datum rms_norm(Builder *b, const Call *call)
     Value input = arg_float(call, "input"), x = ir_widen(b, input);
     int first = first_normalized(b, call, x), rank = x->shape.rank;
     Value eps = arg_or(call, "eps", x->dtype, x->dtype == DTYPE_F64 ? DBL_EPSILON : FLT_EPSILON);
-    Value square = mean_over(b, ir_multiply(b, x, x), axes_from(first, rank), true);
+    Value square = mean_over(b, squared(b, x), axes_from(first, rank), true);
     Value inverse = reciprocal_root(b, ir_add(b, square, eps));
     Value y = ir_cast(b, scale_and_shift(call, ir_multiply(b, x, inverse), first, rank), input->dtype);
     return call->variant == RESULT_ONLY ? fresh(b, y) : TUPLE(b, y, inverse);
@@ -70,7 +70,7 @@ static Datum layer_norm_backward(Builder *b, const Call *call)
     Axes row = axes_from(first, rank), rows = axes_from(0, first);
     bool centred = has_arg(call, "mean");
     Standardized x = saved_standardization(b, call, input, first);
-    Value weight = arg_shaped(call, "weight", input->dtype, (Shape){rank - first, input->shape.sizes + first});
+    Value weight = arg_optional_like(call, "weight", input->dtype, (Shape){rank - first, input->shape.sizes + first});
 
     Value scaled = times_optional(b, gradient, weight);
     Value mean = centred ? mean_over(b, scaled, row, true) : ir_real(b, input->dtype, 0);
@@ -114,18 +114,15 @@ static Datum group_norm(Builder *b, const Call *call)
 /* From [batch, groups] to [batch, channels, 1...], to broadcast against x. */
 static Value for_each_channel(Builder *b, Value of_groups, Value x)
 {
-    Shape shape = {2, x->shape.sizes};
-    Sym at[2];
-    shape_indices(shape, at);
-    at[1] = sym_divide(at[1], sym_divide(shape.sizes[1], of_groups->shape.sizes[1]));
-    return with_trailing(b, ir_view(b, of_groups, shape, at), x->shape.rank - 2);
+    Sym channels = x->shape.sizes[1], run = sym_divide(channels, of_groups->shape.sizes[1]);
+    return with_trailing(b, repeated_in_runs(b, of_groups, 1, run, channels), x->shape.rank - 2);
 }
 
 /* The mean over each group of something whose sum over each channel is given. */
 static Value group_mean(Builder *b, Value channel_sums, Value x, Shape rows)
 {
     Value sums = sum_of_runs(b, channel_sums, 1, sym_divide(x->shape.sizes[1], rows.sizes[1]));
-    return for_each_channel(b, ir_divide(b, sums, size_value(b, x->dtype, rows.sizes[2])), x);
+    return for_each_channel(b, ir_divide(b, sums, ir_symbolic(b, x->dtype, rows.sizes[2])), x);
 }
 
 /* Two sums over each channel serve all three gradients, so the large tensors are read only twice. */
@@ -134,7 +131,7 @@ static Datum group_norm_backward(Builder *b, const Call *call)
     Value input = arg_wide(call, "input"), gradient = arg_like(call, "grad_out", input->dtype, input->shape);
     Shape rows = grouped_shape(b, input, arg_sym(call, "group")), groups = {2, rows.sizes};
     int rank = input->shape.rank;
-    Value weight = arg_shaped(call, "weight", input->dtype, (Shape){1, input->shape.sizes + 1});
+    Value weight = arg_optional_like(call, "weight", input->dtype, (Shape){1, input->shape.sizes + 1});
     Value centre = for_each_channel(b, arg_like(call, "mean", input->dtype, groups), input);
     Standardized x = {.inverse_deviation = for_each_channel(b, arg_like(call, "rstd", input->dtype, groups), input)};
     x.normal = ir_multiply(b, ir_subtract(b, input, centre), x.inverse_deviation);
@@ -147,8 +144,8 @@ static Datum group_norm_backward(Builder *b, const Call *call)
 
     Value of_input = standardize_backward(b, x, scaled, mean, projection);
     Datum results[3] = {masked_gradient(call, 0, of_input, arg_tensor(call, "input")->dtype)};
-    results[1] = masked_gradient(call, 1, summed(b, products, 1, false), statistics_type(call));
-    results[2] = masked_gradient(call, 2, summed(b, sums, 1, false), statistics_type(call));
+    results[1] = masked_gradient(call, 1, summed(b, products, only_axis(0), false), statistics_type(call));
+    results[2] = masked_gradient(call, 2, summed(b, sums, only_axis(0), false), statistics_type(call));
     return of_list(b, results, 3);
 }
 
@@ -156,13 +153,13 @@ static Datum group_norm_backward(Builder *b, const Call *call)
 static Axes weight_norm_axes(const Call *call, int rank)
 {
     Axes all = axes_from(0, rank);
-    return arg_int(call, "dim") == -1 ? all : all & ~((Axes)1 << arg_axis(call, "dim", rank));
+    return arg_int(call, "dim") == -1 ? all : all & ~only_axis(arg_axis(call, "dim", rank));
 }
 
 static Datum weight_norm(Builder *b, const Call *call)
 {
     Value v = arg_wide(call, "v"), gain = arg_as(call, "g", v->dtype);
-    Value norm = ir_unary(b, OP_SQRT, summed(b, ir_multiply(b, v, v), weight_norm_axes(call, v->shape.rank), true));
+    Value norm = ir_unary(b, OP_SQRT, summed(b, squared(b, v), weight_norm_axes(call, v->shape.rank), true));
     Value y = ir_cast(b, ir_multiply(b, v, ir_divide(b, gain, norm)), arg_tensor(call, "v")->dtype);
     return call->variant == RESULT_ONLY ? fresh(b, y) : TUPLE(b, y, ir_reshape(b, norm, gain->shape));
 }

@@ -1,5 +1,5 @@
 /* Padding in every mode. A negative amount cuts. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 enum { CONSTANT, REFLECT, REPLICATE, CIRCULAR };
 
@@ -75,53 +75,54 @@ static Datum pad(Builder *b, const Call *call)
 }
 
 /* grad[place] along the axis, where that exists and the condition holds; otherwise zero. */
-static Value gradient_at(Builder *b, Value grad, Shape shape, int axis, Sym place, Sym condition)
+static Value gradient_at(Builder *b, Value gradient, Shape shape, int axis, Sym place, Sym condition)
 {
     Sym at[MAXIMUM_RANK];
     shape_indices(shape, at);
     at[axis] = place;
-    Sym exists = sym_and(sym_less_equal(ir_size(b, 0), place), sym_less(place, grad->shape.sizes[axis]));
-    return ir_masked_view(b, grad, shape, at, sym_and(exists, condition), ir_real(b, grad->dtype, 0));
+    Sym exists = sym_and(sym_less_equal(ir_size(b, 0), place), sym_less(place, gradient->shape.sizes[axis]));
+    return ir_masked_view(b, gradient, shape, at, sym_and(exists, condition), ir_real(b, gradient->dtype, 0));
 }
 
 /* The sum of grad[start, end) along the axis, where the condition holds; otherwise zero. */
-static Value gradient_sum(Builder *b, Value grad, Shape shape, int axis, Sym start, Sym end, Sym condition)
+static Value gradient_sum(Builder *b, Value gradient, Shape shape, int axis, Sym start, Sym end, Sym condition)
 {
-    Value sum = ir_reduce(b, OP_ADD, sliced(b, grad, axis, start, sym_subtract(end, start)), (Axes)1 << axis, true);
+    Value sum = summed(b, sliced(b, gradient, axis, start, sym_subtract(end, start)), only_axis(axis), true);
     return gradient_at(b, sum, shape, axis, ir_size(b, 0), condition);
 }
 
 /* Each element collects from its copies, so nothing is scattered. */
-static Value fold_axis(Builder *b, int mode, Value grad, int axis, Sym size, Sym before)
+static Value fold_axis(Builder *b, int mode, Value gradient, int axis, Sym size, Sym before)
 {
-    Shape shape = with_size(b, grad->shape, axis, size);
+    Shape shape = shape_with_size(b->arena, gradient->shape, axis, size);
     Sym zero = ir_size(b, 0), index = sym_index(axis, size), last = sym_add_int(size, -1);
-    Value own = gradient_at(b, grad, shape, axis, sym_add(index, before), ir_size(b, 1)), low, high;
+    Value own = gradient_at(b, gradient, shape, axis, sym_add(index, before), ir_size(b, 1)), low, high;
     if (mode == REFLECT) {
         Sym mirrored = sym_subtract(before, index);
-        low = gradient_at(b, grad, shape, axis, mirrored, sym_less(zero, index));
-        high = gradient_at(b, grad, shape, axis, sym_add(mirrored, sym_multiply_int(last, 2)), sym_less(index, last));
+        low = gradient_at(b, gradient, shape, axis, mirrored, sym_less(zero, index));
+        high =
+            gradient_at(b, gradient, shape, axis, sym_add(mirrored, sym_multiply_int(last, 2)), sym_less(index, last));
     } else {
-        Sym padded = grad->shape.sizes[axis], start = sym_minimum(sym_maximum(before, zero), padded);
+        Sym padded = gradient->shape.sizes[axis], start = sym_minimum(sym_maximum(before, zero), padded);
         Sym end = sym_minimum(sym_maximum(sym_add(before, size), zero), padded);
-        low = gradient_sum(b, grad, shape, axis, zero, start, sym_equal(index, zero));
-        high = gradient_sum(b, grad, shape, axis, end, padded, sym_equal(index, last));
+        low = gradient_sum(b, gradient, shape, axis, zero, start, sym_equal(index, zero));
+        high = gradient_sum(b, gradient, shape, axis, end, padded, sym_equal(index, last));
     }
     return ir_add(b, ir_add(b, own, low), high);
 }
 
 static Datum pad_backward(Builder *b, const Call *call)
 {
-    Value given = arg_float(call, "grad_output"), grad = ir_widen(b, given);
+    Value given = arg_float(call, "grad_output"), gradient = ir_widen(b, given);
     Shape shape = arg_tensor(call, "self")->shape;
-    require_rank(b, grad, "grad_output", shape.rank, shape.rank);
+    require_rank(b, gradient, "grad_output", shape.rank, shape.rank);
     Amounts amounts = arg_amounts(call, shape.rank);
     for (int d = amounts.first; d < shape.rank; d++) {
         Sym padded = padded_size(b, call->variant, shape.sizes[d], amounts.before[d], amounts.after[d]);
-        require_equal(b, grad->shape.sizes[d], padded, "the gradient's size and the padded size");
-        grad = fold_axis(b, call->variant, grad, d, shape.sizes[d], amounts.before[d]);
+        require_equal(b, gradient->shape.sizes[d], padded, "the gradient's size and the padded size");
+        gradient = fold_axis(b, call->variant, gradient, d, shape.sizes[d], amounts.before[d]);
     }
-    return fresh_image(b, ir_cast(b, ir_broadcast(b, grad, shape), given->dtype), arg_tensor(call, "self"));
+    return fresh_image(b, ir_cast(b, ir_broadcast(b, gradient, shape), given->dtype), arg_tensor(call, "self"));
 }
 
 #define FORWARD(entries) "(Tensor self, SymInt[" #entries "] padding)", pad

@@ -1,5 +1,4 @@
 /* Ops that move an image's pixels to and from its channels. */
-#include "passes/decompose/layer.h"
 #include "passes/decompose/window.h"
 
 static Window read_window(Builder *b, const Call *call, Shape image)
@@ -45,13 +44,13 @@ static Datum columns_to_image(Builder *b, const Call *call)
 
     Domain domain = {0};
     Sym at[3], position[2], places[2], offsets[2];
-    domain_add_range(b, &domain, with_size(b, x->shape, channel, channels), 0, channel + 1, at);
+    domain_add_range(b, &domain, shape_with_size(b->arena, x->shape, channel, channels), 0, channel + 1, at);
     domain_add_range(b, &domain, image, 0, 2, position);
     Sym valid = window_add_covering(b, &window, &domain, position, places, offsets);
     at[channel] = sym_add(sym_multiply(at[channel], area), sym_flatten(b->table, offsets, window.kernel, 2));
     at[channel + 1] = sym_flatten(b->table, places, window.places, 2);
     Value copies = ir_masked_view(b, x, domain_shape(b, &domain), at, valid, ir_integer(b, x->dtype, 0));
-    return fresh(b, ir_reduce(b, op_for_type(OP_ADD, x->dtype), copies, axes_from(channel + 3, domain.rank), false));
+    return fresh(b, ir_reduce(b, op_for_dtype(OP_ADD, x->dtype), copies, axes_from(channel + 3, domain.rank), false));
 }
 
 static Sym exact_quotient(Builder *b, Sym size, Sym divisor, const char *what)

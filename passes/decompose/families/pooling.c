@@ -1,6 +1,6 @@
 /* Pooling, as a reduction over a view of windows. A gradient is one too: each element sums over the windows that hold
  * it, so nothing is scattered. A row's variant is its number of spatial dimensions. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/places.h"
 #include "passes/decompose/window.h"
 
 static Value pooled_self(Builder *b, const Call *call)
@@ -41,67 +41,68 @@ typedef struct {
     Sym at[MAXIMUM_RANK], valid;
 } Neighbourhood;
 
-static Value neighbours(Builder *b, const Neighbourhood *n, Value source, Op combine)
+static Value neighbours(Builder *b, const Neighbourhood *near, Value source, Op combine)
 {
     Value fill = ir_constant(b, source->dtype, SCALAR_SHAPE, op_identity(combine, source->dtype));
-    return ir_masked_view(b, source, domain_shape(b, &n->domain), n->at, n->valid, fill);
+    return ir_masked_view(b, source, domain_shape(b, &near->domain), near->at, near->valid, fill);
 }
 
-static Value reduce_neighbours(Builder *b, const Neighbourhood *n, Value source, Op combine)
+static Value reduce_neighbours(Builder *b, const Neighbourhood *near, Value source, Op combine)
 {
-    return ir_reduce(b, combine, neighbours(b, n, source, combine), axes_from(source->shape.rank, n->domain.rank),
+    return ir_reduce(b, combine, neighbours(b, near, source, combine), axes_from(source->shape.rank, near->domain.rank),
                      false);
 }
 
 static Neighbourhood sliding_windows(Builder *b, const Window *window, Shape input)
 {
-    Neighbourhood n = {.valid = ir_size(b, 1)};
+    Neighbourhood near = {.valid = ir_size(b, 1)};
     int leading = input.rank - window->rank;
-    domain_add_range(b, &n.domain, input, 0, leading, n.at);
-    window_add(b, window, &n.domain, n.at + leading);
+    domain_add_range(b, &near.domain, input, 0, leading, near.at);
+    window_add(b, window, &near.domain, near.at + leading);
     for (int d = leading; d < input.rank; d++) {
-        n.at[d] = sym_subtract(n.at[d], window->before[d - leading]);
-        n.valid = sym_and(n.valid, sym_and(sym_less_equal(ir_size(b, 0), n.at[d]), sym_less(n.at[d], input.sizes[d])));
+        near.at[d] = sym_subtract(near.at[d], window->before[d - leading]);
+        near.valid = sym_and(near.valid,
+                             sym_and(sym_less_equal(ir_size(b, 0), near.at[d]), sym_less(near.at[d], input.sizes[d])));
     }
-    return n;
+    return near;
 }
 
 static Neighbourhood covering_windows(Builder *b, const Window *window, Shape input)
 {
-    Neighbourhood n = {0};
+    Neighbourhood near = {0};
     int leading = input.rank - window->rank;
     Sym position[MAXIMUM_RANK], offsets[MAXIMUM_SPATIAL];
-    domain_add_range(b, &n.domain, input, 0, input.rank, position);
-    shape_indices(input, n.at);
-    n.valid = window_add_covering(b, window, &n.domain, position + leading, n.at + leading, offsets);
-    return n;
+    domain_add_range(b, &near.domain, input, 0, input.rank, position);
+    shape_indices(input, near.at);
+    near.valid = window_add_covering(b, window, &near.domain, position + leading, near.at + leading, offsets);
+    return near;
 }
 
 /* Place p of n covers [floor(p * size / n), ceil((p + 1) * size / n)). The relation is symmetric: with the shapes
  * swapped, this gives the windows that hold each element. `areas` may be NULL. */
 static Neighbourhood adaptive_windows(Builder *b, Shape source, Shape result, int rank, Value *areas)
 {
-    Neighbourhood n = {.valid = ir_size(b, 1)};
-    Sym area = n.valid;
-    domain_add_range(b, &n.domain, result, 0, result.rank, n.at);
+    Neighbourhood near = {.valid = ir_size(b, 1)};
+    Sym area = near.valid;
+    domain_add_range(b, &near.domain, result, 0, result.rank, near.at);
     for (int d = result.rank - rank; d < result.rank; d++) {
         Sym size = source.sizes[d], places = sym_maximum(result.sizes[d], ir_size(b, 1));
-        Sym start = sym_divide(sym_multiply(n.at[d], size), places);
-        Sym end = sym_divide_up(sym_multiply(sym_add_int(n.at[d], 1), size), places);
+        Sym start = sym_divide(sym_multiply(near.at[d], size), places);
+        Sym end = sym_divide_up(sym_multiply(sym_add_int(near.at[d], 1), size), places);
         bool even = sym_proves_multiple(size, places) || sym_proves_multiple(places, size);
-        n.at[d] = sym_add(start, domain_add(b, &n.domain, sym_add_int(sym_divide_up(size, places), !even)));
-        n.valid = even ? n.valid : sym_and(n.valid, sym_less(n.at[d], end));
+        near.at[d] = sym_add(start, domain_add(b, &near.domain, sym_add_int(sym_divide_up(size, places), !even)));
+        near.valid = even ? near.valid : sym_and(near.valid, sym_less(near.at[d], end));
         area = sym_multiply(area, sym_subtract(end, start));
     }
     if (areas)
         *areas = ir_index(b, DTYPE_I64, result, area);
-    return n;
+    return near;
 }
 
 static Shape with_spatial(Builder *b, Shape shape, const Sym *sizes, int rank)
 {
     for (int d = 0; d < rank; d++)
-        shape = with_size(b, shape, shape.rank - rank + d, sizes[d]);
+        shape = shape_with_size(b->arena, shape, shape.rank - rank + d, sizes[d]);
     return shape;
 }
 
@@ -117,7 +118,7 @@ static Datum with_indices(const Call *call, Value maxima, Value windows, Value p
     Builder *b = call->b;
     Axes axes = axes_from(maxima->shape.rank, windows->shape.rank);
     Value none = ir_integer(b, DTYPE_I64, INT64_MAX), best = with_trailing(b, maxima, call->variant);
-    Value ranks = ir_select(b, ir_binary(b, OP_AND, valid, ir_binary(b, OP_EQUAL, windows, best)), positions, none);
+    Value ranks = ir_select(b, both(b, valid, ir_binary(b, OP_EQUAL, windows, best)), positions, none);
     /* The complement of a position is negative, and least for the last. */
     Value complements = ir_unary(b, OP_NOT, positions);
     ranks = ir_reduce(b, OP_MINIMUM, ir_select(b, is_nan(b, windows), complements, ranks), axes, false);
@@ -126,11 +127,11 @@ static Datum with_indices(const Call *call, Value maxima, Value windows, Value p
     return TUPLE(b, fresh_image(b, maxima, self), fresh_image(b, indices, self));
 }
 
-static Datum locate_maxima(Builder *b, const Call *call, const Neighbourhood *n, Value x, Value maxima)
+static Datum locate_maxima(Builder *b, const Call *call, const Neighbourhood *near, Value x, Value maxima)
 {
-    Value windows = neighbours(b, n, x, OP_MAXIMUM);
-    Value positions = ir_index(b, DTYPE_I64, windows->shape, image_position(b, n->at, x->shape, call->variant));
-    return with_indices(call, maxima, windows, positions, ir_index(b, DTYPE_BOOL, windows->shape, n->valid));
+    Value windows = neighbours(b, near, x, OP_MAXIMUM);
+    Value positions = ir_index(b, DTYPE_I64, windows->shape, image_position(b, near->at, x->shape, call->variant));
+    return with_indices(call, maxima, windows, positions, ir_index(b, DTYPE_BOOL, windows->shape, near->valid));
 }
 
 static Datum max_pool(Builder *b, const Call *call)
@@ -144,8 +145,8 @@ static Datum max_pool_with_indices(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call);
     Window window = read_window(b, call, x->shape);
-    Neighbourhood n = sliding_windows(b, &window, x->shape);
-    return locate_maxima(b, call, &n, x, reduce_windows(b, &window, OP_MAXIMUM, x));
+    Neighbourhood near = sliding_windows(b, &window, x->shape);
+    return locate_maxima(b, call, &near, x, reduce_windows(b, &window, OP_MAXIMUM, x));
 }
 
 static Shape adaptive_shape(Builder *b, const Call *call, Value x)
@@ -158,16 +159,16 @@ static Shape adaptive_shape(Builder *b, const Call *call, Value x)
 static Datum adaptive_max_pool(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call);
-    Neighbourhood n = adaptive_windows(b, x->shape, adaptive_shape(b, call, x), call->variant, NULL);
-    return locate_maxima(b, call, &n, x, reduce_neighbours(b, &n, x, OP_MAXIMUM));
+    Neighbourhood near = adaptive_windows(b, x->shape, adaptive_shape(b, call, x), call->variant, NULL);
+    return locate_maxima(b, call, &near, x, reduce_neighbours(b, &near, x, OP_MAXIMUM));
 }
 
 /* Where the windows of a fractional pool start along one dimension: [leading..., places...], broadcast. */
 static Value fractional_starts(Builder *b, Value sample, Sym slack, Shape result, int axis)
 {
     Sym last = sym_add_int(result.sizes[axis], -1);
-    Value room = size_value(b, sample->dtype, slack), place = ir_iota(b, result, axis);
-    Value pitch = ir_divide(b, room, size_value(b, sample->dtype, sym_maximum(last, ir_size(b, 1))));
+    Value room = ir_symbolic(b, sample->dtype, slack), place = ir_iota(b, result, axis);
+    Value pitch = ir_divide(b, room, ir_symbolic(b, sample->dtype, sym_maximum(last, ir_size(b, 1))));
     Value start = ir_multiply(b, ir_add(b, ir_cast(b, place, sample->dtype), sample), pitch);
     start = ir_cast(b, start, DTYPE_I64);
     start = ir_subtract(b, start, ir_cast(b, ir_multiply(b, sample, pitch), DTYPE_I64));
@@ -183,7 +184,7 @@ static Datum fractional_max_pool(Builder *b, const Call *call)
     Shape result = adaptive_shape(b, call, x);
     require_rank(b, samples, "random_samples", 3, 3);
     require_equal(b, samples->shape.sizes[2], ir_size(b, rank), "the numbers of samples and of spatial dimensions");
-    samples = leading == 1 ? row_of(b, samples, 0, ir_size(b, 0)) : samples;
+    samples = leading == 1 ? selected(b, samples, 0, ir_size(b, 0)) : samples;
 
     Domain domain = {0};
     Sym at[MAXIMUM_RANK], extents[MAXIMUM_SPATIAL];
@@ -198,7 +199,7 @@ static Datum fractional_max_pool(Builder *b, const Call *call)
         ir_require(b, sym_less_equal(sym_add_int(result.sizes[leading + d], -1), slack),
                    "the output size and the kernel are too large for a size of %s", sym_string(extents[d]));
         /* In two dimensions the samples are in the order width, height. */
-        Value sample = with_trailing(b, row_of(b, samples, leading, ir_size(b, rank == 2 ? 1 - d : d)), rank);
+        Value sample = with_trailing(b, selected(b, samples, leading, ir_size(b, rank == 2 ? 1 - d : d)), rank);
         starts[d] = with_trailing(b, fractional_starts(b, sample, slack, result, leading + d), rank);
         starts[d] = ir_add(b, starts[d], ir_iota(b, shape, result.rank + d));
         positions = ir_add(b, ir_multiply(b, positions, ir_symbolic(b, DTYPE_I64, extents[d])), starts[d]);
@@ -217,56 +218,56 @@ static Value output_gradient(Builder *b, const Call *call, Value x, const Sym *p
     return arg_like(call, "grad_output", gradient->dtype, with_spatial(b, x->shape, places, call->variant));
 }
 
-static Datum like_self(const Call *call, Value value)
+static Datum image_like_self(const Call *call, Value value)
 {
     const Tensor *self = arg_tensor(call, "self");
     return fresh_image(call->b, ir_cast(call->b, value, self->dtype), self);
 }
 
 /* An element takes the gradient of each window that chose it. */
-static Datum route_gradient(Builder *b, const Call *call, const Neighbourhood *n, Shape input, Value gradient)
+static Datum route_gradient(Builder *b, const Call *call, const Neighbourhood *near, Shape input, Value gradient)
 {
-    Value chosen = neighbours(b, n, arg_like(call, "indices", DTYPE_I64, gradient->shape), OP_MAXIMUM);
+    Value chosen = neighbours(b, near, arg_like(call, "indices", DTYPE_I64, gradient->shape), OP_MAXIMUM);
     Sym at[MAXIMUM_RANK];
     shape_indices(input, at);
     Value own = ir_index(b, DTYPE_I64, chosen->shape, image_position(b, at, input, call->variant));
-    Value shares = neighbours(b, n, gradient, OP_ADD);
+    Value shares = neighbours(b, near, gradient, OP_ADD);
     shares = zero_unless(b, ir_binary(b, OP_EQUAL, chosen, own), shares);
-    return like_self(call, summed(b, shares, axes_from(input.rank, n->domain.rank), false));
+    return image_like_self(call, summed(b, shares, axes_from(input.rank, near->domain.rank), false));
 }
 
 static Datum max_pool_backward(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call);
     Window window = read_window(b, call, x->shape);
-    Neighbourhood n = covering_windows(b, &window, x->shape);
-    return route_gradient(b, call, &n, x->shape, output_gradient(b, call, x, window.places));
+    Neighbourhood near = covering_windows(b, &window, x->shape);
+    return route_gradient(b, call, &near, x->shape, output_gradient(b, call, x, window.places));
 }
 
 static Datum adaptive_max_pool_backward(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call), gradient = output_gradient(b, call, x, NULL);
-    Neighbourhood n = adaptive_windows(b, gradient->shape, x->shape, call->variant, NULL);
-    return route_gradient(b, call, &n, x->shape, gradient);
+    Neighbourhood near = adaptive_windows(b, gradient->shape, x->shape, call->variant, NULL);
+    return route_gradient(b, call, &near, x->shape, gradient);
 }
 
 static Value flatten_images(Builder *b, Value x, int rank)
 {
     int leading = x->shape.rank - rank;
     Sym elements = axes_elements(b, x->shape, axes_from(leading, x->shape.rank));
-    return ir_reshape(b, x, with_size(b, (Shape){leading + 1, x->shape.sizes}, leading, elements));
+    return ir_reshape(b, x, shape_with_size(b->arena, (Shape){leading + 1, x->shape.sizes}, leading, elements));
 }
 
 /* Zeros of this shape, with the values at the call's indices. */
 static Datum place_at_indices(Builder *b, const Call *call, Value values, Shape shape, Op combine)
 {
     int rank = call->variant, axis = shape.rank - rank;
-    Value base = flatten_images(b, zeros_of_shape(b, values->dtype, shape), rank);
+    Value base = flatten_images(b, zeros_of(b, values->dtype, shape), rank);
     Value indices =
         flatten_images(b, arg_like(call, "indices", arg_tensor(call, "indices")->dtype, values->shape), rank);
     indices = ir_checked_index(b, indices, base->shape.sizes[axis], false);
     Value y = combine_along(b, base, axis, indices, flatten_images(b, values, rank), combine);
-    return like_self(call, ir_reshape(b, y, shape));
+    return image_like_self(call, ir_reshape(b, y, shape));
 }
 
 static Datum max_unpool(Builder *b, const Call *call)
@@ -290,8 +291,8 @@ static Value window_areas(Builder *b, const Call *call, const Window *window, Sh
     for (int d = 0; d < window->rank; d++) {
         Sym margin = with_padding ? window->before[d] : ir_size(b, 0);
         Sym start = sym_subtract(sym_multiply(sym_index(d, window->places[d]), window->stride[d]), window->before[d]);
-        Sym end = sym_add(start, window->kernel[d]),
-            limit = sym_add(input.sizes[input.rank - window->rank + d], margin);
+        Sym end = sym_add(start, window->kernel[d]);
+        Sym limit = sym_add(input.sizes[input.rank - window->rank + d], margin);
         area =
             sym_multiply(area, sym_subtract(sym_minimum(end, limit), sym_maximum(start, sym_multiply_int(margin, -1))));
     }
@@ -311,7 +312,8 @@ static Datum average_pool(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call);
     Window window = read_window(b, call, x->shape);
-    return like_self(call, per_element(b, call, &window, x->shape, reduce_windows(b, &window, OP_ADD, ir_widen(b, x))));
+    return image_like_self(call,
+                           per_element(b, call, &window, x->shape, reduce_windows(b, &window, OP_ADD, ir_widen(b, x))));
 }
 
 static Datum average_pool_backward(Builder *b, const Call *call)
@@ -319,25 +321,25 @@ static Datum average_pool_backward(Builder *b, const Call *call)
     Value x = pooled_self(b, call);
     Window window = read_window(b, call, x->shape);
     Value shares = per_element(b, call, &window, x->shape, output_gradient(b, call, x, window.places));
-    Neighbourhood n = covering_windows(b, &window, x->shape);
-    return like_self(call, reduce_neighbours(b, &n, shares, OP_ADD));
+    Neighbourhood near = covering_windows(b, &window, x->shape);
+    return image_like_self(call, reduce_neighbours(b, &near, shares, OP_ADD));
 }
 
 static Datum adaptive_average_pool(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call), areas;
-    Neighbourhood n = adaptive_windows(b, x->shape, adaptive_shape(b, call, x), call->variant, &areas);
-    Value sums = reduce_neighbours(b, &n, arg_wide(call, "self"), OP_ADD);
-    return like_self(call, ir_divide(b, sums, ir_cast(b, areas, sums->dtype)));
+    Neighbourhood near = adaptive_windows(b, x->shape, adaptive_shape(b, call, x), call->variant, &areas);
+    Value sums = reduce_neighbours(b, &near, arg_wide(call, "self"), OP_ADD);
+    return image_like_self(call, ir_divide(b, sums, ir_cast(b, areas, sums->dtype)));
 }
 
 static Datum adaptive_average_pool_backward(Builder *b, const Call *call)
 {
     Value x = pooled_self(b, call), gradient = output_gradient(b, call, x, NULL), areas;
     adaptive_windows(b, x->shape, gradient->shape, call->variant, &areas);
-    Neighbourhood n = adaptive_windows(b, gradient->shape, x->shape, call->variant, NULL);
+    Neighbourhood near = adaptive_windows(b, gradient->shape, x->shape, call->variant, NULL);
     Value shares = ir_divide(b, gradient, ir_cast(b, areas, gradient->dtype));
-    return like_self(call, reduce_neighbours(b, &n, shares, OP_ADD));
+    return image_like_self(call, reduce_neighbours(b, &near, shares, OP_ADD));
 }
 
 #define WINDOW "Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, "

@@ -1,5 +1,5 @@
 /* The prims namespace. Most are ATen ops under another name; those that see memory are beside their ATen twins. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 #define ONE "(Operand self)"
 #define TWO "(Operand self, Operand other)"
@@ -70,7 +70,7 @@ static Datum divide(Builder *b, const Call *call)
 static Datum cube_root(Builder *b, const Call *call)
 {
     Value self = arg_float(call, "self"), x = ir_widen(b, self);
-    Value root = binary_real(b, OP_POW, ir_unary(b, OP_ABSOLUTE, x), 1.0 / 3);
+    Value root = binary_real(b, OP_POW, absolute(b, x), 1.0 / 3);
     return pointwise(call, ir_cast(b, ir_binary(b, OP_COPYSIGN, root, x), self->dtype));
 }
 
@@ -98,7 +98,7 @@ static Datum broadcast_in_dim(Builder *b, const Call *call)
 
 static Datum collapse(Builder *b, const Call *call)
 {
-    return fresh(b, datum_value(b, call_op(call, "flatten", call->arguments, call->count)));
+    return unaliased(b, call_op(call, "flatten", call->arguments, call->count));
 }
 
 static Datum split_dim(Builder *b, const Call *call)

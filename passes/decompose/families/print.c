@@ -13,7 +13,6 @@ typedef struct {
 
 static void add_datum(Builder *b, Message *message, Datum datum)
 {
-    bool is_integer = datum.kind == DATUM_INTEGER || datum.kind == DATUM_BOOL;
     if (datum.kind == DATUM_STRING) {
         text_append(&message->piece, datum.text);
     } else if (datum.kind == DATUM_LIST) {
@@ -23,13 +22,11 @@ static void add_datum(Builder *b, Message *message, Datum datum)
             add_datum(b, message, datum.items[k]);
         }
         text_append(&message->piece, "]");
-    } else if (datum.kind == DATUM_TENSOR || (is_integer && !sym_is_constant(datum.integer)) ||
+    } else if (datum.kind == DATUM_TENSOR || (datum_is_integer(datum) && !sym_is_constant(datum.integer)) ||
                (datum.kind == DATUM_REAL && datum.symbolic)) {
         PUSH(b->arena, message->pieces, text_string(&message->piece));
         PUSH(b->arena, message->values, datum_value(b, datum));
         message->piece = (Text){b->arena};
-    } else if (datum.kind == DATUM_BOOL) {
-        text_append(&message->piece, datum.integer->value ? "True" : "False");
     } else {
         text_append(&message->piece, datum_string(b->arena, datum));
     }

@@ -1,14 +1,5 @@
 /* Python's operators and functions, on numbers and on tensors; and the ops that give numbers. */
-#include "passes/decompose/aten.h"
-
-#include <math.h>
-
-static Datum integer_item(Builder *b, Value x)
-{
-    if (x->dtype == DTYPE_BOOL)
-        return of_condition(b, ir_read(b, x, "flag", (SymRange){0, 1}, 1));
-    return of_sym(b, ir_read(b, x, "item", (SymRange){INT64_MIN, INT64_MAX}, 1));
-}
+#include "passes/decompose/region.h"
 
 /* The Python number in a tensor of one element. */
 static Datum number_of(Builder *b, Value x)
@@ -16,7 +7,7 @@ static Datum number_of(Builder *b, Value x)
     ir_require(b, sym_equal(shape_elements(b->table, x->shape), ir_size(b, 1)), "the tensor must have one element");
     x = ir_reshape(b, x, SCALAR_SHAPE);
     if (!dtype_is_float(x->dtype))
-        return integer_item(b, x);
+        return read_integer(b, x);
     x = ir_cast(b, x, DTYPE_F64);
     return x->op == OP_CONSTANT ? of_real(b, x->constant.real) : (Datum){DATUM_REAL, .symbolic = x};
 }
@@ -24,11 +15,6 @@ static Datum number_of(Builder *b, Value x)
 static Datum item(Builder *b, const Call *call)
 {
     return number_of(b, arg_value(call, "self"));
-}
-
-static bool is_integer(Datum datum)
-{
-    return datum.kind == DATUM_INTEGER || datum.kind == DATUM_BOOL;
 }
 
 /* Python computes with floats in double precision, as ATen does with 0-d f64 tensors. */
@@ -110,7 +96,7 @@ static Datum apply_operator(const Call *call, Operator kind, Datum left, Datum r
     Builder *b = call->b;
     if (left.kind == DATUM_TENSOR || right.kind == DATUM_TENSOR || kind == MATMUL)
         return ATEN(call, tensor_ops[kind], left, right);
-    bool integers = is_integer(left) && is_integer(right);
+    bool integers = datum_is_integer(left) && datum_is_integer(right);
     if (integers && kind != TRUE_DIVIDE && !(kind == POWER && right.integer->range.maximum < 0))
         return integer_operator(call, kind, left, right);
     Datum x = as_double(b, left), y = as_double(b, right);
@@ -147,16 +133,9 @@ static Datum unary_operator(Builder *b, const Call *call)
         return ATEN(call, names[call->variant], x);
     if (x.kind == DATUM_REAL)
         return number_of(b, ATEN_VALUE(call, names[call->variant], as_double(b, x)));
-    Sym negated = sym_multiply_int(x.integer, -1);
-    Sym results[] = {x.integer, negated, sym_maximum(x.integer, negated), sym_add_int(negated, -1)};
+    Sym opposite = sym_multiply_int(x.integer, -1);
+    Sym results[] = {x.integer, opposite, sym_maximum(x.integer, opposite), sym_add_int(opposite, -1)};
     return of_sym(b, results[call->variant]);
-}
-
-static Sym truth_of(Builder *b, Datum x)
-{
-    if (is_integer(x))
-        return x.kind == DATUM_BOOL ? x.integer : sym_not(sym_equal(x.integer, ir_size(b, 0)));
-    return number_of(b, datum_as(b, x, DTYPE_BOOL)).integer;
 }
 
 static Datum logical_not(Builder *b, const Call *call)
@@ -168,7 +147,7 @@ static Datum choose(Builder *b, const Call *call)
 {
     Sym condition = truth_of(b, arg(call, "b"));
     Datum yes = arg(call, "t"), no = arg(call, "f");
-    if (is_integer(yes) && is_integer(no))
+    if (datum_is_integer(yes) && datum_is_integer(no))
         return (Datum){yes.kind == no.kind ? yes.kind : DATUM_INTEGER,
                        .integer = sym_select(condition, yes.integer, no.integer)};
     Datum x = as_double(b, yes), y = as_double(b, no);
@@ -220,7 +199,7 @@ static Datum to_integer(Builder *b, const Call *call)
     Datum number = arg(call, "a");
     if (number.kind == DATUM_TENSOR)
         number = number_of(b, arg_value(call, "a"));
-    if (is_integer(number))
+    if (datum_is_integer(number))
         return of_sym(b, number.integer);
     Value x = datum_value(b, number);
     Sym size = rounded_size(b, x, (Op)call->variant);

@@ -1,6 +1,4 @@
 /* Ops that draw random numbers. They follow PyTorch's distributions, not its sequence. */
-#include <math.h>
-
 #include "passes/decompose/aten.h"
 #include "passes/decompose/generator.h"
 
@@ -17,8 +15,7 @@ static Tensor drawn_like(const Call *call, DType fallback)
 static Tensor drawn_floats(const Call *call)
 {
     Tensor like = drawn_like(call, DTYPE_F32);
-    if (!dtype_is_float(like.dtype))
-        fail(call->b, "needs a floating-point type, got %s", dtype_name(like.dtype));
+    require_float(call->b, like.dtype);
     return like;
 }
 
@@ -38,7 +35,7 @@ static Datum uniform(Builder *b, const Call *call)
     if (!(from <= to))
         fail(b, "'from' must not be above 'to', got %g and %g", from, to);
     x = ir_cast(b, add_real(b, multiply_real(b, ir_widen(b, x), to - from), from), like.dtype);
-    Value rounded_up = binary_real(b, OP_EQUAL, x, to);
+    Value rounded_up = is_exactly(b, x, to);
     return drawn(call, &like, ir_select(b, rounded_up, ir_real(b, like.dtype, from), x));
 }
 
@@ -60,17 +57,17 @@ static Datum normal(Builder *b, const Call *call)
     Value zero = ir_real(b, wide, 0);
     deviation = ir_check(b, deviation, ir_binary(b, OP_LESS_EQUAL, zero, deviation), "std must not be negative");
     Value x = ir_add(b, ir_multiply(b, random_normal(b, wide, like.shape), deviation), mean);
-    return drawn(call, &like, call->variant == LOG_NORMAL ? ir_unary(b, OP_EXP, x) : x);
+    return drawn(call, &like, call->variant == LOG_NORMAL ? exponential(b, x) : x);
 }
 
 /* Of rate 1. Never 0, which sampling would divide by. */
 static Value unit_exponential(Builder *b, DType dtype, Shape shape)
 {
     Value x = binary_real(b, OP_MAXIMUM, random_uniform(b, dtype, shape), dtype == DTYPE_F64 ? 0x1p-54 : 0x1p-25);
-    return ir_unary(b, OP_NEGATE, ir_unary(b, OP_LOG, x));
+    return negated(b, logarithm(b, x));
 }
 
-static Datum exponential(Builder *b, const Call *call)
+static Datum draw_exponential(Builder *b, const Call *call)
 {
     Tensor like = drawn_floats(call);
     double rate = arg_real(call, "lambd");
@@ -95,7 +92,7 @@ static Datum bernoulli(Builder *b, const Call *call)
     Tensor like = drawn_like(call, DTYPE_F32);
     Datum given = arg(call, has_arg(call, "p") ? "p" : "self");
     Value p = datum_as(b, given, float_type(result_type(&given, 1)));
-    Value in_range = ir_binary(b, OP_EQUAL, p, clamp_real(b, p, 0, 1));
+    Value in_range = is_between(b, p, 0, 1);
     return drawn(call, &like, random_trial(b, ir_check(b, p, in_range, "a probability is outside [0, 1]"), like.shape));
 }
 
@@ -114,12 +111,11 @@ static Datum permutation(Builder *b, const Call *call)
 /* A race of exponential clocks, each running at its category's rate. */
 static Datum multinomial(Builder *b, const Call *call)
 {
-    Value weights = ir_widen(b, arg_float(call, "self"));
+    Value weights = arg_wide(call, "self");
     require_rank(b, weights, "self", 1, 2);
     int last = weights->shape.rank - 1;
     Sym samples = arg_sym(call, "num_samples");
-    Value valid = ir_binary(b, OP_EQUAL, weights,
-                            clamp_real(b, weights, 0, weights->dtype == DTYPE_F64 ? 0x1.fp1023 : 0x1.fffffep127));
+    Value valid = is_between(b, weights, 0, weights->dtype == DTYPE_F64 ? 0x1.fp1023 : 0x1.fffffep127);
     weights = ir_check(b, weights, valid, "a probability is negative, infinite or NaN");
     Value peak = ir_reduce(b, OP_MAXIMUM, weights, axes_from(last, last + 1), true);
     weights =
@@ -127,63 +123,14 @@ static Datum multinomial(Builder *b, const Call *call)
     bool independent = arg_bool(call, "replacement") || sym_is(samples, 1);
     if (independent) {
         weights = unsqueezed(b, weights, last);
-        weights = ir_broadcast(b, weights, with_size(b, weights->shape, last, samples));
+        weights = ir_broadcast(b, weights, shape_with_size(b->arena, weights->shape, last, samples));
     }
     Value speeds = ir_divide(b, weights, unit_exponential(b, weights->dtype, weights->shape));
     return independent ? ATEN(call, "argmax", speeds, -1) : ATEN(call, "topk", speeds, samples).items[1];
 }
 
-enum { BY_CHANNEL = 1, KEEPS_MOMENTS = 2, IN_PLACE = 4, WITH_MASK = 8 };
-
-/* Dropped units take SELU's lowest value, and an affine map restores the mean and the variance. */
-static Value alpha_dropped(Builder *b, Value x, Value keep, double p)
-{
-    const double lowest = -1.7580993408473766, gain = 1 / sqrt((1 - p) * (1 + p * lowest * lowest));
-    Value dropped = ir_select(b, keep, x, ir_real(b, x->dtype, lowest));
-    return add_real(b, multiply_real(b, dropped, gain), -gain * lowest * p);
-}
-
-static Datum dropout(Builder *b, const Call *call)
-{
-    Datum input = call->arguments[0];
-    double p = arg_real(call, "p");
-    if (!(p >= 0 && p <= 1))
-        fail(b, "the probability must be between 0 and 1, got %g", p);
-    Value x = datum_value(b, input);
-    if (p == 0 || (has_arg(call, "train") && !arg_bool(call, "train"))) {
-        Value all = ir_broadcast(b, ir_integer(b, DTYPE_BOOL, 1), x->shape);
-        return call->variant & WITH_MASK ? TUPLE(b, pointwise(call, x), pointwise(call, all)) : input;
-    }
-    if (!dtype_is_float(x->dtype))
-        fail(b, "needs a floating-point type, got %s", dtype_name(x->dtype));
-    Shape shape = x->shape;
-    if (call->variant & BY_CHANNEL) {
-        require_rank(b, x, "input", 2, MAXIMUM_RANK);
-        for (int d = 2; d < shape.rank; d++)
-            shape = with_size(b, shape, d, ir_size(b, 1));
-    }
-    Value keep = random_trial(b, ir_real(b, DTYPE_F32, 1 - p), shape), wide = ir_widen(b, x);
-    /* A product, as in PyTorch: a dropped infinity gives NaN. */
-    Value y = call->variant & KEEPS_MOMENTS && p < 1
-                  ? alpha_dropped(b, wide, keep, p)
-                  : ir_multiply(b, wide, multiply_real(b, ir_cast(b, keep, wide->dtype), p < 1 ? 1 / (1 - p) : 0));
-    Datum result = pointwise(call, ir_cast(b, y, x->dtype));
-    if (call->variant & WITH_MASK)
-        return TUPLE(b, result, pointwise(call, keep));
-    return call->variant & IN_PLACE ? ATEN(call, "copy_", input, result) : result;
-}
-
-static Datum dropout_backward(Builder *b, const Call *call)
-{
-    Value gradient = arg_float(call, "grad_output"), wide = ir_widen(b, gradient);
-    Value factor = multiply_real(b, arg_as(call, "mask", wide->dtype), arg_real(call, "scale"));
-    return pointwise(call, ir_cast(b, ir_multiply(b, wide, factor), gradient->dtype));
-}
-
 #define GENERATOR "Generator? generator=None"
 #define NEW_TENSOR "*, " GENERATOR ", " TENSOR_OPTIONS
-#define DROPOUT "(Tensor input, float p, bool train)"
-#define DROPOUT_IN_PLACE "(Tensor self, float p, bool train)"
 
 const AtenRow random_rows[] = {
     {"rand.default|generator(SymInt[] size, " NEW_TENSOR ")", uniform},
@@ -195,7 +142,7 @@ const AtenRow random_rows[] = {
     {"normal.float_float(float mean, float std, SymInt[] size, " NEW_TENSOR ")", normal},
     {"normal normal_functional(Tensor self, float mean=0.0, float std=1.0, *, " GENERATOR ")", normal},
     {"log_normal(Tensor self, float mean=1.0, float std=2.0, *, " GENERATOR ")", normal, LOG_NORMAL},
-    {"exponential(Tensor self, float lambd=1.0, *, " GENERATOR ")", exponential},
+    {"exponential(Tensor self, float lambd=1.0, *, " GENERATOR ")", draw_exponential},
     {"randint.default|generator(SymInt high, SymInt[] size, " NEW_TENSOR ")", integers},
     {"randint.low|low_generator(SymInt low, SymInt high, SymInt[] size, " NEW_TENSOR ")", integers},
     {"randint_like(Tensor self, SymInt high, " NEW_TENSOR ", " MEMORY_FORMAT ")", integers},
@@ -205,15 +152,5 @@ const AtenRow random_rows[] = {
     {"bernoulli_.float|Tensor(Tensor self, Operand p=0.5, *, " GENERATOR ")", bernoulli_in_place},
     {"randperm.default|generator(SymInt n, " NEW_TENSOR ")", permutation},
     {"multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, " GENERATOR ")", multinomial},
-    {"dropout" DROPOUT, dropout},
-    {"feature_dropout" DROPOUT, dropout, BY_CHANNEL},
-    {"alpha_dropout" DROPOUT, dropout, KEEPS_MOMENTS},
-    {"feature_alpha_dropout" DROPOUT, dropout, BY_CHANNEL | KEEPS_MOMENTS},
-    {"dropout_" DROPOUT_IN_PLACE, dropout, IN_PLACE},
-    {"feature_dropout_" DROPOUT_IN_PLACE, dropout, IN_PLACE | BY_CHANNEL},
-    {"alpha_dropout_" DROPOUT_IN_PLACE, dropout, IN_PLACE | KEEPS_MOMENTS},
-    {"feature_alpha_dropout_" DROPOUT_IN_PLACE, dropout, IN_PLACE | BY_CHANNEL | KEEPS_MOMENTS},
-    {"native_dropout(Tensor input, float p, bool? train)", dropout, WITH_MASK},
-    {"native_dropout_backward(Tensor grad_output, Tensor mask, float scale)", dropout_backward},
     {0},
 };

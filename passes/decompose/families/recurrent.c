@@ -31,7 +31,7 @@ static Value project(Builder *b, Value x, Value weight, Value bias)
 {
     require_same_type(b, x, weight);
     require_rank(b, weight, "weight", 2, 2);
-    require_equal(b, x->shape.sizes[x->shape.rank - 1], weight->shape.sizes[1], "the widths of a layer and its weight");
+    require_equal(b, last_size(x), weight->shape.sizes[1], "the widths of a layer and its weight");
     Value y = ir_contract(b, x, weight, 0, 1);
     return bias ? ir_add(b, y, ir_broadcast(b, ir_cast(b, bias, y->dtype), y->shape)) : y;
 }
@@ -39,7 +39,7 @@ static Value project(Builder *b, Value x, Value weight, Value bias)
 static Value gate(const Layer *layer, Value gates, int which)
 {
     Sym width = sym_divide_int(gates->shape.sizes[1], gate_count(layer->cell));
-    return ir_slice(layer->b, gates, 1, sym_multiply_int(width, which), width, ir_size(layer->b, 1));
+    return sliced(layer->b, gates, 1, sym_multiply_int(width, which), width);
 }
 
 static Value summed_gate(const Layer *layer, Value from_input, Value from_hidden, int which)
@@ -109,10 +109,10 @@ static Datum loop_step(const Loop *loop, Sym counter, const Datum *carried)
     const Layer *layer = loop->context;
     Builder *b = layer->b;
     Value state[2] = {datum_value(b, carried[0]), datum_value(b, carried[loop->carried_count - 1])};
-    Sym time = layer->reversed ? sym_subtract(sym_add_int(loop->trips, -1), counter) : counter;
-    step(layer, row_of(b, layer->from_input, 0, time), state);
+    Sym time = layer->reversed ? counter_from_end(loop, counter) : counter;
+    step(layer, selected(b, layer->from_input, 0, time), state);
     for (int k = 0; layer->running && k < loop->carried_count; k++)
-        state[k] = ir_select(b, row_of(b, layer->running, 0, time), state[k], datum_value(b, carried[k]));
+        state[k] = ir_select(b, selected(b, layer->running, 0, time), state[k], datum_value(b, carried[k]));
     return layer->cell == CELL_LSTM ? TUPLE(b, state[0], state[1], state[0]) : TUPLE(b, state[0], state[0]);
 }
 
@@ -172,7 +172,7 @@ static Value run_layers(Builder *b, const Call *call, Value x, Value running, Da
             x = ATEN_VALUE(call, "dropout", x, arg(call, "dropout"), arg(call, "train"));
         Value state[2];
         for (int k = 0; k < states; k++)
-            state[k] = row_of(b, initial[k], 0, ir_size(b, position));
+            state[k] = selected(b, initial[k], 0, ir_size(b, position));
         outputs[layer.reversed] = run_layer(layer, x, state);
         for (int k = 0; k < states; k++)
             finals[k][position] = unsqueezed(b, state[k], 0);

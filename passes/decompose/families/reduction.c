@@ -1,10 +1,10 @@
 /* Reductions. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/aten.h"
 
 static Value reduce(Builder *b, const Call *call, Op combine, Value x)
 {
     Axes axes = arg_axes(call, "dim", x->shape.rank);
-    return ir_reduce(b, op_for_type(combine, x->dtype), x, axes, arg_bool(call, "keepdim"));
+    return ir_reduce(b, op_for_dtype(combine, x->dtype), x, axes, arg_bool(call, "keepdim"));
 }
 
 static Datum accumulate(Builder *b, const Call *call)
@@ -15,8 +15,7 @@ static Datum accumulate(Builder *b, const Call *call)
 static Datum mean(Builder *b, const Call *call)
 {
     DType dtype = arg_dtype(call, "dtype", arg_tensor(call, "self")->dtype);
-    if (!dtype_is_float(dtype))
-        fail(b, "a mean needs a floating-point type, got %s", dtype_name(dtype));
+    require_float(b, dtype);
     Value x = arg_as(call, "self", dtype_widened(dtype));
     x = mean_over(b, x, arg_axes(call, "dim", x->shape.rank), arg_bool(call, "keepdim"));
     return fresh(b, ir_cast(b, x, dtype));
@@ -48,13 +47,13 @@ static Datum extreme_index(Builder *b, const Call *call)
 {
     Value x = nonempty_self(b, call);
     Axes axes = arg_axes(call, "dim", x->shape.rank);
-    Value found = ir_binary(b, OP_EQUAL, x, ir_reduce(b, op_for_type((Op)call->variant, x->dtype), x, axes, true));
+    Value found = ir_binary(b, OP_EQUAL, x, ir_reduce(b, op_for_dtype((Op)call->variant, x->dtype), x, axes, true));
     if (dtype_is_float(x->dtype))
-        found = ir_binary(b, OP_OR, found, is_nan(b, x));
+        found = either(b, found, is_nan(b, x));
     Sym at[MAXIMUM_RANK], position = ir_size(b, 0);
     shape_indices(x->shape, at);
     for (int d = 0; d < x->shape.rank; d++)
-        if (axes >> d & 1)
+        if (has_axis(axes, d))
             position = sym_add(sym_multiply(position, x->shape.sizes[d]), at[d]);
     Value positions = ir_index(b, DTYPE_I64, x->shape, position);
     return fresh(b, reduce(b, call, OP_MINIMUM, ir_select(b, found, positions, ir_integer(b, DTYPE_I64, INT64_MAX))));
@@ -74,9 +73,9 @@ static Datum variance(Builder *b, const Call *call)
     Value self = arg_float(call, "self"), x = ir_widen(b, self);
     Axes axes = arg_axes(call, "dim", x->shape.rank);
     Value average = mean_over(b, x, axes, true), deviation = ir_subtract(b, x, average);
-    Value squares = reduce(b, call, OP_ADD, ir_multiply(b, deviation, deviation));
+    Value squares = reduce(b, call, OP_ADD, squared(b, deviation));
     Value correction = arg_or(call, has_arg(call, "unbiased") ? "unbiased" : "correction", x->dtype, 1);
-    Value freedom = ir_subtract(b, size_value(b, x->dtype, axes_elements(b, x->shape, axes)), correction);
+    Value freedom = ir_subtract(b, ir_symbolic(b, x->dtype, axes_elements(b, x->shape, axes)), correction);
     Value result = ir_divide(b, squares, binary_real(b, OP_MAXIMUM, freedom, 0));
     result = ir_cast(b, call->variant & ROOT ? ir_unary(b, OP_SQRT, result) : result, self->dtype);
     if (!(call->variant & WITH_MEAN))
@@ -136,7 +135,7 @@ static Datum selection_backward(Builder *b, const Call *call)
         gradient = unsqueezed(b, gradient, axis);
         indices = unsqueezed(b, indices, axis);
     }
-    Value zeros = ir_broadcast(b, ir_real(b, gradient->dtype, 0), shape);
+    Value zeros = zeros_of(b, gradient->dtype, shape);
     return ATEN(call, "scatter", zeros, arg(call, "dim"), indices, gradient);
 }
 

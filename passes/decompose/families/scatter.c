@@ -10,7 +10,7 @@ static Datum reduce_into(const Call *call, Value x, Places places, Value values)
     Builder *b = call->b;
     int reduction = arg_choice(call, "reduce", "sum|prod|mean|amax|amin");
     bool include_self = arg_bool(call, "include_self");
-    Op combine = op_for_type(combines[reduction], x->dtype);
+    Op combine = op_for_dtype(combines[reduction], x->dtype);
     if (!include_self)
         x = write_places(b, x, places, ir_constant(b, x->dtype, SCALAR_SHAPE, op_identity(combine, x->dtype)), OP_NONE);
     x = write_places(b, x, places, values, combine);
@@ -67,7 +67,7 @@ static Datum write_slices(Builder *b, const Call *call)
     if (call->variant == NAMES_REDUCTION)
         return reduce_into(call, x, places, source);
     if (call->variant == ADDS && !datum_equals(arg(call, "alpha"), 1))
-        source = ir_binary(b, op_for_type(OP_MULTIPLY, source->dtype), source, arg_as(call, "alpha", source->dtype));
+        source = ir_binary(b, op_for_dtype(OP_MULTIPLY, source->dtype), source, arg_as(call, "alpha", source->dtype));
     return like_self(call, write_places(b, x, places, source, call->variant == ADDS ? OP_ADD : OP_NONE));
 }
 
@@ -104,23 +104,23 @@ static Datum embedding_backward(Builder *b, const Call *call)
 {
     if (arg_bool(call, "sparse"))
         fail(b, "sparse gradients are not supported");
-    Value given = datum_value(b, call->arguments[0]), grad = ir_widen(b, given);
-    require_rank(b, grad, "grad", 1, MAXIMUM_RANK);
-    Sym sizes[] = {arg_sym(call, "num_weights"), grad->shape.sizes[grad->shape.rank - 1]};
+    Value given = datum_value(b, call->arguments[0]), gradient = ir_widen(b, given);
+    require_rank(b, gradient, "grad", 1, MAXIMUM_RANK);
+    Sym sizes[] = {arg_sym(call, "num_weights"), last_size(gradient)};
     ir_require(b, sym_less_equal(ir_size(b, 0), sizes[0]), "num_weights is negative");
     Value index = checked_index(b, arg_value(call, "indices"), sizes[0], false);
     if (arg_bool(call, "scale_grad_by_freq")) {
         Value counts = zeros_of(b, DTYPE_I64, ir_shape(b, sizes, 1)), one = ir_integer(b, DTYPE_I64, 1);
         Places places = slice_places(b, counts->shape, 0, index);
         counts = read_places(b, write_places(b, counts, places, one, OP_ADD), places);
-        grad = ir_divide(b, grad, with_trailing(b, ir_cast(b, counts, grad->dtype), 1));
+        gradient = ir_divide(b, gradient, with_trailing(b, ir_cast(b, counts, gradient->dtype), 1));
     }
     if (!sym_is(arg_sym(call, "padding_idx"), -1)) {
         Value padding = with_trailing(b, ir_binary(b, OP_EQUAL, index, arg_value(call, "padding_idx")), 1);
-        grad = ir_select(b, padding, ir_real(b, grad->dtype, 0), grad);
+        gradient = except_where(b, gradient, padding, 0);
     }
-    Value table = zeros_of(b, grad->dtype, ir_shape(b, sizes, 2));
-    table = write_places(b, table, slice_places(b, table->shape, 0, index), grad, OP_ADD);
+    Value table = zeros_of(b, gradient->dtype, ir_shape(b, sizes, 2));
+    table = write_places(b, table, slice_places(b, table->shape, 0, index), gradient, OP_ADD);
     return fresh(b, ir_cast(b, table, given->dtype));
 }
 

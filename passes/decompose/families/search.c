@@ -1,5 +1,6 @@
 /* Finding values among others, and counting them. */
 #include "passes/decompose/places.h"
+#include "passes/decompose/rows.h"
 
 static Datum found_places(const Call *call, Value sorted, SearchSide side)
 {
@@ -41,13 +42,13 @@ static Datum is_in(Builder *b, const Call *call)
     Value x = datum_as(b, call->arguments[0], dtype), set = as_vector(b, datum_as(b, call->arguments[1], dtype)), found;
     if (set->shape.sizes[0]->range.maximum <= MOST_COMPARED || !x->shape.rank) {
         Value matches = ir_binary(b, OP_EQUAL, with_trailing(b, x, 1), set);
-        found = ir_reduce(b, OP_OR, matches, (Axes)1 << x->shape.rank, false);
+        found = ir_reduce(b, OP_OR, matches, only_axis(x->shape.rank), false);
     } else {
         Value sorted = datum_value(b, ATEN(call, "sort", set).items[0]);
         Value place = search_sorted(b, sorted, x, SEARCH_NAN_LAST);
         Value nearest = read_slices(b, with_spare(b, sorted, 0, ir_integer(b, dtype, 0)), 0, place);
-        Value inside = ir_binary(b, OP_LESS, place, size_value(b, DTYPE_I64, set->shape.sizes[0]));
-        found = ir_binary(b, OP_AND, inside, ir_binary(b, OP_EQUAL, nearest, x));
+        Value inside = ir_binary(b, OP_LESS, place, ir_symbolic(b, DTYPE_I64, set->shape.sizes[0]));
+        found = both(b, inside, ir_binary(b, OP_EQUAL, nearest, x));
     }
     return fresh(b, arg_bool(call, "invert") ? ir_unary(b, OP_NOT, found) : found);
 }
@@ -66,10 +67,10 @@ static Datum bincount(Builder *b, const Call *call)
         fail(b, "counts integers, got %s", dtype_name(x->dtype));
     if (has_arg(call, "weights") && !shape_is_empty(x->shape))
         weights = arg_as(call, "weights", arg_tensor(call, "weights")->dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_F64);
-    Value largest = ir_reduce(b, OP_MAXIMUM, ir_cast(b, x, DTYPE_I64), 1, false);
+    Value largest = ir_reduce(b, OP_MAXIMUM, ir_cast(b, x, DTYPE_I64), only_axis(0), false);
     largest = binary_real(b, OP_MAXIMUM, largest, -1);
     Sym bins = sym_add_int(ir_read(b, largest, "largest value", (SymRange){-1, INT64_MAX - 1}, 1), 1);
-    bins = sym_maximum(bins, arg_shape(call, "minlength").sizes[0]);
+    bins = sym_maximum(bins, arg_size(call, "minlength"));
     return fresh(b, tally(b, bins, checked_index(b, x, bins, false), weights));
 }
 
@@ -82,8 +83,8 @@ static Interval data_range(Builder *b, Value x)
 {
     Value empty = ir_symbolic(b, DTYPE_BOOL, sym_equal(x->shape.sizes[0], ir_size(b, 0)));
     Value zero = ir_real(b, x->dtype, 0), one = ir_real(b, x->dtype, 1);
-    Value low = ir_select(b, empty, zero, ir_reduce(b, OP_MINIMUM, x, 1, false));
-    return (Interval){low, ir_select(b, empty, one, ir_reduce(b, OP_MAXIMUM, x, 1, false))};
+    Value low = ir_select(b, empty, zero, ir_reduce(b, OP_MINIMUM, x, only_axis(0), false));
+    return (Interval){low, ir_select(b, empty, one, ir_reduce(b, OP_MAXIMUM, x, only_axis(0), false))};
 }
 
 /* Checked, and widened by the margin if it is a single point. */
@@ -94,20 +95,14 @@ static Interval usable_range(Builder *b, Interval range, double margin)
     Value high = ir_select(b, point, add_real(b, range.high, margin), range.high);
     Value zero = ir_subtract(b, low, low), also_zero = ir_subtract(b, high, high); /* NaN unless finite */
     Value ok = ir_binary(b, OP_EQUAL, zero, also_zero);
-    ok = ir_binary(b, OP_AND, ok, ir_binary(b, OP_LESS_EQUAL, low, high));
+    ok = both(b, ok, ir_binary(b, OP_LESS_EQUAL, low, high));
     return (Interval){ir_check(b, low, ok, "the histogram's range must be finite, with min at most max"), high};
 }
 
 static Value lies_within(Builder *b, Value x, Interval range)
 {
     Value above = ir_binary(b, OP_LESS_EQUAL, range.low, x);
-    return ir_binary(b, OP_AND, above, ir_binary(b, OP_LESS_EQUAL, x, range.high));
-}
-
-static Value clamped_bin(Builder *b, Value bin, Sym bins)
-{
-    bin = ir_binary(b, OP_MINIMUM, bin, size_value(b, DTYPE_I64, sym_add_int(bins, -1)));
-    return binary_real(b, OP_MAXIMUM, bin, 0);
+    return both(b, above, ir_binary(b, OP_LESS_EQUAL, x, range.high));
 }
 
 static Datum histc(Builder *b, const Call *call)
@@ -121,9 +116,9 @@ static Datum histc(Builder *b, const Call *call)
     range.high = arg_as(call, "max", wide);
     range = usable_range(b, given ? range : data_range(b, x), 1);
     Value offset = ir_subtract(b, x, range.low);
-    offset = ir_multiply(b, offset, size_value(b, wide, bins));
+    offset = ir_multiply(b, offset, ir_symbolic(b, wide, bins));
     Value bin = ir_cast(b, ir_divide(b, offset, ir_subtract(b, range.high, range.low)), DTYPE_I64);
-    bin = clamped_bin(b, bin, bins);
+    bin = clamped_index(b, bin, bins);
     return fresh(b, ir_cast(b, tally(b, bins, bin, ir_cast(b, lies_within(b, x, range), DTYPE_I64)), dtype));
 }
 
@@ -155,11 +150,11 @@ static Datum histogram(Builder *b, const Call *call)
     Interval range = {sliced(b, edges, 0, zero, one)};
     range.high = sliced(b, edges, 0, bins, one);
     Value inside = lies_within(b, x, range), weights = as_vector(b, arg_or(call, "weight", dtype_widened(x->dtype), 1));
-    weights = ir_select(b, inside, weights, ir_real(b, weights->dtype, 0));
-    Value bin = clamped_bin(b, add_real(b, search_sorted(b, edges, x, SEARCH_RIGHT), -1), bins);
+    weights = zero_unless(b, inside, weights);
+    Value bin = clamped_index(b, add_real(b, search_sorted(b, edges, x, SEARCH_RIGHT), -1), bins);
     Value totals = tally(b, bins, bin, weights);
     if (arg_bool(call, "density")) {
-        totals = ir_divide(b, totals, ir_reduce(b, OP_ADD, totals, 1, false));
+        totals = ir_divide(b, totals, summed(b, totals, only_axis(0), false));
         totals = ir_divide(b, totals, ir_widen(b, ATEN_VALUE(call, "diff", edges)));
     }
     return TUPLE(b, ir_cast(b, totals, x->dtype), edges);

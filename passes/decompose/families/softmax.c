@@ -1,20 +1,17 @@
 /* Softmax, its logarithm, and their gradients. */
-#include "passes/decompose/layer.h"
-
-#include <math.h>
+#include "passes/decompose/aten.h"
 
 enum { SOFTMAX, SAFE_SOFTMAX, LOG_SOFTMAX };
 
 static Datum softmax(Builder *b, const Call *call)
 {
     DType dtype = arg_dtype(call, "dtype", arg_tensor(call, "self")->dtype);
-    if (!dtype_is_float(dtype))
-        fail(b, "a softmax needs a floating-point type, got %s", dtype_name(dtype));
+    require_float(b, dtype);
     Value x = ir_widen(b, arg_as(call, "self", dtype));
     Axes axes = arg_axes(call, "dim", x->shape.rank);
     if (call->variant == LOG_SOFTMAX) {
         x = ir_subtract(b, x, ir_reduce(b, OP_MAXIMUM, x, axes, true));
-        x = ir_subtract(b, x, ir_unary(b, OP_LOG, summed(b, ir_unary(b, OP_EXP, x), axes, true)));
+        x = ir_subtract(b, x, logarithm(b, summed(b, exponential(b, x), axes, true)));
     } else {
         x = ir_softmax(b, x, axes, call->variant == SAFE_SOFTMAX);
     }
@@ -33,7 +30,7 @@ static Datum masked_softmax(Builder *b, const Call *call)
     if (has_arg(call, "mask_type") && arg_int(call, "mask_type") == 1 && mask->shape.rank == 2 && x->shape.rank == 4)
         mask = unsqueezed(b, unsqueezed(b, mask, 1), 1);
     mask = ir_broadcast(b, mask, x->shape);
-    x = ir_select(b, mask, ir_real(b, x->dtype, -INFINITY), x);
+    x = except_where(b, x, mask, -INFINITY);
     x = ir_softmax(b, x, given_or_last_axis(call, x->shape.rank), false);
     return fresh(b, ir_cast(b, x, arg_tensor(call, "self")->dtype));
 }
@@ -46,7 +43,7 @@ static Datum softmax_backward(Builder *b, const Call *call)
         y = zero_unless(b, ir_unary(b, OP_NOT, arg_like(call, "mask", DTYPE_BOOL, y->shape)), y);
     if (call->variant == LOG_SOFTMAX) {
         Value total = summed(b, gradient, axes, true);
-        result = ir_subtract(b, gradient, ir_multiply(b, ir_unary(b, OP_EXP, y), total));
+        result = ir_subtract(b, gradient, ir_multiply(b, exponential(b, y), total));
     } else {
         result = ir_multiply(b, y, ir_subtract(b, gradient, summed(b, ir_multiply(b, gradient, y), axes, true)));
     }

@@ -1,5 +1,4 @@
 /* Sorting, and the statistics that depend on order. */
-#include "passes/decompose/formula.h"
 #include "passes/decompose/rows.h"
 
 /* `self` with the call's dimension last. A 0-d tensor is one row of one element. */
@@ -15,26 +14,19 @@ static Rows rows_of_self(Builder *b, const Call *call)
     return (Rows){rows_along(b, x, axis), axis};
 }
 
-static Value flat_self(Builder *b, const Call *call)
-{
-    Value x = arg_value(call, "self");
-    Sym elements = shape_elements(b->table, x->shape);
-    return ir_reshape(b, x, ir_shape(b, &elements, 1));
-}
-
 static void require_elements(Builder *b, Value rows)
 {
-    ir_require(b, sym_less(ir_size(b, 0), row_length(rows)), "the dimension to reduce has no elements");
+    ir_require(b, sym_less(ir_size(b, 0), last_size(rows)), "the dimension to reduce has no elements");
 }
 
 static Value in_order(Builder *b, Value rows)
 {
-    return sorted_places(b, rows, row_length(rows), false);
+    return sorted_places(b, rows, last_size(rows), false);
 }
 
 static Value count_in_rows(Builder *b, Value flags)
 {
-    return ir_reduce(b, OP_ADD, ir_cast(b, flags, DTYPE_I64), (Axes)1 << (flags->shape.rank - 1), true);
+    return summed(b, ir_cast(b, flags, DTYPE_I64), last_axis(flags), true);
 }
 
 static Value shaped_result(Builder *b, const Call *call, Rows self, Value result, bool keeps)
@@ -55,7 +47,7 @@ enum { VALUES, INDICES, BOTH };
 static Datum sort(Builder *b, const Call *call)
 {
     Rows self = rows_of_self(b, call);
-    Value places = sorted_places(b, self.rows, row_length(self.rows), arg_bool(call, "descending"));
+    Value places = sorted_places(b, self.rows, last_size(self.rows), arg_bool(call, "descending"));
     Datum pair = values_and_indices(b, call, self, places, true);
     Datum values = pointwise(call, datum_value(b, pair.items[VALUES]));
     Datum indices = pointwise(call, datum_value(b, pair.items[INDICES]));
@@ -66,7 +58,7 @@ static Datum sort(Builder *b, const Call *call)
 
 static Sym checked_k(Builder *b, const Call *call, Value rows, int64_t least)
 {
-    Sym k = arg_sym(call, "k"), length = row_length(rows);
+    Sym k = arg_sym(call, "k"), length = last_size(rows);
     ir_require(b, sym_and(sym_less_equal(ir_size(b, least), k), sym_less_equal(k, length)),
                "k is %s, which is out of range for a dimension of size %s", sym_string(k), sym_string(length));
     return k;
@@ -96,7 +88,7 @@ enum { NAN_WINS, NAN_IGNORED };
 static Value median_places(Builder *b, Value rows, int treatment)
 {
     require_elements(b, rows);
-    Value length = size_value(b, DTYPE_I64, row_length(rows));
+    Value length = ir_symbolic(b, DTYPE_I64, last_size(rows));
     Value numbers = count_in_rows(b, ir_binary(b, OP_EQUAL, rows, rows)), counted = length;
     if (treatment == NAN_IGNORED)
         counted = ir_select(b, is_exactly(b, numbers, 0), length, numbers);
@@ -114,7 +106,7 @@ static Datum median_along(Builder *b, const Call *call)
 
 static Datum median(Builder *b, const Call *call)
 {
-    Value row = flat_self(b, call);
+    Value row = as_vector(b, arg_value(call, "self"));
     if (shape_is_empty(row->shape) && dtype_is_float(row->dtype))
         return fresh(b, ir_real(b, row->dtype, NAN));
     return fresh(b, ir_reshape(b, row_gather(b, row, median_places(b, row, call->variant)), SCALAR_SHAPE));
@@ -137,8 +129,8 @@ static Datum mode(Builder *b, const Call *call)
 static Value quantile_ranks(Builder *b, Value rows, Value q, int treatment)
 {
     Value numbers = ir_cast(b, count_in_rows(b, ir_binary(b, OP_EQUAL, rows, rows)), DTYPE_F64);
-    Value last = size_value(b, DTYPE_F64, sym_add_int(row_length(rows), -1));
-    Value in_range = ir_binary(b, OP_EQUAL, q, clamp_real(b, q, 0, 1));
+    Value last = ir_symbolic(b, DTYPE_F64, sym_add_int(last_size(rows), -1));
+    Value in_range = is_between(b, q, 0, 1);
     q = ir_check(b, only_where(b, q, in_range, 0), in_range, "q must be in the range [0, 1]");
     Value top = binary_real(b, OP_MAXIMUM, add_real(b, numbers, -1), 0);
     /* PyTorch rounds the rank to the tensor's type, which must not carry it past the end of a long row. */
@@ -153,7 +145,7 @@ static Datum quantile(Builder *b, const Call *call)
     int method = arg_choice(call, "interpolation", "linear|lower|higher|nearest|midpoint");
     Value x = arg_float(call, "self"), q = arg_as(call, "q", dtype_widened(x->dtype));
     require_rank(b, q, "q", 0, 1);
-    Value rows = ir_widen(b, has_arg(call, "dim") ? rows_of_self(b, call).rows : flat_self(b, call));
+    Value rows = ir_widen(b, has_arg(call, "dim") ? rows_of_self(b, call).rows : as_vector(b, arg_value(call, "self")));
     require_elements(b, rows);
 
     Value sorted = row_gather(b, rows, in_order(b, rows)), ranks = quantile_ranks(b, rows, q, call->variant);
@@ -169,8 +161,8 @@ static Datum quantile(Builder *b, const Call *call)
     if (q->shape.rank)
         domain_add(b, &domain, q->shape.sizes[0]);
     for (int d = 0; d < x->shape.rank; d++)
-        if (!(axes >> d & 1) || arg_bool(call, "keepdim"))
-            domain_add(b, &domain, axes >> d & 1 ? ir_size(b, 1) : x->shape.sizes[d]);
+        if (!has_axis(axes, d) || arg_bool(call, "keepdim"))
+            domain_add(b, &domain, has_axis(axes, d) ? ir_size(b, 1) : x->shape.sizes[d]);
     return fresh(b, ir_cast(b, ir_reshape(b, rows_restored(b, result, 0), domain_shape(b, &domain)), x->dtype));
 }
 

@@ -1,6 +1,5 @@
 /* Special functions and orthogonal polynomials. Integers become f32. */
 #include "passes/decompose/special.h"
-#include "passes/decompose/formula.h"
 #include "passes/decompose/region.h"
 
 static Value widened_self(const Call *call)
@@ -11,17 +10,6 @@ static Value widened_self(const Call *call)
 static Datum finish(const Call *call, Value result)
 {
     return pointwise(call, ir_cast(call->b, result, float_type(arg_tensor(call, "self")->dtype)));
-}
-
-static Value spherical_bessel(Builder *b, Value x)
-{
-    Value quotient = ir_divide(b, ir_unary(b, OP_SIN, x), x);
-    return except_where(b, quotient, is_exactly(b, x, 0), 1);
-}
-
-static Value sinc(Builder *b, Value x)
-{
-    return spherical_bessel(b, multiply_real(b, x, M_PI));
 }
 
 static Value entropy(Builder *b, Value x)
@@ -59,9 +47,9 @@ static Datum multivariate_log_gamma(Builder *b, const Call *call)
     if (p < 1)
         fail(b, "p must be at least 1");
     Value x = with_trailing(b, widened_self(call), 1);
-    Value offsets = multiply_real(b, ir_cast(b, ir_iota(b, ir_shape(b, &count, 1), 0), x->dtype), -0.5);
+    Value offsets = multiply_real(b, ir_cast(b, counting(b, count), x->dtype), -0.5);
     Value terms = ir_unary(b, OP_LGAMMA, ir_add(b, x, offsets));
-    Value sum = ir_reduce(b, OP_ADD, terms, (Axes)1 << (terms->shape.rank - 1), false);
+    Value sum = summed(b, terms, last_axis(terms), false);
     return finish(call, add_real(b, sum, p * (p - 1) * log(M_PI) / 4));
 }
 
@@ -78,29 +66,18 @@ static Datum polygamma(Builder *b, const Call *call)
     return finish(call, multiply_real(b, sum, -pow(-1, n) * tgamma(n + 1)));
 }
 
-/* The first two arguments, as widened floats. Returns the type of the result. */
-static DType float_operands(Builder *b, const Call *call, Value operands[2])
-{
-    DType dtype = float_type(result_type(call->arguments, 2));
-    for (int k = 0; k < 2; k++)
-        operands[k] = ir_widen(b, datum_as(b, call->arguments[k], dtype));
-    return dtype;
-}
-
 static Datum zeta(Builder *b, const Call *call)
 {
-    Value operands[2];
-    DType dtype = float_operands(b, call, operands);
-    return pointwise(call, ir_cast(b, hurwitz_zeta(b, operands[0], operands[1]), dtype));
+    Pair pair = arg_float_pair(call);
+    return pointwise(call, ir_cast(b, hurwitz_zeta(b, pair.x, pair.y), pair.dtype));
 }
 
 enum { LOWER, UPPER };
 
 static Datum gamma_share(Builder *b, const Call *call)
 {
-    Value operands[2];
-    DType dtype = float_operands(b, call, operands);
-    return pointwise(call, ir_cast(b, incomplete_gamma(b, operands[0], operands[1], call->variant == UPPER), dtype));
+    Pair pair = arg_float_pair(call);
+    return pointwise(call, ir_cast(b, incomplete_gamma(b, pair.x, pair.y, call->variant == UPPER), pair.dtype));
 }
 
 enum { FIRST_ORDER = 1, SCALED = 2, SECOND_KIND = 4 };
@@ -130,8 +107,8 @@ typedef struct {
     double constant, slope;
 } Linear;
 
-/* p(0) = 1, p(1) = first_slope * x + first_offset, and divisor * p(k + 1) = (gain * x + offset) * p(k) - drag * p(k -
- * 1). */
+/* p(0) = 1, p(1) = first_slope * x + first_offset, and
+ * divisor * p(k + 1) = (gain * x + offset) * p(k) - drag * p(k - 1). */
 typedef struct {
     double first_slope, first_offset;
     Linear divisor, gain, offset, drag;
@@ -159,37 +136,37 @@ static Value linear_at(Builder *b, Linear linear, Value k)
 
 static Datum raise_degree(const Loop *loop, Sym counter, const Datum *carried)
 {
-    const Polynomial *p = loop->context;
-    Builder *b = p->b;
+    const Polynomial *polynomial = loop->context;
+    Builder *b = polynomial->b;
     Value before = datum_value(b, carried[0]), now = datum_value(b, carried[1]);
-    Value step = size_value(b, DTYPE_I64, sym_add_int(counter, 1)), k = ir_cast(b, step, now->dtype);
-    Value factor = ir_multiply(b, linear_at(b, p->recurrence->gain, k), p->x);
-    Value next = ir_multiply(b, ir_add(b, factor, linear_at(b, p->recurrence->offset, k)), now);
-    next = ir_subtract(b, next, ir_multiply(b, linear_at(b, p->recurrence->drag, k), before));
-    next = ir_divide(b, next, linear_at(b, p->recurrence->divisor, k));
-    return TUPLE(b, now, ir_select(b, ir_binary(b, OP_LESS, step, p->degree), next, now));
+    Value step = ir_symbolic(b, DTYPE_I64, sym_add_int(counter, 1)), k = ir_cast(b, step, now->dtype);
+    Value factor = ir_multiply(b, linear_at(b, polynomial->recurrence->gain, k), polynomial->x);
+    Value next = ir_multiply(b, ir_add(b, factor, linear_at(b, polynomial->recurrence->offset, k)), now);
+    next = ir_subtract(b, next, ir_multiply(b, linear_at(b, polynomial->recurrence->drag, k), before));
+    next = ir_divide(b, next, linear_at(b, polynomial->recurrence->divisor, k));
+    return TUPLE(b, now, ir_select(b, ir_binary(b, OP_LESS, step, polynomial->degree), next, now));
 }
 
 /* The recurrence runs up to the highest degree, which the host reads. A negative degree gives 0. */
 static Datum orthogonal_polynomial(Builder *b, const Call *call)
 {
-    Value operands[2];
-    DType dtype = float_operands(b, call, operands);
-    Polynomial p = {b, &recurrences[call->variant % SHIFTED], operands[0], ir_cast(b, operands[1], DTYPE_I64)};
+    Pair pair = arg_float_pair(call);
+    Polynomial polynomial = {b, &recurrences[call->variant % SHIFTED], pair.x, ir_cast(b, pair.y, DTYPE_I64)};
     if (call->variant & SHIFTED)
-        p.x = add_real(b, multiply_real(b, p.x, 2), -1);
-    Shape shape = ir_broadcast_shape(b, p.x->shape, p.degree->shape);
-    Value zeroth = ir_broadcast(b, ir_real(b, p.x->dtype, 1), shape);
-    Value result = add_real(b, multiply_real(b, p.x, p.recurrence->first_slope), p.recurrence->first_offset);
+        polynomial.x = add_real(b, multiply_real(b, polynomial.x, 2), -1);
+    Shape shape = ir_broadcast_shape(b, polynomial.x->shape, polynomial.degree->shape);
+    Value zeroth = ir_broadcast(b, ir_real(b, polynomial.x->dtype, 1), shape);
+    Value result = add_real(b, multiply_real(b, polynomial.x, polynomial.recurrence->first_slope),
+                            polynomial.recurrence->first_offset);
     result = ir_broadcast(b, result, shape);
 
-    Value highest = ir_reduce(b, OP_MAXIMUM, p.degree, axes_from(0, p.degree->shape.rank), false);
+    Value highest = ir_reduce(b, OP_MAXIMUM, polynomial.degree, axes_from(0, polynomial.degree->shape.rank), false);
     Sym degree = ir_read(b, binary_real(b, OP_MAXIMUM, highest, 1), "degree", (SymRange){1, INT32_MAX}, 4);
     Loop loop = {sym_add_int(degree, -1), .initial = TUPLE(b, zeroth, result).items, .carried_count = 2,
-                 .body = raise_degree, .context = &p};
+                 .body = raise_degree, .context = &polynomial};
     result = datum_value(b, run_loop(b, &loop).items[1]);
-    result = except_where(b, result, is_exactly(b, p.degree, 0), 1);
-    return pointwise(call, ir_cast(b, except_where(b, result, is_below(b, p.degree, 0), 0), dtype));
+    result = except_where(b, result, is_exactly(b, polynomial.degree, 0), 1);
+    return pointwise(call, ir_cast(b, except_where(b, result, is_below(b, polynomial.degree, 0), 0), pair.dtype));
 }
 
 #define POLYNOMIAL ".default|x_scalar|n_scalar(Operand x, Operand n)", orthogonal_polynomial

@@ -63,7 +63,7 @@ static Datum split_with_sizes(Builder *b, const Call *call)
     Sym start = ir_size(b, 0);
     for (int i = 0; i < lengths.count; i++) {
         Sym length = lengths.items[i].integer;
-        ir_require(b, sym_less_equal(ir_size(b, 0), length), "the size %s is negative", sym_string(length));
+        require_size(b, length);
         pieces[i] = of_tensor(b, tensor_slice(b, self, axis, start, length, ir_size(b, 1)));
         start = sym_add(start, length);
     }

@@ -1,6 +1,5 @@
 /* Ops that see a tensor's memory as PyTorch lays it out. An input counts as contiguous, and an input or a weight as
  * all of its storage. */
-#include "passes/decompose/places.h"
 #include "passes/decompose/region.h"
 
 /* The storage as a tensor. */
@@ -18,12 +17,12 @@ static bool find_dense_order(Builder *b, Shape shape, const Sym *strides, int *o
     Axes taken = 0;
     for (int place = shape.rank - 1; place >= 0; place--) {
         int d = shape.rank - 1;
-        while (d >= 0 && (taken >> d & 1 || (strides[d] != expected && !sym_is(shape.sizes[d], 1))))
+        while (d >= 0 && (has_axis(taken, d) || (strides[d] != expected && !sym_is(shape.sizes[d], 1))))
             d--;
         if (d < 0)
             return false;
         order[place] = d;
-        taken |= (Axes)1 << d;
+        taken |= only_axis(d);
         expected = sym_multiply(expected, shape.sizes[d]);
     }
     return true;
@@ -197,7 +196,7 @@ static DType unsigned_like(DType dtype)
 static Value split_bits(Builder *b, Value bits, DType narrow)
 {
     int last = bits->shape.rank - 1, parts = dtype_bytes(bits->dtype) / dtype_bytes(narrow);
-    Shape shape = with_size(b, bits->shape, last, sym_multiply_int(bits->shape.sizes[last], parts));
+    Shape shape = shape_with_size(b->arena, bits->shape, last, sym_multiply_int(bits->shape.sizes[last], parts));
     Sym at[MAXIMUM_RANK], part;
     shape_indices(shape, at);
     sym_divmod(at[last], ir_size(b, parts), &at[last], &part);

@@ -1,5 +1,5 @@
 /* Triangles and diagonals of matrices. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 enum { LOWER, UPPER };
 
@@ -12,34 +12,34 @@ static Datum triangle(Builder *b, const Call *call)
     Sym distance = sym_subtract(at[x->shape.rank - 1], at[x->shape.rank - 2]);
     Sym kept = call->variant == LOWER ? sym_less_equal(distance, diagonal) : sym_less_equal(diagonal, distance);
     Value mask = ir_index(b, DTYPE_BOOL, x->shape, kept);
-    return fresh(b, ir_select(b, mask, x, ir_integer(b, x->dtype, 0)));
+    return fresh(b, zero_unless(b, mask, x));
 }
 
 /* The elements in `rows` rows, of which the first has `first` and each has one more than the one before. */
 static Value trapezoid_elements(Builder *b, Value rows, Sym first)
 {
-    Value ends = ir_add(b, rows, size_value(b, DTYPE_I64, sym_add_int(sym_multiply_int(first, 2), -1)));
+    Value ends = ir_add(b, rows, ir_symbolic(b, DTYPE_I64, sym_add_int(sym_multiply_int(first, 2), -1)));
     return binary_real(b, OP_DIVIDE, ir_multiply(b, rows, ends), 2);
 }
 
 /* The row of such a trapezoid that holds an element: a root of trapezoid_elements(row) = position. */
 static Value trapezoid_row(Builder *b, Value position, Sym first)
 {
-    Value slope = size_value(b, DTYPE_F64, sym_add_int(sym_multiply_int(first, 2), -1));
+    Value slope = ir_symbolic(b, DTYPE_F64, sym_add_int(sym_multiply_int(first, 2), -1));
     Value scaled = multiply_real(b, ir_cast(b, position, DTYPE_F64), 8);
-    Value root = ir_unary(b, OP_SQRT, ir_add(b, scaled, ir_multiply(b, slope, slope)));
+    Value root = ir_unary(b, OP_SQRT, ir_add(b, scaled, squared(b, slope)));
     return ir_cast(b, multiply_real(b, ir_subtract(b, root, slope), 0.5), DTYPE_I64);
 }
 
 /* A lower triangle is empty rows, a trapezoid, then full rows. An upper one is a lower one turned half a circle. */
 static Datum triangle_indices(Builder *b, const Call *call)
 {
-    Sym rows = arg_shape(call, "row").sizes[0], columns = arg_shape(call, "col").sizes[0], zero = ir_size(b, 0);
+    Sym rows = arg_size(call, "row"), columns = arg_size(call, "col"), zero = ir_size(b, 0);
     Sym offset = arg_sym(call, "offset");
     if (call->variant == UPPER)
         offset = sym_subtract(sym_subtract(columns, rows), offset);
-    Sym skipped = sym_maximum(sym_multiply_int(offset, -1), zero),
-        used = sym_maximum(sym_subtract(rows, skipped), zero);
+    Sym skipped = sym_maximum(sym_multiply_int(offset, -1), zero);
+    Sym used = sym_maximum(sym_subtract(rows, skipped), zero);
     Sym first = sym_minimum(columns, sym_add_int(sym_maximum(offset, zero), 1));
     Sym sloped = sym_minimum(used, sym_add_int(sym_subtract(columns, first), 1));
     Sym in_slope =
@@ -54,11 +54,11 @@ static Datum triangle_indices(Builder *b, const Call *call)
     Value column = ir_subtract(b, position, trapezoid_elements(b, row, first));
     Value is_full = ir_index(b, DTYPE_BOOL, shape, sym_less_equal(zero, beyond));
     row = ir_select(b, is_full, ir_index(b, DTYPE_I64, shape, sym_add(sloped, sym_divide(beyond, columns))), row);
-    row = ir_add(b, row, size_value(b, DTYPE_I64, skipped));
+    row = ir_add(b, row, ir_symbolic(b, DTYPE_I64, skipped));
     column = ir_select(b, is_full, ir_index(b, DTYPE_I64, shape, sym_modulo(beyond, columns)), column);
     if (call->variant == UPPER) {
-        row = ir_subtract(b, size_value(b, DTYPE_I64, sym_add_int(rows, -1)), row);
-        column = ir_subtract(b, size_value(b, DTYPE_I64, sym_add_int(columns, -1)), column);
+        row = ir_subtract(b, ir_symbolic(b, DTYPE_I64, sym_add_int(rows, -1)), row);
+        column = ir_subtract(b, ir_symbolic(b, DTYPE_I64, sym_add_int(columns, -1)), column);
     }
     return fresh(b, ir_cast(b, ATEN_VALUE(call, "stack", TUPLE(b, row, column)), arg_dtype(call, "dtype", DTYPE_I64)));
 }
@@ -109,16 +109,14 @@ static Datum trace_backward(Builder *b, const Call *call)
     Shape shape = arg_shape(call, "sizes");
     if (shape.rank != 2)
         fail(b, "'sizes' must have 2 entries, got %d", shape.rank);
-    Value grad = arg_value(call, "grad");
-    Value mask = ir_index(b, DTYPE_BOOL, shape, sym_equal(sym_index(0, shape.sizes[0]), sym_index(1, shape.sizes[1])));
-    return fresh(b, ir_select(b, mask, grad, ir_integer(b, grad->dtype, 0)));
+    Value gradient = arg_value(call, "grad");
+    Value mask = identity_matrices(b, DTYPE_BOOL, shape);
+    return fresh(b, zero_unless(b, mask, gradient));
 }
 
 static Datum block_diag(Builder *b, const Call *call)
 {
-    Datum tensors = arg(call, "tensors");
-    if (!tensors.count)
-        fail(b, "needs at least one tensor");
+    Datum tensors = arg_tensors(call);
     DType dtype = tensors.items[0].tensor->dtype;
     Value *blocks = NEW_ARRAY(b->arena, Value, tensors.count);
     Sym left = ir_size(b, 0), right = left;

@@ -1,5 +1,5 @@
 /* Elementwise ops of one operand. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/aten.h"
 
 /* Integers become f32. */
 static Datum float_function(Builder *b, const Call *call)
@@ -42,7 +42,7 @@ static Datum test_nan(Builder *b, const Call *call)
 static Datum test_magnitude(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self");
-    Value magnitude = ir_unary(b, OP_ABSOLUTE, ir_cast(b, x, float_type(x->dtype)));
+    Value magnitude = absolute(b, ir_cast(b, x, float_type(x->dtype)));
     return pointwise(call, binary_real(b, (Op)call->variant, magnitude, INFINITY));
 }
 

@@ -1,9 +1,9 @@
 /* Interpolation, one dimension at a time: an output is a weighted sum of a few inputs, its taps. Positions are
  * computed in PyTorch's own precision, since a rounding can move one across a pixel's edge. */
-#include "passes/decompose/layer.h"
+#include "passes/decompose/cubic.h"
+#include "passes/decompose/places.h"
+#include "passes/decompose/special.h"
 #include "passes/decompose/window.h"
-
-#include <math.h>
 
 typedef enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, SMOOTH_LINEAR, SMOOTH_CUBIC, SMOOTH_LANCZOS } Filter;
 
@@ -28,30 +28,25 @@ typedef struct {
 } Taps;
 
 /* The distance in the input between neighbouring outputs. */
-static Value spacing(Builder *b, const Resize *r, DType dtype)
+static Value spacing(Builder *b, const Resize *resize, DType dtype)
 {
-    Sym from = sym_add_int(r->from, -r->align_corners), to = sym_add_int(r->to, -r->align_corners);
-    Value length = size_value(b, dtype, from);
-    Value ratio = ir_divide(b, length, size_value(b, dtype, to));
-    if (r->align_corners)
+    Sym from = sym_add_int(resize->from, -resize->align_corners), to = sym_add_int(resize->to, -resize->align_corners);
+    Value length = ir_symbolic(b, dtype, from);
+    Value ratio = ir_divide(b, length, ir_symbolic(b, dtype, to));
+    if (resize->align_corners)
         return zero_unless(b, ir_symbolic(b, DTYPE_BOOL, sym_less(ir_size(b, 0), to)), ratio);
-    if (r->factor <= 0)
+    if (resize->factor <= 0)
         return ratio;
-    Value given = ir_real(b, dtype, 1 / r->factor);
-    return ir_select(b, ir_symbolic(b, DTYPE_BOOL, r->ignores_factor), ratio, given);
+    Value given = ir_real(b, dtype, 1 / resize->factor);
+    return ir_select(b, ir_symbolic(b, DTYPE_BOOL, resize->ignores_factor), ratio, given);
 }
 
 /* (output + offset) * spacing, as [outputs, 1]. */
-static Value source_position(Builder *b, const Resize *r, DType dtype, double offset)
+static Value source_position(Builder *b, const Resize *resize, DType dtype, double offset)
 {
-    Value output = ir_cast(b, ir_iota(b, ir_shape(b, (Sym[]){r->to, ir_size(b, 1)}, 2), 0), dtype);
+    Value output = ir_cast(b, ir_iota(b, ir_shape(b, (Sym[]){resize->to, ir_size(b, 1)}, 2), 0), dtype);
     output = offset != 0 ? add_real(b, output, offset) : output;
-    return ir_multiply(b, output, spacing(b, r, dtype));
-}
-
-static Value tap_numbers(Builder *b, Sym count)
-{
-    return ir_iota(b, ir_shape(b, &count, 1), 0);
+    return ir_multiply(b, output, spacing(b, resize, dtype));
 }
 
 static Value cubic_kernel(Builder *b, Value distance, Value is_near, double a)
@@ -60,102 +55,92 @@ static Value cubic_kernel(Builder *b, Value distance, Value is_near, double a)
     return ir_select(b, is_near, near, cubic_far(b, distance, a));
 }
 
-static Taps interpolating_taps(Builder *b, const Resize *r, DType dtype)
+static Taps interpolating_taps(Builder *b, const Resize *resize, DType dtype)
 {
-    Value position = source_position(b, r, dtype, r->align_corners ? 0 : 0.5);
-    position = r->align_corners ? position : add_real(b, position, -0.5);
-    position = r->filter == LINEAR ? binary_real(b, OP_MAXIMUM, position, 0) : position;
+    Value position = source_position(b, resize, dtype, resize->align_corners ? 0 : 0.5);
+    position = resize->align_corners ? position : add_real(b, position, -0.5);
+    position = resize->filter == LINEAR ? binary_real(b, OP_MAXIMUM, position, 0) : position;
     Value base = ir_unary(b, OP_FLOOR, position);
-    base = ir_binary(b, OP_MINIMUM, base, size_value(b, dtype, sym_add_int(r->from, -1)));
+    base = ir_binary(b, OP_MINIMUM, base, ir_symbolic(b, dtype, sym_add_int(resize->from, -1)));
     Value fraction = clamp_real(b, ir_subtract(b, position, base), 0, 1);
 
-    Value offsets = add_real(b, tap_numbers(b, ir_size(b, r->filter == LINEAR ? 2 : 4)), r->filter == LINEAR ? 0 : -1);
-    Taps taps = {clamped_index(b, ir_add(b, ir_cast(b, base, DTYPE_I64), offsets), r->from)};
-    if (r->filter == LINEAR) {
+    Value offsets =
+        add_real(b, counting(b, ir_size(b, resize->filter == LINEAR ? 2 : 4)), resize->filter == LINEAR ? 0 : -1);
+    Taps taps = {clamped_index(b, ir_add(b, ir_cast(b, base, DTYPE_I64), offsets), resize->from)};
+    if (resize->filter == LINEAR) {
         Value rest = ir_subtract(b, ir_real(b, dtype, 1), fraction);
         taps.weights = ir_select(b, ir_cast(b, offsets, DTYPE_BOOL), fraction, rest);
     } else {
-        Value distance = ir_unary(b, OP_ABSOLUTE, ir_subtract(b, fraction, ir_cast(b, offsets, dtype)));
-        Value is_near = ir_binary(b, OP_EQUAL, offsets, clamp_real(b, offsets, 0, 1));
+        Value distance = absolute(b, ir_subtract(b, fraction, ir_cast(b, offsets, dtype)));
+        Value is_near = is_between(b, offsets, 0, 1);
         taps.weights = cubic_kernel(b, distance, is_near, -0.75);
     }
     return taps;
 }
 
-static Value normalized_sinc(Builder *b, Value x)
-{
-    Value angle = multiply_real(b, x, acos(-1)), ratio = ir_divide(b, ir_unary(b, OP_SIN, angle), angle);
-    Value is_zero = binary_real(b, OP_EQUAL, x, 0);
-    return ir_select(b, is_zero, ir_real(b, x->dtype, 1), ratio);
-}
-
 static Value smoothing_kernel(Builder *b, Filter filter, Value distance)
 {
     if (filter == SMOOTH_LINEAR)
-        return ir_subtract(b, ir_real(b, distance->dtype, 1), distance);
+        return real_minus(b, 1, distance);
     if (filter == SMOOTH_CUBIC)
-        return cubic_kernel(b, distance, binary_real(b, OP_LESS, distance, 1), -0.5);
-    Value envelope = normalized_sinc(b, binary_real(b, OP_DIVIDE, distance, 3));
-    return ir_multiply(b, normalized_sinc(b, distance), envelope);
+        return cubic_kernel(b, distance, is_below(b, distance, 1), -0.5);
+    Value envelope = sinc(b, binary_real(b, OP_DIVIDE, distance, 3));
+    return ir_multiply(b, sinc(b, distance), envelope);
 }
 
 /* An integer that the spacing does not exceed. */
-static Sym spacing_bound(Builder *b, const Resize *r)
+static Sym spacing_bound(Builder *b, const Resize *resize)
 {
     Sym one = ir_size(b, 1);
-    if (r->factor > 0 && !r->align_corners)
-        return ir_size(b, (int64_t)fmin(ceil(1 / r->factor), INT32_MAX));
-    Sym steps = sym_maximum(sym_add_int(r->to, -r->align_corners), one);
-    return sym_maximum(sym_divide_up(sym_add_int(r->from, -r->align_corners), steps), one);
+    if (resize->factor > 0 && !resize->align_corners)
+        return ir_size(b, (int64_t)fmin(ceil(1 / resize->factor), INT32_MAX));
+    Sym steps = sym_maximum(sym_add_int(resize->to, -resize->align_corners), one);
+    return sym_maximum(sym_divide_up(sym_add_int(resize->from, -resize->align_corners), steps), one);
 }
 
 /* With antialiasing the kernel is stretched over the spacing, cut at the edges, and scaled to sum to 1. */
-static Taps smoothing_taps(Builder *b, const Resize *r, DType dtype)
+static Taps smoothing_taps(Builder *b, const Resize *resize, DType dtype)
 {
-    int radius = 1 + (int)r->filter - SMOOTH_LINEAR;
-    Value centre = source_position(b, r, dtype, 0.5), stretch = binary_real(b, OP_MAXIMUM, spacing(b, r, dtype), 1);
+    int radius = 1 + (int)resize->filter - SMOOTH_LINEAR;
+    Value centre = source_position(b, resize, dtype, 0.5),
+          stretch = binary_real(b, OP_MAXIMUM, spacing(b, resize, dtype), 1);
     Value support = multiply_real(b, stretch, radius);
     Value first = ir_cast(b, add_real(b, ir_subtract(b, centre, support), 0.5), DTYPE_I64);
     Value end = ir_cast(b, add_real(b, ir_add(b, centre, support), 0.5), DTYPE_I64);
     first = binary_real(b, OP_MAXIMUM, first, 0);
-    end = ir_binary(b, OP_MINIMUM, end, ir_symbolic(b, DTYPE_I64, r->from));
+    end = ir_binary(b, OP_MINIMUM, end, ir_symbolic(b, DTYPE_I64, resize->from));
 
-    Sym count = sym_minimum(sym_add_int(sym_multiply_int(spacing_bound(b, r), 2L * radius), 1), r->from);
-    Value indices = ir_add(b, first, tap_numbers(b, count)), used = ir_binary(b, OP_LESS, indices, end);
+    Sym count = sym_minimum(sym_add_int(sym_multiply_int(spacing_bound(b, resize), 2L * radius), 1), resize->from);
+    Value indices = ir_add(b, first, counting(b, count)), used = ir_binary(b, OP_LESS, indices, end);
     Value offset = add_real(b, ir_subtract(b, ir_cast(b, indices, dtype), centre), 0.5);
-    Value distance = ir_unary(b, OP_ABSOLUTE, ir_divide(b, offset, stretch));
-    Value counts = ir_binary(b, OP_AND, used, binary_real(b, OP_LESS, distance, radius));
-    Value weights = zero_unless(b, counts, smoothing_kernel(b, r->filter, distance));
-    Value total = summed(b, weights, 2, true), scaled = ir_divide(b, weights, total);
-    weights = ir_select(b, binary_real(b, OP_EQUAL, total, 0), weights, scaled);
-    return (Taps){clamped_index(b, indices, r->from), weights, used};
+    Value distance = absolute(b, ir_divide(b, offset, stretch));
+    Value counts = both(b, used, is_below(b, distance, radius));
+    Value weights = zero_unless(b, counts, smoothing_kernel(b, resize->filter, distance));
+    Value total = summed(b, weights, only_axis(1), true), scaled = ir_divide(b, weights, total);
+    weights = ir_select(b, is_exactly(b, total, 0), weights, scaled);
+    return (Taps){clamped_index(b, indices, resize->from), weights, used};
 }
 
-static Taps find_taps(Builder *b, const Resize *r, DType dtype)
+static Taps find_taps(Builder *b, const Resize *resize, DType dtype)
 {
-    if (r->filter >= SMOOTH_LINEAR)
-        return smoothing_taps(b, r, dtype);
-    if (r->filter >= LINEAR)
-        return interpolating_taps(b, r, dtype);
-    return (Taps){clamped_index(b, source_position(b, r, DTYPE_F32, r->filter == NEAREST ? 0 : 0.5), r->from)};
+    if (resize->filter >= SMOOTH_LINEAR)
+        return smoothing_taps(b, resize, dtype);
+    if (resize->filter >= LINEAR)
+        return interpolating_taps(b, resize, dtype);
+    return (Taps){
+        clamped_index(b, source_position(b, resize, DTYPE_F32, resize->filter == NEAREST ? 0 : 0.5), resize->from)};
 }
 
 /* How often each input is simply repeated, or 0. Only powers of two are sure to be exact in floating point. */
-static int64_t repeats(const Resize *r)
+static int64_t repeats(const Resize *resize)
 {
-    if (r->filter > NEAREST_EXACT)
-        return r->from == r->to && (r->filter != CUBIC || r->factor <= 0 || r->factor == 1);
+    if (resize->filter > NEAREST_EXACT)
+        return resize->from == resize->to && (resize->filter != CUBIC || resize->factor <= 0 || resize->factor == 1);
     for (int64_t count = 1; count <= 64; count *= 2)
-        if (r->to == sym_multiply_int(r->from, count) &&
-            (r->factor <= 0 || r->factor == (double)count || sym_is(r->ignores_factor, 1)))
+        if (resize->to == sym_multiply_int(resize->from, count) &&
+            (resize->factor <= 0 || resize->factor == (double)count || sym_is(resize->ignores_factor, 1)))
             return count;
     return 0;
-}
-
-static Value merge_taps(Builder *b, Value table, int trailing)
-{
-    Sym elements = shape_elements(b->table, table->shape);
-    return with_trailing(b, ir_reshape(b, table, ir_shape(b, &elements, 1)), trailing);
 }
 
 /* Multiplies x, which has a dimension of taps after the axis, by their weights. */
@@ -165,46 +150,44 @@ static Value weigh(Builder *b, Value x, const Taps *taps, int trailing)
     return taps->used ? zero_unless(b, with_trailing(b, taps->used, trailing), x) : x;
 }
 
-static Value resize(Builder *b, const Resize *r, Value x)
+static Value resized(Builder *b, const Resize *resize, Value x)
 {
-    int64_t repeated = repeats(r);
-    if (repeated) {
-        Shape shape = with_size(b, x->shape, r->axis, r->to);
-        Sym at[MAXIMUM_RANK];
-        shape_indices(shape, at);
-        at[r->axis] = sym_divide_int(at[r->axis], repeated);
-        return ir_view(b, x, shape, at);
-    }
-    Taps taps = find_taps(b, r, x->dtype);
-    int trailing = x->shape.rank - r->axis - 1;
+    int64_t repeated = repeats(resize);
+    if (repeated)
+        return repeated_in_runs(b, x, resize->axis, ir_size(b, repeated), resize->to);
+    Taps taps = find_taps(b, resize, x->dtype);
+    int trailing = x->shape.rank - resize->axis - 1;
     Sym count = taps.indices->shape.sizes[1];
     if (taps.used || !sym_is_constant(count) || count->value > MOST_UNROLLED_TAPS) {
-        x = unsqueezed(b, x, r->axis + 1);
-        x = ir_broadcast(b, x, with_size(b, x->shape, r->axis + 1, count));
-        x = weigh(b, read_along(b, x, r->axis, with_trailing(b, taps.indices, trailing)), &taps, trailing);
-        return summed(b, x, (Axes)2 << r->axis, false);
+        x = unsqueezed(b, x, resize->axis + 1);
+        x = ir_broadcast(b, x, shape_with_size(b->arena, x->shape, resize->axis + 1, count));
+        x = weigh(b, read_along(b, x, resize->axis, with_trailing(b, taps.indices, trailing)), &taps, trailing);
+        return summed(b, x, only_axis(resize->axis + 1), false);
     }
     Value sum = NULL;
     for (int64_t k = 0; k < count->value; k++) {
-        Value term = read_along(b, x, r->axis, with_trailing(b, row_of(b, taps.indices, 1, ir_size(b, k)), trailing));
-        Value weight = taps.weights ? with_trailing(b, row_of(b, taps.weights, 1, ir_size(b, k)), trailing) : NULL;
+        Value term =
+            read_along(b, x, resize->axis, with_trailing(b, selected(b, taps.indices, 1, ir_size(b, k)), trailing));
+        Value weight = taps.weights ? with_trailing(b, selected(b, taps.weights, 1, ir_size(b, k)), trailing) : NULL;
         sum = sum ? ir_multiply_add(b, term, weight, sum) : times_optional(b, term, weight);
     }
     return sum;
 }
 
-static Value resize_backward(Builder *b, const Resize *r, Value gradient)
+static Value resized_backward(Builder *b, const Resize *resize, Value gradient)
 {
-    int64_t repeated = repeats(r);
+    int64_t repeated = repeats(resize);
     if (repeated)
-        return sum_of_runs(b, gradient, r->axis, ir_size(b, repeated));
-    Taps taps = find_taps(b, r, gradient->dtype);
-    int trailing = gradient->shape.rank - r->axis - 1;
-    Value shares = weigh(b, unsqueezed(b, gradient, r->axis + 1), &taps, trailing);
-    shares =
-        ir_reshape(b, shares, with_size(b, gradient->shape, r->axis, shape_elements(b->table, taps.indices->shape)));
-    Value zeros = zeros_of_shape(b, gradient->dtype, with_size(b, gradient->shape, r->axis, r->from));
-    return combine_along(b, zeros, r->axis, merge_taps(b, taps.indices, trailing), shares, OP_ADD);
+        return sum_of_runs(b, gradient, resize->axis, ir_size(b, repeated));
+    Taps taps = find_taps(b, resize, gradient->dtype);
+    int trailing = gradient->shape.rank - resize->axis - 1;
+    Value shares = weigh(b, unsqueezed(b, gradient, resize->axis + 1), &taps, trailing);
+    shares = ir_reshape(
+        b, shares,
+        shape_with_size(b->arena, gradient->shape, resize->axis, shape_elements(b->table, taps.indices->shape)));
+    Value zeros = zeros_of(b, gradient->dtype, shape_with_size(b->arena, gradient->shape, resize->axis, resize->from));
+    return combine_along(b, zeros, resize->axis, with_trailing(b, as_vector(b, taps.indices), trailing), shares,
+                         OP_ADD);
 }
 
 static double read_factor(Builder *b, const Call *call, int d, int rank)
@@ -235,27 +218,29 @@ static int read_resizes(Builder *b, const Call *call, Shape input, Resize *resiz
     const Sym *sizes = has_arg(call, "output_size") ? arg_spatial(call, "output_size", rank, 1) : NULL;
     Sym perimeter = ir_size(b, 0);
     for (int d = 0; d < rank; d++) {
-        Resize *r = &resizes[d];
-        *r = (Resize){(Filter)(call->variant >> 2), 2 + d, input.sizes[2 + d], NULL, read_factor(b, call, d, rank)};
-        r->align_corners = arg_bool(call, "align_corners");
-        bool whole = r->factor == floor(r->factor) && fabs(r->factor) <= INT32_MAX;
-        r->to = sizes   ? sizes[d]
-                : whole ? sym_multiply_int(r->from, (int64_t)r->factor)
-                        : sym_scale(r->from, r->factor);
-        ir_require(b, sym_less(ir_size(b, 0), sym_minimum(r->from, r->to)), "cannot resize a size of %s to %s",
-                   sym_string(r->from), sym_string(r->to));
-        perimeter = sym_add(perimeter, r->to);
+        Resize *resize = &resizes[d];
+        *resize =
+            (Resize){(Filter)(call->variant >> 2), 2 + d, input.sizes[2 + d], NULL, read_factor(b, call, d, rank)};
+        resize->align_corners = arg_bool(call, "align_corners");
+        bool whole = resize->factor == floor(resize->factor) && fabs(resize->factor) <= INT32_MAX;
+        resize->to = sizes   ? sizes[d]
+                     : whole ? sym_multiply_int(resize->from, (int64_t)resize->factor)
+                             : sym_scale(resize->from, resize->factor);
+        ir_require(b, sym_less(ir_size(b, 0), sym_minimum(resize->from, resize->to)),
+                   "cannot resize a size of %s to %s", sym_string(resize->from), sym_string(resize->to));
+        perimeter = sym_add(perimeter, resize->to);
     }
     /* PyTorch's CPU kernels drop the factor where a size stays; those for nearest neighbours also where it doubles,
      * but of these only the gradient's and the one for small images. */
     Sym is_small = sym_and(ir_size(b, rank == 2), sym_less_equal(perimeter, ir_size(b, LARGEST_SMALL_IMAGE)));
-    for (Resize *r = resizes; r < resizes + rank; r++) {
-        Sym stays = sym_equal(r->from, r->to), doubles = sym_equal(sym_multiply_int(r->from, 2), r->to);
-        if (r->filter == NEAREST)
-            r->ignores_factor =
+    for (Resize *resize = resizes; resize < resizes + rank; resize++) {
+        Sym stays = sym_equal(resize->from, resize->to),
+            doubles = sym_equal(sym_multiply_int(resize->from, 2), resize->to);
+        if (resize->filter == NEAREST)
+            resize->ignores_factor =
                 sym_and(sym_or(stays, doubles), has_arg(call, "grad_output") ? ir_size(b, 1) : is_small);
         else
-            r->ignores_factor = r->filter == NEAREST_EXACT || r->filter == CUBIC ? ir_size(b, 0) : stays;
+            resize->ignores_factor = resize->filter == NEAREST_EXACT || resize->filter == CUBIC ? ir_size(b, 0) : stays;
     }
     return rank;
 }
@@ -272,7 +257,7 @@ static Datum upsample(Builder *b, const Call *call)
         x = ir_widen(b, x);
     }
     for (int d = rank - 1; d >= 0; d--)
-        x = resize(b, &resizes[d], x);
+        x = resized(b, &resizes[d], x);
     return fresh_image(b, ir_cast(b, x, input->dtype), input);
 }
 
@@ -282,10 +267,10 @@ static Datum upsample_backward(Builder *b, const Call *call)
     Shape input = arg_shape(call, "input_size"), output = input;
     int rank = read_resizes(b, call, input, resizes);
     for (int d = 0; d < rank; d++)
-        output = with_size(b, output, resizes[d].axis, resizes[d].to);
+        output = shape_with_size(b->arena, output, resizes[d].axis, resizes[d].to);
     Value gradient = arg_like(call, "grad_output", arg_wide(call, "grad_output")->dtype, output);
     for (int d = 0; d < rank; d++)
-        gradient = resize_backward(b, &resizes[d], gradient);
+        gradient = resized_backward(b, &resizes[d], gradient);
     const Tensor *like = arg_tensor(call, "grad_output");
     return fresh_image(b, ir_cast(b, gradient, like->dtype), like);
 }

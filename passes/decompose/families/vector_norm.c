@@ -1,11 +1,10 @@
 /* The lengths of vectors and matrices. */
-#include "passes/decompose/formula.h"
+#include "passes/decompose/aten.h"
 
 static Value widened_self(Builder *b, const Call *call)
 {
     DType dtype = arg_dtype(call, "dtype", arg_tensor(call, "self")->dtype);
-    if (!dtype_is_float(dtype))
-        fail(b, "a norm needs a floating-point type, got %s", dtype_name(dtype));
+    require_float(b, dtype);
     return ir_widen(b, arg_as(call, "self", dtype));
 }
 
@@ -17,7 +16,7 @@ static Datum finish(Builder *b, const Call *call, Value result)
 static Value power_sum(Builder *b, Value x, double order, Axes axes, bool keeps)
 {
     Value term = order == 2 ? squared(b, x) : absolute(b, x);
-    return ir_reduce(b, OP_ADD, order == 1 || order == 2 ? term : binary_real(b, OP_POW, term, order), axes, keeps);
+    return summed(b, order == 1 || order == 2 ? term : binary_real(b, OP_POW, term, order), axes, keeps);
 }
 
 static Value norm_over(Builder *b, Value x, double order, Axes axes, bool keeps)
@@ -26,7 +25,7 @@ static Value norm_over(Builder *b, Value x, double order, Axes axes, bool keeps)
     if (order < 0 || order == INFINITY)
         ir_require(b, sym_less(ir_size(b, 0), elements), "there is no norm of order %g of no elements", order);
     if (order == 0)
-        return ir_reduce(b, OP_ADD, ir_cast(b, ir_cast(b, x, DTYPE_BOOL), x->dtype), axes, keeps);
+        return summed(b, ir_cast(b, ir_cast(b, x, DTYPE_BOOL), x->dtype), axes, keeps);
     if (isinf(order) || sym_is(elements, 1))
         return ir_reduce(b, order > 0 ? OP_MAXIMUM : OP_MINIMUM, absolute(b, x), axes, keeps);
     Value sum = power_sum(b, x, order, axes, keeps);
@@ -72,9 +71,9 @@ static Datum matrix_norm(Builder *b, const Call *call)
         fail(b, "this matrix norm needs singular values, which are not supported");
     if (fabs(order) != 1 && !isinf(order))
         fail(b, "there is no matrix norm of order %g", order);
-    int summed = isinf(order) != 0;
-    summed = pair.count ? wrap_axis(b, pair.items[summed], x->shape.rank) : summed;
-    Value sums = norm_over(b, x, 1, (Axes)1 << summed, true);
+    int inner = isinf(order) != 0;
+    inner = pair.count ? wrap_axis(b, pair.items[inner], x->shape.rank) : inner;
+    Value sums = norm_over(b, x, 1, only_axis(inner), true);
     if (order < 0)
         return finish(b, call, norm_over(b, sums, -INFINITY, axes, keeps));
     return finish(b, call, binary_real(b, OP_MAXIMUM, ir_reduce(b, OP_MAXIMUM, sums, axes, keeps), 0));
@@ -100,7 +99,7 @@ static Datum renorm(Builder *b, const Call *call)
     require_rank(b, x, "self", 2, MAXIMUM_RANK);
     if (!(order_of(call) > 0) || !(arg_real(call, "maxnorm") >= 0))
         fail(b, "p must be positive, and maxnorm cannot be negative");
-    Axes others = axes_from(0, x->shape.rank) ^ (Axes)1 << arg_axis(call, "dim", x->shape.rank);
+    Axes others = axes_from(0, x->shape.rank) ^ only_axis(arg_axis(call, "dim", x->shape.rank));
     Value norm = norm_over(b, x, order_of(call), others, true), factor = ir_divide(b, most, add_real(b, norm, 1e-7));
     factor = only_where(b, factor, ir_binary(b, OP_LESS, most, norm), 1);
     return finish(b, call, ir_multiply(b, x, ir_widen(b, ir_cast(b, factor, arg_tensor(call, "self")->dtype))));

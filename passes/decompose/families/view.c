@@ -23,7 +23,7 @@ static void add_inferred(Builder *b, Domain *domain, SymList sizes, Sym elements
             unknown++;
             continue;
         }
-        ir_require(b, sym_less_equal(ir_size(b, 0), *size), "the size %s is negative", sym_string(*size));
+        require_size(b, *size);
         known = sym_multiply(known, *size);
     }
     if (unknown > 1)
@@ -58,10 +58,9 @@ static Datum flatten(Builder *b, const Call *call)
     if (first == last && shape.rank)
         return arg(call, "self");
     Domain domain = {0};
-    Sym unused[MAXIMUM_RANK];
-    domain_add_range(b, &domain, shape, 0, first, unused);
+    domain_add_range(b, &domain, shape, 0, first, NULL);
     domain_add(b, &domain, axes_elements(b, shape, axes_from(first, last + 1)));
-    domain_add_range(b, &domain, shape, last + 1, shape.rank, unused);
+    domain_add_range(b, &domain, shape, last + 1, shape.rank, NULL);
     return reshaped(call, domain_shape(b, &domain));
 }
 
@@ -70,10 +69,9 @@ static Datum unflatten(Builder *b, const Call *call)
     Shape shape = arg_tensor(call, "self")->shape;
     int axis = arg_axis(call, "dim", shape.rank);
     Domain domain = {0};
-    Sym unused[MAXIMUM_RANK];
-    domain_add_range(b, &domain, shape, 0, axis, unused);
+    domain_add_range(b, &domain, shape, 0, axis, NULL);
     add_inferred(b, &domain, arg_syms(call, "sizes"), shape.sizes[axis]);
-    domain_add_range(b, &domain, shape, axis + 1, shape.rank, unused);
+    domain_add_range(b, &domain, shape, axis + 1, shape.rank, NULL);
     return reshaped(call, domain_shape(b, &domain));
 }
 
@@ -108,11 +106,11 @@ static Datum squeeze(Builder *b, const Call *call)
     Sym at[MAXIMUM_RANK];
     for (int d = 0; d < self->shape.rank; d++) {
         Sym size = self->shape.sizes[d], is_one = sym_equal(size, ir_size(b, 1));
-        if (axes >> d & 1 && sym_proves(is_one)) {
+        if (has_axis(axes, d) && sym_proves(is_one)) {
             at[d] = ir_size(b, 0);
             continue;
         }
-        if (axes >> d & 1)
+        if (has_axis(axes, d))
             ir_require(b, sym_not(is_one), "dimension %d is 1, so squeezing it would change the rank", d);
         at[d] = domain_add(b, &domain, size);
     }
@@ -191,9 +189,9 @@ static Datum move_dimensions(Builder *b, const Call *call)
     for (int i = 0; i < from.count; i++)
         order[wrap_axis(b, to.items[i], rank)] = wrap_axis(b, from.items[i], rank);
     for (int d = 0, next = 0; d < rank; d++) {
-        while (moved >> next & 1)
+        while (has_axis(moved, next))
             next++;
-        if (!(filled >> d & 1))
+        if (!has_axis(filled, d))
             order[d] = next++;
     }
     return permuted(b, self, order);
@@ -230,7 +228,7 @@ static Datum expand(Builder *b, const Call *call)
     for (int d = 0; d < sizes.count; d++) {
         Sym old = d < added ? ir_size(b, 1) : self->shape.sizes[d - added];
         Sym size = d >= added && sym_is(sizes.items[d], -1) ? old : sizes.items[d];
-        ir_require(b, sym_less_equal(ir_size(b, 0), size), "the size %s is negative", sym_string(size));
+        require_size(b, size);
         if (!sym_is(old, 1))
             require_equal(b, old, size, "a size that is not 1 and its expanded size");
         Sym index = domain_add(b, &domain, size);
@@ -267,8 +265,7 @@ static Datum meshgrid(Builder *b, const Call *call)
         int i = d < swapped ? 1 - d : d;
         Value x = datum_value(b, tensors.items[i]);
         require_rank(b, x, "tensors", 0, 1);
-        Sym index = domain_add(b, &domain, shape_elements(b->table, x->shape));
-        at[i] = index;
+        at[i] = domain_add(b, &domain, shape_elements(b->table, x->shape));
     }
     for (int i = 0; i < tensors.count; i++)
         grids[i] = of_tensor(b, tensor_view(b, tensors.items[i].tensor, domain_shape(b, &domain), &at[i]));
@@ -286,14 +283,14 @@ static Datum sum_to_size(Builder *b, const Call *call)
     Axes axes = axes_from(0, added);
     for (int d = added; d < x->shape.rank; d++) {
         if (sym_is(shape.sizes[d - added], 1) && !sym_is(x->shape.sizes[d], 1))
-            axes |= (Axes)1 << d;
+            axes |= only_axis(d);
         else
             require_equal(b, shape.sizes[d - added], x->shape.sizes[d], "a size that is not 1 and the tensor's");
     }
     if (!axes && (shape.rank || !has_arg(call, "size")))
         return arg(call, "self");
     x = dtype_is_float(x->dtype) ? x : ir_cast(b, x, DTYPE_I64);
-    return fresh(b, ir_reshape(b, ir_reduce(b, OP_ADD, x, axes, true), shape));
+    return fresh(b, ir_reshape(b, summed(b, x, axes, true), shape));
 }
 
 static Sym count_from_end(Builder *b, Sym index, Sym size)
@@ -380,7 +377,7 @@ static Datum unfold(Builder *b, const Call *call)
     const Tensor *self = arg_tensor(call, "self");
     int rank = self->shape.rank, axis = arg_axis(call, "dimension", rank ? rank : 1);
     Sym one = ir_size(b, 1), whole = rank ? self->shape.sizes[axis] : one, at[MAXIMUM_RANK];
-    Sym size = arg_shape(call, "size").sizes[0], step = arg_sym(call, "step");
+    Sym size = arg_size(call, "size"), step = arg_sym(call, "step");
     ir_require(b, sym_less_equal(one, step), "the step must be positive");
     ir_require(b, sym_less_equal(size, whole), "a window of %s does not fit in a size of %s", sym_string(size),
                sym_string(whole));

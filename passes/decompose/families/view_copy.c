@@ -1,5 +1,5 @@
 /* What functionalization and autograd make of the view ops: their copying, scattering and backward forms. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/aten.h"
 
 /* clang-format off */
 enum { ALIAS, RESHAPE, VIEW_DTYPE, UNSQUEEZE, SQUEEZE, PERMUTE, TRANSPOSE, T, EXPAND, SLICE, NARROW, SELECT, DIAGONAL,
@@ -12,13 +12,7 @@ static const char *const view_ops[] = {
 static Datum copy_view(Builder *b, const Call *call)
 {
     int count = call->count - (call->variant == EXPAND); /* its last argument is a keyword that changes nothing */
-    Datum views = call_op(call, view_ops[call->variant], call->arguments, count);
-    if (views.kind != DATUM_LIST)
-        return fresh(b, datum_value(b, views));
-    Datum *copies = NEW_ARRAY(b->arena, Datum, views.count);
-    for (int i = 0; i < views.count; i++)
-        copies[i] = fresh(b, datum_value(b, views.items[i]));
-    return of_list(b, copies, views.count);
+    return unaliased(b, call_op(call, view_ops[call->variant], call->arguments, count));
 }
 
 /* Runs the view op on `base`, with the call's arguments from the third on, and writes `source` through the result. */
@@ -45,35 +39,35 @@ static Datum scatter_into_view(Builder *b, const Call *call)
 
 static Datum view_backward(Builder *b, const Call *call)
 {
-    Value grad = arg_value(call, "grad_output");
-    return write_through_view(call, fresh(b, zeros_of(b, grad->dtype, arg_shape(call, "input_sizes"))), grad);
+    Value gradient = arg_value(call, "grad_output");
+    return write_through_view(call, fresh(b, zeros_of(b, gradient->dtype, arg_shape(call, "input_sizes"))), gradient);
 }
 
 /* Each element sums over the windows that hold it, of which there are at most size / step, rounded up. */
 static Datum unfold_backward(Builder *b, const Call *call)
 {
-    Value grad = arg_value(call, "grad_in");
+    Value gradient = arg_value(call, "grad_in");
     Shape shape = arg_shape(call, "input_sizes");
-    require_rank(b, grad, "grad_in", shape.rank + 1, shape.rank + 1);
+    require_rank(b, gradient, "grad_in", shape.rank + 1, shape.rank + 1);
     if (shape.rank < 1)
-        return fresh(b, ir_reduce(b, OP_ADD, grad, 1, false));
+        return fresh(b, summed(b, gradient, only_axis(0), false));
     int axis = arg_axis(call, "dim", shape.rank);
-    Sym size = grad->shape.sizes[shape.rank], step = arg_sym(call, "step"), zero = ir_size(b, 0), at[MAXIMUM_RANK];
+    Sym size = gradient->shape.sizes[shape.rank], step = arg_sym(call, "step"), zero = ir_size(b, 0), at[MAXIMUM_RANK];
     ir_require(b, sym_less(zero, step), "the step must be positive");
     for (int d = 0; d < shape.rank; d++)
         if (d != axis)
-            require_equal(b, grad->shape.sizes[d], shape.sizes[d], "the sizes of the gradient and the input");
+            require_equal(b, gradient->shape.sizes[d], shape.sizes[d], "the sizes of the gradient and the input");
     Domain domain = {0};
     domain_add_range(b, &domain, shape, 0, shape.rank, at);
     Sym back = domain_add(b, &domain, sym_divide_up(size, step));
     Sym window = sym_subtract(sym_divide(at[axis], step), back);
     Sym within = sym_add(sym_modulo(at[axis], step), sym_multiply(back, step));
-    Sym exists = sym_and(sym_less_equal(zero, window), sym_less(window, grad->shape.sizes[axis]));
+    Sym exists = sym_and(sym_less_equal(zero, window), sym_less(window, gradient->shape.sizes[axis]));
     at[axis] = window;
     at[shape.rank] = within;
-    Value terms = ir_masked_view(b, grad, domain_shape(b, &domain), at, sym_and(exists, sym_less(within, size)),
-                                 ir_integer(b, grad->dtype, 0));
-    return fresh(b, ir_reduce(b, OP_ADD, terms, (Axes)1 << shape.rank, false));
+    Value terms = ir_masked_view(b, gradient, domain_shape(b, &domain), at, sym_and(exists, sym_less(within, size)),
+                                 ir_integer(b, gradient->dtype, 0));
+    return fresh(b, summed(b, terms, only_axis(shape.rank), false));
 }
 
 #define SLICE_BOUNDS "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1)"
