@@ -69,13 +69,12 @@ static const char *trace_path(Arena *arena, const Options *options)
     return path_with_extension(arena, path_base_name(options->operand), ".trace.json");
 }
 
-static bool trace_spares_inputs(const char *trace, const Options *options, Diagnostics *diagnostics)
+static bool trace_spares_inputs(Arena *arena, const char *trace, const Options *options, Diagnostics *diagnostics)
 {
     FOR_EACH (input, options->inputs)
         if (!output_spares(trace, *input, "the input", diagnostics))
             return false;
-    return output_spares(trace, options->operand, "the library", diagnostics) &&
-           output_spares(trace, options->weights_path, "the weights", diagnostics);
+    return output_spares_library(arena, trace, options, diagnostics);
 }
 
 void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostics)
@@ -93,8 +92,8 @@ void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostic
 
     const char *trace = trace_path(arena, options);
     Profile *profile = NULL;
-    if (trace &&
-        (!trace_spares_inputs(trace, options, diagnostics) || !(profile = profile_create(arena, library, diagnostics))))
+    if (trace && (!trace_spares_inputs(arena, trace, options, diagnostics) ||
+                  !(profile = profile_create(arena, library, diagnostics))))
         return;
     Invocation invocation;
     FOR_EACH (path, options->inputs) {

@@ -15,8 +15,7 @@ void command_run(Arena *arena, const Options *options, Diagnostics *diagnostics)
         const char *output = options->results.items[k];
         const char *input = k < options->inputs.count ? options->inputs.items[k] : NULL;
         if (!output_spares(output, input, "the input", diagnostics) ||
-            !output_spares(output, options->operand, "the library", diagnostics) ||
-            !output_spares(output, options->weights_path, "the weights", diagnostics))
+            !output_spares_library(arena, output, options, diagnostics))
             return;
     }
     run_input_files(arena, options, options->results, "--output", write_results, diagnostics);

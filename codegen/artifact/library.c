@@ -161,8 +161,7 @@ static uint64_t patch_placeholder(unsigned char *image, size_t length, uint64_t 
 static bool cannot_write(const Linking *linking, int problem)
 {
     const OutputFile *file = linking->embeds ? linking->outputs.items[0] : LAST(linking->outputs);
-    return refuse(linking->package->diagnostics, (Location){file->path}, "cannot write the file: %s",
-                  strerror(problem));
+    return report_unwritable(file->path, problem, linking->package->diagnostics);
 }
 
 static bool write_with_weights(const Linking *linking, Bytes linked, FILE *stream)

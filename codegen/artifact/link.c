@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "codegen/artifact/artifact.h"
+#include "lib/base/temporary.h"
 
 #define LOG_NAME "compiler.log"
 #define RESULT_NAME "result"
@@ -49,8 +50,7 @@ bool workspace_write(Workspace *workspace, const char *name, Bytes contents)
     bool done = file && (!contents.length || fwrite(contents.bytes, contents.length, 1, file));
     if (file && fclose(file))
         done = false;
-    return done ||
-           refuse(workspace->package->diagnostics, (Location){path}, "cannot write the file: %s", strerror(errno));
+    return done || report_unwritable(path, errno, workspace->package->diagnostics);
 }
 
 bool workspace_write_kernels(Workspace *workspace, StringList *arguments)

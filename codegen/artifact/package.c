@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "codegen/artifact/artifact.h"
+#include "lib/base/output_set.h"
 
 Package *package_create(Arena *arena, const Artifact *artifact, Diagnostics *diagnostics)
 {
@@ -58,8 +59,8 @@ static FILE *add_companion(Package *package, OutputList *outputs, const char *na
 bool outputs_add_bytes(Package *package, OutputList *outputs, const char *name, Bytes contents)
 {
     FILE *stream = add_companion(package, outputs, name);
-    if (stream && contents.length)
-        fwrite(contents.bytes, 1, contents.length, stream);
+    if (stream && contents.length && !fwrite(contents.bytes, contents.length, 1, stream)) /* while errno says why */
+        return report_unwritable(LAST(*outputs)->path, errno, package->diagnostics);
     return stream != NULL;
 }
 
@@ -104,15 +105,12 @@ bool outputs_add_weights(Package *package, OutputList *outputs)
     return stream != NULL;
 }
 
-/* The main file is the first in the list, and the last to appear: Make then never sees it newer than the rest. */
+/* The main file is the first in the list. A library does not need its header, but does any other file. */
 bool outputs_commit(Package *package, OutputList outputs)
 {
-    FOR_EACH (file, outputs)
-        if (fflush((*file)->stream) || ferror((*file)->stream))
-            return refuse(package->diagnostics, (Location){(*file)->path}, "cannot write the file: %s",
-                          strerror(errno));
-    for (int i = outputs.count - 1; i >= 0; i--)
-        if (!output_commit(outputs.items[i], package->diagnostics))
-            return false;
-    return true;
+    output_set_begin(package->arena);
+    bool written = true;
+    for (int i = outputs.count - 1; written && i >= 0; i--)
+        written = output_commit(outputs.items[i], package->diagnostics);
+    return output_set_end(written, outputs.count > 2 ? MAIN_READS_OTHERS : MAIN_STANDS_ALONE, package->diagnostics);
 }

@@ -2,13 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "lib/base/temporary.h"
 
 static _Thread_local struct {
     Arena *arena;
@@ -84,136 +81,4 @@ bool file_map(Arena *arena, const char *path, Bytes *contents, Diagnostics *diag
         close(descriptor);
     file_note_read(path);
     return done;
-}
-
-static void discard(void *resource)
-{
-    OutputFile *file = resource;
-    if (file->stream && file->stream != stdout)
-        fclose(file->stream);
-    if (file->temporary_path) {
-        unlink(file->temporary_path);
-        temporary_forget(file->temporary_path);
-    }
-}
-
-static bool cannot_write(const OutputFile *file, Diagnostics *diagnostics)
-{
-    return refuse(diagnostics, (Location){file->path}, "cannot write the file: %s", strerror(errno));
-}
-
-static void open_temporary(Arena *arena, OutputFile *file)
-{
-    for (int attempt = 0;; attempt++) {
-        const char *name = arena_format(arena, ".fxc-%d-%d.partial", (int)getpid(), attempt);
-        const char *path = path_beside(arena, file->path, name);
-        temporary_remember(path);
-        file->stream = fopen(path, "w+xe");
-        if (file->stream) {
-            file->temporary_path = path;
-            return;
-        }
-        temporary_forget(path);
-        if (errno != EEXIST)
-            return;
-    }
-}
-
-OutputFile *output_open(Arena *arena, const char *path, Diagnostics *diagnostics)
-{
-    OutputFile *file = NEW(arena, OutputFile);
-    file->path = path;
-    struct stat status;
-    if (!strcmp(path, "-"))
-        file->stream = stdout;
-    else if (!stat(path, &status) && !S_ISREG(status.st_mode))
-        file->stream = fopen(path, "we");
-    else
-        open_temporary(arena, file);
-    if (!file->stream) {
-        cannot_write(file, diagnostics);
-        return NULL;
-    }
-    arena_defer(arena, discard, file);
-    return file;
-}
-
-bool output_commit(OutputFile *file, Diagnostics *diagnostics)
-{
-    if (fflush(file->stream) || ferror(file->stream))
-        return cannot_write(file, diagnostics);
-    FILE *stream = file->stream;
-    file->stream = NULL;
-    if ((stream != stdout && fclose(stream)) || (file->temporary_path && rename(file->temporary_path, file->path)))
-        return cannot_write(file, diagnostics);
-    temporary_forget(file->temporary_path);
-    file->temporary_path = NULL;
-    return true;
-}
-
-void output_reserve(FILE *stream, uint64_t bytes)
-{
-    off_t position = ftello(stream);
-    if (position >= 0) /* if it fails, the writes will say why, or do without */
-        fallocate(fileno(stream), FALLOC_FL_KEEP_SIZE, position, (off_t)bytes);
-}
-
-bool file_write(Arena *arena, const char *path, const void *bytes, size_t length, Diagnostics *diagnostics)
-{
-    OutputFile *file = output_open(arena, path, diagnostics);
-    if (!file)
-        return false;
-    if (length)
-        fwrite(bytes, 1, length, file->stream);
-    return output_commit(file, diagnostics);
-}
-
-static bool paths_name_one_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-bool output_spares(const char *output, const char *input, const char *role, Diagnostics *diagnostics)
-{
-    return !input || !paths_name_one_file(output, input) ||
-           refuse(diagnostics, (Location){output}, "writing this would replace %s; name another output", role);
-}
-
-static void remove_scratch_folder(void *folder)
-{
-    temporary_remove(folder);
-}
-
-const char *scratch_folder(Arena *arena, Diagnostics *diagnostics)
-{
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/tmp";
-    char *folder = arena_format(arena, "%s/fxc-XXXXXX", parent);
-    if (!mkdtemp(folder)) {
-        refuse(diagnostics, (Location){parent}, "cannot make a temporary folder: %s", strerror(errno));
-        return NULL;
-    }
-    temporary_remember(folder);
-    arena_defer(arena, remove_scratch_folder, folder);
-    return folder;
-}
-
-const char *path_base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-const char *path_beside(Arena *arena, const char *path, const char *name)
-{
-    return name[0] == '/' ? name : arena_format(arena, "%.*s%s", (int)(path_base_name(path) - path), path, name);
-}
-
-const char *path_with_extension(Arena *arena, const char *path, const char *extension)
-{
-    const char *name = path_base_name(path), *dot = strrchr(name, '.');
-    size_t stem = dot && dot != name ? (size_t)(dot - path) : strlen(path);
-    return arena_format(arena, "%.*s%s", (int)stem, path, extension);
 }

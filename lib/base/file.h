@@ -32,6 +32,10 @@ typedef struct {
 OutputFile *output_open(Arena *arena, const char *path, Diagnostics *diagnostics);
 /* Reports any earlier write error, so single writes to the stream need no check. */
 bool output_commit(OutputFile *file, Diagnostics *diagnostics);
+/* The last step of output_commit, which an output set takes later. Sets errno if it fails. */
+bool output_rename(OutputFile *file);
+/* Refuses with the errno value `problem`, and returns false. */
+bool report_unwritable(const char *path, int problem, Diagnostics *diagnostics);
 
 /* Announces a large write at the stream's position. With its blocks allocated beforehand the write is faster, and
  * ext4 does not make the rename wait for the disk. */
@@ -41,9 +45,6 @@ bool file_write(Arena *arena, const char *path, const void *bytes, size_t length
 
 /* Refuses an output that is, by whatever path, the file `input`, which may be NULL. `role` is as in "the model". */
 bool output_spares(const char *output, const char *input, const char *role, Diagnostics *diagnostics);
-
-/* A new, private folder under TMPDIR, which is removed with the arena. NULL after an error. */
-const char *scratch_folder(Arena *arena, Diagnostics *diagnostics);
 
 const char *path_base_name(const char *path);
 /* `name` in the folder that holds `path`; `name` itself when that is absolute. */

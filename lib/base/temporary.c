@@ -1,10 +1,15 @@
 #include "lib/base/temporary.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "lib/base/jobserver.h"
@@ -12,6 +17,10 @@
 /* A fixed table, since a signal handler can neither lock nor follow a list that is being changed. */
 enum { SLOTS = 256 };
 static _Atomic(const char *) remembered[SLOTS];
+
+enum { MAY_END, HELD, ENDING };
+static atomic_int ending = MAY_END;
+static sigset_t holders_signals;
 
 static void replace(const char *old_path, const char *new_path)
 {
@@ -58,8 +67,48 @@ void temporary_remove(const char *path)
     temporary_forget(path);
 }
 
+static void remove_scratch_folder(void *folder)
+{
+    temporary_remove(folder);
+}
+
+const char *scratch_folder(Arena *arena, Diagnostics *diagnostics)
+{
+    const char *parent = getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/tmp";
+    char *folder = arena_format(arena, "%s/fxc-XXXXXX", parent);
+    if (!mkdtemp(folder)) {
+        refuse(diagnostics, (Location){parent}, "cannot make a temporary folder: %s", strerror(errno));
+        return NULL;
+    }
+    temporary_remember(folder);
+    arena_defer(arena, remove_scratch_folder, folder);
+    return folder;
+}
+
+/* The holder takes no signal, since a handler on its own thread would wait for ever. */
+void temporary_hold_ending(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    for (int state = MAY_END; !atomic_compare_exchange_strong(&ending, &state, HELD); state = MAY_END)
+        poll(NULL, 0, 1);
+    holders_signals = before;
+}
+
+void temporary_allow_ending(void)
+{
+    sigset_t before = holders_signals;
+    atomic_store(&ending, MAY_END);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 void temporary_remove_all(void)
 {
+    for (int state = MAY_END; !atomic_compare_exchange_strong(&ending, &state, ENDING) && state == HELD;
+         state = MAY_END)
+        poll(NULL, 0, 1);
     jobserver_give_back_all();
     for (int slot = 0; slot < SLOTS; slot++) {
         const char *path = atomic_load(&remembered[slot]);

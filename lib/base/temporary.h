@@ -2,6 +2,11 @@
 #ifndef FXC_BASE_TEMPORARY_H
 #define FXC_BASE_TEMPORARY_H
 
+#include "lib/base/diagnostics.h"
+
+/* A new, private folder under TMPDIR, which is removed with the arena. NULL after an error. */
+const char *scratch_folder(Arena *arena, Diagnostics *diagnostics);
+
 /* `path` is a file, or a folder of files. It is not copied, so it must stay valid until it is forgotten. */
 void temporary_remember(const char *path);
 /* Takes the pointer that was remembered. */
@@ -9,7 +14,12 @@ void temporary_forget(const char *path);
 /* Removes it now, and forgets it. */
 void temporary_remove(const char *path);
 
-/* Removes every remembered path, and gives Make its tokens back. Safe in a signal handler. */
+/* Between these two, temporary_remove_all waits, and the process's end with it. Nothing between them may allocate. */
+void temporary_hold_ending(void);
+void temporary_allow_ending(void);
+
+/* For a process that is ending: removes every remembered path, and gives Make its tokens back. Safe in a signal
+ * handler. */
 void temporary_remove_all(void);
 
 #endif

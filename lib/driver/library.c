@@ -117,6 +117,14 @@ Library *library_start(Arena *arena, const Options *options, Diagnostics *diagno
     return library_succeeded(status, &error, library->path, diagnostics) ? library : NULL;
 }
 
+bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics)
+{
+    const char *weights = options->weights_path;
+    return output_spares(output, options->operand, "the library", diagnostics) &&
+           output_spares(output, weights ? weights : path_with_extension(arena, options->operand, ".weights"),
+                         "the weights", diagnostics);
+}
+
 const Tree *library_description(Arena *arena, const Library *library, Diagnostics *diagnostics)
 {
     const char *text = library->api->describe(), *problem;

@@ -20,6 +20,9 @@ Library *library_open(Arena *arena, const char *path, Diagnostics *diagnostics);
 /* Opens the options' operand, loads its model on their device, and creates one instance. */
 Library *library_start(Arena *arena, const Options *options, Diagnostics *diagnostics);
 
+/* Refuses an output that is the options' library or its weights. */
+bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics);
+
 /* The JSON that the library gives about itself. NULL after an error. */
 const Tree *library_description(Arena *arena, const Library *library, Diagnostics *diagnostics);
 

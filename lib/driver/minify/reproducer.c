@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/base/file.h"
+#include "lib/base/output_set.h"
 #include "lib/base/quoting.h"
 #include "lib/driver/minify/minifier.h"
 #include "lib/driver/words.h"
@@ -106,12 +107,15 @@ bool write_reproducer(const Minifier *minifier, const Candidate *candidate, Text
     Arena *arena = minifier->arena;
     Diagnostics *diagnostics = minifier->diagnostics;
     const char *command = failing_command(minifier), *script = arena_format(arena, "#!/bin/sh\n%s\n", command);
-    if (!graph_file_write(arena, &candidate->model, companion(minifier, ""), diagnostics) ||
-        !safetensors_write(arena, companion(minifier, ".inputs.safetensors"), &candidate->inputs, diagnostics) ||
-        (minifier->failure.kind == FAILURE_ANSWER &&
-         !safetensors_write(arena, companion(minifier, ".expected.safetensors"), &minifier->failure.answers,
-                            diagnostics)) ||
-        !file_write(arena, companion(minifier, ".sh"), script, strlen(script), diagnostics))
+    output_set_begin(arena);
+    bool written =
+        graph_file_write(arena, &candidate->model, companion(minifier, ""), diagnostics) &&
+        safetensors_write(arena, companion(minifier, ".inputs.safetensors"), &candidate->inputs, diagnostics) &&
+        (minifier->failure.kind != FAILURE_ANSWER ||
+         safetensors_write(arena, companion(minifier, ".expected.safetensors"), &minifier->failure.answers,
+                           diagnostics)) &&
+        file_write(arena, companion(minifier, ".sh"), script, strlen(script), diagnostics);
+    if (!output_set_end(written, MAIN_READS_OTHERS, diagnostics))
         return false;
     text_format(summary, "%s: %d of %d nodes, after %d trials\n", minifier->options->output,
                 candidate->model.graph.nodes.count, minifier->model->graph.nodes.count, minifier->trials);
