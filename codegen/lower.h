@@ -73,6 +73,8 @@ KirValue lower_condition(Lowering *lowering, Sym condition);
 
 /* One of the kernel's pointers, at its base. A Pointer made by the schedule, as for a temporary, serves too. */
 KirValue lower_pointer(Lowering *lowering, const Pointer *pointer);
+/* Whether a store through the pointer may happen now; NULL for always. lower_write asks this itself. */
+KirValue lower_gate(Lowering *lowering, const Pointer *pointer);
 
 /* Points. Set a point up (lanes, bindings, masks) before anything is evaluated at it. */
 

@@ -15,10 +15,13 @@ bool can_ride(const Step *host, const Step *rider)
         if ((*expression)->kind == EXPRESSION_FOLD || (*expression)->kind == EXPRESSION_CHECK ||
             ((*expression)->kind == EXPRESSION_LOAD && !sym_is((*expression)->index, 0)))
             return false;
-    FOR_EACH (own, kernel->pointers)
+    FOR_EACH (own, kernel->pointers) {
+        if ((*own)->gated && kernel_has_checks(host->kernel))
+            return false;
         FOR_EACH (other, host->kernel->pointers)
             if ((*own)->buffer == (*other)->buffer && ((*own)->written || (*other)->written))
                 return false;
+    }
     return true;
 }
 

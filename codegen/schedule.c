@@ -110,6 +110,7 @@ static void schedule_steps(Scheduler *scheduler, StepList steps)
         bool carries = scheduler->target->device == DEVICE_CUDA && needed == always && k + 1 < steps.count &&
                        can_ride(step, steps.items[k + 1]);
         scheduler->rider = carries ? steps.items[k + 1]->kernel : NULL;
+        step->begins_writes |= carries && steps.items[k + 1]->begins_writes;
         scheduler->rider_waits = always;
         schedule_step(scheduler, step, needed);
         needed = scheduler->rider_waits;

@@ -20,6 +20,14 @@ void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *
     }
 }
 
+bool kernel_has_checks(const Kernel *kernel)
+{
+    FOR_EACH (expression, kernel->expressions)
+        if ((*expression)->kind == EXPRESSION_CHECK)
+            return true;
+    return false;
+}
+
 bool expression_depends_on(const Expression *expression, Sym axis)
 {
     FOR_EACH (variable, expression->variables)

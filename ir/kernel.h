@@ -37,6 +37,7 @@ typedef struct {
     Buffer *buffer;
     Sym base;
     bool read, written;
+    bool gated; /* a store through it is skipped once the error word is set, also by a check of the same point */
 } Pointer;
 
 typedef enum {
@@ -123,6 +124,7 @@ typedef struct {
     Sym key_limit;    /* FORM_ATTENTION: scores are -inf from this key on, as under a causal mask; grows with the row,
                        * may lie outside the axis, and is NULL when unknown */
     bool masked;      /* FORM_ATTENTION: as in the node */
+    Sym fails_before_writing; /* if it holds, a failed check leaves state and inputs as they were; NULL for never */
     LIST(const SourceNode *) origins; /* the FX nodes that it fuses */
     const char *boundary;             /* why it is not part of the kernel that made its latest operand */
 } Kernel;
@@ -185,6 +187,8 @@ struct Step {
     const char *const *pieces;
     LIST(Printed) printed;
     const ExternalCall *call;
+    bool begins_writes;    /* the first in its list that may write state or an input */
+    bool stops_at_failure; /* CPU: the run ends after it if the error word is set */
 };
 
 /* One variant of a library. */
@@ -205,6 +209,7 @@ Buffer *program_add_buffer(Program *program, BufferKind kind, DType dtype, Sym e
 /* Calls `visit` for each step in order, and for a region before the steps inside it. */
 void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *context);
 
+bool kernel_has_checks(const Kernel *kernel);
 bool expression_depends_on(const Expression *expression, Sym axis);
 /* The product of the extents. */
 Sym axes_size(SymTable *table, SymList axes);

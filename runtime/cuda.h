@@ -50,6 +50,9 @@ FxcStatus fxc_cuda_launch(Cuda *cuda, const CudaLaunch *launch, void *stream, Fx
 FxcStatus fxc_cuda_graph_launch(Cuda *cuda, const CudaGraph *graph, void *stream, FxcError *error);
 
 FxcStatus fxc_cuda_wait(Cuda *cuda, void *stream, FxcError *error);
+/* Whether the handle is CU_STREAM_PER_THREAD, which names another stream on each thread. */
+bool fxc_cuda_is_per_thread(const void *stream);
+FxcStatus fxc_cuda_stream_create(Cuda *cuda, void **stream, FxcError *error);
 /* Makes later work on `second` follow what `first` holds now. `*event` starts as NULL, and serves again. */
 FxcStatus fxc_cuda_order_streams(Cuda *cuda, void *first, void *second, void **event, FxcError *error);
 
@@ -59,13 +62,15 @@ FxcStatus fxc_cuda_graph_append(Cuda *cuda, CudaGraph *graph, const CudaLaunch *
 FxcStatus fxc_cuda_graph_instantiate(Cuda *cuda, CudaGraph *graph, FxcError *error);
 FxcStatus fxc_cuda_graph_update(Cuda *cuda, const CudaGraph *graph, void *node, const CudaLaunch *launch,
                                 FxcError *error);
-/* Like fxc_cuda_free, these enter the context themselves. They take an empty graph and a null event. */
+/* Like fxc_cuda_free, these enter the context themselves. They take an empty graph and null handles. */
 void fxc_cuda_graph_destroy(Cuda *cuda, CudaGraph *graph);
 void fxc_cuda_event_destroy(Cuda *cuda, void *event);
+void fxc_cuda_stream_destroy(Cuda *cuda, void *stream);
 
 FxcStatus fxc_cuda_capture_state(Cuda *cuda, void *stream, CaptureState *state, FxcError *error);
-/* From one to the other, this thread may allocate, and wait for other streams, while a stream is being captured. */
-FxcStatus fxc_cuda_relax_capture(Cuda *cuda, int *old_mode, FxcError *error);
+/* By default, a thread that allocates, frees, loads code or waits spoils a capture anywhere in the process. From one of
+ * these to the other it does not. The functions here do that for themselves. */
+int fxc_cuda_relax_capture(Cuda *cuda);
 void fxc_cuda_restore_capture(Cuda *cuda, int old_mode);
 
 #pragma GCC visibility pop

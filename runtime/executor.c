@@ -58,7 +58,13 @@ FxcStatus fxc_executor_settle(Executor *executor, FxcError *error)
         TRY(fxc_queue_clear(queue, address, sizeof word, error));
         TRY(fxc_queue_wait(queue, error));
     }
-    executor->unchecked = false;
+    /* Which of several runs set the word is unknown. */
+    if (word && (executor->overlapping || queue->captures))
+        executor->writing = true;
+    else if (word & PLAN_FAILED_BEFORE_WRITING)
+        executor->writing = false;
+    word &= ~PLAN_FAILED_BEFORE_WRITING;
+    executor->unchecked = executor->overlapping = false;
     if (word < 0 || word > executor->variant->message_count)
         return FAIL(error, FXC_ERROR_FAULT, "a kernel set the error word to %d, which has no meaning", word);
     return word ? FAIL(error, FXC_ERROR_INPUT, "%s", executor->variant->messages[word - 1]) : FXC_OK;
@@ -304,6 +310,8 @@ static FxcStatus run_step(Executor *executor, const PlanStep *step, FxcError *er
     case PLAN_STEP_COLLECTIVE: return fxc_executor_communicate(executor, step, error);
     case PLAN_STEP_CALL: return fxc_executor_call(executor, step, error);
     case PLAN_STEP_PRINT: return fxc_executor_print(executor, step->items, error);
+    case PLAN_STEP_BEGIN_WRITES: executor->writing |= !executor->queue.capturing; return FXC_OK;
+    case PLAN_STEP_SETTLE: return fxc_executor_settle(executor, error);
     case PLAN_STEP_FETCH:
     case PLAN_STEP_RELEASE: return run_on_weights(executor, step, error);
     }
@@ -337,9 +345,24 @@ FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, co
     TRY(fxc_sizes_create(&executor->sizes, library, variant, error));
     if (variant->buffers[PLAN_ERROR_WORD].kind != PLAN_BUFFER_ERROR_WORD)
         return FXC_OK;
+    TRY(fxc_queue_refuse_capture(&executor->queue, error));
     TRY(fxc_executor_allocate(executor, PLAN_ERROR_WORD, KERNEL_ALIGNMENT, error));
     TRY(fxc_queue_clear(&executor->queue, executor->addresses[PLAN_ERROR_WORD], sizeof(int32_t), error));
     return fxc_queue_wait(&executor->queue, error);
+}
+
+void fxc_executor_abandon_run(Executor *executor)
+{
+    for (int32_t i = 0; i < executor->variant->buffer_count; i++) {
+        PlanBufferKind kind = executor->variant->buffers[i].kind;
+        if (kind != PLAN_BUFFER_STATE && kind != PLAN_BUFFER_ERROR_WORD)
+            executor->blocks[i] = (Block){0};
+    }
+    executor->scratch = executor->call_arguments = executor->printer.text = executor->printer.elements = (Block){0};
+    executor->queue = (Queue){.cuda = executor->queue.cuda, .checking = executor->queue.checking};
+    executor->sizes.accepted = executor->unchecked = executor->communicating = false;
+    if (!executor->queue.cuda && executor->addresses[PLAN_ERROR_WORD])
+        memset(executor->addresses[PLAN_ERROR_WORD], 0, sizeof(int32_t));
 }
 
 void fxc_executor_destroy(Executor *executor)

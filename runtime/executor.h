@@ -33,6 +33,8 @@ typedef struct {
     int64_t *arguments; /* as the plan's, resolved */
     ResolvedLaunch *launches;
     bool unchecked;     /* kernels were launched since the error word was read */
+    bool overlapping;   /* some of them by an earlier run than the latest */
+    bool writing;       /* a failure now would leave state or written inputs partly changed */
     int32_t error_word; /* this and the next receive copies, which may still be queued when a wait has failed */
     int64_t read_value;
     Pool *pool;
@@ -51,6 +53,8 @@ typedef struct {
 FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, const PlanVariant *variant,
                               const Weights *weights, FxcError *error);
 void fxc_executor_destroy(Executor *executor);
+/* Forgets, without freeing it, all that a run which stopped at an unknown point may have been changing. */
+void fxc_executor_abandon_run(Executor *executor);
 
 /* Gives one buffer a block of its own, of its present size. */
 FxcStatus fxc_executor_allocate(Executor *executor, int32_t buffer, size_t alignment, FxcError *error);

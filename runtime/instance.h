@@ -16,8 +16,9 @@ typedef struct {
 
     const FxcTensor *tensor; /* the caller's, during a run; NULL for an output that the instance provides */
     Footprint footprint;
-    bool staged;   /* kernels use the buffer's own block in place of the caller's memory */
-    bool provided; /* the buffer's block holds this output of the latest run */
+    bool staged;    /* kernels use the buffer's own block in place of the caller's memory */
+    bool provided;  /* the buffer's block holds this output of the latest run */
+    bool undefined; /* state that a call left partly written */
     int64_t shape[PLAN_MAXIMUM_RANK], inferred_shape[PLAN_MAXIMUM_RANK];
 } Port;
 
@@ -29,7 +30,23 @@ struct FxcInstance {
     uint64_t placed_revision; /* of the sizes that the arena is laid out for */
     bool known_apart;         /* the ports' footprints passed the check for overlap */
     Block packed;             /* a strided host tensor on its way to or from a GPU */
+    int32_t undefined_count;  /* of its state tensors */
+    bool running;             /* a thread is inside `run`, */
+    uint32_t generation;      /* in the process that has this fxc_host_generation */
 };
+
+/* ---- instance.c ---- */
+
+/* Every call starts with this. It refuses NULL, and repairs an instance whose run a fork cut off. */
+FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error);
+/* Enters the GPU's context for a call that waits, and maybe `copies`, unless that would spoil a caller's capture. */
+FxcStatus fxc_instance_enter_to_wait(FxcInstance *instance, bool copies, FxcError *error);
+/* Waits, and returns `status` or else a failure of the queued work. One that came amid writes spoils the state. */
+FxcStatus fxc_instance_settle(FxcInstance *instance, FxcStatus status, FxcError *error);
+/* Leaves the context. It settles if asked to, and after a failure, so that nothing still reads the caller's memory. */
+FxcStatus fxc_instance_leave(FxcInstance *instance, FxcStatus status, bool wait, FxcError *error);
+
+/* ---- exchange.c ---- */
 
 /* Each copies between a caller's tensor and the model's device. Wait before the caller gets its memory back. */
 FxcStatus fxc_instance_copy_in(FxcInstance *instance, char *address, const FxcTensor *tensor,
@@ -37,13 +54,20 @@ FxcStatus fxc_instance_copy_in(FxcInstance *instance, char *address, const FxcTe
 FxcStatus fxc_instance_copy_out(FxcInstance *instance, const FxcTensor *tensor, const Footprint *footprint,
                                 char *address, FxcError *error);
 
-/* The start and the end of a call that touches the device. Leaving returns `status`, or the failure of the wait; a
- * call that failed always waits, so that nothing still reads the caller's memory. */
-FxcStatus fxc_instance_enter(FxcInstance *instance, FxcError *error);
-FxcStatus fxc_instance_leave(FxcInstance *instance, FxcStatus status, bool wait, FxcError *error);
+/* A whole call that copies an output or a piece of state out, or the latter in. */
+FxcStatus fxc_instance_exchange(FxcInstance *instance, FxcRole role, int32_t index, const FxcTensor *tensor,
+                                bool outwards, FxcError *error);
 
 /* An output on the model's device, without its data. */
 FxcTensor fxc_instance_output(const FxcInstance *instance, const Port *port, int64_t *shape);
+
+/* ---- state.c ---- */
+
+void fxc_state_mark(FxcInstance *instance, Port *port, bool defined);
+/* Refuses a port that is undefined. */
+FxcStatus fxc_state_check(const Port *port, FxcError *error);
+/* After a run that stopped amid its writes: marks the state as undefined, and appends what may have changed. */
+void fxc_state_spoil(FxcInstance *instance, FxcError *error);
 
 #pragma GCC visibility pop
 

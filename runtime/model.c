@@ -150,7 +150,9 @@ static FxcStatus prepare(FxcModel *model, FxcError *error)
     model->preparation.threads = model->threads;
     Block arena = {0};
     TRY(fxc_cuda_enter(model->cuda, error));
-    FxcStatus status = run_prepare_steps(model, &arena, error);
+    FxcStatus status = fxc_queue_refuse_capture(&model->preparation.queue, error);
+    if (status == FXC_OK)
+        status = run_prepare_steps(model, &arena, error);
     fxc_queue_wait(&model->preparation.queue, NULL);
     fxc_cuda_leave(model->cuda);
     fxc_block_release(&arena);

@@ -75,6 +75,9 @@ typedef enum {
 
 enum { PLAN_SCALAR, PLAN_ERROR_WORD };
 
+/* Added to the error word by a check that keeps its run from writing any state or input. */
+enum { PLAN_FAILED_BEFORE_WRITING = 1 << 30 };
+
 typedef struct {
     PlanBufferKind kind;
     int32_t place;
@@ -136,18 +139,20 @@ typedef struct {
 } PlanCollective;
 
 typedef enum {
-    PLAN_STEP_LAUNCH,     /* `items`, in `launches` */
-    PLAN_STEP_COPY,       /* source to buffer */
-    PLAN_STEP_ALLOCATE,   /* buffer gets memory for its present size */
-    PLAN_STEP_READ,       /* waits, then symbol = source[0] */
-    PLAN_STEP_ASSERT,     /* fails with the condition's text unless it holds */
-    PLAN_STEP_IF,         /* condition ? body : alternative */
-    PLAN_STEP_LOOP,       /* for (symbol = 0; symbol < trips; symbol++) { test; if (!condition) break; body; } */
-    PLAN_STEP_PRINT,      /* `items`, in `pieces` */
-    PLAN_STEP_FETCH,      /* makes weights readable on the device: the buffers that are `items`, in `indices` */
-    PLAN_STEP_RELEASE,    /* nothing reads such a list of weights again */
-    PLAN_STEP_CALL,       /* `call`; its inputs and then its outputs are `items`, in `pieces` */
-    PLAN_STEP_COLLECTIVE, /* `collective`, over `items`, in `pieces` */
+    PLAN_STEP_LAUNCH,       /* `items`, in `launches` */
+    PLAN_STEP_COPY,         /* source to buffer */
+    PLAN_STEP_ALLOCATE,     /* buffer gets memory for its present size */
+    PLAN_STEP_READ,         /* waits, then symbol = source[0] */
+    PLAN_STEP_ASSERT,       /* fails with the condition's text unless it holds */
+    PLAN_STEP_IF,           /* condition ? body : alternative */
+    PLAN_STEP_LOOP,         /* for (symbol = 0; symbol < trips; symbol++) { test; if (!condition) break; body; } */
+    PLAN_STEP_PRINT,        /* `items`, in `pieces` */
+    PLAN_STEP_FETCH,        /* makes weights readable on the device: the buffers that are `items`, in `indices` */
+    PLAN_STEP_RELEASE,      /* nothing reads such a list of weights again */
+    PLAN_STEP_CALL,         /* `call`; its inputs and then its outputs are `items`, in `pieces` */
+    PLAN_STEP_COLLECTIVE,   /* `collective`, over `items`, in `pieces` */
+    PLAN_STEP_BEGIN_WRITES, /* later steps may write state or an input */
+    PLAN_STEP_SETTLE,       /* waits, and fails if the error word is set */
 } PlanStepKind;
 
 typedef struct {

@@ -182,7 +182,11 @@ static void start_threads(Pool *pool)
 {
     pool->started = true;
     pool->generation = fxc_host_generation();
+    /* The child of a fork may have inherited the middle of a job. */
     atomic_store(&pool->sleepers, 0);
+    atomic_store(&pool->caller_sleeps, false);
+    for (int32_t k = 0; k < pool->size; k++)
+        atomic_store(&pool->members[k].share, 0);
 
     /* The program's signals are for its own threads; only faults belong to the thread that causes them. */
     sigset_t blocked, previous;

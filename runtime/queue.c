@@ -15,6 +15,7 @@ void fxc_queue_destroy(Queue *queue)
 {
     fxc_graphs_destroy(queue->graphs);
     fxc_cuda_event_destroy(queue->cuda, queue->event);
+    fxc_cuda_stream_destroy(queue->cuda, queue->own_stream);
     for (int32_t i = 0; i < queue->retired_count; i++)
         fxc_cuda_free(queue->cuda, queue->retired[i]);
     free((void *)queue->retired);
@@ -52,7 +53,7 @@ FxcStatus fxc_queue_open(Queue *queue, void *stream, uint64_t shape, FxcError *e
         TRY(fxc_cuda_capture_state(queue->cuda, stream, &state, error));
     bool capturing = state == CAPTURE_ACTIVE;
     if (capturing)
-        TRY(fxc_cuda_relax_capture(queue->cuda, &queue->capture_mode, error));
+        queue->capture_mode = fxc_cuda_relax_capture(queue->cuda); /* for custom ops and collectives too */
     FxcStatus status =
         queue->busy && queue->stream != stream ? follow_previous_run(queue, stream, capturing, error) : FXC_OK;
     if (status != FXC_OK) {
@@ -67,14 +68,26 @@ FxcStatus fxc_queue_open(Queue *queue, void *stream, uint64_t shape, FxcError *e
     return FXC_OK;
 }
 
+static FxcStatus leave_per_thread_stream(Queue *queue, FxcError *error)
+{
+    if (!queue->own_stream)
+        TRY(fxc_cuda_stream_create(queue->cuda, &queue->own_stream, error));
+    TRY(fxc_cuda_order_streams(queue->cuda, queue->stream, queue->own_stream, &queue->event, error));
+    queue->stream = queue->own_stream;
+    return FXC_OK;
+}
+
 FxcStatus fxc_queue_close(Queue *queue, FxcStatus status, FxcError *error)
 {
     FxcStatus flushed = fxc_queue_flush(queue, status == FXC_OK ? error : NULL);
+    status = status == FXC_OK ? flushed : status;
     if (queue->capturing)
         fxc_cuda_restore_capture(queue->cuda, queue->capture_mode);
+    else if (status == FXC_OK && queue->busy && fxc_cuda_is_per_thread(queue->stream))
+        status = leave_per_thread_stream(queue, error);
     queue->captures += queue->capturing;
     queue->capturing = false;
-    return status == FXC_OK ? flushed : status;
+    return status;
 }
 
 FxcStatus fxc_queue_allow_wait(const Queue *queue, const char *reason, FxcError *error)
@@ -82,6 +95,18 @@ FxcStatus fxc_queue_allow_wait(const Queue *queue, const char *reason, FxcError 
     if (queue->capturing)
         return FAIL(error, FXC_ERROR_USAGE, "the stream is being captured, but this run must wait: %s", reason);
     return FXC_OK;
+}
+
+FxcStatus fxc_queue_refuse_capture(const Queue *queue, FxcError *error)
+{
+    CaptureState state = CAPTURE_NONE;
+    if (queue->cuda)
+        TRY(fxc_cuda_capture_state(queue->cuda, queue->stream, &state, error));
+    if (state == CAPTURE_NONE)
+        return FXC_OK;
+    return FAIL(error, FXC_ERROR_USAGE, "this call must wait for %s, so end the capture first",
+                state == CAPTURE_ACTIVE ? "a stream that is being captured"
+                                        : "the default stream, which is unusable while a blocking stream is captured");
 }
 
 /* ---- Work ---- */
@@ -134,5 +159,7 @@ FxcStatus fxc_queue_wait(Queue *queue, FxcError *error)
     TRY(fxc_queue_flush(queue, error));
     TRY(fxc_cuda_wait(queue->cuda, queue->stream, error));
     queue->busy = false;
+    if (queue->stream == queue->own_stream) /* unlike that, the default stream follows the caller's work */
+        queue->stream = NULL;
     return FXC_OK;
 }

@@ -17,6 +17,7 @@ typedef struct {
     int capture_mode;  /* the thread's, to restore after the run */
     Graphs *graphs;    /* NULL to launch kernels one by one */
     void *event;       /* orders a run after one on another stream */
+    void *own_stream;  /* takes over from a per-thread stream, which the next call's thread could not name */
     char **retired;    /* device memory that only a caller's graph still uses */
     int32_t retired_count;
 } Queue;
@@ -33,6 +34,8 @@ FxcStatus fxc_queue_close(Queue *queue, FxcStatus status, FxcError *error);
 
 /* Fails inside a caller's capture, where nothing runs that could be waited for. */
 FxcStatus fxc_queue_allow_wait(const Queue *queue, const char *reason, FxcError *error);
+/* The same outside a run, where only the driver knows of a capture. Call it before using the stream. */
+FxcStatus fxc_queue_refuse_capture(const Queue *queue, FxcError *error);
 
 FxcStatus fxc_queue_launch(Queue *queue, const CudaLaunch *launch, FxcError *error);
 /* Sends the launches that were held back. Call it before anything else uses the stream, as the functions here do. */

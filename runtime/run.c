@@ -1,6 +1,8 @@
 /* One call: everything that can be refused is checked first, and only then is anything changed. */
 #include "instance.h"
 
+#include "host.h"
+
 static int32_t count_of(const FxcInstance *instance, FxcRole role)
 {
     return instance->model->library->tensor_counts[role];
@@ -31,8 +33,6 @@ static FxcStatus check_count(const FxcInstance *instance, FxcRole role, const Fx
 
 static FxcStatus check_inputs(FxcInstance *instance, const FxcTensor *inputs, int32_t count, FxcError *error)
 {
-    if (!instance)
-        return FAIL(error, FXC_ERROR_USAGE, "the instance is NULL");
     TRY(check_count(instance, FXC_INPUT, inputs, count, error));
     return fxc_guards_check(&instance->executor.sizes, inputs, error);
 }
@@ -58,6 +58,7 @@ static FxcStatus find_shape(const FxcInstance *instance, const Port *port, bool 
 FxcStatus fxc_infer_outputs(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, FxcTensor *outputs,
                             int32_t output_count, FxcError *error)
 {
+    TRY(fxc_instance_admit(instance, error));
     TRY(check_inputs(instance, inputs, input_count, error));
     TRY(check_count(instance, FXC_OUTPUT, outputs, output_count, error));
     for (int32_t i = 0; i < output_count; i++) {
@@ -181,6 +182,8 @@ static FxcStatus execute(FxcInstance *instance, FxcError *error)
 {
     Executor *executor = &instance->executor;
     Port *first = instance->ports[FXC_INPUT], *end = instance->ports[FXC_STATE];
+    executor->overlapping = executor->unchecked;
+    executor->writing = false;
     TRY(place_temporaries(instance, error));
     for (const Port *port = first; port < end; port++)
         TRY(bind(instance, port, error));
@@ -238,9 +241,11 @@ static void mark_provided(FxcInstance *instance, bool done)
         port->provided = done && !port->tensor;
 }
 
-FxcStatus fxc_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, const FxcTensor *outputs,
-                  int32_t output_count, void *stream, FxcError *error)
+static FxcStatus check_and_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,
+                               const FxcTensor *outputs, int32_t output_count, void *stream, FxcError *error)
 {
+    for (int32_t i = 0; instance->undefined_count && i < count_of(instance, FXC_STATE); i++)
+        TRY(fxc_state_check(&instance->ports[FXC_STATE][i], error));
     TRY(check_inputs(instance, inputs, input_count, error));
     if (outputs || output_count)
         TRY(check_count(instance, FXC_OUTPUT, outputs, output_count, error));
@@ -251,9 +256,23 @@ FxcStatus fxc_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_
     TRY(check_apart(instance, error));
     TRY(decide_staging(instance, error));
 
-    TRY(fxc_instance_enter(instance, error));
+    TRY(fxc_cuda_enter(instance->model->cuda, error));
     FxcStatus status = instance->model->cuda ? execute_on_stream(instance, stream, error)
                                              : fxc_instance_leave(instance, execute(instance, error), true, error);
     mark_provided(instance, status == FXC_OK);
+    return status;
+}
+
+/* The fences cost nothing, and keep the flag around the work as another thread's fork would see it. */
+FxcStatus fxc_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, const FxcTensor *outputs,
+                  int32_t output_count, void *stream, FxcError *error)
+{
+    TRY(fxc_instance_admit(instance, error));
+    instance->generation = fxc_host_generation();
+    instance->running = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    FxcStatus status = check_and_run(instance, inputs, input_count, outputs, output_count, stream, error);
+    atomic_signal_fence(memory_order_seq_cst);
+    instance->running = false;
     return status;
 }

@@ -241,6 +241,8 @@ static const char *other_row(Tables *tables, const Step *step)
 
 static void add_step(Tables *tables, Sequence *sequence, const Step *step)
 {
+    if (step->begins_writes)
+        add_row(tables, sequence, "{PLAN_STEP_BEGIN_WRITES}");
     if (step->kind == STEP_KERNEL) {
         FOR_EACH (launch, step->launches)
             add_launch(tables, sequence, step, launch);
@@ -249,6 +251,8 @@ static void add_step(Tables *tables, Sequence *sequence, const Step *step)
     } else if (step->destination->elements->late) {
         add_allocation(tables, sequence, use_buffer(tables, step->destination));
     }
+    if (step->stops_at_failure)
+        add_row(tables, sequence, "{PLAN_STEP_SETTLE}");
 }
 
 /* ---- The two phases ---- */

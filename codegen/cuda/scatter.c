@@ -31,6 +31,10 @@ static void scatter_atomically(Scheduler *scheduler, Step *step)
     bind_run(lowering, point, kernel->outer, lower_index(lowering, kir_remainder_unsigned(position, row_count), rows),
              1);
     KirValue value = lower_value(point, store->value), offset = point_sym(point, store->index);
+    KirValue gate = lower_gate(lowering, store->pointer);
+    DType dtype = kir_dtype(value);
+    if (gate)
+        value = kir_select(gate, value, kir_constant(lowering->function, dtype, op_identity(store->combine, dtype)));
     kir_atomic(store->combine, kir_offset(lower_pointer(lowering, store->pointer), offset), value);
     kir_end(lowering->function);
     grid_close(scheduler, step, grid, "scatter");

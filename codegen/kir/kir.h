@@ -113,6 +113,8 @@ void kir_prefetch(KirValue pointer, int locality);
 /* *pointer = op(*pointer, value) for a scalar of 32 or 64 bits, with relaxed order; gives the old value. The op is
  * OP_ADD or, for integers, OP_MAXIMUM, OP_MINIMUM, OP_AND or OP_OR. */
 KirValue kir_atomic(Op op, KirValue pointer, KirValue value);
+/* Reads a scalar that other threads may be changing in that way. */
+KirValue kir_atomic_load(KirValue pointer);
 
 /* An uninitialised array of the thread's own, aligned to 64 bytes on the CPU and 16 on CUDA. */
 KirValue kir_local_array(KirFunction *function, DType dtype, int64_t elements);

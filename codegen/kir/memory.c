@@ -223,3 +223,11 @@ KirValue kir_atomic(Op op, KirValue pointer, KirValue value)
             (dtype_is_integer(value->dtype) && op != OP_MULTIPLY && op_table[op].properties & COMBINES));
     return kir_append(value->function, (KirInstruction){KIR_ATOMIC, op, value->dtype, 1, KIR_OPERANDS(pointer, value)});
 }
+
+KirValue kir_atomic_load(KirValue pointer)
+{
+    REQUIRE(pointer->space == SPACE_GLOBAL && dtype_bytes(pointer->dtype) >= 4);
+    return kir_append(pointer->function,
+                      (KirInstruction){KIR_ATOMIC, OP_NONE, pointer->dtype, 1, .immediate = dtype_bytes(pointer->dtype),
+                                       KIR_OPERANDS(pointer)});
+}

@@ -226,6 +226,17 @@ static LLVMAtomicRMWBinOp atomic_operation(Op op, DType dtype)
     }
 }
 
+static LLVMValueRef emit_atomic(const Emitter *emitter, KirValue value)
+{
+    LLVMValueRef pointer = emitted_operand(emitter, value, 0);
+    if (value->op != OP_NONE)
+        return LLVMBuildAtomicRMW(emitter->builder, atomic_operation(value->op, value->dtype), pointer,
+                                  emitted_operand(emitter, value, 1), LLVMAtomicOrderingMonotonic, false);
+    LLVMValueRef load = plain_load(emitter, value, pointer);
+    LLVMSetOrdering(load, LLVMAtomicOrderingMonotonic);
+    return load;
+}
+
 LLVMValueRef emit_memory(Emitter *emitter, KirValue value)
 {
     switch (value->kind) {
@@ -235,9 +246,6 @@ LLVMValueRef emit_memory(Emitter *emitter, KirValue value)
     case KIR_STORE: emit_store(emitter, value); return NULL;
     case KIR_SCATTER: emit_scatter(emitter, value); return NULL;
     case KIR_PREFETCH: emit_prefetch(emitter, value); return NULL;
-    default:
-        return LLVMBuildAtomicRMW(emitter->builder, atomic_operation(value->op, value->dtype),
-                                  emitted_operand(emitter, value, 0), emitted_operand(emitter, value, 1),
-                                  LLVMAtomicOrderingMonotonic, false);
+    default: return emit_atomic(emitter, value);
     }
 }

@@ -166,6 +166,9 @@ void lower_write(Point *point, const Pointer *pointer, Sym index, KirValue value
     value = kir_cast(value, pointer->buffer->dtype);
 
     LaneMask mask = lane_mask(point, NULL);
+    KirValue gate = lower_gate(point->lowering, pointer);
+    mask.scalar = both_masks(mask.scalar, gate);
+    mask.any = both_masks(mask.any, gate);
     KirValue wanted = both_masks(mask.scalar, mask.vector), offsets;
     if (linear && stride == 0 && value->lanes == 1) {
         kir_store(address(point, pointer, first), value, 0, mask.any);

@@ -1,6 +1,7 @@
 /* Evaluates a kernel's expressions at a point, and runs its stores. */
 #include "codegen/lower/state.h"
 #include "codegen/math/math.h"
+#include "runtime/plan.h"
 
 /* How many copies of an expression the folds around it may make. */
 enum { UNROLL_LIMIT = 27 };
@@ -61,7 +62,10 @@ static void lower_check(Point *point, const Expression *check, KirValue ok)
         fails = both_masks(mask.scalar, kir_reduce(OP_OR, both_masks(mask.vector, fails)));
     else
         fails = both_masks(mask.any, fails);
-    KirValue message = kir_cast(lower_argument(lowering, sym_constant(lowering->table, check->message)), DTYPE_I32);
+    Sym word = sym_constant(lowering->table, check->message), harmless = lowering->kernel->fails_before_writing;
+    if (harmless)
+        word = sym_add(word, sym_multiply_int(harmless, PLAN_FAILED_BEFORE_WRITING));
+    KirValue message = kir_cast(lower_argument(lowering, word), DTYPE_I32);
     if (lowering->target->device == DEVICE_CPU) {
         kir_store(lower_error_word(lowering), message, 0, fails);
         return;

@@ -54,6 +54,16 @@ KirValue lower_error_word(Lowering *lowering)
     return pointer_argument(lowering, NULL, DTYPE_I32, NULL, true);
 }
 
+KirValue lower_gate(Lowering *lowering, const Pointer *pointer)
+{
+    if (!pointer->gated)
+        return NULL;
+    KirValue address = lower_error_word(lowering);
+    bool may_change = lowering->target->device == DEVICE_CUDA && kernel_has_checks(lowering->kernel);
+    KirValue word = may_change ? kir_atomic_load(address) : kir_load(address, 1, 0, NULL);
+    return kir_equal(word, kir_integer(lowering->function, DTYPE_I32, 0));
+}
+
 Sym lower_index(Lowering *lowering, KirValue value, Sym extent)
 {
     REQUIRE(dtype_is_integer(value->dtype) && value->lanes == 1);

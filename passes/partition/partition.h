@@ -4,6 +4,7 @@
  *   groups.c   gives each stage a place in the domain of a *group*, which becomes one kernel.
  *   storage.c  decides which stored values share a buffer.
  *   outline.c  turns a group into a kernel, and axes.c orders and simplifies that kernel's axes.
+ *   failures.c keeps a failed check from damaging state.
  *   steps.c    runs the others, and writes the program. */
 #ifndef FXC_PASSES_PARTITION_H
 #define FXC_PASSES_PARTITION_H
@@ -126,6 +127,7 @@ void assign_storage(Partition *p);
 Buffer *storage_buffer(Partition *p, Storage *storage);
 Storage *storage_root(Storage *storage);
 Kernel *outline_group(Partition *p, Group *group);
+void guard_lasting_writes(Partition *p);
 
 /* access.c */
 

@@ -150,5 +150,6 @@ Program *partition(Graph *graph, const Target *target, bool fuse)
     assign_storage(&p);
     program->prepare = steps_of(&p, p.prepare, (MoveList){0});
     program->run = steps_of(&p, p.run, p.final_moves);
+    guard_lasting_writes(&p);
     return program;
 }

@@ -202,7 +202,8 @@ typedef struct FxcApi {
 
     /* The instance provides each output whose `data` is NULL, and all of them when `outputs` is NULL and
      * `output_count` is 0. A tensor that is written must not overlap another. A call that a guard refuses changes
-     * nothing.
+     * nothing. If a later failure may have changed state or an input, the message says so; such state is refused by
+     * `run` and `get_state` until it is set or reset.
      *
      * On the CPU the work is done when the call returns, and `stream` is ignored. On a GPU it is queued on `stream`
      * (a CUstream; NULL is the default stream). Tensors in host memory are then copied, and the call waits. */

@@ -6,7 +6,10 @@
  *     ... create, run and destroy the instance ...
  *     fxc_mpi_close(&adapter);
  *
- * Include the model's header, or fxc.h, first. f16 and bf16 values are reduced in f32 and rounded once. */
+ * Include the model's header, or fxc.h, first. f16 and bf16 values are reduced in f32 and rounded once.
+ *
+ * An instance has threads of its own, which never call MPI, so initialise that with at least MPI_THREAD_FUNNELED. An
+ * error ends the program unless the communicator has the handler MPI_ERRORS_RETURN. */
 #ifndef FXC_MPI_H
 #define FXC_MPI_H
 
@@ -209,13 +212,16 @@ static inline int fxc_mpi_wait(void *context, void *stream, FxcError *error)
 }
 
 /* The communicator serves the graph's group of this name; PyTorch calls its default group "0". One adapter serves
- * one instance. */
+ * one instance. NULL if MPI fails, or for an inter-communicator, whose collectives mean something else. */
 static inline const FxcCollectives *fxc_mpi_open(FxcMpi *adapter, MPI_Comm communicator, const char *group)
 {
     FxcMpi opened = {
         {sizeof(FxcCollectives), adapter, fxc_mpi_start, fxc_mpi_wait}, communicator, group, 0, NULL, 0, 0};
     *adapter = opened;
-    MPI_Comm_size(communicator, &adapter->ranks);
+    int joins_two_groups = 0;
+    if (MPI_Comm_test_inter(communicator, &joins_two_groups) != MPI_SUCCESS || joins_two_groups ||
+        MPI_Comm_size(communicator, &adapter->ranks) != MPI_SUCCESS)
+        return NULL;
     return &adapter->collectives;
 }
 

@@ -6,13 +6,14 @@
  *     ... create, run and destroy the instance ...
  *     fxc_nccl_close(&adapter);
  *
- * Include the model's header, or fxc.h, first, and link with -lnccl -lcuda. Open and close the adapter with the
- * device's primary context current, as it is after cudaSetDevice. */
+ * Include the model's header, or fxc.h, first, and link with -lnccl (2.10 or later) and -lcuda. Open and close the
+ * adapter with the device's primary context current, as it is after cudaSetDevice. */
 #ifndef FXC_NCCL_H
 #define FXC_NCCL_H
 
 #include <cuda.h>
 #include <nccl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -49,7 +50,7 @@ static inline int fxc_nccl_type(FxcDataType dtype, ncclDataType_t *type)
 {
     int bits = dtype.bits;
     if (dtype.code == FXC_TYPE_BFLOAT)
-        *type = ncclBfloat16;
+        *type = (ncclDataType_t)9; /* ncclBfloat16, which some releases declare only in C++ */
     else if (dtype.code == FXC_TYPE_FLOAT)
         *type = bits == 16 ? ncclFloat16 : bits == 32 ? ncclFloat32 : ncclFloat64;
     else if (bits == 16)
@@ -70,6 +71,27 @@ static inline ncclRedOp_t fxc_nccl_reduction(const FxcCollective *c)
     case FXC_MAXIMUM: return ncclMax;
     default: return ncclSum;
     }
+}
+
+/* A failure of the network shows only to one who asks. */
+static inline ncclResult_t fxc_nccl_state(FxcNccl *adapter)
+{
+    ncclResult_t state = ncclSuccess, status = ncclCommGetAsyncError(adapter->communicator, &state);
+    return status == ncclSuccess ? state : status;
+}
+
+/* With a communicator that does not block, a call may return before its kernel is on the stream. */
+static inline int fxc_nccl_check(FxcNccl *adapter, ncclResult_t status, FxcError *error)
+{
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0)
+    while (status == ncclInProgress) {
+        sched_yield();
+        status = fxc_nccl_state(adapter);
+    }
+#else
+    (void)adapter;
+#endif
+    return status == ncclSuccess ? FXC_OK : fxc_nccl_fail(error, ncclGetErrorString(status));
 }
 
 static inline int fxc_nccl_start(void *context, const FxcCollective *c, FxcError *error)
@@ -103,13 +125,14 @@ static inline int fxc_nccl_start(void *context, const FxcCollective *c, FxcError
         break;
     default: return fxc_nccl_fail(error, "the NCCL adapter does not know this kind of collective");
     }
-    return status == ncclSuccess ? FXC_OK : fxc_nccl_fail(error, ncclGetErrorString(status));
+    return fxc_nccl_check(adapter, status, error);
 }
 
 static inline int fxc_nccl_wait(void *context, void *stream, FxcError *error)
 {
     FxcNccl *adapter = (FxcNccl *)context;
-    return fxc_nccl_order(adapter, adapter->stream, (CUstream)stream, error);
+    int status = fxc_nccl_order(adapter, adapter->stream, (CUstream)stream, error);
+    return status == FXC_OK ? fxc_nccl_check(adapter, fxc_nccl_state(adapter), error) : status;
 }
 
 static inline void fxc_nccl_close(FxcNccl *adapter)

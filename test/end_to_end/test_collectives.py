@@ -11,7 +11,7 @@ from harness import ROOT, SANITIZED, SIMULATOR, assert_close, execute, fxc
 HERE = Path(__file__).parent / "collectives"
 TRAINING = ROOT / "docs" / "examples" / "training"
 FLAGS = ["-Wall", "-Werror", f"-I{ROOT}", f"-I{ROOT}/runtime/include", *["-fsanitize=address,undefined"] * SANITIZED]
-MPI_LEAKS = {"ASAN_OPTIONS": "detect_leaks=0"}
+IGNORE_LEAKS = {"ASAN_OPTIONS": "detect_leaks=0"}
 needs_mpi = pytest.mark.skipif(not shutil.which("mpicc"), reason="there is no mpicc; 'make deps' installs MPICH")
 
 X = np.arange(1.0, 5)
@@ -50,7 +50,7 @@ def run_over_mpi(library, source=HERE / "ranks.c", ranks=2):
         "-n",
         ranks,
         program,
-        env=MPI_LEAKS | {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1},
+        env=IGNORE_LEAKS | {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1},
     ).stdout
 
 
@@ -66,7 +66,9 @@ def test_every_kind_over_a_stand_in_for_nccl(compile_graph, tmp_path):
     execute(
         "cc", *FLAGS, "-DOVER_NCCL", f"-I{HERE}", HERE / "ranks.c", library, SIMULATOR / "libcuda.so.1", "-o", program
     )
-    check_every_kind(execute(program).stdout, X + 2, 6)
+    for blocking in (1, 0):
+        check_every_kind(execute(program, env={"NCCL_COMM_BLOCKING": blocking}).stdout, X + 2, 6)
+    assert "a peer is gone" in execute(program, env=IGNORE_LEAKS | {"LOSE_NETWORK": 1}, status=1).stderr
 
 
 @pytest.mark.needs_ptxas

@@ -57,7 +57,8 @@ static FxcStatus print_weights(const FxcApi *api, FxcInstance *instance, FxcErro
 int main(int count, char **words)
 {
     int rank, ranks;
-    MPI_Init(&count, &words);
+    int threading;
+    MPI_Init_thread(&count, &words, MPI_THREAD_FUNNELED, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 

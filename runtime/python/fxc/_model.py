@@ -21,6 +21,16 @@ from fxc._nesting import Nesting
 
 _MOST_CALL_PLANS = 1024
 _DEVICE_TYPES = {"auto": _abi.AUTO, "cpu": _abi.CPU, "cuda": _abi.CUDA}
+_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """In the child of a fork, no thread is left to release a lock. The library repairs a call that was cut off."""
+    for model in _models:
+        model._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,7 @@ class Model:
         self._release = weakref.finalize(self, _release, library, model, self._instance)
         self._release.atexit = False  # a daemon thread may still be inside a call
         self._lock = threading.Lock()
+        _models.add(self)
         self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
         self._latest_framework: Framework | None = None
         try:

@@ -56,8 +56,8 @@ int main(void)
     EXPECT(!cuCtxSetCurrent(NULL) && !cuDevicePrimaryCtxRelease_v2(0));
 #else
     FxcMpi adapter;
-    int rank;
-    MPI_Init(NULL, NULL);
+    int rank, threading;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     adapted = *fxc_mpi_open(&adapter, MPI_COMM_WORLD, "0");
     run_twice(api, model, rank);

@@ -5,7 +5,7 @@
 
 #include "test/ptxsim/driver/driver.h"
 
-enum { CONTEXT_STACK_DEPTH = 64, DRIVER_VERSION = 13000 };
+enum { CONTEXT_STACK_DEPTH = 64, DRIVER_VERSION = 13000, COMPUTE_MODE_PROHIBITED = 2 };
 
 struct Context {
     char unused;
@@ -15,6 +15,27 @@ Driver driver;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Context primary;
 static _Thread_local int context_depth; /* every entry of the stack is the primary context */
+
+static void take_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void release_lock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void enter_child(void)
+{
+    driver.is_inherited = driver.is_initialized;
+    release_lock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(take_lock, release_lock, enter_child);
+}
 
 void explain(const char *format, ...)
 {
@@ -29,8 +50,9 @@ void explain(const char *format, ...)
 
 int enter_driver(const char *call, Needs needs)
 {
-    pthread_mutex_lock(&lock);
+    take_lock();
     driver.call = call;
+    REQUIRE(!driver.is_inherited, CUDA_ERROR_NOT_INITIALIZED, "the driver was initialised before this process forked");
     if (++driver.totals.driver_calls == setting("PTXSIM_FAIL_CALL", 0))
         return broken_rule((int)setting("PTXSIM_FAIL_STATUS", CUDA_ERROR_UNKNOWN), "failing as PTXSIM_FAIL_CALL asks");
     REQUIRE(needs < NEEDS_INIT || driver.is_initialized, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");
@@ -44,7 +66,7 @@ int enter_driver(const char *call, Needs needs)
 void leave_driver(const int *entered)
 {
     (void)entered;
-    pthread_mutex_unlock(&lock);
+    release_lock();
 }
 
 void *handle_create(HandleKind kind, size_t size)
@@ -74,6 +96,17 @@ void handle_destroy(HandleKind kind, void *handle)
     *link = destroyed->next;
     destroyed->next = driver.destroyed;
     driver.destroyed = destroyed;
+}
+
+uint64_t count_live_objects(void)
+{
+    uint64_t count = driver.live_allocations;
+    for (const Module *module = driver.modules; module; module = module->next)
+        count++;
+    for (HandleKind kind = 0; kind < HANDLE_KINDS; kind++)
+        for (const Handle *handle = driver.handles[kind]; handle; handle = handle->next)
+            count += kind != HANDLE_STREAM || !((const Stream *)handle)->is_per_thread;
+    return count;
 }
 
 int cuInit(unsigned flags)
@@ -166,6 +199,11 @@ uint64_t device_memory_size(void)
     return setting("PTXSIM_MEMORY", 16ULL << 30);
 }
 
+static int compute_mode(void)
+{
+    return (int)setting("PTXSIM_COMPUTE_MODE", 0);
+}
+
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     ENTER(NEEDS_INIT);
@@ -185,6 +223,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         {12, 65536},                             /* registers per block */
         {16, 108},                               /* multiprocessors */
         {19, 1},                                 /* can map host memory */
+        {20, compute_mode()},                    /* compute mode */
         {38, 40 << 20},                          /* L2 cache */
         {39, 2048},                              /* threads per multiprocessor */
         {41, 1},                                 /* unified addressing */
@@ -221,6 +260,7 @@ int cuDevicePrimaryCtxRetain(Context **context, int device)
     ENTER(NEEDS_INIT);
     REQUIRE_POINTER(context);
     TRY(check_device(device));
+    REQUIRE(compute_mode() != COMPUTE_MODE_PROHIBITED, CUDA_ERROR_UNKNOWN, "the compute mode prohibits contexts");
     driver.retain_count++;
     *context = &primary;
     return CUDA_SUCCESS;
@@ -233,6 +273,8 @@ int cuDevicePrimaryCtxRelease_v2(int device)
     REQUIRE(driver.retain_count, CUDA_ERROR_INVALID_CONTEXT, "the primary context is not retained");
     if (--driver.retain_count)
         return CUDA_SUCCESS;
+    driver.totals.leaks += count_live_objects();
+    driver.live_allocations = 0;
     reset_streams();
     reset_graphs();
     while (driver.modules) {
@@ -274,6 +316,7 @@ int cuCtxPushCurrent_v2(Context *context)
     TRY(check_context(context));
     REQUIRE(context_depth < CONTEXT_STACK_DEPTH, CUDA_ERROR_INVALID_CONTEXT, "contexts are pushed and never popped");
     context_depth++;
+    driver.pushed_contexts++;
     return CUDA_SUCCESS;
 }
 
@@ -282,6 +325,7 @@ int cuCtxPopCurrent_v2(Context **context)
     ENTER(NEEDS_INIT);
     REQUIRE(context_depth, CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
     context_depth--;
+    driver.pushed_contexts--;
     if (context)
         *context = &primary;
     return CUDA_SUCCESS;

@@ -23,6 +23,7 @@
     COUNTER(graph_instantiations)                                                                                      \
     COUNTER(graph_updates)                                                                                             \
     COUNTER(graph_launches)                                                                                            \
+    COUNTER(leaks)                                                                                                     \
     COUNTER(errors)
 
 typedef struct {
@@ -66,15 +67,16 @@ typedef enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED } CaptureMo
 struct Stream {
     Handle handle;
     Queue queue, captured;
-    bool is_blocking;
+    bool is_blocking, is_per_thread;
     CaptureState capture;
     CaptureMode capture_mode;
     pthread_t capturing_thread;
 };
 
 typedef struct {
-    bool is_initialized;
-    int architecture, retain_count;
+    bool is_initialized, is_inherited; /* the latter in the child of a fork */
+    int architecture, retain_count, pushed_contexts;
+    uint64_t live_allocations;
     int sticky_status;
     const char *call; /* the entry point being served */
     Module *modules;
@@ -117,7 +119,10 @@ Context *primary_context(void);
 uint32_t shared_memory_limit(void);
 uint64_t device_memory_size(void);
 
-/* Replaces the null and legacy handles with the legacy stream, and checks any other. */
+/* What the program has created and not destroyed. */
+uint64_t count_live_objects(void);
+
+/* Replaces the null, legacy and per-thread handles with their streams, and checks any other. */
 int resolve_stream(Stream **stream);
 /* Queues or captures a copy of `work`, followed by its `byte_count` bytes. */
 int submit(Stream *stream, const Work *work, const void *bytes);

@@ -48,6 +48,7 @@ static int load(Module **module, const char *image, unsigned option_count, const
     TRY(check_unsafe_call());
     if (!strncmp(image, ELFMAG, SELFMAG))
         return refuse_cubin(image);
+    REQUIRE(!setting("CUDA_DISABLE_PTX_JIT", 0), CUDA_ERROR_JIT_COMPILATION_DISABLED, "CUDA_DISABLE_PTX_JIT is set");
     char message[640] = "";
     int status = module_load(image, driver.architecture, module, message, sizeof message);
     write_log(JIT_INFO_LOG, "", option_count, options, values);

@@ -53,7 +53,8 @@ void report_launch(const Launch *launch, const Counters *counters)
 __attribute__((destructor)) static void report_totals(void)
 {
     const Totals *counters = &driver.totals;
-    FILE *file = driver.is_initialized ? begin_line("totals") : NULL;
+    driver.totals.leaks += count_live_objects() + (uint64_t)driver.retain_count + (driver.pushed_contexts > 0);
+    FILE *file = driver.is_initialized && !driver.is_inherited ? begin_line("totals") : NULL;
     if (!file)
         return;
     DRIVER_COUNTERS(PRINT_COUNTER)

@@ -7,6 +7,7 @@
     STATUS(CUDA_ERROR_INVALID_VALUE, 1, "invalid argument")                                                            \
     STATUS(CUDA_ERROR_OUT_OF_MEMORY, 2, "out of memory")                                                               \
     STATUS(CUDA_ERROR_NOT_INITIALIZED, 3, "the driver is not initialised")                                             \
+    STATUS(CUDA_ERROR_DEVICE_UNAVAILABLE, 46, "the device is busy or unavailable")                                     \
     STATUS(CUDA_ERROR_NO_DEVICE, 100, "no CUDA device")                                                                \
     STATUS(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal")                                                   \
     STATUS(CUDA_ERROR_INVALID_IMAGE, 200, "invalid device kernel image")                                               \
@@ -14,6 +15,7 @@
     STATUS(CUDA_ERROR_NO_BINARY_FOR_GPU, 209, "no kernel image for this device")                                       \
     STATUS(CUDA_ERROR_INVALID_PTX, 218, "the PTX did not compile")                                                     \
     STATUS(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver")                                \
+    STATUS(CUDA_ERROR_JIT_COMPILATION_DISABLED, 223, "compiling PTX is disabled")                                      \
     STATUS(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle")                                                  \
     STATUS(CUDA_ERROR_ILLEGAL_STATE, 401, "the operation is not valid in this state")                                  \
     STATUS(CUDA_ERROR_NOT_FOUND, 500, "named symbol not found")                                                        \

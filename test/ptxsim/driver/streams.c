@@ -42,10 +42,23 @@ void queue_clear(Queue *queue)
     }
 }
 
+/* It is made at its first use in each life of the context, and waits for the legacy stream as a blocking one does. */
+static int find_per_thread_stream(Stream **stream)
+{
+    static _Thread_local Stream *own;
+    if (!own || !own->is_per_thread) {
+        own = handle_create(HANDLE_STREAM, sizeof *own);
+        REQUIRE(own, CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
+        own->is_blocking = own->is_per_thread = true;
+    }
+    *stream = own;
+    return CUDA_SUCCESS;
+}
+
 int resolve_stream(Stream **stream)
 {
-    REQUIRE((uintptr_t)*stream != STREAM_PER_THREAD, CUDA_ERROR_NOT_SUPPORTED,
-            "the per-thread stream is not simulated");
+    if ((uintptr_t)*stream == STREAM_PER_THREAD)
+        return find_per_thread_stream(stream);
     if ((uintptr_t)*stream <= STREAM_LEGACY)
         *stream = &driver.legacy_stream;
     return *stream == &driver.legacy_stream ? CUDA_SUCCESS : handle_check(HANDLE_STREAM, *stream);
@@ -117,6 +130,7 @@ static void destroy_stream(Stream *stream)
 {
     queue_clear(&stream->queue);
     queue_clear(&stream->captured);
+    stream->is_per_thread = false;
     handle_destroy(HANDLE_STREAM, stream);
 }
 

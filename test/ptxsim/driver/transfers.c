@@ -33,6 +33,7 @@ static int allocate(void *out_address, size_t size, AllocationKind kind)
     REQUIRE(allocation, CUDA_ERROR_OUT_OF_MEMORY, "no room for %zu bytes", size);
     memcpy(out_address, &allocation->address, sizeof allocation->address);
     driver.totals.allocations++;
+    driver.live_allocations++;
     if (device_bytes_in_use() > driver.totals.peak_device_bytes)
         driver.totals.peak_device_bytes = device_bytes_in_use();
     return CUDA_SUCCESS;
@@ -50,6 +51,7 @@ static int release(uint64_t address, AllocationKind kind)
     TRY(finish_everything());
     allocation_release(allocation);
     driver.totals.frees++;
+    driver.live_allocations--;
     return CUDA_SUCCESS;
 }
 
