@@ -2,7 +2,8 @@
 # SANITIZE=1 builds everything under ASan and UBSan, in a folder of its own.
 
 PACKAGES := gcc libc6-dev binutils llvm-22-dev clang-22 libclang-22-dev libyaml-dev libyajl-dev libminizip-dev \
-            zlib1g-dev libcmocka-dev mpich libmpich-dev cmake groff-base python3 python3-pytest python3-pytest-xdist python3-numpy
+            zlib1g-dev libcmocka-dev mpich libmpich-dev cmake groff-base man-db graphviz \
+            python3 python3-pytest python3-pytest-xdist python3-numpy
 # For the Debian package and the wheel.
 PACKAGES += dpkg-dev python3-venv
 # For libFuzzer.

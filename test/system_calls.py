@@ -1,7 +1,7 @@
 """Runs fxc with each of its own writes, locks and renames held until the test lets it go on or fail.
 
-A preloaded library cannot do this, since the C library's streams do not call `write` through its symbol. A seccomp filter
-can, and needs no privilege. It is inherited only by the children of the one thread that installs it.
+A preloaded library cannot do this, since the C library's streams do not call `write` through its symbol. A seccomp
+filter can, and needs no privilege. It is inherited only by the children of the one thread that installs it.
 """
 
 import contextlib

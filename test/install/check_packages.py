@@ -31,6 +31,12 @@ def test_wheel(tmp_path):
     check_installation(tmp_path / "work", *pip_install(tmp_path / "environment", built("fxc-{}-py3-none-linux_*.whl")))
 
 
+def test_the_python_package_alone(tmp_path):
+    _, python = pip_install(tmp_path / "environment", shutil.copytree(ROOT / "runtime" / "python", tmp_path / "python"))
+    location = execute(python, "-c", "import fxc; print(fxc.__file__)", cwd=tmp_path, env={"PYTHONPATH": ""}).stdout
+    assert location.startswith(str(tmp_path / "environment"))
+
+
 def test_pip_from_git(tmp_path):
     """Builds the latest commit, which takes minutes."""
     execute("git", "clone", "--quiet", ROOT, tmp_path / "clone")
