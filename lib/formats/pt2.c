@@ -16,26 +16,26 @@ static void check_version(Pt2Reader *reader, const Tree *root)
         pt2_refuse(reader, "it has export schema %" PRId64 ", and this fxc reads schema %d", major, SCHEMA_MAJOR);
 }
 
-static const char *value_name(Pt2Reader *reader, const Tree *spec)
+/* Notes the tokens, and refuses the inputs that no other part reads. */
+static void check_input_kinds(Pt2Reader *reader, TreeList specs)
 {
-    return pt2_string(reader, tree_find(spec, "arg"), "name");
+    static const char *const known[] = {"user_input", "constant_input", "parameter", "buffer", "tensor_constant"};
+    FOR_EACH (item, specs) {
+        const Tree *spec = pt2_variant(reader, item);
+        bool is_known = false;
+        for (int k = 0; k < COUNT_OF(known); k++)
+            is_known |= !strcmp(spec->key, known[k]);
+        if (!strcmp(spec->key, "token"))
+            *map_slot_string(reader->scratch, &reader->tokens, pt2_value_name(reader, spec)) = reader;
+        else if (!is_known)
+            pt2_refuse(reader, "input '%s' is a %s, which is not supported", pt2_value_name(reader, spec), spec->key);
+    }
 }
 
-static void read_weights(Pt2Reader *reader, TreeList specs)
+/* The graph says which value a result is. The signature may name a duplicate that the serializer dropped. */
+static const char *tensor_name(Pt2Reader *reader, const Tree *value)
 {
-    pt2_index_weights(reader);
-    for (int k = 0; k < specs.count && !reader->failed; k++) {
-        const Tree *spec = pt2_variant(reader, &specs.items[k]);
-        const char *kind = spec->key;
-        if (!strcmp(kind, "parameter") || !strcmp(kind, "buffer") || !strcmp(kind, "tensor_constant")) {
-            const char *key = pt2_string(reader, spec, arena_format(reader->scratch, "%s_name", kind));
-            pt2_read_weight(reader, value_name(reader, spec), key);
-        } else if (!strcmp(kind, "token")) {
-            *map_slot_string(reader->scratch, &reader->tokens, value_name(reader, spec)) = reader;
-        } else if (strcmp(kind, "user_input") != 0 && strcmp(kind, "constant_input") != 0) {
-            pt2_refuse(reader, "input '%s' is a %s, which is not supported", value_name(reader, spec), kind);
-        }
-    }
+    return pt2_string(reader, pt2_field(reader, value, "as_tensor", TREE_MAP), "name");
 }
 
 static void read_outputs(Pt2Reader *reader, TreeList specs, TreeList values)
@@ -62,7 +62,7 @@ static void read_outputs(Pt2Reader *reader, TreeList specs, TreeList values)
             pt2_refuse(reader, "an output of the kind '%s' is not supported", kind);
         }
         if (target)
-            PUSH(reader->arena, model->updates, (SourceUpdate){target, value_name(reader, spec)});
+            PUSH(reader->arena, model->updates, (SourceUpdate){target, tensor_name(reader, &values.items[k])});
     }
     model->graph.outputs_location = (Location){model->path};
 }
@@ -73,14 +73,16 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
     const Tree *module = pt2_field(reader, root, "graph_module", TREE_MAP);
     const Tree *graph = pt2_field(reader, module, "graph", TREE_MAP);
     const Tree *signature = pt2_field(reader, module, "signature", TREE_MAP);
-    InputSlots slots = pt2_read_inputs(reader, root);
+    TreeList input_specs = pt2_field(reader, signature, "input_specs", TREE_LIST)->children;
+    check_input_kinds(reader, input_specs);
+    InputSlots slots = pt2_read_inputs(reader, root, input_specs);
     if (reader->failed)
         return false;
     pt2_read_guards(reader, root, slots);
-    read_weights(reader, pt2_field(reader, signature, "input_specs", TREE_LIST)->children);
+    pt2_read_weights(reader, input_specs);
     pt2_read_nodes(reader, graph, &reader->model->graph);
-    TreeList specs = pt2_field(reader, signature, "output_specs", TREE_LIST)->children;
-    read_outputs(reader, specs, pt2_field(reader, graph, "outputs", TREE_LIST)->children);
+    TreeList output_specs = pt2_field(reader, signature, "output_specs", TREE_LIST)->children;
+    read_outputs(reader, output_specs, pt2_field(reader, graph, "outputs", TREE_LIST)->children);
     return !reader->failed;
 }
 

@@ -18,6 +18,11 @@ bool pt2_refuse(Pt2Reader *reader, const char *format, ...)
     return refuse(reader->diagnostics, where, "%s", message);
 }
 
+bool pt2_check(Pt2Reader *reader, const char *problem)
+{
+    return !problem || pt2_refuse(reader, "%s", problem);
+}
+
 void pt2_enter(Pt2Reader *reader, const char *part, const char *name)
 {
     reader->part = part;
@@ -44,6 +49,11 @@ const Tree *pt2_field(Pt2Reader *reader, const Tree *map, const char *key, TreeK
 const char *pt2_string(Pt2Reader *reader, const Tree *map, const char *key)
 {
     return arena_string(reader->arena, pt2_field(reader, map, key, TREE_STRING)->text);
+}
+
+const char *pt2_value_name(Pt2Reader *reader, const Tree *spec)
+{
+    return pt2_string(reader, tree_find(spec, "arg"), "name");
 }
 
 const Tree *pt2_variant(Pt2Reader *reader, const Tree *tree)
@@ -76,8 +86,9 @@ void pt2_require_strided(Pt2Reader *reader, const Tree *layout)
 {
     static const char *const names[] = {"unknown",    "sparse_coo", "sparse_csr", "sparse_csc",
                                         "sparse_bsr", "sparse_bsc", "mkldnn"};
+    enum { STRIDED = 7 };
     int64_t number = pt2_expect(reader, layout, TREE_INTEGER, "layout")->integer;
-    if (number != COUNT_OF(names))
+    if (number != STRIDED)
         pt2_refuse(reader, "the %s layout is not supported; make the tensor dense with .to_dense()",
                    names[number > 0 && number < COUNT_OF(names) ? number : 0]);
 }

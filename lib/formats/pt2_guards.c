@@ -17,7 +17,7 @@ typedef struct {
     Pt2Reader *reader;
     InputSlots slots;
     int leaves;
-    const Tree *tuple_fields;
+    Map tuple_fields; /* of each named tuple's class */
     Container arguments;
     Map seen;
     bool depends_on_data;
@@ -40,7 +40,7 @@ static TreeList keys_of(GuardReader *guards, const Tree *spec)
     const Tree *keys = tree_find(spec, "context");
     const char *text = tree_text(keys);
     if (text) {
-        const Tree *fields = tree_find(tree_find(guards->tuple_fields, text), "field_names");
+        const Tree *fields = tree_find(map_find_string(&guards->tuple_fields, text), "field_names");
         keys = fields ? fields : parse_embedded(guards->reader, text);
     }
     if (tree_is(keys, TREE_MAP))
@@ -75,7 +75,7 @@ static void read_arguments(GuardReader *guards, const Tree *module)
     const Tree *signature = calls.count ? tree_find(calls.items, "signature") : NULL;
     const Tree *spec = parse_embedded(reader, pt2_field(reader, signature, "in_spec", TREE_STRING)->text);
     TreeList versioned = pt2_expect(reader, spec, TREE_LIST, "in_spec")->children;
-    guards->tuple_fields = tree_find(module, "treespec_namedtuple_fields");
+    guards->tuple_fields = tree_index(reader->scratch, tree_find(module, "treespec_namedtuple_fields"));
     const Container *call = read_container(guards, versioned.count == 2 ? &versioned.items[1] : NULL);
     if (call->items.count != 2 || guards->leaves != guards->slots.count) {
         pt2_refuse(reader, "the archive is malformed: 'in_spec' does not describe the graph's inputs");

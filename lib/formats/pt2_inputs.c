@@ -108,11 +108,10 @@ static SourceInput read_input(InputReader *inputs, const Tree *json)
 }
 
 /* An op's body is right only for calls that pass these same values. */
-static void note_constant(Pt2Reader *reader, const Tree *spec, InputSlots earlier)
+static void note_constant(Pt2Reader *reader, const Tree *spec, int position)
 {
-    SourceConstant constant = {pt2_string(reader, spec, "name"), 0, pt2_argument(reader, tree_find(spec, "value"))};
-    FOR_EACH (slot, earlier)
-        constant.position += slot->name != NULL;
+    const char *name = pt2_string(reader, spec, "name");
+    SourceConstant constant = {name, position, pt2_argument(reader, tree_find(spec, "value"))};
     PUSH(reader->arena, reader->model->constants, constant);
 }
 
@@ -120,14 +119,20 @@ static InputSlots read_slots(InputReader *inputs, TreeList specs)
 {
     Pt2Reader *reader = inputs->reader;
     InputSlots slots = {0};
-    FOR_EACH (spec, specs) {
-        const Tree *variant = pt2_variant(reader, spec);
-        if (!inputs->learning && !strcmp(variant->key, "constant_input"))
-            note_constant(reader, variant, slots);
-        if (!strcmp(variant->key, "user_input"))
-            PUSH(reader->scratch, slots, read_input(inputs, tree_find(variant, "arg")));
-        else if (!strcmp(variant->key, "constant_input"))
-            PUSH(reader->scratch, slots, read_input(inputs, tree_find(variant, "value")));
+    Map names = {0};
+    for (int k = 0; k < specs.count && !reader->failed; k++) {
+        const Tree *spec = pt2_variant(reader, &specs.items[k]);
+        bool is_constant = !strcmp(spec->key, "constant_input");
+        if (!is_constant && strcmp(spec->key, "user_input") != 0)
+            continue;
+        if (is_constant && !inputs->learning)
+            note_constant(reader, spec, (int)names.count);
+        SourceInput slot = read_input(inputs, tree_find(spec, is_constant ? "value" : "arg"));
+        if (slot.name && map_find_string(&names, slot.name))
+            pt2_refuse(reader, "the archive is malformed: two inputs have this name");
+        if (slot.name)
+            *map_slot_string(reader->scratch, &names, slot.name) = reader;
+        PUSH(reader->scratch, slots, slot);
         pt2_enter(reader, NULL, NULL);
     }
     return slots;
@@ -159,10 +164,9 @@ static void create_symbols(InputReader *inputs, const Tree *constraints)
     pt2_enter(reader, NULL, NULL);
 }
 
-InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root)
+InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root, TreeList specs)
 {
-    const Tree *module = tree_find(root, "graph_module"), *graph = tree_find(module, "graph");
-    TreeList specs = pt2_field(reader, tree_find(module, "signature"), "input_specs", TREE_LIST)->children;
+    const Tree *graph = tree_find(tree_find(root, "graph_module"), "graph");
     InputReader inputs = {reader, {sym_table_create(reader->scratch), resolve_symbol, &inputs}, .learning = true};
     inputs.tensors = tree_index(reader->scratch, tree_find(graph, "tensor_values"));
     inputs.integers = tree_index(reader->scratch, tree_find(graph, "sym_int_values"));

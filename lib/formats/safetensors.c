@@ -24,6 +24,8 @@ static const char *read_entry(Arena *arena, const Tree *entry, Bytes payload, St
     if (!dtype || !tree_is(shape, TREE_LIST) || !tree_is(offsets, TREE_LIST) || offsets->children.count != 2 ||
         !is_count(&offsets->children.items[0]) || !is_count(&offsets->children.items[1]))
         return "it needs a dtype, a shape and two data_offsets";
+    if (tree_index(arena, entry).count != (size_t)entry->children.count)
+        return "one of its fields is repeated";
     if (!dtype_parse(dtype, &tensor->dtype))
         return arena_format(arena, "the element type %s is not supported", dtype);
     tensor->name = entry->key;
@@ -43,6 +45,8 @@ static const char *read_entry(Arena *arena, const Tree *entry, Bytes payload, St
     }
     bytes = empty ? 0 : bytes;
     int64_t begin = offsets->children.items[0].integer, end = offsets->children.items[1].integer;
+    if (end < begin)
+        return "its data_offsets are in the wrong order";
     if (end - begin != bytes)
         return arena_format(arena, "its shape needs %" PRId64 " bytes, but it has %" PRId64, bytes, end - begin);
     if ((uint64_t)end > payload.length)
@@ -70,19 +74,16 @@ static bool check_coverage(Arena *arena, const StoredTensorList *tensors, Bytes 
     const unsigned char *next = payload.bytes;
     for (int k = 0; k < tensors->count; next += sorted[k++].bytes)
         if (sorted[k].data != next)
-            return refuse(diagnostics, where, "tensor '%s' does not start where the one before it ends",
-                          sorted[k].name);
+            return refuse(diagnostics, where, "tensor '%s' does not start where the one before it ends: %s",
+                          sorted[k].name, sorted[k].data < (const void *)next ? "they overlap" : "there is a gap");
     size_t left = (size_t)(payload.bytes + payload.length - next);
     return !left || refuse(diagnostics, where, "%zu bytes follow the last tensor", left);
 }
 
-bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
+bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
 {
     Location where = {path};
-    Bytes file;
     *tensors = (StoredTensorList){0};
-    if (!file_map(arena, path, &file, diagnostics))
-        return false;
     if (file.length <= LENGTH_BYTES || file.bytes[LENGTH_BYTES] != '{') {
         refuse(diagnostics, where, "not a safetensors file");
         const char *kind = describe_foreign_file(file);
@@ -92,9 +93,12 @@ bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors,
     }
     uint64_t length;
     memcpy(&length, file.bytes, LENGTH_BYTES);
-    if (length > MAXIMUM_HEADER_BYTES || length > file.length - LENGTH_BYTES)
+    if (length > file.length - LENGTH_BYTES)
         return refuse(diagnostics, where, "the file is cut short or damaged: its header claims %" PRIu64 " bytes",
                       length);
+    if (length > MAXIMUM_HEADER_BYTES)
+        return refuse(diagnostics, where, "its header has %" PRIu64 " bytes; the limit is %d", length,
+                      MAXIMUM_HEADER_BYTES);
     const char *problem;
     const Tree *header = json_parse(arena, (Bytes){file.bytes + LENGTH_BYTES, length}, &problem);
     if (!header)
@@ -113,6 +117,13 @@ bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors,
         PUSH(arena, *tensors, tensor);
     }
     return check_coverage(arena, tensors, payload, where, diagnostics);
+}
+
+bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
+{
+    Bytes file;
+    *tensors = (StoredTensorList){0};
+    return file_map(arena, path, &file, diagnostics) && safetensors_parse(arena, file, path, tensors, diagnostics);
 }
 
 static void append_entry(Text *header, const StoredTensor *tensor, size_t offset)

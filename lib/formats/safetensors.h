@@ -3,7 +3,7 @@
 #define FXC_FORMATS_SAFETENSORS_H
 
 #include "ir/dtype.h"
-#include "lib/base/diagnostics.h"
+#include "lib/base/file.h"
 #include "lib/base/list.h"
 
 typedef struct {
@@ -19,6 +19,8 @@ typedef LIST(StoredTensor) StoredTensorList;
 
 /* Fills `tensors` in the order of the file's header. Their data is mapped for as long as the arena lives. */
 bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics);
+/* The same for a file that is in memory. `path` is for messages. */
+bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics);
 
 /* Replaces the file only once it is whole. Names must differ. */
 bool safetensors_write(Arena *arena, const char *path, const StoredTensorList *tensors, Diagnostics *diagnostics);

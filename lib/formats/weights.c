@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+/* Weights are stored dense, so a few bytes with a stride of 0 could otherwise fill a disk. */
+#define MAXIMUM_EXPANDED_BYTES (INT64_C(16) << 30)
+
 const char *weight_from_view(SymTable *table, const StorageView *view, SourceWeight *weight)
 {
     Arena *arena = sym_table_arena(table);
@@ -15,6 +18,7 @@ const char *weight_from_view(SymTable *table, const StorageView *view, SourceWei
         empty |= view->sizes[d] == 0;
         int64_t size = view->sizes[d] ? view->sizes[d] : 1, reach;
         overflow |= __builtin_mul_overflow(dense_bytes, size, &dense_bytes);
+        overflow |= view->strides[d] > INT64_MAX / width;
         overflow |= __builtin_mul_overflow(size - 1, view->strides[d], &reach);
         overflow |= __builtin_add_overflow(last, reach, &last);
     }
@@ -23,9 +27,11 @@ const char *weight_from_view(SymTable *table, const StorageView *view, SourceWei
     if (overflow || last == INT64_MAX || __builtin_mul_overflow(last + 1, width, &needed))
         return "its size does not fit in 64 bits";
     if (!empty && !view->storage.length)
-        return "it has no data, as when a model is exported on the meta device";
+        return WEIGHT_WITHOUT_DATA;
     if (!empty && (uint64_t)needed > view->storage.length)
         return arena_format(arena, "it needs %" PRId64 " bytes, but only %zu are stored", needed, view->storage.length);
+    if (!empty && dense_bytes > needed && dense_bytes > MAXIMUM_EXPANDED_BYTES)
+        return "its strides repeat its data to more than 16 GiB; expand it in forward() instead";
 
     weight->dtype = view->dtype;
     weight->shape = (Shape){view->rank, sizes};

@@ -5,6 +5,8 @@
 #include "ir/source.h"
 #include "lib/base/file.h"
 
+#define WEIGHT_WITHOUT_DATA "it has no data, as when a model is exported on the meta device"
+
 typedef struct {
     DType dtype;
     int rank;

@@ -1,5 +1,3 @@
-#include "lib/formats/pickle.h"
-#include "lib/formats/zip.h"
 #include "test/unit/formats_fixture.h"
 
 #define FIXTURES "test/fixtures/pt2/"
@@ -29,19 +27,20 @@ static void assert_weights(const char *path)
 {
     const SourceModel *model = try_read(path, NULL);
     assert_non_null(model);
-    assert_int_equal(model->weights.count, 4);
-    const SourceWeight *weights = model->weights.items, *turned = &weights[2];
-    assert_ptr_equal(weights[0].data, weights[1].data);
+    assert_in_range(model->weights.count, 3, 4); /* before PyTorch 2.8, tied weights are one input */
+    const SourceWeight *total = &LAST(model->weights), *turned = total - 1, *tied = total - 2;
+    assert_ptr_equal(model->weights.items[0].data, tied->data);
     assert_string_equal(turned->key, "turned");
     float values[6];
     memcpy(values, turned->data, sizeof values);
     assert_true(values[0] == 12 && values[turned->strides[0]] == 13 && values[2 * turned->strides[1]] == 16);
-    assert_int_equal(weights[3].dtype, DTYPE_F16);
+    assert_int_equal(total->dtype, DTYPE_F16);
 }
 
 DEFINE_TEST(weights_keep_their_ties_and_strides)
 {
-    const char *const paths[] = {FIXTURES "in_place.pt2", FIXTURES "functional.pt2", FIXTURES "flat.pt2"};
+    const char *const paths[] = {FIXTURES "in_place.pt2", FIXTURES "functional.pt2", FIXTURES "release_2_6.pt2",
+                                 FIXTURES "release_2_7.pt2", FIXTURES "release_2_8.pt2"};
     for (int k = 0; k < COUNT_OF(paths); k++) {
         assert_weights(paths[k]);
         assert_holds(converted(paths[k], NULL), ".inf");
@@ -97,7 +96,6 @@ DEFINE_TEST(what_is_unsupported_is_named)
     for (int k = 0; k < COUNT_OF(cases); k++)
         assert_refused(edited(unchecked(FIXTURES "in_place.pt2"), cases[k][0], cases[k][1]), NULL, cases[k][2]);
     assert_refused(edited(contents_of(FIXTURES "in_place.pt2"), "aten.mul", "aten.div"), NULL, "checksum");
-    assert_refused(FIXTURES "checkpoint.pt", NULL, "torch.save checkpoint");
 }
 
 DEFINE_TEST(damage_never_crashes)
@@ -105,26 +103,8 @@ DEFINE_TEST(damage_never_crashes)
     const char *path = scratch_path("damaged.pt2");
     damage(path, path, unchecked(FIXTURES "in_place.pt2"), 600);
     damage(path, path, unchecked(FIXTURES "guarded.pt2"), 600);
-    damage(path, path, contents_of(FIXTURES "flat.pt2"), 200);
-}
-
-DEFINE_TEST(damaged_pickles_never_crash)
-{
-    Bytes file;
-    Zip *zip = zip_open(arena, contents_of(FIXTURES "flat.pt2"), "flat", &diagnostics);
-    assert_true(zip_read(zip, "serialized_state_dict.pt", true, &file));
-    file = unchecked(scratch_file("weights.pt", file.bytes, file.length));
-    int refused = 0;
-    for (size_t k = 0; k < 4 * file.length; k++) {
-        Arena *own = arena_create();
-        Diagnostics errors = {{own}};
-        unsigned char *bytes = COPY_ARRAY(own, unsigned char, file.bytes, file.length);
-        bytes[k / 4] = (unsigned char)"tRQ\x85"[k % 4];
-        refused += !checkpoint_read(own, (Bytes){bytes, file.length}, "weights", &(Map){0}, &errors);
-        assert_int_not_equal(errors.status, STATUS_FAULT);
-        arena_destroy(own);
-    }
-    assert_true(refused > 100);
+    damage(path, path, unchecked(FIXTURES "release_2_6.pt2"), 600);
+    damage(path, path, contents_of(FIXTURES "functional.pt2"), 200);
 }
 
 int main(void)
@@ -136,7 +116,6 @@ int main(void)
         TEST(one_of_several_models_is_picked_by_name),
         TEST(what_is_unsupported_is_named),
         TEST(damage_never_crashes),
-        TEST(damaged_pickles_never_crash),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
