@@ -277,7 +277,7 @@ static const char *read_origin(Pt2Reader *reader, const char *trace)
     return origin;
 }
 
-static void read_node(Pt2Reader *reader, const Tree *json, SourceGraph *graph)
+static void read_node(Pt2Reader *reader, const Map *tensors, const Tree *json, SourceGraph *graph)
 {
     const char *target = pt2_field(reader, json, "target", TREE_STRING)->text;
     const char *name = tree_text(tree_find(json, "name"));
@@ -286,6 +286,8 @@ static void read_node(Pt2Reader *reader, const Tree *json, SourceGraph *graph)
     node->target = normal_target(reader->arena, target);
     node->location = (Location){reader->model->path};
     node->origin = read_origin(reader, tree_text(tree_find(tree_find(json, "metadata"), "stack_trace")));
+    if (!reader->has_plain_examples)
+        pt2_assert_strides(reader, tensors, json, node, graph);
     PUSH(reader->arena, graph->nodes, node);
 
     TreeList inputs = pt2_field(reader, json, "inputs", TREE_LIST)->children;
@@ -304,7 +306,8 @@ static void read_node(Pt2Reader *reader, const Tree *json, SourceGraph *graph)
 void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph)
 {
     TreeList nodes = pt2_field(reader, json, "nodes", TREE_LIST)->children;
+    Map tensors = tree_index(reader->scratch, reader->has_plain_examples ? NULL : tree_find(json, "tensor_values"));
     for (int k = 0; k < nodes.count && !reader->failed; k++)
-        read_node(reader, &nodes.items[k], graph);
+        read_node(reader, &tensors, &nodes.items[k], graph);
     pt2_enter(reader, NULL, NULL);
 }

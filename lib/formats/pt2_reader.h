@@ -24,6 +24,7 @@ typedef struct {
     Map symbols; /* by the exporter's names */
     Map tokens;  /* names of the values that only order effects */
     int depth;
+    bool has_plain_examples;
 } Pt2Reader;
 
 bool pt2_refuse(Pt2Reader *reader, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -60,6 +61,12 @@ void pt2_read_weights(Pt2Reader *reader, TreeList specs);
 typedef LIST(SourceInput) InputSlots;
 InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root, TreeList specs);
 void pt2_read_guards(Pt2Reader *reader, const Tree *root, InputSlots slots);
+
+/* Whether every tensor that the graph takes was contiguous at export, and started its storage. */
+bool pt2_examples_are_plain(Pt2Reader *reader, const Tree *graph);
+/* Adds what must precede the node when they were not. `tensors` indexes the graph's tensor_values. */
+void pt2_assert_strides(Pt2Reader *reader, const Map *tensors, const Tree *json, const SourceNode *node,
+                        SourceGraph *graph);
 
 Argument pt2_argument(Pt2Reader *reader, const Tree *argument);
 void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph);
