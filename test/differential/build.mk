@@ -11,7 +11,7 @@ $(TORCH_ENVIRONMENT)/bin/python:
 .PHONY: torch-environment test-torch test-random-graphs update-stored-graphs
 torch-environment: $(TORCH_PYTHON)
 
-test-torch: test-random-graphs
+test-torch: test-random-graphs test-archives
 	$(WITH_TORCH) -m pytest -q -rs -m needs_torch test
 	$(WITH_TORCH) test/differential/models.py
 	$(WITH_TORCH) test/differential/backend.py
@@ -20,6 +20,14 @@ test-torch: test-random-graphs
 
 test-random-graphs: all $(TORCH_PYTHON)
 	$(WITH_TORCH) test/differential/random_graphs.py --count $(RANDOM_GRAPHS)
+
+# These two also run under PyTorch 2.6 to 2.8.
+.PHONY: test-archives test-large-archive
+test-archives: all $(TORCH_PYTHON)
+	$(WITH_TORCH) test/differential/archives.py
+
+test-large-archive: all $(TORCH_PYTHON)
+	$(WITH_TORCH) test/differential/archives.py large
 
 update-stored-graphs: $(TORCH_PYTHON)
 	$(WITH_TORCH) test/differential/random_graphs.py --count 30 --store test/differential/stored_graphs

@@ -61,14 +61,18 @@ class Comparison:
     tolerance: float = 2e-4  # relative to each element, and again to the larger of 1 and the largest element
     exported: Callable[..., Any] | None = None  # in place of a program that export cannot trace
     in_f64: Callable[..., Any] | None = None  # in place of a program that names a 16-bit type
+    devices: Sequence[str] = DEVICES
 
     def eager(self, inputs: Sequence[Tensor]) -> list[Any]:
         return tree_leaves(self.program(*(tensor.clone() for tensor in inputs)))
 
-    def export(self, path: Path) -> list[str]:
+    def traced(self) -> torch.export.ExportedProgram:
         shapes = (tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in self.free),) if self.free else None
         example = tuple(tensor.clone() for tensor in self.input_sets[0])
-        program = torch.export.export(Wrapped(self.exported or self.program), example, dynamic_shapes=shapes)
+        return torch.export.export(Wrapped(self.exported or self.program), example, dynamic_shapes=shapes)
+
+    def export(self, path: Path) -> list[str]:
+        program = self.traced()
         torch.export.save(program, path)
         return list(program.graph_signature.user_inputs)
 
@@ -104,7 +108,7 @@ class Comparison:
                 raise Refused(compiled.stderr.split("error: ")[1].splitlines()[0])
             assert compiled.returncode == 0, compiled.stderr
             arrays = [dict(zip(names, map(as_array, inputs), strict=True)) for inputs in self.input_sets]
-            for device in DEVICES:
+            for device in self.devices:
                 for inputs, results, got in zip(self.input_sets, expected, model.run(arrays, device), strict=True):
                     self.check_run(inputs, results, got, device)
 
