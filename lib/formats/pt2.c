@@ -32,8 +32,8 @@ static void check_input_kinds(Pt2Reader *reader, TreeList specs)
     }
 }
 
-/* The graph says which value a result is. The signature may name a duplicate that the serializer dropped. */
-static const char *tensor_name(Pt2Reader *reader, const Tree *value)
+/* Taken from the graph's result, since the signature may name a duplicate that the serializer dropped. */
+static const char *updated_value(Pt2Reader *reader, const Tree *value)
 {
     return pt2_string(reader, pt2_field(reader, value, "as_tensor", TREE_MAP), "name");
 }
@@ -62,7 +62,7 @@ static void read_outputs(Pt2Reader *reader, TreeList specs, TreeList values)
             pt2_refuse(reader, "an output of the kind '%s' is not supported", kind);
         }
         if (target)
-            PUSH(reader->arena, model->updates, (SourceUpdate){target, tensor_name(reader, &values.items[k])});
+            PUSH(reader->arena, model->updates, (SourceUpdate){target, updated_value(reader, &values.items[k])});
     }
     model->graph.outputs_location = (Location){model->path};
 }
