@@ -14,7 +14,7 @@ static void recover_from_fork(FxcInstance *instance)
     instance->known_apart = false;
     for (Port *port = instance->ports[FXC_OUTPUT]; port < instance->ports[FXC_STATE]; port++)
         port->provided = false;
-    if (executor->writing)
+    if (executor->writing && !executor->queue.cuda) /* resetting the state would not bring a GPU back */
         fxc_state_spoil(instance, NULL);
     executor->writing = instance->running = false;
 }

@@ -7,7 +7,7 @@ $(BUILD)/unit/%: $(BUILD)/objects/test/unit/%.o $(BUILD)/libfxc.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(LDFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
 
-.PHONY: test test-unit test-python update-goldens
+.PHONY: test test-unit test-python soak update-goldens
 test: test-unit test-python
 
 test-unit: $(UNIT_TESTS)
@@ -22,6 +22,9 @@ TESTS ?= test
 
 test-python: all
 	$(PYTEST) $(PYTEST_FLAGS) $(TESTS)
+
+soak: all
+	SOAK=1 $(PYTEST) -s test/end_to_end/test_soak.py test/end_to_end/test_runtime_faults.py
 
 update-goldens: all
 	$(PYTEST) test/golden --update-goldens

@@ -75,10 +75,10 @@ def build_client(folder, name, *words):
     return program
 
 
-def driver_totals(folder, *words, env=None):
+def driver_totals(folder, *words, env=None, **options):
     report = folder / "report.jsonl"
     report.unlink(missing_ok=True)
-    printed = execute(*words, env={"PTXSIM_REPORT": report} | (env or {})).stdout
+    printed = execute(*words, env={"PTXSIM_REPORT": report} | (env or {}), **options).stdout
     events = [json.loads(line) for line in report.read_text().splitlines()] if report.exists() else []
     return next((event for event in events if event["event"] == "totals"), None), printed
 
@@ -97,7 +97,7 @@ def host_buffers(counter):
 
 
 @pytest.mark.parametrize("checking", [0, 1])
-@pytest.mark.parametrize("scenario", ["buffers", "state", "threads", "fork"])
+@pytest.mark.parametrize("scenario", ["buffers", "state", "fork"])
 def test_host_buffers(host_buffers, scenario, device, checking):
     execute(host_buffers, scenario, device, env={"FXC_CHECK": checking})
 
@@ -111,34 +111,22 @@ def test_device_buffers_need_no_allocation_copy_or_wait(counter, tmp_path):
         assert many[name] == few[name], name
 
 
-@not_sanitized
-def test_repeated_runs_allocate_nothing_and_failed_allocations_leak_nothing(counter, tmp_path):
-    assert int(execute(build_client(tmp_path, "allocations", counter)).stdout) > 20
-
-
-def test_each_driver_call_may_fail(counter, tmp_path):
-    client = build_client(tmp_path, "faults", counter)
-    totals, printed = driver_totals(tmp_path, client, "cuda")
-    assert printed == ""
-    statuses = set()
-    for call in range(1, totals["driver_calls"] + 1):
-        after, printed = driver_totals(tmp_path, client, "cuda", env={"PTXSIM_FAIL_CALL": call})
-        if printed:
-            status, message = printed.split(" ", 1)
-            statuses.add(int(status))
-            assert re.search(r"cu\w+ failed with CUDA_ERROR_UNKNOWN", message)
-            assert not after or after["allocations"] == after["frees"], message
-    assert statuses == {3, 4}  # a fault; or no GPU, when cuInit fails
-    assert driver_totals(tmp_path, client, "cuda", env={"PTXSIM_MEMORY": 1000})[1].startswith("6 ")
-
-
-@pytest.mark.parametrize(("architecture", "reason"), [(0, "CUDA_ERROR_NO_DEVICE"), (75, "this GPU is only sm_75")])
-def test_only_auto_falls_back_to_the_cpu(counter, tmp_path, architecture, reason):
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"PTXSIM_ARCH": 0}, "CUDA_ERROR_NO_DEVICE"),
+        ({"PTXSIM_ARCH": 75}, "this GPU is only sm_75"),
+        ({"PTXSIM_COMPUTE_MODE": 2}, "the compute mode of GPU 0 prohibits its use"),
+        ({"PTXSIM_COMPUTE_MODE": 3}, "CUDA_ERROR_DEVICE_UNAVAILABLE"),
+        ({"CUDA_DISABLE_PTX_JIT": 1}, "CUDA_ERROR_JIT_COMPILATION_DISABLED"),
+    ],
+)
+def test_only_auto_falls_back_to_the_cpu(counter, tmp_path, settings, reason):
     run = ("run", counter, "--input", save_tensors(tmp_path / "in", {"x": X}), "--output", tmp_path / "out")
-    refused = fxc(*run, "--device", "cuda", env={"PTXSIM_ARCH": architecture}, status=None)
+    refused = fxc(*run, "--device", "cuda", env=settings, status=None)
     assert refused.returncode in (1, 3)
     assert reason in refused.stderr
-    fxc(*run, "--device", "auto", env={"PTXSIM_ARCH": architecture})
+    fxc(*run, "--device", "auto", env=settings)
     np.testing.assert_array_equal(load_tensors(tmp_path / "out")["output_0"], first_result())
 
 

@@ -64,7 +64,7 @@ def client(tmp_path_factory):
 
 def totals_of(client, scenario, number=0, **env):
     totals = driver_totals(client.parent, client, scenario, number, env=env)[0]
-    assert totals["errors"] == (scenario == "refusals")  # the driver's answer about a forbidden stream is an error
+    assert totals["errors"] == 2 * (scenario == "refusals")  # the driver's answer about a forbidden stream is an error
     assert totals["allocations"] == totals["frees"]
     return totals
 
@@ -97,9 +97,13 @@ def test_graphs_can_be_turned_off(client):
     assert totals["graph_instantiations"] == totals["graph_launches"] == 0
 
 
-@pytest.mark.parametrize(("scenario", "captures"), [("capture", 2), ("refusals", 2)])
+@pytest.mark.parametrize(("scenario", "captures"), [("capture", 2), ("refusals", 2), ("beside", 1)])
 def test_inside_a_capture(client, scenario, captures):
     assert totals_of(client, scenario)["graph_captures"] == captures
+
+
+def test_runs_on_per_thread_streams_keep_their_order(client):
+    assert totals_of(client, "threads", 3)["graph_launches"] == 3
 
 
 def test_a_plan_that_waits_is_refused_inside_a_capture(tmp_path):

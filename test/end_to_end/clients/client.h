@@ -1,4 +1,4 @@
-/* What the C clients of test_c_api.py share. Their model is that file's COUNTER:
+/* What the C clients share. Their model is COUNTER in test_c_api.py:
  * calls += 1; return relu(x @ w.T) @ w.T + calls. Its values are small integers, so results are exact. */
 #ifndef FXC_TEST_CLIENT_H
 #define FXC_TEST_CLIENT_H
@@ -10,7 +10,7 @@
 
 #include "fxc.h"
 
-enum { WIDTH = 32, MOST_ROWS = 256 };
+enum { WIDTH = 32, MOST_ROWS = 256, PERIOD = 5 /* the input's rows repeat after so many */ };
 
 #define EXPECT(condition)                                                                                              \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), exit(1)))
@@ -37,7 +37,7 @@ static inline void call_prepare(Call *call, int rows, int seed)
     call->shape[1] = WIDTH;
     for (int row = 0; row < rows; row++)
         for (int k = 0; k < WIDTH; k++)
-            call->x[row][k] = (float)((seed + row * 7 + k * k) % 5 - 2);
+            call->x[row][k] = (float)((seed + row * 7 + k * k) % PERIOD - 2);
     memset(call->y, 0, sizeof call->y);
     call->input = (FxcTensor){call->x, {FXC_DEVICE_CPU, 0}, 2, {FXC_TYPE_FLOAT, 32, 1}, call->shape, NULL, 0};
     call->output = call->input;
@@ -55,14 +55,16 @@ static inline void multiply_by_weights(const float *in, float *out)
 
 static inline bool call_is_right(const Call *call, int calls)
 {
+    float hidden[WIDTH], expected[PERIOD][WIDTH];
     for (int row = 0; row < call->shape[0]; row++) {
-        float hidden[WIDTH], expected[WIDTH];
-        multiply_by_weights(call->x[row], hidden);
+        if (row < PERIOD) {
+            multiply_by_weights(call->x[row], hidden);
+            for (int k = 0; k < WIDTH; k++)
+                hidden[k] = hidden[k] > 0 ? hidden[k] : 0;
+            multiply_by_weights(hidden, expected[row]);
+        }
         for (int k = 0; k < WIDTH; k++)
-            hidden[k] = hidden[k] > 0 ? hidden[k] : 0;
-        multiply_by_weights(hidden, expected);
-        for (int k = 0; k < WIDTH; k++)
-            if (call->y[row][k] != expected[k] + (float)calls)
+            if (call->y[row][k] != expected[row % PERIOD][k] + (float)calls)
                 return false;
     }
     return true;
@@ -71,6 +73,20 @@ static inline bool call_is_right(const Call *call, int calls)
 static inline FxcStatus call_run(const FxcApi *api, FxcInstance *instance, Call *call, FxcError *error)
 {
     return api->run(instance, &call->input, 1, &call->output, 1, NULL, error);
+}
+
+static inline void run_and_check(const FxcApi *api, FxcInstance *instance, Call *call, int rows, int calls)
+{
+    call_prepare(call, rows, calls);
+    SUCCEEDS(call_run(api, instance, call, &error));
+    EXPECT(call_is_right(call, calls));
+}
+
+/* Describes `calls` as the model's one piece of state. */
+static inline FxcTensor state_at(float *calls)
+{
+    static int64_t shape[] = {1};
+    return (FxcTensor){calls, {FXC_DEVICE_CPU, 0}, 1, {FXC_TYPE_FLOAT, 32, 1}, shape, NULL, 0};
 }
 
 static inline FxcModelOptions options_for(const char *device)

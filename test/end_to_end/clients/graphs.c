@@ -1,9 +1,11 @@
 /* graphs SCENARIO COUNT: calls whose use of the driver test_launching.py reads from the simulator's counters. */
+#include <pthread.h>
+
 #include "client.h"
 #include "test/ptxsim/driver/api.h"
 
 enum { ROW_BYTES = WIDTH * (int)sizeof(float), SLOT_BYTES = MOST_ROWS * ROW_BYTES, SLOTS = 100 };
-enum { BLOCKING, NON_BLOCKING, CAPTURE_GLOBAL = 0 };
+enum { BLOCKING, NON_BLOCKING, PER_THREAD, CAPTURE_GLOBAL = 0 };
 
 static const FxcApi *api;
 static FxcInstance *instance;
@@ -93,13 +95,52 @@ static void refuse_in_captures(void)
     EXPECT(strstr(refusal.message, "a tensor is in host memory"));
     SUCCEEDS(run_slot(0, 4, streams[0], &error));
     EXPECT(run_slot(1, 4, streams[1], &refusal) == FXC_ERROR_USAGE && strstr(refusal.message, "previous run"));
+    EXPECT(api->synchronize(instance, &refusal) == FXC_ERROR_USAGE && strstr(refusal.message, "end the capture"));
+    EXPECT(api->reset_state(instance, NULL) == FXC_ERROR_USAGE);
     replay_slot(end_capture(streams[0]), 0, 4);
 
     SUCCEEDS(run_slot(1, 4, NULL, &error));
     EXPECT(!cuStreamBeginCapture_v2(blocking, CAPTURE_GLOBAL));
     EXPECT(run_slot(2, 4, blocking, &refusal) == FXC_ERROR_USAGE && strstr(refusal.message, "call synchronize"));
+    FxcModel *other;
+    EXPECT(api->load_model(NULL, &other, &refusal) == FXC_ERROR_USAGE && strstr(refusal.message, "default stream"));
     end_capture(blocking);
     check_slot(1, 4, ++calls);
+}
+
+/* Loading, allocating, waiting and freeing would each spoil a capture that has nothing to do with them. */
+static void work_beside_a_capture(void)
+{
+    FxcModel *model;
+    FxcInstance *other;
+    EXPECT(!cuStreamBeginCapture_v2(streams[0], CAPTURE_GLOBAL));
+    SUCCEEDS(api->load_model(NULL, &model, &error));
+    SUCCEEDS(api->create_instance(model, NULL, &other, &error));
+    run_and_check(api, other, &call, 3, 1);
+    api->destroy_instance(other);
+    api->release_model(model);
+    end_capture(streams[0]);
+}
+
+static void *run_on_own_stream(void *slot)
+{
+    SUCCEEDS(run_slot(*(int *)slot, 4, (Stream *)PER_THREAD, &error)); /* NOLINT(performance-no-int-to-ptr) */
+    return NULL;
+}
+
+/* The same handle names another stream on each thread, and the last thread to use the instance waits for them all. */
+static void pass_between_threads(int count)
+{
+    for (int slot = 0; slot < count; slot++) {
+        pthread_t thread;
+        EXPECT(!pthread_create(&thread, NULL, run_on_own_stream, &slot) && !pthread_join(thread, NULL));
+    }
+    float total;
+    FxcTensor state = state_at(&total);
+    SUCCEEDS(api->get_state(instance, 0, &state, &error));
+    EXPECT(total == (float)count);
+    for (int slot = 0; slot < count; slot++)
+        check_slot(slot, 4, slot + 1);
 }
 
 static void try_to_capture_a_wait(void)
@@ -138,6 +179,10 @@ int main(int count, char **words)
         capture_growing_shapes();
     else if (!strcmp(scenario, "refusals"))
         refuse_in_captures();
+    else if (!strcmp(scenario, "beside"))
+        work_beside_a_capture();
+    else if (!strcmp(scenario, "threads"))
+        pass_between_threads(number);
     else
         try_to_capture_a_wait();
 

@@ -1,5 +1,4 @@
 /* host_buffers SCENARIO DEVICE: calls with tensors in host memory. */
-#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,19 +15,12 @@ static FxcInstance *create_instance(void)
     return instance;
 }
 
-static void run_and_check(FxcInstance *instance, Call *own, int rows, int calls)
-{
-    call_prepare(own, rows, calls);
-    SUCCEEDS(call_run(api, instance, own, &error));
-    EXPECT(call_is_right(own, calls));
-}
-
 static void use_buffers(FxcInstance *instance)
 {
     const FxcTensorInfo *info = api->tensor_info(FXC_INPUT, 0);
     EXPECT(!strcmp(info->name, "x") && !strcmp(info->shape_text[0], "rows") && info->shape[0] == -1);
-    run_and_check(instance, &call, 3, 1);
-    run_and_check(instance, &call, 40, 2);
+    run_and_check(api, instance, &call, 3, 1);
+    run_and_check(api, instance, &call, 40, 2);
 
     /* The input is transposed, and the instance provides the output. */
     static float transposed[WIDTH][5];
@@ -57,51 +49,30 @@ static void use_buffers(FxcInstance *instance)
 static void use_state(FxcInstance *instance)
 {
     float calls = 41;
-    FxcTensor state = {&calls, {FXC_DEVICE_CPU, 0}, 1, {FXC_TYPE_FLOAT, 32, 1}, (int64_t[]){1}, NULL, 0};
+    FxcTensor state = state_at(&calls);
     EXPECT(api->tensor_count(FXC_STATE) == 1 && !strcmp(api->tensor_info(FXC_STATE, 0)->name, "calls"));
     SUCCEEDS(api->set_state(instance, 0, &state, &error));
-    run_and_check(instance, &call, 2, 42);
+    run_and_check(api, instance, &call, 2, 42);
     call.shape[1] = WIDTH + 1;
     EXPECT(call_run(api, instance, &call, NULL) == FXC_ERROR_INPUT);
     SUCCEEDS(api->get_state(instance, 0, &state, &error));
     EXPECT(calls == 42);
 
     FxcInstance *other = create_instance();
-    run_and_check(other, &call, 2, 1);
+    run_and_check(api, other, &call, 2, 1);
     api->destroy_instance(other);
     SUCCEEDS(api->reset_state(instance, &error));
-    run_and_check(instance, &call, 2, 1);
-}
-
-static void *serve(void *own)
-{
-    bool simulated = api->model_device(model).device_type == FXC_DEVICE_CUDA;
-    FxcInstance *instance = create_instance();
-    for (int calls = 1; calls <= (simulated ? 10 : 200); calls++)
-        run_and_check(instance, own, 1 + calls * 37 % (simulated ? 16 : MOST_ROWS), calls);
-    api->destroy_instance(instance);
-    return NULL;
-}
-
-static void use_threads(void)
-{
-    enum { THREADS = 4 };
-    static Call calls[THREADS];
-    pthread_t threads[THREADS];
-    for (int i = 0; i < THREADS; i++)
-        EXPECT(!pthread_create(&threads[i], NULL, serve, &calls[i]));
-    for (int i = 0; i < THREADS; i++)
-        EXPECT(!pthread_join(threads[i], NULL));
+    run_and_check(api, instance, &call, 2, 1);
 }
 
 static void use_after_fork(FxcInstance *instance)
 {
-    run_and_check(instance, &call, MOST_ROWS, 1);
+    run_and_check(api, instance, &call, MOST_ROWS, 1);
     usleep(50000); /* so that no thread is still starting, and holds a lock of the sanitizers */
     pid_t child = fork();
     if (child == 0) {
         if (api->model_device(model).device_type == FXC_DEVICE_CPU)
-            run_and_check(instance, &call, MOST_ROWS, 2);
+            run_and_check(api, instance, &call, MOST_ROWS, 2);
         else
             EXPECT(call_run(api, instance, &call, NULL) == FXC_ERROR_UNAVAILABLE);
         api->destroy_instance(instance);
@@ -110,7 +81,7 @@ static void use_after_fork(FxcInstance *instance)
     }
     int status;
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
-    run_and_check(instance, &call, MOST_ROWS, 2);
+    run_and_check(api, instance, &call, MOST_ROWS, 2);
 }
 
 int main(int count, char **words)
@@ -124,8 +95,6 @@ int main(int count, char **words)
         use_buffers(instance);
     else if (!strcmp(words[1], "state"))
         use_state(instance);
-    else if (!strcmp(words[1], "threads"))
-        use_threads();
     else
         use_after_fork(instance);
     api->destroy_instance(instance);

@@ -13,7 +13,7 @@ from simulator import call, download, launch, load, read_report, result_of, stat
 
 INCREMENT = wrap("ld.global.u32 %r0, [%mine]; add.u32 %r0, %r0, 1; st.global.u32 [%mine], %r0;")
 ZEROS = np.zeros(32, np.uint32)
-NON_BLOCKING, THREAD_LOCAL = 1, 1
+NON_BLOCKING, THREAD_LOCAL, PER_THREAD = 1, 1, 2
 
 
 def out():
@@ -35,6 +35,24 @@ def test_the_legacy_stream_waits_for_blocking_streams():
     data = upload(ZEROS)
     launch(load(INCREMENT), data, stream=result_of("cuStreamCreate", 0))
     assert (download(data, ZEROS) == 1).all()
+
+
+def test_each_thread_has_a_stream_of_its_own():
+    data, kernel, context, host = upload(ZEROS), load(INCREMENT), result_of("cuCtxGetCurrent"), ZEROS.copy()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(call, "cuCtxSetCurrent", context).result()
+        thread.submit(launch, kernel, data, stream=PER_THREAD).result()
+    call("cuMemcpyDtoHAsync_v2", host, data, host.nbytes, PER_THREAD)
+    call("cuStreamSynchronize", PER_THREAD)
+    assert not host.any()
+    assert (download(data, ZEROS) == 1).all(), "the legacy stream waits for it"
+
+
+def test_freeing_does_not_wait_for_queued_work():
+    data = upload(ZEROS)
+    launch(load(INCREMENT), data)
+    call("cuMemFree_v2", data)
+    assert status_of("cuCtxSynchronize") == 700
 
 
 def test_an_event_orders_only_the_work_before_it():
@@ -229,5 +247,15 @@ def test_the_host_cannot_touch_device_memory():
 def test_a_chosen_call_fails_and_totals_are_reported(report):
     process = run_process("print([status_of('cuMemsetD8_v2', data, 0, 4) for _ in range(3)])", PTXSIM_FAIL_CALL="6")
     assert process.stdout == "[0, 999, 0]\n"
-    expected = {"event": "totals", "driver_calls": 7, "allocations": 1, "frees": 0, "errors": 1}
+    expected = {"event": "totals", "driver_calls": 7, "allocations": 1, "frees": 0, "leaks": 2, "errors": 1}
     assert expected.items() <= read_report(report)[0].items()
+
+
+def test_a_chosen_fault_of_a_kernel_is_sticky():
+    text = "print([status_of('cuMemsetD8_v2', data, 0, 4) for _ in range(3)])"
+    assert run_process(text, PTXSIM_FAIL_CALL="6", PTXSIM_FAIL_STATUS="700").stdout == "[0, 700, 700]\n"
+
+
+def test_the_child_of_a_fork_has_no_driver():
+    text = "child = os.fork(); child and os.wait(); print(status_of('cuInit', 0), status_of('cuCtxSynchronize'))"
+    assert run_process(text).stdout == "3 3\n0 0\n"

@@ -5,7 +5,8 @@
 
 #include "test/ptxsim/driver/driver.h"
 
-enum { CONTEXT_STACK_DEPTH = 64, DRIVER_VERSION = 13000, COMPUTE_MODE_PROHIBITED = 2 };
+enum { CONTEXT_STACK_DEPTH = 64, DRIVER_VERSION = 13000 };
+enum { COMPUTE_MODE_PROHIBITED = 2, COMPUTE_MODE_EXCLUSIVE };
 
 struct Context {
     char unused;
@@ -48,13 +49,21 @@ void explain(const char *format, ...)
     driver.totals.errors++;
 }
 
+static int fail_on_request(void)
+{
+    int status = (int)setting("PTXSIM_FAIL_STATUS", CUDA_ERROR_UNKNOWN);
+    if (status == CUDA_ERROR_ILLEGAL_ADDRESS || status == CUDA_ERROR_LAUNCH_FAILED)
+        driver.sticky_status = status;
+    return broken_rule(status, "failing as PTXSIM_FAIL_CALL asks");
+}
+
 int enter_driver(const char *call, Needs needs)
 {
     take_lock();
     driver.call = call;
     REQUIRE(!driver.is_inherited, CUDA_ERROR_NOT_INITIALIZED, "the driver was initialised before this process forked");
     if (++driver.totals.driver_calls == setting("PTXSIM_FAIL_CALL", 0))
-        return broken_rule((int)setting("PTXSIM_FAIL_STATUS", CUDA_ERROR_UNKNOWN), "failing as PTXSIM_FAIL_CALL asks");
+        return fail_on_request();
     REQUIRE(needs < NEEDS_INIT || driver.is_initialized, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called");
     if (needs < NEEDS_CONTEXT)
         return CUDA_SUCCESS;
@@ -261,6 +270,7 @@ int cuDevicePrimaryCtxRetain(Context **context, int device)
     REQUIRE_POINTER(context);
     TRY(check_device(device));
     REQUIRE(compute_mode() != COMPUTE_MODE_PROHIBITED, CUDA_ERROR_UNKNOWN, "the compute mode prohibits contexts");
+    REQUIRE(compute_mode() != COMPUTE_MODE_EXCLUSIVE, CUDA_ERROR_DEVICE_UNAVAILABLE, "another process has the device");
     driver.retain_count++;
     *context = &primary;
     return CUDA_SUCCESS;

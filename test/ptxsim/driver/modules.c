@@ -94,7 +94,6 @@ int cuModuleUnload(Module *module)
     ENTER(NEEDS_CONTEXT);
     TRY(check_module(module));
     TRY(check_unsafe_call());
-    TRY(finish_everything());
     Module **link = &driver.modules;
     while (*link != module)
         link = &(*link)->next;

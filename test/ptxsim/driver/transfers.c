@@ -39,6 +39,7 @@ static int allocate(void *out_address, size_t size, AllocationKind kind)
     return CUDA_SUCCESS;
 }
 
+/* The driver need not wait first, so queued work that still uses the memory will fault. */
 static int release(uint64_t address, AllocationKind kind)
 {
     if (!address)
@@ -48,7 +49,6 @@ static int release(uint64_t address, AllocationKind kind)
             "0x%" PRIx64 " does not start an allocation of this kind", address);
     REQUIRE(allocation->data, CUDA_ERROR_INVALID_VALUE, "0x%" PRIx64 " was already freed", address);
     TRY(check_unsafe_call());
-    TRY(finish_everything());
     allocation_release(allocation);
     driver.totals.frees++;
     driver.live_allocations--;
