@@ -27,8 +27,8 @@
 #define FAIL(error, status, ...) (fxc_error_set(error, __VA_ARGS__), (status))
 #define OUT_OF_MEMORY(error) FAIL(error, FXC_ERROR_MEMORY, "out of memory")
 
-void fxc_error_set(FxcError *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
-void fxc_error_append(FxcError *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void fxc_error_set(FxcError *error, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
+void fxc_error_append(FxcError *error, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
 
 /* Zeroed, and NULL only when memory ran out, even for no items. */
 #define ALLOCATE(Type, count) ((Type *)calloc((size_t)(count) + 1, sizeof(Type)))

@@ -101,11 +101,6 @@ void fxc_cuda_close(Cuda *cuda)
     free(cuda);
 }
 
-int32_t fxc_cuda_capability(const Cuda *cuda)
-{
-    return cuda->capability;
-}
-
 FxcStatus fxc_cuda_multiprocessors(const Cuda *cuda, int *count, FxcError *error)
 {
     return CALL(cuDeviceGetAttribute, count, ATTRIBUTE_MULTIPROCESSORS, cuda->device);

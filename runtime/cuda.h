@@ -27,7 +27,6 @@ typedef enum { CAPTURE_NONE, CAPTURE_ACTIVE, CAPTURE_FORBIDS_STREAM } CaptureSta
 /* FXC_ERROR_UNAVAILABLE when there is no driver or no such GPU. */
 FxcStatus fxc_cuda_open(int32_t device_id, Cuda **result, FxcError *error);
 void fxc_cuda_close(Cuda *cuda); /* takes NULL */
-int32_t fxc_cuda_capability(const Cuda *cuda);
 FxcStatus fxc_cuda_multiprocessors(const Cuda *cuda, int *count, FxcError *error);
 bool fxc_cuda_has_graphs(const Cuda *cuda);
 

@@ -61,12 +61,24 @@ FxcStatus fxc_executor_allocate(Executor *executor, int32_t buffer, size_t align
 /* Gives every buffer of a kind its place in `arena`, whose size is the value `bytes`; in checking mode, a block. */
 FxcStatus fxc_executor_place(Executor *executor, PlanBufferKind kind, int32_t bytes, Block *arena, FxcError *error);
 
-FxcStatus fxc_executor_run(Executor *executor, PlanRange steps, FxcError *error);
 /* Waits for queued work, and reports a check that failed in it, once. */
-FxcStatus fxc_executor_settle(Executor *executor, FxcError *error);
+FxcStatus fxc_executor_collect(Executor *executor, FxcError *error);
+/* The same, but nearly free on the host while all is well. */
+static inline FxcStatus fxc_executor_settle(Executor *executor, FxcError *error)
+{
+    const int32_t *word = (const int32_t *)executor->addresses[PLAN_ERROR_WORD];
+    if (executor->queue.cuda || (word && *word))
+        return fxc_executor_collect(executor, error);
+    executor->unchecked = executor->overlapping = false;
+    return FXC_OK;
+}
 /* In checking mode, reports a write just outside a buffer. */
 FxcStatus fxc_executor_verify(const Executor *executor, FxcError *error);
 
+FxcStatus fxc_executor_run(Executor *executor, PlanRange steps, FxcError *error);
+
+/* The kinds of step that have a file of their own. */
+FxcStatus fxc_executor_launch(Executor *executor, PlanRange launches, FxcError *error);
 FxcStatus fxc_executor_print(Executor *executor, PlanRange pieces, FxcError *error);
 FxcStatus fxc_executor_communicate(Executor *executor, const PlanStep *step, FxcError *error);
 FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error);

@@ -134,19 +134,14 @@ int32_t fxc_host_processors(void)
     return count;
 }
 
-static uint32_t generation;
+uint32_t fxc_host_forks;
 
 static void count_fork(void)
 {
-    generation++;
+    fxc_host_forks++;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, count_fork);
-}
-
-uint32_t fxc_host_generation(void)
-{
-    return generation;
 }

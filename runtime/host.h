@@ -13,7 +13,11 @@ const char *fxc_host_lacks(const char *level);
 int32_t fxc_host_processors(void);
 
 /* Changes in the child of a fork, which has neither its parent's threads nor its CUDA context. */
-uint32_t fxc_host_generation(void);
+extern uint32_t fxc_host_forks;
+static inline uint32_t fxc_host_generation(void)
+{
+    return fxc_host_forks;
+}
 
 #pragma GCC visibility pop
 

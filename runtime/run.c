@@ -20,8 +20,8 @@ static bool has_late_sizes(const Port *port)
 
 /* ---- Checks ---- */
 
-static FxcStatus check_count(const FxcInstance *instance, FxcRole role, const FxcTensor *tensors, int32_t count,
-                             FxcError *error)
+static inline FxcStatus check_count(const FxcInstance *instance, FxcRole role, const FxcTensor *tensors, int32_t count,
+                                    FxcError *error)
 {
     if (count != count_of(instance, role))
         return FAIL(error, FXC_ERROR_USAGE, "%s count mismatch: expected %d, got %d", fxc_role_name(role),
@@ -38,8 +38,8 @@ static FxcStatus check_inputs(FxcInstance *instance, const FxcTensor *inputs, in
 }
 
 /* Before the run, a size that it decides is -1. */
-static FxcStatus find_shape(const FxcInstance *instance, const Port *port, bool after_run, int64_t *shape,
-                            FxcError *error)
+static inline FxcStatus find_shape(const FxcInstance *instance, const Port *port, bool after_run, int64_t *shape,
+                                   FxcError *error)
 {
     const Sizes *sizes = &instance->executor.sizes;
     for (int32_t d = 0; d < port->info->ndim; d++) {
@@ -69,7 +69,7 @@ FxcStatus fxc_infer_outputs(FxcInstance *instance, const FxcTensor *inputs, int3
     return FXC_OK;
 }
 
-static FxcStatus attach(FxcInstance *instance, Port *port, const FxcTensor *tensor, FxcError *error)
+static inline FxcStatus attach(FxcInstance *instance, Port *port, const FxcTensor *tensor, FxcError *error)
 {
     Footprint footprint = {0};
     if (tensor)

@@ -30,6 +30,15 @@ static inline FxcStatus fxc_sizes_get(const Sizes *sizes, int32_t index, int64_t
     return sizes->overflowed[index] ? fxc_sizes_too_large(error) : FXC_OK;
 }
 
+/* A buffer of a branch that is not taken may have a size below zero. */
+static inline FxcStatus fxc_sizes_get_bytes(const Sizes *sizes, int32_t index, size_t *bytes, FxcError *error)
+{
+    int64_t value;
+    TRY(fxc_sizes_get(sizes, index, &value, error));
+    *bytes = value > 0 ? (size_t)value : 0;
+    return FXC_OK;
+}
+
 /* Checks the inputs' types and ranks and, if their sizes are new, evaluates everything and checks the guards. */
 FxcStatus fxc_guards_check(Sizes *sizes, const FxcTensor *inputs, FxcError *error);
 /* Appends ", where n = 3 (input 'x', dimension 0) and ..." to the message. */

@@ -1,10 +1,12 @@
 """How work reaches the GPU: CUDA graphs, streams, a caller's capture, and the choice of code."""
 
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FXC, SIMULATOR, execute, fxc, load_tensors, save_tensors
+from harness import FXC, ROOT, SIMULATOR, execute, fxc, load_tensors, save_tensors
 from test_c_api import COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
 
 CUDA = ("--target", "cuda")
@@ -122,6 +124,17 @@ def test_trips_of_a_loop_share_graphs(tmp_path, text):
     np.testing.assert_array_equal(result, expected)
     assert totals["launches"] >= 1400
     assert 1 <= totals["graph_instantiations"] <= 4
+
+
+@pytest.mark.needs_ptxas
+def test_the_runtime_and_the_simulator_declare_what_the_toolkit_does(tmp_path):
+    header = Path(shutil.which("ptxas")).resolve().parent.parent / "include" / "cuda.h"
+    if not header.exists() or "CUDA_KERNEL_NODE_PARAMS_v2" not in header.read_text():
+        pytest.skip("the toolkit has no cuda.h of CUDA 12 or later")
+    execute(build_client(tmp_path, "driver_names", "-include", header))
+    simulated = re.findall(r"STATUS\((CUDA_\w+), (\d+)", (ROOT / "test/ptxsim/driver/status.h").read_text())
+    assert simulated
+    assert set(simulated) <= set(re.findall(r"(CUDA_\w+) += (\d+)", header.read_text()))
 
 
 # ---- The choice of code ----

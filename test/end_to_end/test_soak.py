@@ -47,10 +47,11 @@ def growth(client, library, device, scenario, count):
 def test_nothing_grows(client, library, device, scenario):
     grown = growth(client, library, device, scenario, LOADS if scenario == "loads" else share(CALLS, device))
     assert grown["files"] == 0
-    # ASan holds freed memory back, and the simulator remembers every handle. Each counts leaks in its own way.
-    if device == "cpu" and not SANITIZED:
+    if SANITIZED:  # ASan holds freed memory back, and finds leaks itself
+        return
+    assert grown["resident_bytes"] < 2**20
+    if device == "cpu":  # the simulator remembers every handle
         assert grown["heap_bytes"] == grown["mappings"] == 0
-        assert grown["resident_bytes"] < 2**20
 
 
 @pytest.mark.skipif(SANITIZED, reason="a child could inherit a lock of ASan's allocator")

@@ -59,6 +59,10 @@ int main(void)
     int rank, threading;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm between;
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, MPI_COMM_WORLD, 1 - rank, 0, &between);
+    EXPECT(!fxc_mpi_open(&adapter, between, "0"));
+    MPI_Comm_free(&between);
     adapted = *fxc_mpi_open(&adapter, MPI_COMM_WORLD, "0");
     run_twice(api, model, rank);
     fxc_mpi_close(&adapter);

@@ -67,6 +67,16 @@ def test_an_event_orders_only_the_work_before_it():
     assert status_of("cuEventElapsedTime", out(), event, event) == 0
 
 
+def test_polling_ends():
+    stream, event = result_of("cuStreamCreate", NON_BLOCKING), result_of("cuEventCreate", 0)
+    data = upload(ZEROS)
+    for value, query, handle in [(1, "cuStreamQuery", stream), (2, "cuEventQuery", event)]:
+        call("cuMemsetD32Async", data, value, ZEROS.size, stream)
+        call("cuEventRecord", event, stream)
+        assert [status_of(query, handle) for _ in range(2)] == [600, 0]
+        assert (download(data, ZEROS) == value).all()
+
+
 def test_pageable_memory_is_read_at_once_and_pinned_memory_late():
     data, pinned, pageable = result_of("cuMemAlloc_v2", 8), result_of("cuMemAllocHost_v2", 4), np.ones(1, np.uint32)
     call("cuMemcpyDtoH_v2", pinned, upload(pageable), 4)

@@ -27,16 +27,20 @@ typedef struct {
 
 #pragma GCC visibility push(default)
 
+/* entry.c */
+int cuGetErrorName(int status, const char **name);
+int cuGetErrorString(int status, const char **text);
+
 /* device.c */
 int cuInit(unsigned flags);
 int cuDriverGetVersion(int *version);
-int cuGetErrorName(int status, const char **name);
-int cuGetErrorString(int status, const char **text);
 int cuDeviceGet(int *device, int ordinal);
 int cuDeviceGetCount(int *count);
 int cuDeviceGetName(char *name, int size, int device);
 int cuDeviceGetAttribute(int *value, int attribute, int device);
 int cuDeviceTotalMem_v2(size_t *bytes, int device);
+
+/* context.c */
 int cuDevicePrimaryCtxRetain(Context **context, int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
 int cuCtxGetCurrent(Context **context);

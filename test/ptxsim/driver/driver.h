@@ -114,13 +114,16 @@ void explain(const char *format, ...) PRINTF_LIKE(1);
 void *handle_create(HandleKind kind, size_t size);
 int handle_check(HandleKind kind, const void *handle);
 void handle_destroy(HandleKind kind, void *handle);
-
-Context *primary_context(void);
-uint32_t shared_memory_limit(void);
-uint64_t device_memory_size(void);
-
 /* What the program has created and not destroyed. */
 uint64_t count_live_objects(void);
+
+Context *primary_context(void);
+/* Also returns a sticky fault. */
+int check_current_context(void);
+int check_device(int device);
+int compute_mode(void);
+uint32_t shared_memory_limit(void);
+uint64_t device_memory_size(void);
 
 /* Replaces the null, legacy and per-thread handles with their streams, and checks any other. */
 int resolve_stream(Stream **stream);

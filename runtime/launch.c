@@ -1,0 +1,119 @@
+/* Works out a launch's grid and arguments for the present sizes, and hands it to the pool or to the GPU's queue. */
+#include "executor.h"
+
+#include <time.h>
+
+enum { SCRATCH_ALIGNMENT = 64 };
+
+static bool can_move(const Executor *executor, int32_t buffer)
+{
+    PlanBufferKind kind = executor->variant->buffers[buffer].kind;
+    return executor->queue.checking || kind == PLAN_BUFFER_INPUT || kind == PLAN_BUFFER_OUTPUT ||
+           kind == PLAN_BUFFER_LATE;
+}
+
+/* Storing only what changed keeps the arguments in every core's cache from run to run. */
+static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *lasting, FxcError *error)
+{
+    for (int32_t i = range.first; i < range.first + range.count; i++) {
+        PlanArgument argument = executor->variant->arguments[i];
+        int64_t offset;
+        TRY(fxc_sizes_get(&executor->sizes, argument.value, &offset, error));
+        int64_t resolved = (int64_t)((uintptr_t)executor->addresses[argument.buffer] + (uint64_t)offset);
+        if (executor->arguments[i] != resolved)
+            executor->arguments[i] = resolved;
+        *lasting &= !can_move(executor, argument.buffer);
+    }
+    return FXC_OK;
+}
+
+static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, ResolvedLaunch *resolved, FxcError *error)
+{
+    const Sizes *sizes = &executor->sizes;
+    int64_t runs;
+    bool lasting = true;
+    TRY(fxc_sizes_get(&executor->sizes, launch->condition, &runs, error));
+    for (int axis = 0; axis < 3 && runs; axis++) {
+        TRY(fxc_sizes_get(&executor->sizes, launch->grid[axis], &resolved->grid[axis], error));
+        runs = resolved->grid[axis] > 0;
+    }
+    if (runs) {
+        size_t bytes;
+        TRY(resolve_arguments(executor, launch->arguments, &lasting, error));
+        TRY(fxc_sizes_get_bytes(&executor->sizes, launch->scratch_bytes, &bytes, error));
+        if (bytes > (size_t)INT64_MAX / POOL_MAXIMUM_THREADS)
+            return fxc_sizes_too_large(error);
+        resolved->scratch_stride = round_up(bytes, SCRATCH_ALIGNMENT);
+        resolved->work = sizes->overflowed[launch->work] ? INT64_MAX : sizes->values[launch->work];
+    } else {
+        resolved->grid[0] = 0;
+    }
+    resolved->valid_for = lasting ? sizes->changes : 0;
+    return FXC_OK;
+}
+
+static FxcStatus launch_on_host(Executor *executor, const PlanLaunch *launch, const ResolvedLaunch *resolved,
+                                FxcError *error)
+{
+    const PlanKernel *kernel = &executor->variant->kernels[launch->kernel];
+    const int64_t *arguments = executor->arguments + launch->arguments.first;
+    size_t scratch_bytes = resolved->scratch_stride * (size_t)executor->threads;
+    bool guards_scratch = scratch_bytes && executor->queue.checking;
+    if (scratch_bytes > executor->scratch.bytes || guards_scratch)
+        TRY(fxc_block_reserve(&executor->scratch, &executor->queue, scratch_bytes, SCRATCH_ALIGNMENT, error));
+    fxc_pool_run(executor->pool, &(Job){.function = kernel->function,
+                                        .pointers = (void *const *)arguments,
+                                        .scalars = arguments + launch->pointer_count,
+                                        .tasks = resolved->grid[0],
+                                        .work = resolved->work,
+                                        .scratch = scratch_bytes ? executor->scratch.address : NULL,
+                                        .scratch_stride = resolved->scratch_stride});
+    if (guards_scratch && !fxc_block_intact(&executor->scratch))
+        return FAIL(error, FXC_ERROR_FAULT, "checking mode: kernel %s wrote outside its scratch memory", kernel->name);
+    return FXC_OK;
+}
+
+static FxcStatus run_launch(Executor *executor, int32_t index, FxcError *error)
+{
+    const PlanLaunch *launch = &executor->variant->launches[index];
+    ResolvedLaunch *resolved = &executor->launches[index];
+    if (resolved->valid_for != executor->sizes.changes)
+        TRY(resolve_launch(executor, launch, resolved, error));
+    if (!resolved->grid[0])
+        return FXC_OK;
+    executor->unchecked = true;
+    Queue *queue = &executor->queue;
+    if (!queue->cuda)
+        return launch_on_host(executor, launch, resolved, error);
+    CudaLaunch request = {launch->kernel, resolved->grid, executor->arguments + launch->arguments.first,
+                          launch->arguments.count};
+    return fxc_queue_launch(queue, &request, error);
+}
+
+static int64_t nanoseconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError *error)
+{
+    const PlanLaunch *launch = &executor->variant->launches[index];
+    TRY(fxc_queue_wait(&executor->queue, error));
+    FxcLaunchEvent event = {sizeof event, executor->variant->kernels[launch->kernel].name, launch->described,
+                            nanoseconds_now()};
+    TRY(run_launch(executor, index, error));
+    TRY(fxc_queue_wait(&executor->queue, error));
+    event.end_ns = nanoseconds_now();
+    if (executor->launches[index].grid[0])
+        executor->observer(&event, executor->observer_context);
+    return FXC_OK;
+}
+
+FxcStatus fxc_executor_launch(Executor *executor, PlanRange launches, FxcError *error)
+{
+    for (int32_t i = launches.first; i < launches.first + launches.count; i++)
+        TRY((executor->observer ? run_observed_launch : run_launch)(executor, i, error));
+    return FXC_OK;
+}
