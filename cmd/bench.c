@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cmd/commands.h"
+#include "lib/base/file.h"
 #include "lib/base/quoting.h"
 #include "lib/driver/generate.h"
 #include "lib/driver/invocation.h"
@@ -87,8 +88,8 @@ void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostic
     const Library *library = library_start(arena, options, diagnostics);
     if (!library)
         return;
-    printf("%s: variant %s, loaded in %.1f ms\n", library->path, library->api->model_variant(library->model),
-           (seconds_now() - start) * 1e3);
+    print_plainly(stdout, "%s: variant %s, loaded in %.1f ms\n", library->path,
+                  library->api->model_variant(library->model), (seconds_now() - start) * 1e3);
 
     const char *trace = trace_path(arena, options);
     Profile *profile = NULL;
@@ -97,7 +98,7 @@ void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostic
         return;
     Invocation invocation;
     FOR_EACH (path, options->inputs) {
-        printf("%s\n", *path);
+        print_plainly(stdout, "%s\n", *path);
         if (!invocation_read(arena, library, *path, &invocation, diagnostics) ||
             !measure(arena, options, &invocation, profile, diagnostics))
             return;
@@ -109,5 +110,5 @@ void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostic
         measure(arena, options, &invocation, profile, diagnostics);
     }
     if (profile && !failed(diagnostics) && profile_write_trace(profile, trace, diagnostics))
-        printf("wrote %s, which Perfetto opens\n", trace);
+        print_plainly(stdout, "wrote %s, which Perfetto opens\n", trace);
 }

@@ -36,7 +36,7 @@ static void note_misspelt_variables(Arena *arena, StringList known)
             continue;
         const char *word = name + strlen("FXC_"), *nearest = words_nearest(arena, known, word);
         if (nearest && !words_contain(known, word))
-            fprintf(stderr, "fxc: note: %s is no setting; did you mean 'FXC_%s'?\n", name, nearest);
+            print_plainly(stderr, "fxc: note: %s is no setting; did you mean 'FXC_%s'?\n", name, nearest);
     }
 }
 

@@ -75,7 +75,7 @@ static bool pass_on_diagnostics(const Parser *parser)
         if (severity >= CXDiagnostic_Error)
             clean = refuse(parser->diagnostics, where, "%s", message);
         else if (severity == CXDiagnostic_Warning)
-            fprintf(stderr, "%s:%d: warning: %s\n", where.file, where.line, message);
+            print_plainly(stderr, "%s:%d: warning: %s\n", where.file, where.line, message);
         if (severity == CXDiagnostic_Fatal && strstr(message, "not found"))
             explain(parser->diagnostics, "hint: the function also runs on GPUs, so of the C library it has only "
                                          "<math.h>, and freestanding headers such as <stdint.h>");

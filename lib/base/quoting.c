@@ -61,12 +61,17 @@ const char *as_printable(Arena *arena, const char *text)
     return escaped(arena, text, KEEP_NONE);
 }
 
+const char *as_printable_lines(Arena *arena, const char *text)
+{
+    return escaped(arena, text, KEEP_LAYOUT);
+}
+
 void print_plainly(FILE *stream, const char *format, ...)
 {
     Arena *arena = arena_create();
     va_list arguments;
     va_start(arguments, format);
-    fputs(escaped(arena, arena_format_list(arena, format, arguments), KEEP_LAYOUT), stream);
+    fputs(as_printable_lines(arena, arena_format_list(arena, format, arguments)), stream);
     va_end(arguments);
     arena_destroy(arena);
 }

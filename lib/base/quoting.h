@@ -12,7 +12,9 @@ bool is_utf8(const char *text);
 const char *as_utf8(Arena *arena, const char *text);
 /* The same, and control characters too. */
 const char *as_printable(Arena *arena, const char *text);
-/* For a terminal: prints it as as_printable gives it, but keeps line ends and tabs. */
+/* The same, but line ends and tabs stay. */
+const char *as_printable_lines(Arena *arena, const char *text);
+/* For a terminal: prints it as as_printable_lines gives it. */
 void print_plainly(FILE *stream, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* One word of a POSIX shell, in printable ASCII. A newline at its very end is lost. */

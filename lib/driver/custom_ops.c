@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "codegen/custom/custom.h"
+#include "lib/base/quoting.h"
 #include "lib/formats/model.h"
 #include "lib/formats/op_library.h"
 #include "lib/formats/spelling.h"
@@ -123,8 +124,8 @@ static void note_unused(const CustomOps *ops)
         FOR_EACH (kept, ops->kept_whole)
             is_own &= !target_matches(*kept, (*op)->target) && !target_matches((*op)->target, *kept);
         if (is_own)
-            fprintf(stderr, "%s: note: fxc has its own %s, and uses this one only with --no-decompose %s\n",
-                    (*op)->location.file, (*op)->target, (*op)->target);
+            print_plainly(stderr, "%s: note: fxc has its own %s, and uses this one only with --no-decompose %s\n",
+                          (*op)->location.file, (*op)->target, (*op)->target);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "codegen/codegen.h"
 #include "codegen/custom/custom.h"
 #include "lib/base/jobserver.h"
+#include "lib/base/quoting.h"
 #include "lib/driver/custom_ops.h"
 #include "lib/driver/dependencies.h"
 #include "lib/driver/process.h"
@@ -185,9 +186,10 @@ static bool pass_llvm(Build *build)
 
 static bool write_text(Build *build)
 {
-    Text text = {build->arena};
+    Text text = {build->arena}, graph = {build->arena};
     if (emits(build->options, "ir"))
-        graph_print(&text, build->primitives);
+        graph_print(&graph, build->primitives);
+    text_append(&text, as_printable_lines(build->arena, text_string(&graph)));
     FOR_EACH (variant, build->variants)
         if (variant->text.length)
             text_append_bytes(&text, variant->text.bytes, variant->text.length);
@@ -261,7 +263,7 @@ static void dump(const Build *build, const Pass *pass, const char *label)
         graph_print(&text, build->graph);
     else
         program_print(&text, build->program);
-    fprintf(stderr, "// after %s\n%s", label, text_string(&text));
+    print_plainly(stderr, "// after %s\n%s", label, text_string(&text));
 }
 
 static bool sizes_fit(const Build *build)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/base/quoting.h"
 #include "lib/formats/graph_reader.h"
 #include "lib/formats/spelling.h"
 #include "lib/formats/weights_store.h"
@@ -349,6 +350,8 @@ bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, 
     if (model->weights.count && !file->temporary_path)
         return refuse(diagnostics, (Location){path},
                       "the model has weights, which go beside the graph, so name a file");
+    if ((model->weights.count || model->bodies.count) && !is_utf8(path_base_name(path)))
+        return refuse(diagnostics, (Location){path}, "the graph must name the files beside it, so name it in UTF-8");
 
     GraphWriter writer = {arena, model, {arena}, .reader = {arena, (SourceModel *)model}};
     StoredTensorList tensors = {0};

@@ -1,5 +1,6 @@
 #include "lib/formats/tree.h"
 
+#include "lib/base/quoting.h"
 #include <string.h>
 
 const Tree *tree_find(const Tree *map, const char *key)
@@ -70,7 +71,7 @@ void text_append_quoted(Text *text, const char *string)
 {
     text_append(text, "\"");
     int length;
-    for (const char *next = string; *next; next += length) {
+    for (const char *next = as_utf8(text->arena, string); *next; next += length) {
         unsigned point = awkward_code_point((const unsigned char *)next, &length);
         if (*next == '"' || *next == '\\')
             text_format(text, "\\%c", *next);

@@ -104,6 +104,8 @@ def test_dot_has_the_words_only_in_its_strings(model):
         ("inspect model.so", 0),
         ("explain model.pt2", 0),
         ("compile model.pt2 -v --cache-dir empty --emit ptx -o model.ptx", 0),
+        ("compile model.pt2 --dump-after all --emit llvm -o model.ll", 0),
+        ("compile model.pt2 --emit ir -o -", 0),
         ("compile model.pt2 --size absent=1 -o other.so", 1),
         ("check model.so --device cpu --expected in --input other", 1),
     ],
@@ -112,6 +114,28 @@ def test_a_terminal_gets_no_control_character(model, line, status):
     folder = model.library.parent
     save_tensors(folder / "other", {"y": X})
     assert printed(*line.split(), folder=folder, status=status)
+
+
+def test_a_converted_graph_holds_the_words_as_yaml_text(model, tmp_path):
+    fxc("convert", model.source, "-o", tmp_path / "model.graph")
+    assert not CONTROL_CHARACTER.search((tmp_path / "model.graph").read_text().encode())
+    converted = Model.compile(tmp_path / "model.graph", devices=["cpu"])
+    converted.check([{"x" + MESSAGE: X}], [Y])
+    assert "UTF-8" in printed("convert", model.source, "-o", NOT_UTF8, folder=tmp_path, status=1)
+
+
+def test_reports_and_notes_show_paths_as_text(tmp_path):
+    name = "a\x1b[2J" + NOT_UTF8
+    text = "inputs:\n  x: f32[2]\nnodes:\n  - {name: y, target: aten.OP, args: [x]}\noutputs: [y]"
+    write_graph(tmp_path, text.replace("OP", "neg")).rename(tmp_path / f"{name}.graph")
+    write_graph(tmp_path, text.replace("OP", "nonsense"))
+    save_tensors(tmp_path / name, {"x": X[0, :2]})
+    for line in (
+        "compile NAME.graph --target cpu -o NAME.so --op aten::relu=NAME.graph",
+        "bench NAME.so --runs 1 --input NAME --profile",
+        "minify model.graph -o NAME.small",
+    ):
+        assert r"a\x1b[2J\xe9" in printed(*line.replace("NAME", name).split(), folder=tmp_path)
 
 
 def test_prints_and_assertions_come_out_as_they_went_in(compile_graph, device):
