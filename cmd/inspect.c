@@ -2,7 +2,7 @@
 
 #include "cmd/commands.h"
 #include "lib/base/quoting.h"
-#include "lib/driver/describe.h"
+#include "lib/driver/library_report.h"
 
 void command_inspect(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
@@ -10,6 +10,6 @@ void command_inspect(Arena *arena, const Options *options, Diagnostics *diagnost
     Text text = {arena};
     if (library && options->json)
         puts(library->api->describe());
-    else if (library && describe_library(&text, library, diagnostics))
+    else if (library && report_library(&text, library, diagnostics))
         print_plainly(stdout, "%s", text_string(&text));
 }

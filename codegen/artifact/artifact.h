@@ -54,11 +54,6 @@ bool outputs_add_weights(Package *package, OutputList *outputs);
 FILE *outputs_open_weights(Package *package, OutputList *outputs);
 bool outputs_commit(Package *package, OutputList outputs);
 
-static inline Bytes text_bytes(const Text *text)
-{
-    return (Bytes){(const unsigned char *)text_string(text), text->length};
-}
-
 /* ---- weights.c ---- */
 
 /* Every weights file that fxc writes has this, right after the length of its header. */

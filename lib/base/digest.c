@@ -17,7 +17,7 @@ Digest digest_bytes(Digest before, Bytes bytes)
 
 Digest digest_string(Digest before, const char *string)
 {
-    return digest_bytes(before, (Bytes){(const unsigned char *)string, strlen(string)});
+    return digest_bytes(before, string_bytes(string));
 }
 
 static Bytes segment_bytes(const struct dl_phdr_info *object, int index)

@@ -48,7 +48,7 @@ static bool read_stream(Arena *arena, int descriptor, Bytes *contents)
     ssize_t length;
     while ((length = read(descriptor, block, sizeof block)) > 0)
         text_append_bytes(&text, block, (size_t)length);
-    *contents = (Bytes){(const unsigned char *)text_string(&text), text.length};
+    *contents = text_bytes(&text);
     return length == 0;
 }
 

@@ -7,11 +7,6 @@
 #include "lib/base/diagnostics.h"
 #include "lib/base/list.h"
 
-typedef struct {
-    const unsigned char *bytes;
-    size_t length;
-} Bytes;
-
 /* Maps a file, or reads a pipe, for as long as the arena lives. */
 bool file_map(Arena *arena, const char *path, Bytes *contents, Diagnostics *diagnostics);
 

@@ -67,9 +67,15 @@ void temporary_remove(const char *path)
     temporary_forget(path);
 }
 
-static void remove_scratch_folder(void *folder)
+static void remove_adopted(void *path)
 {
-    temporary_remove(folder);
+    temporary_remove(path);
+}
+
+void temporary_adopt(Arena *arena, char *path)
+{
+    temporary_remember(path);
+    arena_defer(arena, remove_adopted, path);
 }
 
 const char *scratch_folder(Arena *arena, Diagnostics *diagnostics)
@@ -81,8 +87,7 @@ const char *scratch_folder(Arena *arena, Diagnostics *diagnostics)
         refuse(diagnostics, (Location){parent}, "cannot make a temporary folder: %s", strerror(errno));
         return NULL;
     }
-    temporary_remember(folder);
-    arena_defer(arena, remove_scratch_folder, folder);
+    temporary_adopt(arena, folder);
     return folder;
 }
 
@@ -110,7 +115,7 @@ void temporary_remove_all(void)
          state = MAY_END)
         poll(NULL, 0, 1);
     jobserver_give_back_all();
-    for (int slot = 0; slot < SLOTS; slot++) {
+    for (int slot = SLOTS - 1; slot >= 0; slot--) { /* a folder within another comes after it */
         const char *path = atomic_load(&remembered[slot]);
         if (path)
             temporary_remove(path);

@@ -14,6 +14,9 @@ void temporary_forget(const char *path);
 /* Removes it now, and forgets it. */
 void temporary_remove(const char *path);
 
+/* Remembers it until the arena ends, and then removes it. */
+void temporary_adopt(Arena *arena, char *path);
+
 /* Between these two, temporary_remove_all waits, and the process's end with it. Nothing between them may allocate. */
 void temporary_hold_ending(void);
 void temporary_allow_ending(void);

@@ -44,3 +44,13 @@ const char *text_string(const Text *text)
 {
     return text->bytes ? text->bytes : "";
 }
+
+Bytes text_bytes(const Text *text)
+{
+    return (Bytes){(const unsigned char *)text_string(text), text->length};
+}
+
+Bytes string_bytes(const char *string)
+{
+    return (Bytes){(const unsigned char *)string, strlen(string)};
+}

@@ -10,11 +10,20 @@ typedef struct {
     size_t length, capacity;
 } Text;
 
+/* Bytes that something else owns. */
+typedef struct {
+    const unsigned char *bytes;
+    size_t length;
+} Bytes;
+
 void text_append(Text *text, const char *string);
 void text_append_bytes(Text *text, const void *bytes, size_t length);
 void text_format(Text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Always terminated; "" for an empty text. */
 const char *text_string(const Text *text);
+/* Each without the terminator. */
+Bytes text_bytes(const Text *text);
+Bytes string_bytes(const char *string);
 
 #endif

@@ -6,7 +6,8 @@
 
 #include "lib/driver/tensors.h"
 
-double default_relative_tolerance(DType dtype)
+/* 1e-4, or two units in the last place where the type has fewer digits than that. */
+static double default_relative_tolerance(DType dtype)
 {
     if (dtype_is_half(dtype))
         return dtype == DTYPE_F16 ? 0x1p-9 : 0x1p-6;

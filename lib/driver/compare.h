@@ -11,9 +11,6 @@ typedef struct {
     double relative, absolute;
 } Tolerance;
 
-/* 1e-4, or two units in the last place where the type has fewer digits than that. */
-double default_relative_tolerance(DType dtype);
-
 /* From --rtol and --atol. */
 Tolerance options_tolerance(const Options *options, DType dtype);
 /* Whether --ignore-non-float applies. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/driver/description.h"
 #include "lib/driver/tensors.h"
 #include "lib/driver/words.h"
 #include "lib/formats/size_parser.h"

@@ -125,15 +125,6 @@ bool output_spares_library(Arena *arena, const char *output, const Options *opti
                          "the weights", diagnostics);
 }
 
-const Tree *library_description(Arena *arena, const Library *library, Diagnostics *diagnostics)
-{
-    const char *text = library->api->describe(), *problem;
-    const Tree *description = json_parse(arena, (Bytes){(const unsigned char *)text, strlen(text)}, &problem);
-    if (!description)
-        refuse(diagnostics, (Location){library->path}, "the library's description is damaged: %s", problem);
-    return description;
-}
-
 bool library_succeeded(FxcStatus status, const FxcError *error, const char *file, Diagnostics *diagnostics)
 {
     Status exit_status = STATUS_FAULT;

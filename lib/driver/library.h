@@ -3,7 +3,6 @@
 #define FXC_DRIVER_LIBRARY_H
 
 #include "lib/driver/options.h"
-#include "lib/formats/tree.h"
 #include "runtime/include/fxc.h"
 
 typedef struct {
@@ -22,9 +21,6 @@ Library *library_start(Arena *arena, const Options *options, Diagnostics *diagno
 
 /* Refuses an output that is the options' library or its weights. */
 bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics);
-
-/* The JSON that the library gives about itself. NULL after an error. */
-const Tree *library_description(Arena *arena, const Library *library, Diagnostics *diagnostics);
 
 /* Whether a call of the C API succeeded; if not, reports its error against `file`. */
 bool library_succeeded(FxcStatus status, const FxcError *error, const char *file, Diagnostics *diagnostics);

@@ -1,10 +1,10 @@
 #include "lib/driver/opcheck.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "ir/target.h"
+#include "lib/base/file.h"
+#include "lib/base/quoting.h"
 #include "lib/base/temporary.h"
 #include "lib/driver/compare.h"
 #include "lib/driver/custom_ops.h"
@@ -101,15 +101,12 @@ static bool compare(const Checker *checker, const StoredTensorList *got, const S
                     const char *problem)
 {
     const CustomOp *op = checker->op;
-    const Options *options = checker->options;
     int inputs = checker->call.inputs.count;
     if (got->count != expected->count)
         return refuse(checker->diagnostics, op->location, "%s %s: it has %d outputs, not %d", op->name, problem,
                       got->count - inputs, expected->count - inputs);
     for (int k = 0; k < got->count; k++) {
-        Tolerance tolerance = {options->relative_tolerance, options->absolute_tolerance};
-        if (!OPTION_GIVEN(options, relative_tolerance))
-            tolerance.relative = default_relative_tolerance(expected->items[k].dtype);
+        Tolerance tolerance = options_tolerance(checker->options, expected->items[k].dtype);
         Text summary = {checker->arena};
         if (!tensors_agree(&got->items[k], &expected->items[k], exactly ? (Tolerance){0} : tolerance, &summary))
             return refuse(checker->diagnostics, op->location, "%s %s: %s %s", op->name, problem,
@@ -179,44 +176,26 @@ static bool check_choice(Arena *arena, const Options *options, const CustomOps *
     return ops->definitions.count || refuse(diagnostics, (Location){options->operand}, "the library defines no op");
 }
 
-static void remove_folder(void *folder)
-{
-    temporary_remove(folder);
-}
-
-static const char *make_folder(Arena *arena, Diagnostics *diagnostics)
-{
-    const char *parent = getenv("TMPDIR");
-    char *folder = arena_format(arena, "%s/fxc-opcheck-XXXXXX", parent && *parent ? parent : "/tmp");
-    if (!mkdtemp(folder)) {
-        refuse(diagnostics, (Location){folder}, "cannot make a temporary folder: %s", strerror(errno));
-        return NULL;
-    }
-    temporary_remember(folder);
-    arena_defer(arena, remove_folder, folder);
-    return folder;
-}
-
 void opcheck(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
     CustomOps *ops = custom_ops_create(sym_table_create(arena));
     if (!op_library_read(ops, options->operand, diagnostics) || !check_choice(arena, options, ops, diagnostics))
         return;
-    Checker checker = {arena, options, make_folder(arena, diagnostics)};
+    Checker checker = {arena, options, scratch_folder(arena, diagnostics)};
     const char *device = options->opcheck_device;
     FOR_EACH (op, ops->definitions) {
         if (!checker.folder || !is_chosen(arena, options->checked_ops, *op))
             continue;
         if (!(*op)->runs_on[strcmp(device, "cuda") ? DEVICE_CPU : DEVICE_CUDA]) {
-            printf("%s: skipped, since it is not declared to run on %s\n", (*op)->name, device);
+            print_plainly(stdout, "%s: skipped, since it is not declared to run on %s\n", (*op)->name, device);
             continue;
         }
         Diagnostics own = {{arena}}; /* one op's failure must not stop the next one's compilation */
         checker.op = *op;
         checker.diagnostics = &own;
         if (check_op(&checker, ops, *op))
-            printf("%s: %d calls pass on %s%s\n", (*op)->name, options->trials, device,
-                   (*op)->reference ? ", and agree with the reference" : "; it has no reference");
+            print_plainly(stdout, "%s: %d calls pass on %s%s\n", (*op)->name, options->trials, device,
+                          (*op)->reference ? ", and agree with the reference" : "; it has no reference");
         fflush(stdout); /* the next op may crash */
         text_append(&diagnostics->text, text_string(&own.text));
         diagnostics->status = failed(diagnostics) ? diagnostics->status : own.status;

@@ -311,7 +311,5 @@ bool options_parse(Arena *arena, int count, char *const *words, Options *options
             return true;
         }
     }
-    if (!parse_words(&parser))
-        return false;
-    return complete_options(&parser);
+    return parse_words(&parser) && complete_options(&parser);
 }

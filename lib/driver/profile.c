@@ -5,6 +5,7 @@
 
 #include "codegen/artifact/json.h"
 #include "lib/base/quoting.h"
+#include "lib/driver/description.h"
 #include "lib/driver/process.h"
 #include "lib/driver/words.h"
 
@@ -31,27 +32,20 @@ struct Profile {
     bool tracing;
 };
 
-static TreeList children(const Tree *tree, const char *key)
+static const char *printable_member(Arena *arena, const Tree *tree, const char *key)
 {
-    const Tree *list = tree_find(tree, key);
-    return tree_is(list, TREE_LIST) ? list->children : (TreeList){0};
-}
-
-static const char *member(Arena *arena, const Tree *tree, const char *key)
-{
-    const char *text = tree_text(tree_find(tree, key));
-    return text ? as_printable(arena, text) : "";
+    return as_printable(arena, string_member(tree, key));
 }
 
 static Account open_account(Arena *arena, const Tree *kernel)
 {
-    Account account = {member(arena, kernel, "name"), .origin = ""};
-    TreeList nodes = children(kernel, "nodes");
+    Account account = {printable_member(arena, kernel, "name"), .origin = ""};
+    TreeList nodes = array_member(kernel, "nodes");
     FOR_EACH (node, nodes) {
-        PUSH(arena, account.nodes, member(arena, node, "name"));
-        PUSH(arena, account.targets, member(arena, node, "target"));
+        PUSH(arena, account.nodes, printable_member(arena, node, "name"));
+        PUSH(arena, account.targets, printable_member(arena, node, "target"));
         if (tree_text(tree_find(node, "origin")))
-            account.origin = member(arena, node, "origin");
+            account.origin = printable_member(arena, node, "origin");
     }
     account.label = nodes.count ? words_abridge(arena, account.nodes) : account.code;
     return account;
@@ -65,11 +59,11 @@ Profile *profile_create(Arena *arena, const Library *library, Diagnostics *diagn
     }
     const Tree *description = library_description(arena, library, diagnostics);
     Profile *profile = COPY_ARRAY(arena, Profile, &((Profile){arena, library}), 1);
-    TreeList variants = children(description, "variants");
+    TreeList variants = array_member(description, "variants");
     FOR_EACH (variant, variants) {
-        if (strcmp(member(arena, variant, "name"), library->api->model_variant(library->model)) != 0)
+        if (strcmp(printable_member(arena, variant, "name"), library->api->model_variant(library->model)) != 0)
             continue;
-        TreeList kernels = children(variant, "kernels");
+        TreeList kernels = array_member(variant, "kernels");
         FOR_EACH (kernel, kernels)
             PUSH(arena, profile->accounts, open_account(arena, kernel));
     }

@@ -158,7 +158,7 @@ void reuse_report(Arena *arena, const Options *options, Cache *cache, const Vari
         record.earlier_lines = words_split(arena, earlier, '\n');
     }
     if (strcmp(text, earlier) != 0)
-        cache_store(cache, key, (Bytes){(const unsigned char *)text, strlen(text)});
+        cache_store(cache, key, string_bytes(text));
     if (!options->verbose)
         return;
     FOR_EACH (line, record.earlier_lines)

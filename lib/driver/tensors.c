@@ -7,7 +7,7 @@
 /* A cache line, as PyTorch gives its tensors. */
 enum { TENSOR_ALIGNMENT = 64 };
 
-FxcDataType api_type_of(DType dtype)
+static FxcDataType api_type_of(DType dtype)
 {
     uint8_t code = dtype_is_signed(dtype) ? FXC_TYPE_INT : FXC_TYPE_UINT;
     if (dtype == DTYPE_BOOL)

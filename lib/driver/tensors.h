@@ -5,7 +5,6 @@
 #include "lib/formats/safetensors.h"
 #include "runtime/include/fxc.h"
 
-FxcDataType api_type_of(DType dtype);
 DType dtype_of_api_type(FxcDataType type);
 
 /* In host memory; it borrows the sizes and the data. */

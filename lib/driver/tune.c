@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/base/file.h"
 #include "lib/base/temporary.h"
 #include "lib/driver/generate.h"
 #include "lib/driver/gpu_timing.h"

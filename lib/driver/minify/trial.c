@@ -17,28 +17,19 @@
 #include "lib/driver/words.h"
 #include "lib/formats/model.h"
 
-static void remove_temporary(void *path)
-{
-    temporary_remove(path);
-}
-
 /* Trials have a cache of their own: they share most kernels, and the user has no use for them. */
 bool open_folder(Minifier *minifier)
 {
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/tmp";
-    char *folder = arena_format(minifier->arena, "%s/fxc-XXXXXX", parent), *program = realpath("/proc/self/exe", NULL);
+    char *program = realpath("/proc/self/exe", NULL);
+    if (!program)
+        return refuse(minifier->diagnostics, (Location){"/proc/self/exe"}, "cannot set up the trials: %s",
+                      strerror(errno));
     arena_defer(minifier->arena, free, program);
-    if (!program || !mkdtemp(folder))
-        return refuse(minifier->diagnostics, (Location){program ? parent : "/proc/self/exe"},
-                      "cannot set up the trials: %s", strerror(errno));
-    char *entries = arena_format(minifier->arena, "%s/" CACHE_FORMAT_FOLDER, folder);
-    temporary_remember(entries);
-    temporary_remember(folder);
-    arena_defer(minifier->arena, remove_temporary, folder);
-    arena_defer(minifier->arena, remove_temporary, entries);
-    minifier->folder = folder;
     minifier->program = program;
+    minifier->folder = scratch_folder(minifier->arena, minifier->diagnostics);
+    if (!minifier->folder)
+        return false;
+    temporary_adopt(minifier->arena, arena_format(minifier->arena, "%s/" CACHE_FORMAT_FOLDER, minifier->folder));
     return true;
 }
 

@@ -1,28 +1,10 @@
-#include "lib/driver/describe.h"
+#include "lib/driver/library_report.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "lib/driver/description.h"
 #include "lib/driver/tensors.h"
-
-/* A member that is absent reads as empty, so that libraries of other releases can still be described. */
-static const char *string_member(const Tree *object, const char *key)
-{
-    const char *text = tree_text(tree_find(object, key));
-    return text ? text : "";
-}
-
-static int64_t integer_member(const Tree *object, const char *key)
-{
-    const Tree *value = tree_find(object, key);
-    return tree_is(value, TREE_INTEGER) || tree_is(value, TREE_BOOL) ? value->integer : 0;
-}
-
-static TreeList array_member(const Tree *object, const char *key)
-{
-    const Tree *value = tree_find(object, key);
-    return tree_is(value, TREE_LIST) ? value->children : (TreeList){0};
-}
 
 static const char *bytes_member(Arena *arena, const Tree *object, const char *key)
 {
@@ -105,7 +87,7 @@ static void describe_variant(Text *text, const Tree *variant)
     }
 }
 
-bool describe_library(Text *text, const Library *library, Diagnostics *diagnostics)
+bool report_library(Text *text, const Library *library, Diagnostics *diagnostics)
 {
     const Tree *root = library_description(text->arena, library, diagnostics);
     if (!root)
