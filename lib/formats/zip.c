@@ -117,9 +117,10 @@ static bool read_wide_numbers(Entry *entry, Bytes extras)
     for (int k = 0; k < COUNT_OF(numbers); k++) {
         if (*numbers[k] != UINT32_MAX)
             continue;
-        if (place + 8 > wide.length)
+        Bytes number = part(wide, place, 8);
+        if (!number.bytes)
             return false;
-        *numbers[k] = field(wide.bytes, place, 8);
+        *numbers[k] = field(number.bytes, 0, 8);
         place += 8;
     }
     return true;
