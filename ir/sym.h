@@ -36,6 +36,9 @@ typedef struct {
     int64_t minimum, maximum;
 } SymRange;
 
+/* Indices below this in size can be added to each other in 32 bits. */
+enum { SMALL_INDEX_LIMIT = 1 << 30 };
+
 typedef struct {
     const char *name;
     SymRange range;
@@ -114,6 +117,9 @@ bool sym_is_constant(Sym a); /* then a->value is it */
 bool sym_is(Sym a, int64_t value);
 bool sym_is_condition(Sym a);
 bool sym_is_logical(Sym a); /* an "and" or an "or" */
+/* As a tree, an expression can be exponentially larger than it is in memory. A search that does not remember where it
+ * has been gives up on one of these. */
+bool sym_is_vast(Sym a);
 double sym_scale_factor(Sym scale);
 bool sym_depends_on(Sym expression, Sym variable);
 /* Appends the index variables inside that `list` does not hold yet. */
@@ -139,9 +145,11 @@ int64_t sym_evaluate(Sym expression, int64_t (*value_of)(Sym variable, void *con
 /* With every symbol at its typical value and every index variable at 0; saturates. */
 int64_t sym_typical(Sym expression);
 
-/* In Python's syntax, as the size expressions of a .graph file; index variables are i0, i1, ... by position. */
+/* In Python's syntax, as the size expressions of a .graph file; index variables are i0, i1, ... by position.
+ * The first two are for people, and leave out a vast expression. */
 void sym_print(Text *text, Sym expression);
 const char *sym_string(Sym expression);
+const char *sym_whole_string(Sym expression);
 
 /* Of the magnitudes; 0 for two zeros. */
 int64_t integer_gcd(int64_t a, int64_t b);

@@ -19,14 +19,14 @@ typedef struct {
 static void require_small(Bounds *bounds, Sym value)
 {
     Sym never = sym_constant(value->table, 0);
-    if (value->range.maximum >= INDEX_LIMIT) {
+    if (value->range.maximum >= SMALL_INDEX_LIMIT) {
         Sym upper = value->indices ? sym_upper_bound(value) : value;
-        Sym small = upper ? sym_less(upper, sym_constant(value->table, INDEX_LIMIT)) : never;
+        Sym small = upper ? sym_less(upper, sym_constant(value->table, SMALL_INDEX_LIMIT)) : never;
         bounds->condition = sym_and(bounds->condition, small);
     }
-    if (value->range.minimum <= -INDEX_LIMIT) {
+    if (value->range.minimum <= -SMALL_INDEX_LIMIT) {
         Sym lower = value->indices ? sym_lower_bound(value) : value;
-        Sym small = lower ? sym_less(sym_constant(value->table, -INDEX_LIMIT), lower) : never;
+        Sym small = lower ? sym_less(sym_constant(value->table, -SMALL_INDEX_LIMIT), lower) : never;
         bounds->condition = sym_and(bounds->condition, small);
     }
 }
@@ -112,6 +112,8 @@ Sym multiple_condition(Sym value, int64_t factor)
         return condition;
     if (!value->indices)
         return sym_equal(sym_modulo_int(value, factor), zero);
+    if (sym_is_vast(value))
+        return zero;
     switch (value->kind) {
     case SYM_PRODUCT: return product_multiple_condition(value, factor);
     case SYM_SUM:
@@ -144,6 +146,8 @@ static int64_t proved_factor(const Lowering *lowering, Sym value, int64_t factor
             sym_is_constant(modulo->operands[1]) && integer_gcd(modulo->operands[1]->value, factor) > best)
             best = integer_gcd(modulo->operands[1]->value, factor);
     }
+    if (sym_is_vast(value))
+        return best;
     if (value->kind == SYM_PRODUCT) {
         for (int i = 0; i < value->count; i++)
             found *= proved_factor(lowering, value->operands[i], factor / found);

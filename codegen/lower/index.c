@@ -200,7 +200,7 @@ static KirValue compare_lanes(Point *point, Sym first, int64_t stride)
 {
     KirValue start = evaluate_sym(point, first, index_dtype_for(point, first, 1));
     if (!fits_32_bits(point, first))
-        start = kir_binary_int(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, start, -INDEX_LIMIT), INDEX_LIMIT);
+        start = kir_binary_int(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, start, -SMALL_INDEX_LIMIT), SMALL_INDEX_LIMIT);
     KirValue steps = kir_multiply_int(kir_iota(start->function, DTYPE_I32, point->lanes), -stride);
     return kir_binary(OP_LESS_EQUAL, steps, kir_cast(start, DTYPE_I32));
 }
@@ -208,14 +208,14 @@ static KirValue compare_lanes(Point *point, Sym first, int64_t stride)
 /* The sum's constant goes to the other side, so that unrolled copies compare one value with different constants. */
 static KirValue evaluate_comparison(Point *point, Sym comparison)
 {
-    enum { STRIDE_LIMIT = INDEX_LIMIT / KIR_MAXIMUM_LANES };
+    enum { STRIDE_LIMIT = SMALL_INDEX_LIMIT / KIR_MAXIMUM_LANES };
     Sym value = comparison->operands[0], first;
     int64_t stride;
     if (comparison->kind == SYM_NONNEGATIVE && point->lowering->target->device == DEVICE_CPU &&
         split_lanes(point, value, &first, &stride) && stride && stride > -STRIDE_LIMIT && stride < STRIDE_LIMIT)
         return compare_lanes(point, first, stride);
     DType dtype = operand_dtype(point, comparison);
-    bool splits = value->kind == SYM_SUM && value->value > -INDEX_LIMIT && value->value < INDEX_LIMIT;
+    bool splits = value->kind == SYM_SUM && value->value > -SMALL_INDEX_LIMIT && value->value < SMALL_INDEX_LIMIT;
     KirValue terms = splits ? evaluate_terms(point, value, dtype) : evaluate_sym(point, value, dtype);
     KirValue bound = kir_integer(terms->function, dtype, splits ? -value->value : 0);
     return kir_binary(comparison->kind == SYM_IS_ZERO ? OP_EQUAL : OP_LESS_EQUAL, bound, terms);

@@ -5,12 +5,9 @@
 #include "codegen/kir/instruction.h"
 #include "codegen/lower.h"
 
-/* Indices below this in size can be added to each other in 32 bits. */
-enum { INDEX_LIMIT = 1 << 30 };
-
 static inline bool range_fits_32_bits(Sym value)
 {
-    return value->range.minimum > -INDEX_LIMIT && value->range.maximum < INDEX_LIMIT;
+    return value->range.minimum > -SMALL_INDEX_LIMIT && value->range.maximum < SMALL_INDEX_LIMIT;
 }
 
 typedef struct LoweringState {

@@ -30,7 +30,7 @@ static Sym simplify_nonnegative(Sym a)
             if (term.coefficient < 0)
                 limit = polynomial_add_int(polynomial_add(limit, divisor, 1), -1);
             Sym undivided = polynomial_add(limit, x, term.coefficient);
-            if (sym_attempt_fits(table, overflows))
+            if (sym_attempt_fits(table, overflows) && sym_may_grow(x, limit))
                 return nonnegative(sym_recombine(undivided));
         }
     }
@@ -108,6 +108,17 @@ bool sym_is_logical(Sym a)
     return all;
 }
 
+/* By De Morgan's laws. */
+static Sym negate_logical(Sym condition)
+{
+    Sym result = sym_not(condition->operands[0]);
+    for (int k = 1; k < condition->count; k++) {
+        Sym next = sym_not(condition->operands[k]);
+        result = condition->kind == SYM_MINIMUM ? sym_or(result, next) : sym_and(result, next);
+    }
+    return result;
+}
+
 Sym sym_not(Sym condition)
 {
     SymTable *table = condition->table;
@@ -115,12 +126,9 @@ Sym sym_not(Sym condition)
         return nonnegative(polynomial_add(sym_constant(table, -1), condition->operands[0], -1));
     if (!sym_is_logical(condition))
         return sym_subtract(table->one, condition);
-    Sym result = sym_not(condition->operands[0]);
-    for (int k = 1; k < condition->count; k++) {
-        Sym next = sym_not(condition->operands[k]);
-        result = condition->kind == SYM_MINIMUM ? sym_or(result, next) : sym_and(result, next);
-    }
-    return result;
+    void **slot = sym_memo(MEMO_NOT, condition, 0);
+    uint64_t overflows = table->overflows;
+    return *slot ? *slot : sym_remember(slot, negate_logical(condition), overflows);
 }
 
 static bool is_at_most(Sym a, Sym b)

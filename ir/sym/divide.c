@@ -140,7 +140,9 @@ static Sym merge_quotients(Sym a, Sym divisor)
         Sym by = inner->operands[1], others = polynomial_add(a, inner, -1);
         if (!sym_is(others, 0) && !sym_proves_nonzero_in(by, a))
             continue;
-        return sym_divide(sym_add(inner->operands[0], sym_multiply(others, by)), sym_multiply(by, divisor));
+        Sym added = sym_multiply(others, by);
+        if (sym_may_grow(inner->operands[0], added))
+            return sym_divide(sym_add(inner->operands[0], added), sym_multiply(by, divisor));
     }
     return NULL;
 }

@@ -31,7 +31,8 @@ typedef struct {
 struct SymTable {
     Arena *arena;
     Map nodes, results, substitutions;
-    LIST(int64_t) key; /* scratch space */
+    LIST(int64_t) key;               /* scratch space */
+    LIST(struct Term *) spare_terms; /* arrays of MAXIMUM_TERMS that no sum in the making holds */
     int node_count, fresh_count, substitution_count;
     int nesting; /* of rewrites and proofs that call each other */
     /* Counted, so that a step can tell that it overflowed. An optional step then puts the count back and gives up. */
@@ -64,6 +65,7 @@ typedef enum {
     MEMO_MAXIMUM,
     MEMO_NONNEGATIVE,
     MEMO_IS_ZERO,
+    MEMO_NOT,
     MEMO_SUBSTITUTE,
 } Memo;
 
@@ -80,19 +82,22 @@ int64_t integer_floor_divide(int64_t a, int64_t b);
 int64_t integer_floor_modulo(int64_t a, int64_t b);
 /* Fills in the range, the samples, the typical value and the known factor from those of the operands. */
 void sym_measure(SymEntry *entry);
+/* Whether a rewrite may divide or compare `a` plus or minus `added`, where the expression had `a`. The host checks its
+ * arithmetic for overflow. A kernel does not, and may have chosen 32 bits by what it held before the rewrite. */
+bool sym_may_grow(Sym a, Sym added);
 
 /* polynomial.c: these treat atoms as opaque. */
 
-typedef struct {
+typedef struct Term {
     Sym monomial; /* an atom or a product; the constant 1 only from polynomial_term */
     int64_t coefficient;
 } Term;
 
-/* A sum being built. It points into itself, so it is never copied. */
+/* A sum being built. It points into itself, so it is never copied, and is not used after terms_finish. */
 typedef struct {
     SymTable *table;
     int64_t constant;
-    int count, capacity;
+    int count;
     Term *items;
     Term storage[INLINE_TERMS];
 } Terms;

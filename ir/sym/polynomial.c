@@ -109,8 +109,16 @@ void terms_start(Terms *terms, SymTable *table)
     terms->table = table;
     terms->constant = 0;
     terms->count = 0;
-    terms->capacity = INLINE_TERMS;
     terms->items = terms->storage;
+}
+
+/* A proof builds hundreds of sums, so the long ones take turns with a few arrays. */
+static void terms_make_room(Terms *terms)
+{
+    SymTable *table = terms->table;
+    terms->items = table->spare_terms.count ? table->spare_terms.items[--table->spare_terms.count]
+                                            : NEW_ARRAY(table->arena, Term, MAXIMUM_TERMS);
+    memcpy(terms->items, terms->storage, sizeof terms->storage);
 }
 
 static void terms_insert(Terms *terms, Sym monomial, int64_t coefficient)
@@ -131,7 +139,8 @@ static void terms_insert(Terms *terms, Sym monomial, int64_t coefficient)
         terms->table->overflows++;
         return;
     }
-    terms->items = list_grow(terms->table->arena, terms->items, terms->count, &terms->capacity, sizeof(Term));
+    if (terms->count == INLINE_TERMS)
+        terms_make_room(terms);
     memmove(&terms->items[place + 1], &terms->items[place], (size_t)(terms->count++ - place) * sizeof(Term));
     terms->items[place] = (Term){monomial, coefficient};
 }
@@ -161,6 +170,8 @@ Sym terms_finish(Terms *terms)
         coefficients[count] = terms->items[k].coefficient;
         count += coefficients[count] != 0;
     }
+    if (terms->items != terms->storage)
+        PUSH(terms->table->arena, terms->table->spare_terms, terms->items);
     if (count == 0)
         return sym_constant(terms->table, terms->constant);
     if (count == 1 && coefficients[0] == 1 && terms->constant == 0)

@@ -157,7 +157,17 @@ static void print(Text *text, Sym a, Binding needed)
 
 void sym_print(Text *text, Sym expression)
 {
-    print_bare(text, expression);
+    if (sym_is_vast(expression))
+        text_append(text, "(too long to print)");
+    else
+        print_bare(text, expression);
+}
+
+const char *sym_whole_string(Sym expression)
+{
+    Text text = {expression->table->arena};
+    print_bare(&text, expression);
+    return text_string(&text);
 }
 
 const char *sym_string(Sym expression)

@@ -1,7 +1,7 @@
 /* Undoes divisions whose parts meet again in a sum, as when a reshape's coordinates become an offset. */
 #include "ir/sym/internal.h"
 
-enum { MAXIMUM_REMAINDERS = 32 };
+enum { MAXIMUM_REMAINDERS = 32, LONGEST_SEARCHED_SUM = 128 };
 
 static int find_remainders(Sym sum, Sym *remainders)
 {
@@ -47,7 +47,10 @@ static Sym join(Sym sum, Sym remainder, const Sym *remainders, int count)
         others = shift ? take_out(rest, polynomial_multiply(stride, high)) : NULL;
         if (!others || !sym_proves_positive_in(period, sum))
             continue;
-        Sym whole = sym_modulo(sym_add(x, sym_multiply(shift, divisor)), sym_multiply(divisor, period));
+        Sym added = sym_multiply(shift, divisor);
+        if (!sym_may_grow(x, added))
+            continue;
+        Sym whole = sym_modulo(sym_add(x, added), sym_multiply(divisor, period));
         return polynomial_add(others, polynomial_multiply(multiplier, whole), 1);
     }
     return NULL;
@@ -59,7 +62,8 @@ Sym sym_recombine(Sym sum)
     SymEntry *entry = sym_entry(sum);
     if (entry->recombined)
         return entry->recombined;
-    if (sum->kind != SYM_SUM || sum->count < 2 || table->nesting >= MAXIMUM_NESTING)
+    if (sum->kind != SYM_SUM || sum->count < 2 || sum->count > LONGEST_SEARCHED_SUM ||
+        table->nesting >= MAXIMUM_NESTING)
         return sum;
 
     entry->recombined = sum;

@@ -135,3 +135,9 @@ bool sym_is_condition(Sym a)
 {
     return a->range.minimum >= 0 && a->range.maximum <= 1;
 }
+
+bool sym_is_vast(Sym a)
+{
+    enum { LARGEST_SEARCHED_TREE = 1 << 14 };
+    return a->tree_size > LARGEST_SEARCHED_TREE;
+}

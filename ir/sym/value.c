@@ -269,6 +269,19 @@ static SymRange range_of(Sym node)
     return range;
 }
 
+static Wide magnitude(Sym a)
+{
+    return -(Wide)a->range.minimum > a->range.maximum ? -(Wide)a->range.minimum : a->range.maximum;
+}
+
+bool sym_may_grow(Sym a, Sym added)
+{
+    enum { SLIGHT_GROWTH = 1 << 20 };
+    if (!a->indices && !added->indices)
+        return true;
+    return magnitude(added) < SLIGHT_GROWTH || magnitude(a) + magnitude(added) < SMALL_INDEX_LIMIT;
+}
+
 /* Factors. */
 
 static int64_t factor_product(int64_t a, int64_t b)

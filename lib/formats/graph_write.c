@@ -122,9 +122,9 @@ static void write_argument(GraphWriter *writer, const Argument *argument)
     }
     case ARGUMENT_SIZE:
         if (writer->symbols_are_hidden || argument->size->kind == SYM_SYMBOL)
-            write_explicit(writer, "size", sym_string(argument->size));
+            write_explicit(writer, "size", sym_whole_string(argument->size));
         else
-            write_scalar(writer, sym_string(argument->size), FLOW_CHARACTERS);
+            write_scalar(writer, sym_whole_string(argument->size), FLOW_CHARACTERS);
         break;
     }
 }
@@ -240,7 +240,7 @@ static void write_inputs(GraphWriter *writer)
     FOR_EACH (input, writer->model->inputs) {
         const char *type = format_type(writer->arena, input->dtype, input->shape);
         if (input->scalar) {
-            const char *value = sym_string(input->scalar);
+            const char *value = sym_whole_string(input->scalar);
             type = strcmp(value, input->name) ? arena_format(writer->arena, "int = %s", value) : "int";
         }
         write_key(writer, "  ", input->name);
@@ -257,7 +257,7 @@ static void write_guards(GraphWriter *writer)
     FOR_EACH (guard, writer->model->guards) {
         bool faithful = guard->text && condition_parse(&parser, guard->text) == guard->condition;
         text_append(&writer->text, "  - ");
-        write_scalar(writer, faithful ? guard->text : sym_string(guard->condition), BLOCK_CHARACTERS);
+        write_scalar(writer, faithful ? guard->text : sym_whole_string(guard->condition), BLOCK_CHARACTERS);
         text_append(&writer->text, "\n");
     }
 }

@@ -138,7 +138,7 @@ const char *format_type(Arena *arena, DType dtype, Shape shape)
     text_format(&text, "%s[", dtype_name(dtype));
     for (int d = 0; d < shape.rank; d++) {
         text_append(&text, d ? ", " : "");
-        sym_print(&text, shape.sizes[d]);
+        text_append(&text, sym_whole_string(shape.sizes[d]));
     }
     text_append(&text, "]");
     return text_string(&text);

@@ -67,7 +67,7 @@ static void splice(Settler *s, SymList *axes, int position, int count, const Sym
 /* A factor of the axis's extent such that splitting there removes a division from the expression; or NULL. */
 static Sym find_split(Sym expression, Sym axis)
 {
-    if (!sym_depends_on(expression, axis))
+    if (sym_is_vast(expression) || !sym_depends_on(expression, axis))
         return NULL;
     Sym stride, rest, extent = sym_extent(axis);
     if ((expression->kind == SYM_DIVIDE || expression->kind == SYM_MODULO) && !expression->operands[1]->indices &&

@@ -300,24 +300,37 @@ static Sym count_from_end(Builder *b, Sym index, Sym size)
     return sym_select(sym_less(index, ir_size(b, 0)), sym_add(index, size), index);
 }
 
-/* A bound of a Python slice, within [0, size]. */
+/* A bound of a Python slice, counted from the start. It may lie outside [0, size]. */
 static Sym slice_bound(Builder *b, Sym bound, Sym size)
 {
     const int64_t far = INT64_C(1) << 62; /* beyond any size, and arithmetic on it could overflow */
     if (sym_is_constant(bound) && (bound->value >= far || bound->value <= -far))
         return bound->value > 0 ? size : ir_size(b, 0);
-    return sym_minimum(sym_maximum(count_from_end(b, bound, size), ir_size(b, 0)), size);
+    return count_from_end(b, bound, size);
+}
+
+/* Where the slice starts, within [0, size]; gives how far it reaches from there. */
+static Sym slice_span(Builder *b, const Call *call, Sym size, Sym *start)
+{
+    enum { LONGEST_REPEATED_SIZE = 32 };
+    Sym zero = ir_size(b, 0);
+    Sym first = has_arg(call, "start") ? sym_maximum(slice_bound(b, arg_sym(call, "start"), size), zero) : zero;
+    *start = sym_is(first, 0) ? zero : sym_minimum(first, size);
+    Sym last = has_arg(call, "end") ? slice_bound(b, arg_sym(call, "end"), size) : size;
+    /* Bounds that are both clamped cancel when pieces are joined again. But each holds the size, so in a chain of
+     * slices that form would double with every link. */
+    if (size->tree_size > LONGEST_REPEATED_SIZE)
+        return sym_maximum(sym_subtract(sym_minimum(last, size), first), zero);
+    return sym_maximum(sym_subtract(last != size ? sym_minimum(sym_maximum(last, zero), size) : size, *start), zero);
 }
 
 static Datum slice(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     int axis = arg_axis(call, "dim", self->shape.rank);
-    Sym size = self->shape.sizes[axis], step = arg_sym(call, "step"), zero = ir_size(b, 0);
-    ir_require(b, sym_less(zero, step), "the step must be positive");
-    Sym start = has_arg(call, "start") ? slice_bound(b, arg_sym(call, "start"), size) : zero;
-    Sym end = has_arg(call, "end") ? slice_bound(b, arg_sym(call, "end"), size) : size;
-    Sym span = sym_maximum(sym_subtract(end, start), zero);
+    Sym step = arg_sym(call, "step"), start;
+    ir_require(b, sym_less(ir_size(b, 0), step), "the step must be positive");
+    Sym span = slice_span(b, call, self->shape.sizes[axis], &start);
     if (sym_proves(sym_less_equal(span, step)) || step->range.minimum >= INT64_C(1) << 62)
         return of_tensor(b, tensor_slice(b, self, axis, start, sym_minimum(span, ir_size(b, 1)), ir_size(b, 1)));
     return of_tensor(b, tensor_slice(b, self, axis, start, sym_divide_up(span, step), step));
