@@ -66,8 +66,9 @@ Value ir_subtract(Builder *b, Value x, Value y);
 Value ir_multiply(Builder *b, Value x, Value y);
 Value ir_divide(Builder *b, Value x, Value y);
 
-/* Movement. `coordinates` has one entry for each dimension of x, as in IndexMap. A view of a view is one view, an
- * identity is no node, and a view of a generator is a generator. */
+/* Movement. `coordinates` has one entry for each dimension of x, as in IndexMap. An identity is no node. A view of a
+ * view is one view, and a view of a generator is a generator, unless the expressions grow too long: then x is stored.
+ */
 Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates);
 Value ir_reshape(Builder *b, Value x, Shape shape);
 Value ir_permute(Builder *b, Value x, const int *order); /* dimension d of the result is order[d] of x */

@@ -13,7 +13,6 @@ bool build_admit_shape(Builder *b, Shape shape);
 const char *build_message_with_origin(const Builder *b, const char *message);
 /* Appends a copy of `node` to the current block, or finds an equal one in scope. All it points to may be temporary. */
 Value build_add_node(Builder *b, Node node, const Value *operands, int count);
-Value build_zeros(Builder *b, DType dtype, Shape shape);
 
 /* elementwise.c */
 
@@ -28,10 +27,15 @@ Sym build_value_expression(Builder *b, Value value);
 /* A simpler value that equals the elementwise op exactly, or NULL. */
 Value build_fold_elementwise(Builder *b, Op op, DType dtype, const Value *operands);
 
+/* generators.c */
+
+Value build_zeros(Builder *b, DType dtype, Shape shape);
+
 /* movement.c */
 
 /* `x` with a shape of the same rank whose sizes are required to equal its own. */
 Value build_conform(Builder *b, Value x, Shape shape);
 bool build_admit_axis(Builder *b, Value x, int axis);
+Sym build_is_within(Builder *b, Sym coordinate, Sym size); /* 0 <= coordinate < size */
 
 #endif

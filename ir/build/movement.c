@@ -1,13 +1,40 @@
-/* Views, pads and concatenation. */
+/* Views and pads. */
 #include "ir/build/internal.h"
 
-enum { MOST_PADDED_PIECES = 4 };
+enum { LARGEST_COMPOSED_MAP = 1024 }; /* in index_work */
 
 bool build_admit_axis(Builder *b, Value x, int axis)
 {
     if (!builder_failed(b) && (axis < 0 || axis >= x->shape.rank))
         ir_error(b, "dimension %d is out of range for %s", axis, type_string(b->arena, x->dtype, x->shape));
     return !builder_failed(b);
+}
+
+/* The size of the expressions as trees, in which what the host computes counts as 1. Stops soon after `limit`. */
+static int index_work(const Sym *expressions, int count, int limit)
+{
+    int work = 0;
+    for (int k = 0; k < count && work <= limit; k++) {
+        Sym a = expressions[k];
+        work += 1 + (a->indices && a->kind != SYM_INDEX ? index_work(a->operands, a->count, limit - work - 1) : 0);
+    }
+    return work;
+}
+
+/* A view of a view or of an index, as one node. NULL if its expressions have outgrown the limit: each view in a chain
+ * of reflections or shuffles can double them. */
+static Value compose(Builder *b, Value x, Shape shape, const Sym *places)
+{
+    Value source = x->op == OP_VIEW ? x->operands.items[0] : NULL;
+    const Sym *own = source ? x->map.coordinates : &x->expression;
+    int count = source ? source->shape.rank : 1;
+    Sym indices[MAXIMUM_RANK], composed[MAXIMUM_RANK] = {0};
+    shape_indices(x->shape, indices);
+    for (int d = 0; d < count; d++)
+        composed[d] = sym_substitute(own[d], indices, places, x->shape.rank);
+    if (index_work(composed, count, LARGEST_COMPOSED_MAP) > LARGEST_COMPOSED_MAP)
+        return NULL;
+    return source ? ir_view(b, source, shape, composed) : ir_index(b, x->dtype, shape, composed[0]);
 }
 
 Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates)
@@ -17,11 +44,10 @@ Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates)
     if (x->op == OP_CONSTANT)
         return ir_constant(b, x->dtype, shape, x->constant);
 
-    int rank = x->shape.rank;
     Sym indices[MAXIMUM_RANK], places[MAXIMUM_RANK];
     shape_indices(x->shape, indices);
     bool identity = shape_equal(x->shape, shape);
-    for (int d = 0; d < rank; d++) {
+    for (int d = 0; d < x->shape.rank; d++) {
         places[d] = sym_is(indices[d], 0) ? indices[d] : coordinates[d];
         identity &= places[d] == indices[d];
     }
@@ -31,16 +57,13 @@ Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates)
         return build_zeros(b, x->dtype, shape);
     if (x->op == OP_UNDEFINED)
         return ir_undefined(b, x->dtype, shape);
-    if (x->op == OP_INDEX)
-        return ir_index(b, x->dtype, shape, sym_substitute(x->expression, indices, places, rank));
-    if (x->op != OP_VIEW)
-        return build_add_node(b, (Node){OP_VIEW, .dtype = x->dtype, .shape = shape, .map = {places}}, &x, 1);
-
-    Value source = x->operands.items[0];
-    Sym composed[MAXIMUM_RANK];
-    for (int d = 0; d < source->shape.rank; d++)
-        composed[d] = sym_substitute(x->map.coordinates[d], indices, places, rank);
-    return ir_view(b, source, shape, composed);
+    if (x->op == OP_VIEW || x->op == OP_INDEX) {
+        Value composed = compose(b, x, shape, places);
+        if (composed)
+            return composed;
+        x = ir_copy(b, x);
+    }
+    return build_add_node(b, (Node){OP_VIEW, .dtype = x->dtype, .shape = shape, .map = {places}}, &x, 1);
 }
 
 Value ir_reshape(Builder *b, Value x, Shape shape)
@@ -136,13 +159,15 @@ Value ir_masked_view(Builder *b, Value x, Shape shape, const Sym *coordinates, S
         return fill;
     if (value_class(x) == CLASS_GENERATOR) {
         Value mask = ir_index(b, DTYPE_BOOL, shape, valid);
-        return ir_select(b, mask, ir_view(b, x, shape, coordinates), fill);
+        Value inside = ir_view(b, x, shape, coordinates);
+        if (value_class(inside) == CLASS_GENERATOR) /* which touches no memory where the mask is false */
+            return ir_select(b, mask, inside, fill);
     }
     Node pad = {OP_PAD, .dtype = x->dtype, .shape = shape, .map = {coordinates, NULL, valid}};
     return build_add_node(b, pad, (Value[]){x, fill}, 2);
 }
 
-static Sym is_within(Builder *b, Sym coordinate, Sym size)
+Sym build_is_within(Builder *b, Sym coordinate, Sym size)
 {
     Sym from_start = sym_less_equal(ir_size(b, 0), coordinate);
     return sym_and(from_start, sym_less(coordinate, size));
@@ -161,112 +186,7 @@ Value ir_pad(Builder *b, Value x, const Sym *before, const Sym *after, Value fil
                        shape_string(b->arena, x->shape), sym_string(sizes[d]));
         coordinates[d] = sym_subtract(sym_index(d, sizes[d]), before[d]);
         if (!sym_is(before[d], 0) || !sym_is(after[d], 0))
-            valid = sym_and(valid, is_within(b, coordinates[d], size));
+            valid = sym_and(valid, build_is_within(b, coordinates[d], size));
     }
     return ir_masked_view(b, x, (Shape){x->shape.rank, sizes}, coordinates, valid, fill);
-}
-
-/* Writes the result's sizes, and returns how many pieces hold something along the axis. */
-static int measure_pieces(Builder *b, const Value *pieces, int count, int axis, Sym *sizes)
-{
-    Value first = pieces[0];
-    int filled = 0;
-    for (int d = 0; d < first->shape.rank; d++)
-        sizes[d] = d == axis ? ir_size(b, 0) : first->shape.sizes[d];
-    for (int k = 0; k < count; k++) {
-        Shape shape = pieces[k]->shape;
-        if (pieces[k]->dtype != first->dtype || shape.rank != first->shape.rank) {
-            ir_error(b, "cannot concatenate %s and %s", type_string(b->arena, first->dtype, first->shape),
-                     type_string(b->arena, pieces[k]->dtype, shape));
-            return 0;
-        }
-        for (int d = 0; d < shape.rank; d++)
-            sizes[d] = d == axis ? sym_add(sizes[d], shape.sizes[d])
-                                 : build_agree_on_size(b, sizes[d], shape.sizes[d], first->shape, shape);
-        filled += !sym_is(shape.sizes[axis], 0);
-    }
-    return filled;
-}
-
-/* Each pad has its whole mask, so the order in which they nest does not matter. */
-static Value pad_piece(Builder *b, Value others, Value piece, int axis, Sym start)
-{
-    Sym coordinates[MAXIMUM_RANK];
-    shape_indices(others->shape, coordinates);
-    coordinates[axis] = sym_subtract(sym_index(axis, others->shape.sizes[axis]), start);
-    Sym valid = is_within(b, coordinates[axis], piece->shape.sizes[axis]);
-    return ir_masked_view(b, piece, others->shape, coordinates, valid, others);
-}
-
-static Value scatter_piece(Builder *b, Value others, Value piece, int axis, Sym start)
-{
-    Sym coordinates[MAXIMUM_RANK];
-    shape_indices(piece->shape, coordinates);
-    coordinates[axis] = sym_add(sym_index(axis, piece->shape.sizes[axis]), start);
-    return ir_scatter(b, others, piece, (IndexMap){coordinates}, NULL, 0, OP_NONE, true);
-}
-
-static bool is_shifted(Value first, Value piece, const Sym *steps, int times)
-{
-    bool shifted = piece->op == OP_VIEW && piece->operands.items[0] == first->operands.items[0] &&
-                   shape_equal(piece->shape, first->shape);
-    for (int d = 0; shifted && d < first->operands.items[0]->shape.rank; d++)
-        shifted = sym_is_constant(steps[d]) &&
-                  piece->map.coordinates[d] == sym_add(first->map.coordinates[d], sym_multiply_int(steps[d], times));
-    return shifted;
-}
-
-/* The leading pieces as one view, if they are evenly spaced views of one value. Gives how many it took. */
-static int join_views(Builder *b, const Value *pieces, int count, int axis, Value *joined)
-{
-    Value first = *joined = pieces[0];
-    if (count < 2 || first->op != OP_VIEW || axis >= first->shape.rank || pieces[1]->op != OP_VIEW ||
-        pieces[1]->operands.items[0] != first->operands.items[0])
-        return 1;
-    Value source = first->operands.items[0];
-    Sym steps[MAXIMUM_RANK], coordinates[MAXIMUM_RANK], length = first->shape.sizes[axis];
-    for (int d = 0; d < source->shape.rank; d++)
-        steps[d] = sym_subtract(pieces[1]->map.coordinates[d], first->map.coordinates[d]);
-    int taken = 1;
-    while (taken < count && is_shifted(first, pieces[taken], steps, taken))
-        taken++;
-    if (taken == 1)
-        return 1;
-    Shape shape = shape_with_size(b->arena, first->shape, axis, sym_multiply_int(length, taken));
-    Sym own = sym_index(axis, length), piece, within;
-    sym_divmod(sym_index(axis, shape.sizes[axis]), length, &piece, &within);
-    for (int d = 0; d < source->shape.rank; d++)
-        coordinates[d] =
-            sym_add(sym_substitute(first->map.coordinates[d], &own, &within, 1), sym_multiply(piece, steps[d]));
-    *joined = ir_view(b, source, shape, coordinates);
-    return taken;
-}
-
-Value ir_concat(Builder *b, const Value *pieces, int count, int axis)
-{
-    if (count < 1 || !build_admit_axis(b, pieces[0], axis))
-        return ir_error(b, "there is nothing to concatenate");
-    if (count > MOST_PADDED_PIECES) { /* as when the rows of a loop's result are stacked again */
-        Value *joined = NEW_ARRAY(b->arena, Value, count);
-        int joined_count = 0;
-        for (int k = 0; k < count; joined_count++)
-            k += join_views(b, pieces + k, count - k, axis, &joined[joined_count]);
-        pieces = joined;
-        count = joined_count;
-    }
-    Sym sizes[MAXIMUM_RANK];
-    bool pads = measure_pieces(b, pieces, count, axis, sizes) <= MOST_PADDED_PIECES;
-    Shape shape = {pieces[0]->shape.rank, sizes};
-    Value result = pads ? build_zeros(b, pieces[0]->dtype, shape) : ir_undefined(b, pieces[0]->dtype, shape);
-    /* Pads nest from the last piece outwards; scatters run from the first. */
-    Sym edge = pads ? sizes[axis] : ir_size(b, 0);
-    for (int k = 0; k < count && !builder_failed(b); k++) {
-        Value piece = pieces[pads ? count - 1 - k : k];
-        Sym length = piece->shape.sizes[axis], start = pads ? sym_subtract(edge, length) : edge;
-        edge = pads ? start : sym_add(edge, length);
-        piece = build_conform(b, piece, shape_with_size(b->arena, shape, axis, length));
-        if (!builder_failed(b) && !sym_is(length, 0))
-            result = (pads ? pad_piece : scatter_piece)(b, result, piece, axis, start);
-    }
-    return builder_failed(b) ? build_harmless_value(b) : result;
 }
