@@ -69,63 +69,6 @@ int node_index_count(Value node)
     return node->op == OP_GATHER ? node->operands.count - 1 : 0;
 }
 
-Shape shape_create(Arena *arena, const Sym *sizes, int rank)
-{
-    return (Shape){rank, COPY_ARRAY(arena, Sym, sizes, rank)};
-}
-
-Shape shape_with_size(Arena *arena, Shape shape, int axis, Sym size)
-{
-    Sym *sizes = NEW_ARRAY(arena, Sym, shape.rank);
-    for (int d = 0; d < shape.rank; d++)
-        sizes[d] = d == axis ? size : shape.sizes[d];
-    return (Shape){shape.rank, sizes};
-}
-
-bool shape_equal(Shape a, Shape b)
-{
-    bool equal = a.rank == b.rank;
-    for (int d = 0; equal && d < a.rank; d++)
-        equal = a.sizes[d] == b.sizes[d];
-    return equal;
-}
-
-bool shape_is_empty(Shape shape)
-{
-    for (int d = 0; d < shape.rank; d++)
-        if (sym_is(shape.sizes[d], 0))
-            return true;
-    return false;
-}
-
-Sym shape_elements(SymTable *table, Shape shape)
-{
-    return sym_product(table, shape.sizes, shape.rank);
-}
-
-void shape_indices(Shape shape, Sym *indices)
-{
-    for (int d = 0; d < shape.rank; d++)
-        indices[d] = sym_index(d, shape.sizes[d]);
-}
-
-const char *shape_string(Arena *arena, Shape shape)
-{
-    Text text = {arena};
-    text_append(&text, "[");
-    for (int d = 0; d < shape.rank; d++) {
-        text_append(&text, d ? ", " : "");
-        sym_print(&text, shape.sizes[d]);
-    }
-    text_append(&text, "]");
-    return text_string(&text);
-}
-
-const char *type_string(Arena *arena, DType dtype, Shape shape)
-{
-    return arena_format(arena, "%s%s", dtype_name(dtype), shape_string(arena, shape));
-}
-
 static void list_nodes(Arena *arena, const Block *block, ValueList *nodes)
 {
     FOR_EACH (node, block->nodes) {

@@ -185,6 +185,9 @@ bool shape_is_empty(Shape shape); /* a size is the constant 0 */
 Sym shape_elements(SymTable *table, Shape shape);
 /* sym_index(d, size) for each dimension. */
 void shape_indices(Shape shape, Sym *indices);
+/* Whether `position`, an expression of those indices, numbers the elements row-major for some order of the dimensions,
+ * which then goes to `order`, the slowest first. */
+bool shape_order_of_position(Shape shape, Sym position, int *order);
 const char *shape_string(Arena *arena, Shape shape);             /* "[batch, 768]" */
 const char *type_string(Arena *arena, DType dtype, Shape shape); /* "f32[batch, 768]" */
 

@@ -166,15 +166,15 @@ typedef enum {
     STEP_ASSERT,   /* the run fails with `message` unless condition */
     STEP_IF,       /* condition ? body : alternative */
     STEP_LOOP,     /* for (symbol = 0; symbol < trips; symbol++) { test; if (!condition) break; body; } */
-    STEP_PRINT,    /* pieces and printed, in turn */
-    STEP_CALL,     /* `call`, whose inputs and then outputs are in `printed` */
+    STEP_PRINT,    /* prints pieces and values, in turn */
+    STEP_CALL,     /* `call`, whose inputs and then outputs are in `values` */
 } StepKind;
 
 typedef struct {
     Buffer *buffer; /* row-major; NULL for `scalar` */
     Shape shape;
     Sym scalar;
-} Printed;
+} StepValue;
 
 struct Step {
     StepKind kind;
@@ -185,7 +185,7 @@ struct Step {
     const char *message;
     StepList test, body, alternative;
     const char *const *pieces;
-    LIST(Printed) printed;
+    LIST(StepValue) values;
     const ExternalCall *call;
     bool begins_writes;    /* the first in its list that may write state or an input */
     bool stops_at_failure; /* CPU: the run ends after it if the error word is set */

@@ -117,7 +117,7 @@ static void print_step(Printer *p, const Step *step)
     case STEP_ASSERT: text_format(p->text, "assert %s\n", sym_string(step->condition)); break;
     case STEP_CALL:
         text_format(p->text, "call %s", call_name(p->text->arena, step->call));
-        FOR_EACH (tensor, step->printed)
+        FOR_EACH (tensor, step->values)
             text_format(p->text, " b%d", tensor->buffer->id);
         text_append(p->text, "\n");
         break;

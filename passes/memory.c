@@ -51,8 +51,8 @@ static void find_lifetimes(Planner *planner, StepList steps)
         int start = ++planner->clock, first_touched = planner->touched.count;
         touch(planner, step->source);
         touch(planner, step->destination);
-        FOR_EACH (printed, step->printed)
-            touch(planner, printed->buffer);
+        FOR_EACH (value, step->values)
+            touch(planner, value->buffer);
         FOR_EACH (launch, step->launches)
             FOR_EACH (pointer, launch->pointers)
                 touch(planner, pointer->buffer);

@@ -74,8 +74,8 @@ static int64_t put_kernels(Walk *walk, StepList steps, int64_t repeats)
     FOR_EACH (item, steps) {
         const Step *step = *item;
         walk->waits |= step->kind == STEP_READ;
-        FOR_EACH (printed, step->printed)
-            walk->waits |= printed->buffer != NULL;
+        FOR_EACH (value, step->values)
+            walk->waits |= value->buffer != NULL;
         if (step->launches.count) {
             int64_t launches = times(repeats, typical_launches(step));
             put_kernel(walk, step, launches);

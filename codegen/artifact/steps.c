@@ -110,7 +110,7 @@ static void add_launch(Tables *tables, Sequence *sequence, const Step *step, con
 
 /* ---- The other steps ---- */
 
-static void add_piece(Tables *tables, const char *text, const Printed *printed)
+static void add_piece(Tables *tables, const char *text, const StepValue *printed)
 {
     Arena *arena = tables->arena;
     const char *literal = c_string(arena, text ? text : "");
@@ -133,9 +133,9 @@ static void add_piece(Tables *tables, const char *text, const Printed *printed)
 
 static const char *print_row(Tables *tables, const Step *step)
 {
-    Range pieces = {tables->pieces.count, step->printed.count + 1};
+    Range pieces = {tables->pieces.count, step->values.count + 1};
     for (int k = 0; k < pieces.count; k++)
-        add_piece(tables, step->pieces[k], k < step->printed.count ? &step->printed.items[k] : NULL);
+        add_piece(tables, step->pieces[k], k < step->values.count ? &step->values.items[k] : NULL);
     return arena_format(tables->arena, "{PLAN_STEP_PRINT, .items = %s}", range_text(tables->arena, pieces));
 }
 
@@ -159,7 +159,7 @@ static const char *collective_row(Tables *tables, const Step *step, Range pieces
 {
     Arena *arena = tables->arena;
     const Collective *collective = step->call->collective;
-    const Printed *share = collective->kind == COLLECTIVE_ALL_GATHER ? step->printed.items : &LAST(step->printed);
+    const StepValue *share = collective->kind == COLLECTIVE_ALL_GATHER ? step->values.items : &LAST(step->values);
     return arena_format(arena,
                         "{PLAN_STEP_COLLECTIVE, .items = %s, .collective = &(const PlanCollective){%d, %d, %s, %d, %d, "
                         "%d, .starts = %d, .waits = %d}}",
@@ -173,8 +173,8 @@ static const char *call_row(Tables *tables, const Step *step)
 {
     Arena *arena = tables->arena;
     const ExternalCall *call = step->call;
-    Range pieces = {tables->pieces.count, step->printed.count};
-    FOR_EACH (tensor, step->printed)
+    Range pieces = {tables->pieces.count, step->values.count};
+    FOR_EACH (tensor, step->values)
         add_piece(tables, NULL, tensor);
     if (call->collective)
         return collective_row(tables, step, pieces);

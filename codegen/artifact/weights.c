@@ -21,8 +21,8 @@ static void mark_buffer(bool *used, const Buffer *buffer)
 static void mark_step(Step *step, void *used)
 {
     mark_buffer(used, step->source);
-    FOR_EACH (printed, step->printed)
-        mark_buffer(used, printed->buffer);
+    FOR_EACH (value, step->values)
+        mark_buffer(used, value->buffer);
     FOR_EACH (launch, step->launches)
         FOR_EACH (pointer, launch->pointers)
             mark_buffer(used, pointer->buffer);

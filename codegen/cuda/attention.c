@@ -349,7 +349,7 @@ static void join_parts(Lowering *lowering, Point *point, const void *context)
     KirValue weight = weight_of(a, lower_read(point, &statistics, index, NULL), reference);
     KirValue own_total = lower_read(point, &statistics, sym_add_int(index, 1), NULL);
     kir_set(total, kir_multiply_add(own_total, weight, kir_get(total)));
-    KirValue own_sum = lower_read(point, &partials, output_partial_index(a->kernel, part), NULL);
+    KirValue own_sum = lower_read(point, &partials, partial_index(a->kernel, part), NULL);
     kir_set(sum, kir_multiply_add(own_sum, weight, kir_get(sum)));
     kir_end(function);
     KirValue factor = normaliser(a, lowering, kir_get(total));

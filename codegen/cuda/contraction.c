@@ -174,7 +174,7 @@ static void add_parts(Lowering *lowering, Point *point, const void *context)
     Pointer partials = {c->place.partials};
     KirVariable sum =
         kir_variable(kir_splat(kir_integer(lowering->function, partials.buffer->dtype, 0), point_lanes(point)));
-    Sym index = output_partial_index(c->kernel, lower_for(lowering, c->place.parts));
+    Sym index = partial_index(c->kernel, lower_for(lowering, c->place.parts));
     KirValue term = lower_read(point, &partials, index, NULL);
     kir_set(sum, kir_add(kir_get(sum), term));
     kir_end(lowering->function);

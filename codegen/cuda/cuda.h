@@ -42,9 +42,9 @@ static inline int64_t clamped(int64_t value, int64_t least, int64_t most)
 
 /* The axes that are not the constant 0. */
 SymList varying_axes(Arena *arena, const Sym *axes, int count);
-/* About how many bytes an access at `index` touches over the kernel's axes. */
-double access_bytes(const Kernel *kernel, const Pointer *pointer, Sym index);
-/* Those of all the accesses that run through memory along the axis, leaving out a product's operands. */
+/* Whether every index variable in the expression, which may be NULL, is one of the axes. */
+bool holds_only(Sym expression, SymList axes);
+/* About how many bytes the accesses that run through memory along the axis touch, leaving out a product's operands. */
 double bytes_along(const Kernel *kernel, Sym axis);
 /* Whether memory runs along the last outer axis rather than along the last inner one. */
 bool runs_across_rows(const Kernel *kernel);
@@ -93,6 +93,8 @@ KirValue identity_value(Lowering *lowering, Op op, DType dtype);
 
 /* A temporary for the results of a split launch, which is empty unless `condition` holds. */
 Buffer *add_partials(Scheduler *scheduler, DType dtype, Sym elements, Sym condition);
+/* Where that part of the result at the kernel's outer axes is among them. */
+Sym partial_index(const Kernel *kernel, Sym part);
 /* Into how many parts to split each of `blocks` blocks that has `work` steps: a host expression, at least 1. */
 Sym part_count(Sym blocks, Sym work, int least_work, int blocks_wanted);
 

@@ -13,12 +13,6 @@ Output output_plan(Scheduler *scheduler, const Kernel *kernel, const Expression 
     return output;
 }
 
-Sym output_partial_index(const Kernel *kernel, Sym part)
-{
-    Sym first = sym_multiply(part, axes_size(part->table, kernel->outer));
-    return sym_add(first, flat_position(part->table, kernel->outer));
-}
-
 typedef struct {
     const Output *output;
     const TilePlace *place;
@@ -124,8 +118,8 @@ static void walk_tile(const Epilogue *epilogue, bool is_partial)
         Sym number = sym_add(sym_multiply_int(sym_add_int(first, copy), threads), epilogue->grid.thread);
         points[copy] = staged_point(epilogue, along_line, number, &sums);
         if (is_partial) {
-            lower_write(points[copy], &(Pointer){place->partials, .written = true},
-                        output_partial_index(kernel, place->part), sums, OP_NONE);
+            lower_write(points[copy], &(Pointer){place->partials, .written = true}, partial_index(kernel, place->part),
+                        sums, OP_NONE);
         } else {
             point_define(points[copy], epilogue->output->result, kir_cast(sums, epilogue->output->result->dtype));
             lower_store_values(points[copy], false);

@@ -104,6 +104,12 @@ Buffer *add_partials(Scheduler *scheduler, DType dtype, Sym elements, Sym condit
     return program_add_buffer(scheduler->program, BUFFER_TEMPORARY, dtype, needed, "partials");
 }
 
+Sym partial_index(const Kernel *kernel, Sym part)
+{
+    Sym first = sym_multiply(part, axes_size(part->table, kernel->outer));
+    return sym_add(first, flat_position(part->table, kernel->outer));
+}
+
 Sym part_count(Sym blocks, Sym work, int least_work, int blocks_wanted)
 {
     Sym one = sym_constant(blocks->table, 1);

@@ -26,14 +26,7 @@ static const Expression *plain_load(const Expression *value)
     const Expression *load = value->kind == EXPRESSION_OPERATION && value->op == OP_CAST ? value->operands[0] : value;
     if (load->kind != EXPRESSION_LOAD)
         return NULL;
-    SymList variables = {0};
-    sym_collect_indices(load->index, &variables);
-    if (load->valid)
-        sym_collect_indices(load->valid, &variables);
-    FOR_EACH (variable, variables)
-        if (!has_axis(load->variables, *variable))
-            return NULL;
-    return load;
+    return holds_only(load->index, load->variables) && holds_only(load->valid, load->variables) ? load : NULL;
 }
 
 static bool runs_along(const Expression *load, SymList axes)

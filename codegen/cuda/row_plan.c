@@ -84,14 +84,7 @@ static bool is_common(const Kernel *kernel, const Expression *expression)
 {
     if (expression->kind != EXPRESSION_LOAD || expression->pointer->written || !expression->variables.count)
         return false;
-    SymList variables = {0};
-    sym_collect_indices(expression->index, &variables);
-    if (expression->valid)
-        sym_collect_indices(expression->valid, &variables);
-    FOR_EACH (variable, variables)
-        if (!has_axis(kernel->inner, *variable))
-            return false;
-    return true;
+    return holds_only(expression->index, kernel->inner) && holds_only(expression->valid, kernel->inner);
 }
 
 /* This takes large blocks, so it needs rows enough to give one to each multiprocessor. */
@@ -149,7 +142,6 @@ static bool should_split(const RowKernel *rows, const RowPlan *plan)
 static void plan_loop(const RowKernel *rows, RowPlan *plan)
 {
     const CudaParameters *parameters = rows->scheduler->cuda_parameters;
-
     plan->copies = affordable_copies(rows, plan->lanes * (rows->store_pass + 1), parameters->loads_per_trip);
     size_team(rows, plan, plan->copies, parameters->threads);
     if (should_split(rows, plan))

@@ -158,13 +158,6 @@ static Point *leader_of_row(const Rows *rows)
     return leader;
 }
 
-static Sym partial_index(const Rows *rows, Sym part)
-{
-    SymTable *table = rows->lowering->table;
-    Sym first = sym_multiply(part, axes_size(table, rows->kernel->outer));
-    return sym_add(first, flat_position(table, rows->kernel->outer));
-}
-
 static void run_pass(Rows *rows, int pass)
 {
     lower_invariants(rows->row);
@@ -179,7 +172,7 @@ static void run_pass(Rows *rows, int pass)
         KirValue total = team_reduce(&rows->team, (*each)->op, kir_get(totals[(*each)->id]));
         if (rows->partials)
             lower_write(leader_of_row(rows), &(Pointer){rows->partials[(*each)->id], .written = true},
-                        partial_index(rows, rows->part), total, OP_NONE);
+                        partial_index(rows->kernel, rows->part), total, OP_NONE);
         else
             point_define(rows->row, *each, total);
     }
@@ -193,7 +186,8 @@ static void gather_parts(Rows *rows, const Expression *reduction)
     KirVariable total = kir_variable(kir_splat(identity, row_lanes(&rows->plan)));
     Sym size = sym_constant(lowering->table, rows->plan.size);
     Sym part = strided_loop(lowering, rows->team.member, rows->plan.parts, size, rows->plan.parts);
-    KirValue term = lower_read(rows->row, &(Pointer){rows->partials[reduction->id]}, partial_index(rows, part), NULL);
+    KirValue term =
+        lower_read(rows->row, &(Pointer){rows->partials[reduction->id]}, partial_index(rows->kernel, part), NULL);
     kir_set(total, kir_binary(reduction->op, kir_get(total), term));
     kir_end(lowering->function);
     point_define(rows->row, reduction, team_reduce(&rows->team, reduction->op, kir_get(total)));

@@ -46,7 +46,7 @@ static void plan_scan(Scan *scan, bool across)
             add_partials(scan->scheduler, carried_dtype(scan->scan), sym_multiply(scan->parts, rows), scan->condition);
 }
 
-static Sym partial_index(const Scan *scan, Sym part)
+static Sym total_index(const Scan *scan, Sym part)
 {
     return sym_add(sym_multiply(flat_position(part->table, scan->kernel->outer), scan->parts), part);
 }
@@ -57,7 +57,7 @@ static KirValue total_of_earlier_parts(const Scan *scan, Team *team, Point *row,
     Op op = scan->scan->op;
     KirVariable total = kir_variable(identity_value(lowering, op, scan->partials->dtype));
     Sym earlier = strided_loop(lowering, team->member, part, sym_constant(lowering->table, scan->size), scan->parts);
-    KirValue term = lower_read(row, &(Pointer){scan->partials}, partial_index(scan, earlier), NULL);
+    KirValue term = lower_read(row, &(Pointer){scan->partials}, total_index(scan, earlier), NULL);
     kir_set(total, kir_binary(op, kir_get(total), term));
     kir_end(lowering->function);
     return team_reduce(team, op, kir_get(total));
@@ -127,7 +127,7 @@ static void launch_scan(const Scan *scan, bool stores)
         KirValue total = team_reduce(&team, op, kir_get(carry));
         Point *leader = point_child(row);
         point_require(leader, sym_less(team.member, one));
-        lower_write(leader, &(Pointer){scan->partials, .written = true}, partial_index(scan, part), total, OP_NONE);
+        lower_write(leader, &(Pointer){scan->partials, .written = true}, total_index(scan, part), total, OP_NONE);
     }
     grid_close(scan->scheduler, scan->step, grid, "scan");
 }

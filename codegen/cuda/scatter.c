@@ -46,12 +46,7 @@ static Sym target_in_row(const Kernel *kernel)
     Sym index = kernel->stores.items[0].index, zero = sym_constant(index->table, 0), target = index;
     FOR_EACH (axis, kernel->outer)
         target = sym_substitute(target, axis, &zero, 1);
-    SymList variables = {0};
-    sym_collect_indices(sym_subtract(index, target), &variables);
-    FOR_EACH (variable, variables)
-        if (!has_axis(kernel->outer, *variable))
-            return NULL;
-    return target;
+    return holds_only(sym_subtract(index, target), kernel->outer) ? target : NULL;
 }
 
 static int owner_count(const Scheduler *scheduler, const Kernel *kernel)

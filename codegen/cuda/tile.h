@@ -116,7 +116,5 @@ typedef struct {
 
 /* Runs the kernel's stores on the sums; or, when there are several parts, writes the sums among the partials. */
 void output_store(const Output *output, const Sums *sums, const TilePlace *place);
-/* Where that part of the sum at the kernel's outer axes is among the partials. */
-Sym output_partial_index(const Kernel *kernel, Sym part);
 
 #endif

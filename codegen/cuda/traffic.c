@@ -12,6 +12,17 @@ SymList varying_axes(Arena *arena, const Sym *axes, int count)
     return varying;
 }
 
+bool holds_only(Sym expression, SymList axes)
+{
+    SymList variables = {0};
+    if (expression)
+        sym_collect_indices(expression, &variables);
+    FOR_EACH (variable, variables)
+        if (!has_axis(axes, *variable))
+            return false;
+    return true;
+}
+
 static bool moves_with(const Kernel *kernel, Sym index, Sym axis)
 {
     if (sym_is_constant(axis))
@@ -31,7 +42,7 @@ static double points_reached(const Kernel *kernel, Sym index, SymList axes)
     return points;
 }
 
-double access_bytes(const Kernel *kernel, const Pointer *pointer, Sym index)
+static double access_bytes(const Kernel *kernel, const Pointer *pointer, Sym index)
 {
     return dtype_bytes(pointer->buffer->dtype) * points_reached(kernel, index, kernel->outer) *
            points_reached(kernel, index, kernel->inner);

@@ -26,21 +26,11 @@ typedef struct {
     Sym place[2];
 } Element;
 
-static bool holds_only_axes(const Kernel *kernel, Sym value)
-{
-    SymList variables = {0};
-    sym_collect_indices(value, &variables);
-    FOR_EACH (variable, variables)
-        if (!has_axis(kernel->outer, *variable))
-            return false;
-    return true;
-}
-
 static bool crosses(const Transpose *transpose, Sym index, Sym valid)
 {
     return transpose->staged_count < MOST_STAGED && is_contiguous(index, transpose->axes[1]) &&
            sym_depends_on(index, transpose->axes[0]) && !is_contiguous(index, transpose->axes[0]) &&
-           holds_only_axes(transpose->kernel, index) && (!valid || holds_only_axes(transpose->kernel, valid));
+           holds_only(index, transpose->kernel->outer) && holds_only(valid, transpose->kernel->outer);
 }
 
 static bool is_long(const Transpose *transpose, Sym axis)

@@ -91,7 +91,6 @@ KirValue kir_insert(KirValue vector, int lane, KirValue scalar);
 /* Lane k is lane picks[k] of a followed by b, which have equal lanes; b may be NULL. */
 KirValue kir_shuffle(KirValue a, KirValue b, const int *picks, int count);
 KirValue kir_slice(KirValue vector, int first, int count);
-KirValue kir_concatenate(KirValue a, KirValue b);
 /* Combines the lanes, by halves, with an op that COMBINES. */
 KirValue kir_reduce(Op op, KirValue vector);
 

@@ -102,33 +102,15 @@ KirValue kir_shuffle(KirValue a, KirValue b, const int *picks, int count)
     return kir_append(a->function, form);
 }
 
-static KirValue consecutive_lanes(KirValue a, KirValue b, int first, int count)
-{
-    int picks[KIR_MAXIMUM_LANES];
-    REQUIRE(count <= KIR_MAXIMUM_LANES);
-    for (int i = 0; i < count; i++)
-        picks[i] = first + i;
-    return kir_shuffle(a, b, picks, count);
-}
-
 KirValue kir_slice(KirValue vector, int first, int count)
 {
     if (vector->lanes == 1)
         return kir_splat(vector, count);
     REQUIRE(first + count <= vector->lanes);
-    return consecutive_lanes(vector, NULL, first, count);
-}
-
-KirValue kir_concatenate(KirValue a, KirValue b)
-{
-    int count = a->lanes + b->lanes;
-    if (a->lanes == b->lanes)
-        return consecutive_lanes(a, b, 0, count);
     int picks[KIR_MAXIMUM_LANES];
-    REQUIRE(count <= KIR_MAXIMUM_LANES);
     for (int i = 0; i < count; i++)
-        picks[i] = i;
-    return shuffle_by_lane(a, b, picks, count);
+        picks[i] = first + i;
+    return kir_shuffle(vector, NULL, picks, count);
 }
 
 KirValue kir_reduce(Op op, KirValue vector)

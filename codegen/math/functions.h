@@ -90,9 +90,8 @@ static inline KirValue replace(KirValue condition, double constant, KirValue x)
 KirValue polynomial(KirValue x, const double *coefficients, int count);
 #define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, COUNT_OF(coefficients))
 
-/* These two are in f64, with about 36 good bits, for results that f32 can hold. */
+/* In f64, with about 36 good bits, for results that f32 can hold. */
 KirValue wide_exp2(KirValue x);
-KirValue wide_log2(KirValue x);
 
 typedef KirValue UnaryFunction(KirValue x);
 typedef KirValue BinaryFunction(KirValue x, KirValue y);

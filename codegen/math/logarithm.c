@@ -109,8 +109,8 @@ KirValue math_atanh(KirValue x)
     return kir_binary(OP_COPYSIGN, replace(exceeds(a, 1), NAN, result), x);
 }
 
-/* ln m == 2 atanh s, with s = (m - 1) / (m + 1). */
-KirValue wide_log2(KirValue x)
+/* In f64, with about 36 good bits: ln m == 2 atanh s, with s = (m - 1) / (m + 1). */
+static KirValue wide_log2(KirValue x)
 {
     Split parts = split(x);
     KirValue below = with(OP_SUBTRACT, parts.mantissa, 1), above = with(OP_ADD, parts.mantissa, 1);

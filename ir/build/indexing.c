@@ -114,28 +114,12 @@ Value ir_gather(Builder *b, Value x, Shape shape, IndexMap map, const Value *ind
 /* `values` in the shape of `base`, if some order of its dimensions fills that in row-major order; otherwise NULL. */
 static Value as_replacement(Builder *b, Value base, Value values, const Sym *coordinates)
 {
-    Shape domain = values->shape;
-    REQUIRE(domain.rank >= 0);
-    if (shape_elements(b->table, domain) != shape_elements(b->table, base->shape))
-        return NULL;
-    Sym rest = sym_flatten(b->table, coordinates, base->shape.sizes, base->shape.rank), strides[MAXIMUM_RANK];
-    for (int d = 0; d < domain.rank; d++)
-        if (!sym_split_linear(rest, sym_index(d, domain.sizes[d]), &strides[d], &rest))
-            return NULL;
-    if (!sym_is(rest, 0))
+    if (shape_elements(b->table, values->shape) != shape_elements(b->table, base->shape))
         return NULL;
     int order[MAXIMUM_RANK];
-    Sym expected = ir_size(b, 1);
-    for (int place = domain.rank - 1; place >= 0; place--) {
-        int d = domain.rank - 1;
-        while (d >= 0 && !(strides[d] && (strides[d] == expected || sym_is(domain.sizes[d], 1))))
-            d--;
-        if (d < 0)
-            return NULL;
-        order[place] = d;
-        strides[d] = NULL;
-        expected = sym_multiply(expected, domain.sizes[d]);
-    }
+    Sym position = sym_flatten(b->table, coordinates, base->shape.sizes, base->shape.rank);
+    if (!shape_order_of_position(values->shape, position, order))
+        return NULL;
     return ir_reshape(b, ir_permute(b, values, order), base->shape);
 }
 

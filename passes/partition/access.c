@@ -101,25 +101,12 @@ static bool invert_permutation(Shape domain, const Sym *coordinates, Shape sourc
 static bool invert_digits_of_source(SymTable *table, Shape domain, const Sym *coordinates, Shape source,
                                     const Sym *indices, Sym *inverse)
 {
-    Sym rest = sym_flatten(table, coordinates, source.sizes, source.rank), strides[MAXIMUM_RANK] = {0};
-    int remaining = 0;
-    for (int d = 0; d < domain.rank; d++) {
-        if (sym_is(domain.sizes[d], 1))
-            continue;
-        if (!sym_split_linear(rest, sym_index(d, domain.sizes[d]), &strides[d], &rest))
-            return false;
-        remaining++;
-    }
-    if (!sym_is(rest, 0))
+    int order[MAXIMUM_RANK];
+    if (!shape_order_of_position(domain, sym_flatten(table, coordinates, source.sizes, source.rank), order))
         return false;
     Sym position = sym_flatten(table, indices, source.sizes, source.rank), weight = sym_constant(table, 1);
-    for (; remaining > 0; remaining--) {
-        int d = domain.rank - 1;
-        while (d >= 0 && strides[d] != weight)
-            d--;
-        if (d < 0)
-            return false;
-        strides[d] = NULL;
+    for (int place = domain.rank - 1; place >= 0; place--) {
+        int d = order[place];
         inverse[d] = sym_modulo(sym_divide(position, weight), domain.sizes[d]);
         weight = sym_multiply(weight, domain.sizes[d]);
     }
@@ -159,7 +146,7 @@ const Sym *invert_coordinates(Partition *p, Shape domain, const Sym *coordinates
     shape_indices(source, indices);
     for (int d = 0; d < domain.rank; d++)
         inverse[d] = sym_constant(p->table, 0);
-    /* A failed attempt leaves entries only for the dimensions that the next one writes. */
+    /* Each later attempt writes every entry. */
     bool found = invert_permutation(domain, coordinates, source, indices, inverse) ||
                  invert_digits_of_source(p->table, domain, coordinates, source, indices, inverse) ||
                  invert_digits_of_domain(p->table, domain, coordinates, source, indices, inverse);
@@ -198,7 +185,7 @@ static void find_in_operands(Finder *f, Value node, const Sym *at)
     Value *operands = node->operands.items;
     int first_at_point = 0;
     if (value_class(node) == CLASS_MOVEMENT) {
-        int data_count = node->op == OP_GATHER ? node->operands.count - 1 : 0;
+        int data_count = node_index_count(node);
         Sym *data = NEW_ARRAY(arena, Sym, data_count);
         for (int k = 0; k < data_count; k++)
             data[k] = sym_fresh_index(node->map.data_extents[k]);

@@ -26,8 +26,8 @@ static bool is_lasting(const Partition *p, const Buffer *buffer)
 static bool writes_lasting(const Partition *p, const Step *step)
 {
     bool writes = step->kind == STEP_COPY && is_lasting(p, step->destination);
-    for (int k = 0; step->kind == STEP_CALL && k < step->printed.count; k++)
-        writes |= is_lasting(p, step->printed.items[k].buffer);
+    for (int k = 0; step->kind == STEP_CALL && k < step->values.count; k++)
+        writes |= is_lasting(p, step->values.items[k].buffer);
     for (int k = 0; step->kind == STEP_KERNEL && k < step->kernel->pointers.count; k++) {
         const Pointer *pointer = step->kernel->pointers.items[k];
         writes |= pointer->written && is_lasting(p, pointer->buffer);

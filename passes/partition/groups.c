@@ -355,11 +355,9 @@ void form_groups(Partition *p)
     p->run = NEW(p->arena, Scope);
     p->run->block = p->graph->body;
     FOR_EACH (input, p->graph->inputs)
-        if (input->value)
-            plan_of(p, input->value)->scope = p->run;
+        plan_of(p, input->value)->scope = p->run;
     FOR_EACH (weight, p->graph->weights)
-        if (weight->value)
-            plan_of(p, weight->value)->scope = p->run;
+        plan_of(p, weight->value)->scope = p->run;
     group_block(p, p->run);
     close_scope(p, p->prepare);
 }

@@ -150,6 +150,11 @@ const Sym *invert_coordinates(Partition *p, Shape domain, const Sym *coordinates
 /* All that a stage reads, but for a scatter's base. */
 AccessList find_accesses(Partition *p, Value stage);
 
+/* key_limit.c */
+
+/* A key from which on the score is -inf, and that never falls as the row grows; or NULL. */
+Sym find_key_limit(const Expression *score, Sym key, Sym row);
+
 /* axes.c */
 
 /* A store whose layout is still open. */

@@ -23,11 +23,6 @@ static Buffer *allocated(Partition *p, StepList *steps, Storage *storage)
     return buffer;
 }
 
-static bool is_empty(Partition *p, Shape shape)
-{
-    return sym_is(shape_elements(p->table, shape), 0);
-}
-
 static void add_moves(Partition *p, StepList *steps, MoveList moves)
 {
     FOR_EACH (move, moves) {
@@ -64,9 +59,9 @@ static void add_print(Partition *p, StepList *steps, Value node)
 {
     Step *print = add_step(p, steps, (Step){STEP_PRINT, .pieces = node->pieces});
     FOR_EACH (value, node->operands)
-        PUSH(p->arena, print->printed,
-             is_printed_size(node, *value) ? (Printed){.scalar = (*value)->expression}
-                                           : (Printed){buffer_of(p, *value), (*value)->shape});
+        PUSH(p->arena, print->values,
+             is_printed_size(node, *value) ? (StepValue){.scalar = (*value)->expression}
+                                           : (StepValue){buffer_of(p, *value), (*value)->shape});
 }
 
 static void add_call(Partition *p, StepList *steps, const Group *group)
@@ -74,15 +69,15 @@ static void add_call(Partition *p, StepList *steps, const Group *group)
     const ExternalCall *call = group->control->call;
     Step step = {STEP_CALL, .call = call};
     FOR_EACH (operand, group->control->operands)
-        PUSH(p->arena, step.printed, (Printed){buffer_of(p, *operand), (*operand)->shape});
+        PUSH(p->arena, step.values, (StepValue){buffer_of(p, *operand), (*operand)->shape});
     for (int k = 0; k < call->results.count; k++) {
-        Printed result = {allocated(p, steps, group->results.items[k]), call->results.items[k]->shape};
+        StepValue result = {allocated(p, steps, group->results.items[k]), call->results.items[k]->shape};
         int position = call->overwritten.items[k];
-        REQUIRE(position < step.printed.count);
+        REQUIRE(position < step.values.count);
         if (position < 0)
-            PUSH(p->arena, step.printed, result);
+            PUSH(p->arena, step.values, result);
         else
-            step.printed.items[position] = result;
+            step.values.items[position] = result;
     }
     add_step(p, steps, step);
     bool known = !call->op;
@@ -118,7 +113,7 @@ static void add_kernel(Partition *p, StepList *steps, Group *group)
         if (!storage)
             continue;
         allocated(p, steps, storage);
-        stores |= !is_empty(p, (*member)->op == OP_SCATTER ? stage_domain(p, *member) : (*member)->shape);
+        stores |= !shape_is_empty((*member)->op == OP_SCATTER ? stage_domain(p, *member) : (*member)->shape);
     }
     if (stores)
         add_step(p, steps, (Step){STEP_KERNEL, .kernel = outline_group(p, group)});

@@ -139,7 +139,7 @@ static void lanes_move_and_reduce(void **state)
     KirValue memory = kir_pointer_parameter(function, DTYPE_I32, true), five = kir_load(memory, 5, 0, NULL);
     KirValue local = kir_local_array(function, DTYPE_I32, 7);
     KirValue changed = kir_insert(five, 1, kir_reduce(OP_ADD, five));
-    kir_store(local, kir_concatenate(changed, kir_slice(five, 3, 2)), 0, NULL);
+    kir_store(local, kir_shuffle(changed, five, (int[]){0, 1, 2, 3, 4, 8, 9}, 7), 0, NULL);
     KirValue backwards = kir_add_int(kir_multiply_int(kir_iota(function, DTYPE_I32, 7), -1), 6);
     kir_store(memory, kir_gather(local, backwards, NULL), 0, NULL);
     int32_t values[7] = {1, 2, 3, 4, 5};

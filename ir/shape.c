@@ -1,0 +1,80 @@
+/* Shapes, and their text. */
+#include "ir/graph.h"
+
+Shape shape_create(Arena *arena, const Sym *sizes, int rank)
+{
+    return (Shape){rank, COPY_ARRAY(arena, Sym, sizes, rank)};
+}
+
+Shape shape_with_size(Arena *arena, Shape shape, int axis, Sym size)
+{
+    Sym *sizes = NEW_ARRAY(arena, Sym, shape.rank);
+    for (int d = 0; d < shape.rank; d++)
+        sizes[d] = d == axis ? size : shape.sizes[d];
+    return (Shape){shape.rank, sizes};
+}
+
+bool shape_equal(Shape a, Shape b)
+{
+    bool equal = a.rank == b.rank;
+    for (int d = 0; equal && d < a.rank; d++)
+        equal = a.sizes[d] == b.sizes[d];
+    return equal;
+}
+
+bool shape_is_empty(Shape shape)
+{
+    for (int d = 0; d < shape.rank; d++)
+        if (sym_is(shape.sizes[d], 0))
+            return true;
+    return false;
+}
+
+Sym shape_elements(SymTable *table, Shape shape)
+{
+    return sym_product(table, shape.sizes, shape.rank);
+}
+
+void shape_indices(Shape shape, Sym *indices)
+{
+    for (int d = 0; d < shape.rank; d++)
+        indices[d] = sym_index(d, shape.sizes[d]);
+}
+
+bool shape_order_of_position(Shape shape, Sym position, int *order)
+{
+    Sym strides[MAXIMUM_RANK] = {0}, expected = sym_constant(position->table, 1);
+    for (int d = 0; d < shape.rank; d++)
+        if (!sym_split_linear(position, sym_index(d, shape.sizes[d]), &strides[d], &position))
+            return false;
+    if (!sym_is(position, 0))
+        return false;
+    for (int place = shape.rank - 1; place >= 0; place--) {
+        int d = shape.rank - 1;
+        while (d >= 0 && !(strides[d] && (strides[d] == expected || sym_is(shape.sizes[d], 1))))
+            d--;
+        if (d < 0)
+            return false;
+        order[place] = d;
+        strides[d] = NULL;
+        expected = sym_multiply(expected, shape.sizes[d]);
+    }
+    return true;
+}
+
+const char *shape_string(Arena *arena, Shape shape)
+{
+    Text text = {arena};
+    text_append(&text, "[");
+    for (int d = 0; d < shape.rank; d++) {
+        text_append(&text, d ? ", " : "");
+        sym_print(&text, shape.sizes[d]);
+    }
+    text_append(&text, "]");
+    return text_string(&text);
+}
+
+const char *type_string(Arena *arena, DType dtype, Shape shape)
+{
+    return arena_format(arena, "%s%s", dtype_name(dtype), shape_string(arena, shape));
+}
