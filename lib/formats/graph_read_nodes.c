@@ -47,14 +47,15 @@ static Argument read_expression_or_text(GraphReader *reader, const Tree *tree)
     SizeParser parser = {reader->model->table, resolve_in_argument, &sizes};
     Sym size = size_parse(&parser, tree->text);
     if (size && sizes.value && plain)
-        graph_refuse(reader, tree,
-                     "'%s' computes with the value '%s', but an expression takes only symbols; "
-                     "use a node such as operator.mul or operator.getitem",
-                     tree->text, sizes.value);
+        document_refuse(reader->document, tree,
+                        "'%s' computes with the value '%s', but an expression takes only symbols; "
+                        "use a node such as operator.mul or operator.getitem",
+                        tree->text, sizes.value);
     if (size && !sizes.value && (plain || sizes.has_size))
         return size_argument(size);
     if (!size && plain && sizes.has_size)
-        graph_refuse(reader, tree, "cannot read the size '%s': %s (a string needs quotes)", tree->text, parser.problem);
+        document_refuse(reader->document, tree, "cannot read the size '%s': %s (a string needs quotes)", tree->text,
+                        parser.problem);
     return (Argument){plain ? ARGUMENT_WORD : ARGUMENT_STRING, .text = tree->text};
 }
 
@@ -64,7 +65,7 @@ static Argument read_scalar(GraphReader *reader, const Tree *tree)
     Argument argument = {0};
     LiteralMatch match = tree->kind == TREE_PLAIN ? parse_literal(text, &argument) : NOT_A_LITERAL;
     if (match == LITERAL_OUT_OF_RANGE)
-        graph_refuse(reader, tree, "the number %s does not fit in 64 bits", text);
+        document_refuse(reader->document, tree, "the number %s does not fit in 64 bits", text);
     if (match != NOT_A_LITERAL)
         return argument;
     if (scope_has(&reader->scope, text) || map_find_string(&reader->symbols, text))
@@ -92,11 +93,11 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
     if (!strcmp(form, "dtype")) {
         argument.kind = ARGUMENT_DTYPE;
         if (!dtype_parse(text, &argument.dtype))
-            graph_refuse(reader, map, "'%s' is not a supported element type", text);
+            document_refuse(reader->document, map, "'%s' is not a supported element type", text);
     } else if (!strcmp(form, "float")) {
         if (parse_literal(text, &argument) != LITERAL ||
             (argument.kind != ARGUMENT_INTEGER && argument.kind != ARGUMENT_REAL))
-            graph_refuse(reader, map, "'%s' is not a float", text);
+            document_refuse(reader->document, map, "'%s' is not a float", text);
         if (argument.kind == ARGUMENT_INTEGER)
             argument = (Argument){ARGUMENT_REAL, .real = (double)argument.integer};
     } else if (!strcmp(form, "size")) {
@@ -104,9 +105,10 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
         Sym size = size_parse(&parser, text);
         if (size)
             return size_argument(size);
-        graph_refuse(reader, map, "cannot read the size '%s': %s", text, parser.problem);
+        document_refuse(reader->document, map, "cannot read the size '%s': %s", text, parser.problem);
     } else {
-        graph_refuse(reader, map, "a mapping here must be {string: ...}, {dtype: ...}, {float: ...} or {size: ...}");
+        document_refuse(reader->document, map,
+                        "a mapping here must be {string: ...}, {dtype: ...}, {float: ...} or {size: ...}");
     }
     return argument;
 }
@@ -123,37 +125,38 @@ static Argument read_argument(GraphReader *reader, const Tree *tree)
 
 static void read_list(GraphReader *reader, const Tree *tree, const char *what, ArgumentList *arguments)
 {
-    TreeList items = graph_children(reader, tree, TREE_LIST, what);
+    TreeList items = document_children(reader->document, tree, TREE_LIST, what);
     FOR_EACH (item, items)
         PUSH(reader->arena, *arguments, read_argument(reader, item));
 }
 
 static const char *define_name(GraphReader *reader, const Tree *tree)
 {
-    const char *name = graph_text(reader, tree, "a name");
+    const char *name = document_text(reader->document, tree, "a name");
     Argument literal;
     if (tree->kind == TREE_PLAIN && parse_literal(name, &literal) != NOT_A_LITERAL)
-        graph_refuse(reader, tree, "'%s' reads as a literal; as a name it needs quotes, here and where it is used",
-                     name);
+        document_refuse(reader->document, tree,
+                        "'%s' reads as a literal; as a name it needs quotes, here and where it is used", name);
     graph_define(reader, tree, name);
     return name;
 }
 
 static const char *define_result(GraphReader *reader, const Tree *tree)
 {
-    return graph_is_null(tree) ? NULL : define_name(reader, tree);
+    return is_absent_or_null(tree) ? NULL : define_name(reader, tree);
 }
 
 static SourceGraph *read_region(GraphReader *reader, const Tree *map)
 {
     SourceGraph *graph = NEW(reader->arena, SourceGraph);
     if (reader->scope.depth >= MAXIMUM_GRAPH_DEPTH) {
-        graph_refuse(reader, map, "graphs are nested more than %d deep", MAXIMUM_GRAPH_DEPTH);
+        document_refuse(reader->document, map, "graphs are nested more than %d deep", MAXIMUM_GRAPH_DEPTH);
         return graph;
     }
-    graph_check_keys(reader, map, "a nested graph", "inputs, nodes, outputs");
+    document_check_keys(reader->document, map, "a nested graph", "inputs, nodes, outputs");
     scope_enter(&reader->scope);
-    TreeList inputs = graph_children(reader, tree_find(map, "inputs"), TREE_LIST, "a nested graph's 'inputs'");
+    TreeList inputs =
+        document_children(reader->document, tree_find(map, "inputs"), TREE_LIST, "a nested graph's 'inputs'");
     FOR_EACH (input, inputs)
         PUSH(reader->arena, graph->inputs, define_name(reader, input));
     graph_read_body(reader, map, graph);
@@ -166,20 +169,21 @@ static SourceNode *read_node(GraphReader *reader, const Tree *map)
     static const char *const roles[] = {"then", "else", "test", "body"};
     Arena *arena = reader->arena;
     SourceNode *node = NEW(arena, SourceNode);
-    node->location = graph_location(reader, map);
-    graph_check_keys(reader, map, "a node", "name, target, args, kwargs, origin, then, else, test, body");
+    node->location = document_location(reader->document, map);
+    document_check_keys(reader->document, map, "a node", "name, target, args, kwargs, origin, then, else, test, body");
     if (!tree_find(map, "target"))
-        graph_refuse(reader, map, "the node has no 'target'");
-    node->target = normal_target(arena, graph_text(reader, tree_find(map, "target"), "'target'"));
-    if (!graph_is_null(tree_find(map, "origin")))
-        node->origin = graph_text(reader, tree_find(map, "origin"), "'origin'");
+        document_refuse(reader->document, map, "the node has no 'target'");
+    node->target = normal_target(arena, document_text(reader->document, tree_find(map, "target"), "'target'"));
+    if (!is_absent_or_null(tree_find(map, "origin")))
+        node->origin = document_text(reader->document, tree_find(map, "origin"), "'origin'");
 
     read_list(reader, tree_find(map, "args"), "'args'", &node->arguments);
-    TreeList keywords = graph_children(reader, tree_find(map, "kwargs"), TREE_MAP, "'kwargs'");
+    TreeList keywords = document_children(reader->document, tree_find(map, "kwargs"), TREE_MAP, "'kwargs'");
     FOR_EACH (entry, keywords) {
         /* In {eps:1e-5} YAML sees one key and no value. */
         if (entry->kind == TREE_PLAIN && !*entry->text)
-            graph_refuse(reader, entry, "the keyword '%s' has no value; write 'key: value', with a space", entry->key);
+            document_refuse(reader->document, entry, "the keyword '%s' has no value; write 'key: value', with a space",
+                            entry->key);
         PUSH(arena, node->arguments, read_argument(reader, entry));
         LAST(node->arguments).keyword = entry->key;
     }
@@ -192,20 +196,20 @@ static SourceNode *read_node(GraphReader *reader, const Tree *map)
     if (node->unpacks)
         FOR_EACH (name, names->children)
             PUSH(arena, node->names, define_result(reader, name));
-    else if (!graph_is_null(names))
+    else if (!is_absent_or_null(names))
         PUSH(arena, node->names, define_name(reader, names));
     return node;
 }
 
 void graph_read_body(GraphReader *reader, const Tree *map, SourceGraph *graph)
 {
-    TreeList nodes = graph_children(reader, tree_find(map, "nodes"), TREE_LIST, "'nodes'");
-    for (int k = 0; k < nodes.count && !reader->failed; k++)
+    TreeList nodes = document_children(reader->document, tree_find(map, "nodes"), TREE_LIST, "'nodes'");
+    for (int k = 0; k < nodes.count && !reader->document->failed; k++)
         PUSH(reader->arena, graph->nodes, read_node(reader, &nodes.items[k]));
     const Tree *outputs = tree_find(map, "outputs");
-    if (graph_is_null(outputs))
-        graph_refuse(reader, outputs ? outputs : map,
-                     "the graph has no 'outputs', so it may be cut short; write 'outputs: []' for no results");
+    if (is_absent_or_null(outputs))
+        document_refuse(reader->document, outputs ? outputs : map,
+                        "the graph has no 'outputs', so it may be cut short; write 'outputs: []' for no results");
     read_list(reader, outputs, "'outputs'", &graph->outputs);
-    graph->outputs_location = graph_location(reader, outputs);
+    graph->outputs_location = document_location(reader->document, outputs);
 }

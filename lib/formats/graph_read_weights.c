@@ -27,7 +27,7 @@ static bool has_shape(const StoredTensor *tensor, Shape shape)
 static const char *optional_text(GraphReader *reader, const Tree *entry, const char *key, const char *otherwise)
 {
     const Tree *tree = tree_find(entry, key);
-    return tree ? graph_text(reader, tree, arena_format(reader->arena, "'%s'", key)) : otherwise;
+    return tree ? document_text(reader->document, tree, arena_format(reader->arena, "'%s'", key)) : otherwise;
 }
 
 static void read_layout(GraphReader *reader, const Tree *entry, Shape shape, StorageView *view)
@@ -35,15 +35,15 @@ static void read_layout(GraphReader *reader, const Tree *entry, Shape shape, Sto
     view->rank = shape.rank;
     for (int d = 0; d < shape.rank; d++)
         view->sizes[d] = shape.sizes[d]->value;
-    view->offset = graph_integer(reader, tree_find(entry, "offset"), 0);
+    view->offset = document_integer(reader->document, tree_find(entry, "offset"), 0);
     weight_dense_strides(shape, view->strides);
     const Tree *given = tree_find(entry, "strides");
-    TreeList strides = graph_children(reader, given, TREE_LIST, "'strides'");
+    TreeList strides = document_children(reader->document, given, TREE_LIST, "'strides'");
     if (given && strides.count != shape.rank)
-        graph_refuse(reader, entry, "weight '%s' has %d dimensions and %d strides", entry->key, shape.rank,
-                     strides.count);
+        document_refuse(reader->document, entry, "weight '%s' has %d dimensions and %d strides", entry->key, shape.rank,
+                        strides.count);
     for (int d = 0; d < strides.count && d < shape.rank; d++)
-        view->strides[d] = graph_integer(reader, &strides.items[d], -1);
+        view->strides[d] = document_integer(reader->document, &strides.items[d], -1);
 }
 
 static void read_weight(GraphReader *reader, const Tree *entry, const char *path, const Map *stored)
@@ -51,12 +51,13 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     const char *name = entry->key;
     const Tree *type = entry;
     if (entry->kind == TREE_MAP) {
-        graph_check_keys(reader, entry, "a weight", "type, key, data, strides, offset");
+        document_check_keys(reader->document, entry, "a weight", "type, key, data, strides, offset");
         if (!(type = tree_find(entry, "type")))
-            graph_refuse(reader, entry, "weight '%s' needs a 'type'", name);
+            document_refuse(reader->document, entry, "weight '%s' needs a 'type'", name);
     }
-    const char *text = graph_text(reader, type, "a weight's type");
-    SourceWeight weight = {name, optional_text(reader, entry, "key", name), .location = graph_location(reader, entry)};
+    const char *text = document_text(reader->document, type, "a weight's type");
+    SourceWeight weight = {name, optional_text(reader, entry, "key", name),
+                           .location = document_location(reader->document, entry)};
     const char *data = optional_text(reader, entry, "data", weight.key);
     graph_define(reader, entry, name);
 
@@ -64,49 +65,51 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     StorageView view = {0};
     Shape shape;
     if (!type_parse(&constants, text, &view.dtype, &shape, NULL)) {
-        graph_refuse(reader, entry, "weight '%s': cannot read the type '%s', whose sizes must be numbers: %s", name,
-                     text, constants.problem);
+        document_refuse(reader->document, entry,
+                        "weight '%s': cannot read the type '%s', whose sizes must be numbers: %s", name, text,
+                        constants.problem);
         return;
     }
     read_layout(reader, entry, shape, &view);
     const StoredTensor *tensor = map_find_string(stored, data);
     if (!tensor) {
-        graph_refuse(reader, entry, "weight '%s': %s has no tensor '%s'", name, path, data);
+        document_refuse(reader->document, entry, "weight '%s': %s has no tensor '%s'", name, path, data);
         return;
     }
     bool is_view = tree_find(entry, "strides") || tree_find(entry, "offset");
     if (tensor->dtype != view.dtype || (!is_view && !has_shape(tensor, shape)))
-        graph_refuse(reader, entry, "weight '%s' is declared as %s, but '%s' in %s is %s", name, text, data, path,
-                     stored_type(reader->arena, tensor));
+        document_refuse(reader->document, entry, "weight '%s' is declared as %s, but '%s' in %s is %s", name, text,
+                        data, path, stored_type(reader->arena, tensor));
     view.storage = (Bytes){tensor->data, tensor->bytes};
     const char *problem = weight_from_view(reader->model->table, &view, &weight);
     if (problem)
-        graph_refuse(reader, entry, "weight '%s': %s", name, problem);
+        document_refuse(reader->document, entry, "weight '%s': %s", name, problem);
     PUSH(reader->arena, reader->model->weights, weight);
 }
 
 void graph_read_weights(GraphReader *reader, const Tree *root)
 {
     const Tree *section = tree_find(root, "weights"), *file = tree_find(root, "weights_file");
-    TreeList entries = graph_children(reader, section, TREE_MAP, "'weights'");
+    TreeList entries = document_children(reader->document, section, TREE_MAP, "'weights'");
     if (!entries.count)
         return;
     if (!file)
-        graph_refuse(reader, section, "the weights need a 'weights_file' that names a safetensors file");
-    const char *path = path_beside(reader->arena, reader->model->path, graph_text(reader, file, "'weights_file'"));
-    if (reader->failed)
+        document_refuse(reader->document, section, "the weights need a 'weights_file' that names a safetensors file");
+    const char *path =
+        path_beside(reader->arena, reader->model->path, document_text(reader->document, file, "'weights_file'"));
+    if (reader->document->failed)
         return;
     StoredTensorList tensors;
-    if (!safetensors_read(reader->arena, path, &tensors, reader->diagnostics)) {
-        explain(reader->diagnostics, "it is the weights_file of %s:%d", reader->model->path,
-                graph_location(reader, file).line);
-        reader->failed = true;
+    if (!safetensors_read(reader->arena, path, &tensors, reader->document->diagnostics)) {
+        explain(reader->document->diagnostics, "it is the weights_file of %s:%d", reader->model->path,
+                document_location(reader->document, file).line);
+        reader->document->failed = true;
         return;
     }
     reader->model->weights_path = path;
     Map stored = {0};
     FOR_EACH (tensor, tensors)
         *map_slot_string(reader->arena, &stored, tensor->name) = tensor;
-    for (int k = 0; k < entries.count && !reader->failed; k++)
+    for (int k = 0; k < entries.count && !reader->document->failed; k++)
         read_weight(reader, &entries.items[k], path, &stored);
 }

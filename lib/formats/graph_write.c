@@ -14,6 +14,7 @@ typedef struct {
     Map values;              /* every value's name, in whichever graph */
     GraphReader reader;      /* tells how a size expression would be read back */
     bool symbols_are_hidden; /* a value has a symbol's name */
+    const char *unreadable;  /* why the text would not be read back as the same model */
 } GraphWriter;
 
 static void note_value(GraphWriter *writer, const char *name)
@@ -87,6 +88,17 @@ static void write_explicit(GraphWriter *writer, const char *form, const char *te
     text_append(&writer->text, "}");
 }
 
+/* Multiplied out, a size may be past the limits that its source kept to. */
+static const char *size_text(GraphWriter *writer, Sym size)
+{
+    const char *text = sym_whole_string(size);
+    SizeParser parser = graph_size_parser(&writer->reader);
+    if (size->count && !size_parse(&parser, text) && !writer->unreadable)
+        writer->unreadable =
+            arena_format(writer->arena, "the size '%.60s' would not read back: %s", text, parser.problem);
+    return text;
+}
+
 static void write_string(GraphWriter *writer, const char *text)
 {
     DType dtype;
@@ -122,9 +134,9 @@ static void write_argument(GraphWriter *writer, const Argument *argument)
     }
     case ARGUMENT_SIZE:
         if (writer->symbols_are_hidden || argument->size->kind == SYM_SYMBOL)
-            write_explicit(writer, "size", sym_whole_string(argument->size));
+            write_explicit(writer, "size", size_text(writer, argument->size));
         else
-            write_scalar(writer, sym_whole_string(argument->size), FLOW_CHARACTERS);
+            write_scalar(writer, size_text(writer, argument->size), FLOW_CHARACTERS);
         break;
     }
 }
@@ -164,6 +176,8 @@ static void write_fields(GraphWriter *writer, const SourceNode *node, const char
             write_word(writer, node->names.items[0]);
         text_append(text, separator);
     }
+    if (!*node->target || strcmp(normal_target(writer->arena, node->target), node->target) != 0)
+        writer->unreadable = arena_format(writer->arena, "the target '%s' names no op", node->target);
     text_append(text, "target: ");
     write_word(writer, node->target);
     if (node->arguments.count && !node->arguments.items[0].keyword) {
@@ -234,19 +248,34 @@ static void write_symbols(GraphWriter *writer)
     }
 }
 
+static void note_identifiers(Arena *arena, Map *found, const char *text)
+{
+    for (size_t length; *text; text += length ? length : 1)
+        if ((length = identifier_length(text)))
+            *map_slot_string(arena, found, arena_substring(arena, text, length)) = found;
+}
+
 static void write_inputs(GraphWriter *writer)
 {
+    Map mentioned = {0};
     text_append(&writer->text, writer->model->inputs.count ? "inputs:\n" : "");
     FOR_EACH (input, writer->model->inputs) {
         const char *type = format_type(writer->arena, input->dtype, input->shape);
+        for (int d = 0; d < input->shape.rank; d++)
+            note_identifiers(writer->arena, &mentioned, size_text(writer, input->shape.sizes[d]));
         if (input->scalar) {
-            const char *value = sym_whole_string(input->scalar);
+            const char *value = size_text(writer, input->scalar);
+            note_identifiers(writer->arena, &mentioned, value);
             type = strcmp(value, input->name) ? arena_format(writer->arena, "int = %s", value) : "int";
         }
         write_key(writer, "  ", input->name);
         write_scalar(writer, type, BLOCK_CHARACTERS);
         text_append(&writer->text, "\n");
     }
+    FOR_EACH (symbol, writer->model->symbols)
+        if (!map_find_string(&mentioned, (*symbol)->symbol->name))
+            writer->unreadable = arena_format(writer->arena, "the symbol '%s' cancels out of the inputs' sizes",
+                                              (*symbol)->symbol->name);
 }
 
 /* A guard keeps its own words, unless they name a symbol that --size has since fixed. */
@@ -257,7 +286,7 @@ static void write_guards(GraphWriter *writer)
     FOR_EACH (guard, writer->model->guards) {
         bool faithful = guard->text && condition_parse(&parser, guard->text) == guard->condition;
         text_append(&writer->text, "  - ");
-        write_scalar(writer, faithful ? guard->text : sym_whole_string(guard->condition), BLOCK_CHARACTERS);
+        write_scalar(writer, faithful ? guard->text : size_text(writer, guard->condition), BLOCK_CHARACTERS);
         text_append(&writer->text, "\n");
     }
 }
@@ -290,12 +319,12 @@ static void write_weight(GraphWriter *writer, const SourceWeight *weight, Weight
     text_append(text, "}\n");
 }
 
-static void write_weights(GraphWriter *writer, const char *path, StoredTensorList *tensors)
+static void write_weights(GraphWriter *writer, const char *file_name, StoredTensorList *tensors)
 {
     const SourceModel *model = writer->model;
     const WeightPlace *places = weights_store(writer->arena, model, tensors);
     text_append(&writer->text, "weights_file: ");
-    write_word(writer, path_base_name(path));
+    write_word(writer, file_name);
     text_append(&writer->text, "\nweights:\n");
     for (int k = 0; k < model->weights.count; k++)
         write_weight(writer, &model->weights.items[k], places[k]);
@@ -322,54 +351,65 @@ static void write_python_call(GraphWriter *writer)
 
 static void write_op_bodies(GraphWriter *writer)
 {
-    Map written = {0};
-    text_append(&writer->text, writer->model->bodies.count ? "op_bodies:\n" : "");
-    FOR_EACH (first, writer->model->bodies) {
-        void **seen = map_slot_string(writer->arena, &written, first->op);
-        if (*seen)
-            continue;
-        *seen = first;
-        write_key(writer, "  ", first->op);
-        FOR_EACH (body, writer->model->bodies) {
-            if (strcmp(body->op, first->op) != 0)
-                continue;
-            text_append(&writer->text, body == first ? "[" : ", ");
-            text_append_quoted(&writer->text, body->file);
+    Map files_by_op = {0};
+    StringList ops = {0};
+    FOR_EACH (body, writer->model->bodies) {
+        Text **files = (Text **)map_slot_string(writer->arena, &files_by_op, body->op);
+        if (!*files) {
+            *files = COPY_ARRAY(writer->arena, Text, &(Text){writer->arena}, 1);
+            PUSH(writer->arena, ops, body->op);
         }
-        text_append(&writer->text, "]\n");
+        text_append(*files, (*files)->length ? ", " : "");
+        text_append_quoted(*files, body->file);
+    }
+    text_append(&writer->text, ops.count ? "op_bodies:\n" : "");
+    FOR_EACH (op, ops) {
+        write_key(writer, "  ", *op);
+        text_format(&writer->text, "[%s]\n", text_string(map_find_string(&files_by_op, *op)));
     }
 }
 
-bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, Diagnostics *diagnostics)
+const char *graph_file_text(Arena *arena, const SourceModel *model, const char *weights_name, StoredTensorList *tensors,
+                            Diagnostics *diagnostics)
 {
-    /* Not model.safetensors, which is often someone's checkpoint in the same folder. */
-    const char *weights_path = arena_format(arena, "%s.safetensors", path);
-    OutputFile *file = output_open(arena, path, diagnostics);
-    if (!file)
-        return false;
-    if (model->weights.count && !file->temporary_path)
-        return refuse(diagnostics, (Location){path},
-                      "the model has weights, which go beside the graph, so name a file");
-    if ((model->weights.count || model->bodies.count) && !is_utf8(path_base_name(path)))
-        return refuse(diagnostics, (Location){path}, "the graph must name the files beside it, so name it in UTF-8");
-
     GraphWriter writer = {arena, model, {arena}, .reader = {arena, (SourceModel *)model}};
-    StoredTensorList tensors = {0};
     note_names(&writer);
     text_format(&writer.text, "fxc_graph: %d\n", GRAPH_FORMAT_VERSION);
     write_symbols(&writer);
     write_inputs(&writer);
     write_guards(&writer);
     if (model->weights.count)
-        write_weights(&writer, weights_path, &tensors);
+        write_weights(&writer, weights_name, tensors);
     write_op_bodies(&writer);
     write_python_call(&writer);
     write_nodes(&writer, &model->graph, 0);
     write_updates(&writer);
     write_outputs(&writer, &model->graph, 0); /* last and bracketed, so that no shorter file is valid */
+    if (!is_utf8(text_string(&writer.text)))
+        writer.unreadable = "a name or a string in it is not UTF-8";
+    if (!writer.unreadable)
+        return text_string(&writer.text);
+    refuse(diagnostics, (Location){model->path}, "cannot be written as a .graph file: %s", writer.unreadable);
+    return NULL;
+}
+
+bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, Diagnostics *diagnostics)
+{
+    /* Not model.safetensors, which is often someone's checkpoint in the same folder. */
+    const char *weights_path = arena_format(arena, "%s.safetensors", path);
+    if ((model->weights.count || model->bodies.count) && !is_utf8(path_base_name(path)))
+        return refuse(diagnostics, (Location){path}, "the graph must name the files beside it, so name it in UTF-8");
+    StoredTensorList tensors = {0};
+    const char *text = graph_file_text(arena, model, path_base_name(weights_path), &tensors, diagnostics);
+    OutputFile *file = text ? output_open(arena, path, diagnostics) : NULL;
+    if (!file)
+        return false;
+    if (model->weights.count && !file->temporary_path)
+        return refuse(diagnostics, (Location){path},
+                      "the model has weights, which go beside the graph, so name a file");
 
     /* If the disk fills, it does so before either old file is replaced. */
-    fwrite(writer.text.bytes, 1, writer.text.length, file->stream);
+    fputs(text, file->stream);
     bool flushed = !fflush(file->stream) && !ferror(file->stream);
     if (flushed && tensors.count && !safetensors_write(arena, weights_path, &tensors, diagnostics))
         return false;

@@ -4,9 +4,8 @@
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
+#include "lib/formats/encoding.h"
 #include "lib/formats/tree.h"
-
-enum { MAXIMUM_JSON_BYTES = 1 << 30 };
 
 typedef struct {
     TreeBuilder builder;
@@ -96,7 +95,7 @@ const Tree *json_parse(Arena *arena, Bytes text, const char **problem)
 {
     static const yajl_callbacks callbacks = {on_null, on_bool, NULL,   NULL,    on_number, on_string,
                                              on_map,  on_key,  on_end, on_list, on_end};
-    if (text.length > MAXIMUM_JSON_BYTES) {
+    if (text.length > MAXIMUM_TEXT_BYTES) {
         *problem = "it is larger than 1 GiB";
         return NULL;
     }

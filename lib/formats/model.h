@@ -3,6 +3,8 @@
 #define FXC_FORMATS_MODEL_H
 
 #include "ir/source.h"
+#include "lib/base/file.h"
+#include "lib/formats/safetensors.h"
 
 /* One `--size`. A size whose minimum equals its maximum becomes a constant. */
 typedef struct {
@@ -22,8 +24,14 @@ bool read_options_add_size(Arena *arena, ReadOptions *options, const char *text,
 /* Tells the file's kind from its content. `options` may be NULL. The model, with its mapped weights,
  * lives as long as the arena. NULL after an error. */
 SourceModel *model_read(Arena *arena, const char *path, const ReadOptions *options, Diagnostics *diagnostics);
+/* The same, for contents that are in memory already, and stay there as long as the model. */
+SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadOptions *options,
+                         Diagnostics *diagnostics);
 
 /* The weights, if any, go beside it: "out/model.graph" gets "out/model.graph.safetensors". */
 bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, Diagnostics *diagnostics);
+/* The file's text, and in `tensors` what its weights file must hold. NULL after an error. */
+const char *graph_file_text(Arena *arena, const SourceModel *model, const char *weights_name, StoredTensorList *tensors,
+                            Diagnostics *diagnostics);
 
 #endif

@@ -1,352 +1,408 @@
-/* The Python text that GraphModule.print_readable() and PyTorch's graph logs print. It is parsed, never run. */
-#include <ctype.h>
+/* The statements that GraphModule.print_readable() and PyTorch's graph logs print. They are parsed, never run. */
 #include <string.h>
 
-#include "lib/formats/readers.h"
-#include "lib/formats/scope.h"
+#include "lib/formats/printed_reader.h"
 #include "lib/formats/size_parser.h"
 #include "lib/formats/spelling.h"
 
-#define HEADER "def forward("
-
-enum { MAXIMUM_LIST_DEPTH = 64 };
-
-/* After a failure the cursor stands at the end, so every loop stops. */
-typedef struct {
-    Arena *arena;
-    SourceModel *model;
-    Diagnostics *diagnostics;
-    const char *next;
-    int line, depth; /* inside brackets, a line break is a space */
-    bool failed;
-    Map symbols;
-    Map aliases; /* from `a` to "b", after `a = b` */
-    Scope scope;
-} Printed;
-
-bool is_printed_graph(Bytes text)
+static Location here(const PrintedReader *reader)
 {
-    return memmem(text.bytes, text.length, HEADER, strlen(HEADER)) &&
-           !memmem(text.bytes, text.length, "fxc_graph", strlen("fxc_graph"));
+    return (Location){reader->model->path, reader->line};
 }
 
-/* A log puts the same last word, such as "[__aot_graphs]", before the text on every line. */
-static const char *without_log_prefixes(Arena *arena, const char *text)
+static void remember(PrintedReader *reader, Map *map, const char *key, const void *value)
 {
-    const char *end = strstr(text, HEADER);
-    while (end > text && (end[-1] == ' ' || end[-1] == '\t'))
-        end--;
-    const char *marker = end;
-    while (marker > text && !isspace((unsigned char)marker[-1]))
-        marker--;
-    size_t length = (size_t)(end - marker);
-    Text result = {arena};
-    for (const char *line = text; *line && length; line = end) {
-        end = strchrnul(line, '\n');
-        end += *end != '\0';
-        const char *found = memmem(line, (size_t)(end - line), marker, length);
-        line = found ? found + length : line;
-        text_append_bytes(&result, line, (size_t)(end - line));
-    }
-    return length ? text_string(&result) : text;
+    *map_slot_string(reader->arena, map, key) = (void *)value;
 }
 
-static void fail(Printed *printed, const char *problem)
+static void define(PrintedReader *reader, const char *name)
 {
-    if (!printed->failed)
-        refuse(printed->diagnostics, (Location){printed->model->path, printed->line}, "%s", problem);
-    printed->failed = true;
-    printed->next = "";
+    const Binding *earlier = scope_bind(&reader->function->scope, name, reader->line);
+    if (!is_identifier(name))
+        printed_refuse(reader, "'%s' is no name", name);
+    else if (earlier)
+        printed_refuse(reader, "the name '%s' is repeated; it is also defined on line %d", name, earlier->line);
 }
 
-static char peek(Printed *printed)
+static void define_alias(PrintedReader *reader, const char *name, const char *other)
 {
-    for (;; printed->next++) {
-        if (*printed->next == '#')
-            printed->next = strchrnul(printed->next, '\n');
-        if (!isspace((unsigned char)*printed->next) || (*printed->next == '\n' && !printed->depth))
-            return *printed->next;
-        printed->line += *printed->next == '\n';
-    }
+    const char *original = printed_argument_from(reader, other).text;
+    define(reader, name);
+    remember(reader, &reader->function->aliases, name, original);
 }
 
-static bool accept(Printed *printed, const char *token)
-{
-    peek(printed);
-    const char *rest = after_prefix(printed->next, token);
-    printed->next = rest ? rest : printed->next;
-    return rest;
-}
-
-static void fail_expecting(Printed *printed, const char *wanted)
-{
-    int length = (int)strcspn(printed->next, "\r\n");
-    fail(printed, arena_format(printed->arena, "cannot read the printed graph: expected %s before '%.*s'", wanted,
-                               length < 30 ? length : 30, length ? printed->next : ""));
-}
-
-static void expect(Printed *printed, const char *token)
-{
-    if (!accept(printed, token))
-        fail_expecting(printed, arena_format(printed->arena, "'%s'", token));
-}
-
-static const char *take(Printed *printed, size_t length)
-{
-    printed->next += length;
-    return arena_substring(printed->arena, printed->next - length, length);
-}
-
-/* A dotted name or a number. */
-static const char *parse_word(Printed *printed)
-{
-    size_t length = peek(printed) == '-';
-    const char *text = printed->next;
-    bool is_number = isdigit((unsigned char)text[length]);
-    while (identifier_length((char[]){'_', text[length], 0}) == 2 || text[length] == '.' ||
-           (is_number && text[length - 1] == 'e' && (text[length] == '-' || text[length] == '+')))
-        length++;
-    if (!length)
-        fail_expecting(printed, "a name or a value");
-    return take(printed, length);
-}
-
-static const char *parse_string(Printed *printed)
-{
-    static const char escapes[] = "nrt\\'\"", meanings[] = "\n\r\t\\'\"";
-    char quote[] = {peek(printed), 0};
-    Text text = {printed->arena};
-    for (printed->next++; *printed->next && *printed->next != '\n' && *printed->next != *quote; printed->next++) {
-        const char *escape = *printed->next == '\\' && printed->next[1] ? strchr(escapes, printed->next[1]) : NULL;
-        if (*printed->next == '\\' && !escape)
-            break;
-        text_append_bytes(&text, escape ? &meanings[escape - escapes] : printed->next, 1);
-        printed->next += escape != NULL;
-    }
-    expect(printed, quote);
-    return text_string(&text);
-}
-
-static bool at_string(Printed *printed)
-{
-    return peek(printed) == '"' || peek(printed) == '\'';
-}
-
-static ArgumentList parse_items(Printed *printed, const char *closing, bool with_keywords);
-
-/* `word` has been read already. */
-static Argument word_argument(Printed *printed, const char *word)
-{
-    const char *original = map_find_string(&printed->aliases, word);
-    Argument argument = {ARGUMENT_NAME, .text = original ? original : word};
-    if (scope_has(&printed->scope, word))
-        return argument;
-    if ((!strcmp(word, "device") || !strcmp(word, "torch.device")) && accept(printed, "(")) {
-        ArgumentList fields = parse_items(printed, ")", true);
-        if (fields.count && fields.items[0].kind == ARGUMENT_STRING)
-            return (Argument){ARGUMENT_STRING, .text = fields.items[0].text};
-    }
-    if (torch_constant(word))
-        return (Argument){ARGUMENT_STRING, .text = torch_constant(word)};
-    if (after_prefix(word, "torch.") && dtype_parse(word, &argument.dtype))
-        argument.kind = ARGUMENT_DTYPE;
-    else if (after_prefix(word, "self."))
-        fail(printed, arena_format(printed->arena,
-                                   "'%s' is a weight or a nested graph, which fxc cannot take from "
-                                   "printed text; save the model with torch.export.save",
-                                   word));
-    else if (parse_literal(word, &argument) != LITERAL)
-        fail(printed, arena_format(printed->arena, "'%s' is not defined, or not supported", word));
-    return argument;
-}
-
-static Argument parse_argument(Printed *printed)
-{
-    if (at_string(printed))
-        return (Argument){ARGUMENT_STRING, .text = parse_string(printed)};
-    const char *closing = accept(printed, "[") ? "]" : accept(printed, "(") ? ")" : NULL;
-    if (closing)
-        return (Argument){ARGUMENT_LIST, .list = parse_items(printed, closing, false)};
-    return word_argument(printed, parse_word(printed));
-}
-
-static ArgumentList parse_items(Printed *printed, const char *closing, bool with_keywords)
-{
-    ArgumentList items = {0};
-    if (++printed->depth > MAXIMUM_LIST_DEPTH)
-        fail(printed, "lists are nested too deeply");
-    while (peek(printed) && peek(printed) != *closing) {
-        size_t length = identifier_length(printed->next);
-        const char *keyword = NULL;
-        if (with_keywords && length && printed->next[length + strspn(printed->next + length, " ")] == '=') {
-            keyword = take(printed, length);
-            expect(printed, "=");
-        } else if (items.count && LAST(items).keyword) {
-            fail(printed, "a positional argument follows a keyword");
-        }
-        PUSH(printed->arena, items, parse_argument(printed));
-        LAST(items).keyword = keyword;
-        if (!accept(printed, ","))
-            break;
-    }
-    expect(printed, closing);
-    printed->depth--;
-    return items;
-}
-
-/* The text of an annotation, quoted or not. */
-static const char *parse_annotation(Printed *printed)
-{
-    if (at_string(printed))
-        return parse_string(printed);
-    size_t length = 0;
-    for (int open = 0; printed->next[length] && printed->next[length] != '\n'; length++) {
-        char next = printed->next[length];
-        if (!open && strchr(",)=", next))
-            break;
-        open += (next == '[' || next == '(') - (next == ']' || next == ')');
-    }
-    return take(printed, length);
-}
+/* ---- Inputs ---- */
 
 static Sym declare_symbol(SizeParser *parser, const SizePath *path)
 {
-    Printed *printed = parser->context;
-    void **slot = map_slot_string(printed->arena, &printed->symbols, path->name);
+    PrintedReader *reader = parser->context;
+    if (path->steps.count || path->has_dimension || !can_name_symbol(path->name))
+        return NULL;
+    void **slot = map_slot_string(reader->arena, &reader->symbols, path->name);
     if (!*slot)
-        *slot = (void *)model_add_symbol(printed->model, path->name, (SymRange){1, INT64_MAX}, DEFAULT_TYPICAL_SIZE);
-    return path->steps.count || path->has_dimension ? NULL : *slot;
+        *slot = (void *)model_add_symbol(reader->model, path->name, (SymRange){1, INT64_MAX}, DEFAULT_TYPICAL_SIZE);
+    return *slot;
 }
 
-static void define(Printed *printed, const char *name)
+static Sym find_symbol(SizeParser *parser, const SizePath *path)
 {
-    if (!is_identifier(name) || scope_bind(&printed->scope, name, printed->line))
-        fail(printed, arena_format(printed->arena, "the name '%s' is repeated, or is no name", name));
+    const PrintedReader *reader = parser->context;
+    return map_find_string(&reader->symbols, path->name);
 }
 
-static void parse_input(Printed *printed)
+/* `strides` is what follows the shape in a type, which is "[4, 1]cpu" in a log. */
+static bool is_contiguous(PrintedReader *reader, Shape shape, const char *strides)
 {
-    SourceInput input = {parse_word(printed), DTYPE_I64, .location = {printed->model->path, printed->line}};
-    if (!strcmp(input.name, "self"))
-        return;
-    const char *type = accept(printed, ":") ? parse_annotation(printed) : "", *strides_and_device;
-    SizeParser parser = {printed->model->table, declare_symbol, printed};
-    if (!*type)
-        parser.problem = "it has no type; print the graph with print_readable()";
-    else if (after_prefix(type, "Sym("))
+    SizeParser parser = {reader->model->table, find_symbol, reader};
+    DType ignored;
+    Shape given;
+    if (*strides != '[')
+        return true;
+    if (!type_parse(&parser, arena_format(reader->arena, "i64%s", strides), &ignored, &given, &strides) ||
+        given.rank != shape.rank)
+        return false;
+    for (int d = 0; d < shape.rank; d++)
+        if (!sym_is(shape.sizes[d], 1) &&
+            given.sizes[d] != sym_product(parser.table, shape.sizes + d + 1, shape.rank - d - 1))
+            return false;
+    return true;
+}
+
+static void add_input(PrintedReader *reader, const char *name, const char *type)
+{
+    SourceInput input = {name, DTYPE_I64, .location = here(reader)};
+    SizeParser parser = {reader->model->table, declare_symbol, reader};
+    const char *strides_and_device = "";
+    if (after_prefix(type, "Sym("))
         input.scalar = size_parse(&parser, after_prefix(type, "Sym"));
     else
         type_parse(&parser, type, &input.dtype, &input.shape, &strides_and_device);
     if (parser.problem)
-        fail(printed, arena_format(printed->arena, "input '%s': %s", input.name, parser.problem));
-    define(printed, input.name);
-    PUSH(printed->arena, printed->model->inputs, input);
+        printed_refuse(reader, "input '%s': %s", name, parser.problem);
+    else if (!is_contiguous(reader, input.shape, strides_and_device))
+        reader->strided_input = name;
+    define(reader, name);
+    PUSH(reader->arena, reader->model->inputs, input);
+}
+
+/* An argument that export baked into the graph has no type, and no use. */
+static void parse_parameter(PrintedReader *reader)
+{
+    PrintedFunction *function = reader->function;
+    const char *name = printed_word(reader);
+    const char *type = printed_accept(reader, ":") ? printed_annotation(reader) : NULL;
+    if (!strcmp(name, "self"))
+        return;
+    if (function->depth) {
+        define(reader, name);
+        PUSH(reader->arena, function->graph->inputs, name);
+    } else if (type) {
+        add_input(reader, name, type);
+    } else {
+        remember(reader, &function->untyped, name, name);
+    }
+}
+
+static void parse_header(PrintedReader *reader)
+{
+    printed_expect(reader, PRINTED_HEADER);
+    reader->brackets++;
+    do
+        if (printed_peek(reader) != ')')
+            parse_parameter(reader);
+    while (printed_accept(reader, ","));
+    printed_expect(reader, ")");
+    reader->brackets--;
+    if (printed_accept(reader, "->"))
+        printed_skip_line(reader);
+    else
+        printed_expect(reader, ":");
+}
+
+/* `a, b, = fx_pytree.tree_flatten_spec(...)`, after `a,`. Those that have a type were declared just before. */
+static void parse_flattening(PrintedReader *reader, const char *name)
+{
+    remember(reader, &reader->function->untyped, name, name);
+    while (!reader->failed && !printed_accept(reader, "=")) {
+        name = printed_word(reader);
+        remember(reader, &reader->function->untyped, name, name);
+        printed_expect(reader, ",");
+    }
+    printed_expect(reader, "fx_pytree.tree_flatten_spec(");
+    printed_skip_line(reader);
+}
+
+/* `name = self.a`. The text holds no values, so a tensor becomes an input, as export's own parameters are. */
+static void define_attribute(PrintedReader *reader, const char *name, const char *type, const char *attribute)
+{
+    PrintedFunction *function = reader->function;
+    const char *earlier = map_find_string(&function->attributes, attribute);
+    if (earlier) {
+        define_alias(reader, name, earlier);
+        return;
+    }
+    remember(reader, &function->attributes, attribute, name);
+    if (type && function->depth) {
+        printed_refuse(reader, "the tensor '%s' of a nested graph cannot be an input; use torch.export.save",
+                       attribute);
+    } else if (type) {
+        add_input(reader, name, type);
+    } else {
+        PrintedSubgraph *subgraph = NEW(reader->arena, PrintedSubgraph);
+        *subgraph = (PrintedSubgraph){attribute, reader->line, .graph = NEW(reader->arena, SourceGraph)};
+        define(reader, name);
+        remember(reader, &function->subgraphs, name, subgraph);
+        remember(reader, &function->subgraphs, attribute, subgraph);
+        PUSH(reader->arena, function->awaited, subgraph);
+    }
+}
+
+/* ---- Nodes ---- */
+
+static void add_region(PrintedReader *reader, SourceNode *node, PrintedSubgraph *subgraph)
+{
+    const char *role = region_role(node->target, node->regions.count);
+    if (!strcmp(node->target, "wrap_with_autocast"))
+        printed_refuse(reader, "autocast depends on devices that the text need not record; print the graph after "
+                               "run_decompositions()");
+    else if (!role || subgraph->caller)
+        printed_refuse(reader, "'%s' is not supported with these graphs", node->target);
+    subgraph->caller = node;
+    PUSH(reader->arena, node->regions, (SourceRegion){role, subgraph->graph});
+    FOR_EACH (name, node->names)
+        remember(reader, &reader->function->results, *name, subgraph);
+}
+
+/* Dynamo's graphs call methods and torch.nn's functions. */
+static bool is_above_aten(PrintedReader *reader, const char *callee)
+{
+    const char *object = arena_substring(reader->arena, callee, strcspn(callee, "."));
+    bool is_module = !strcmp(object, "torch") || !strcmp(object, "math") || !strcmp(object, "operator");
+    return after_prefix(callee, "torch.nn.") || after_prefix(callee, "torch._C.") || after_prefix(callee, "self.") ||
+           (!is_module && strchr(callee, '.') && scope_has(&reader->function->scope, object));
+}
+
+static void parse_call(PrintedReader *reader, SourceNode *node, const char *callee)
+{
+    if (is_above_aten(reader, callee))
+        printed_refuse(reader, "'%s' is no ATen op; print a graph from torch.export, or log with TORCH_LOGS=aot_graphs",
+                       callee);
+    node->target = normal_target(reader->arena, callee);
+    if (reader->strided_input &&
+        (after_prefix(node->target, "aten.as_strided") || after_prefix(node->target, "prims.as_strided")))
+        printed_refuse(reader,
+                       "as_strided may rely on the strides of input '%s', which fxc takes as contiguous; trace with "
+                       "contiguous inputs",
+                       reader->strided_input);
+    ArgumentList arguments = printed_items(reader, ")", true);
+    FOR_EACH (argument, arguments) {
+        PrintedSubgraph *subgraph =
+            argument->kind == ARGUMENT_NAME ? map_find_string(&reader->function->subgraphs, argument->text) : NULL;
+        if (subgraph && after_prefix(callee, "torch.ops.higher_order."))
+            add_region(reader, node, subgraph);
+        else if (argument->kind == ARGUMENT_LIST && !argument->keyword && !strcmp(node->target, "cond"))
+            FOR_EACH (operand, argument->list)
+                PUSH(reader->arena, node->arguments, *operand);
+        else
+            PUSH(reader->arena, node->arguments, *argument);
+    }
 }
 
 /* `a[0]`, `a * b` and the like, after `a`. */
-static void parse_operation(Printed *printed, SourceNode *node)
+static void parse_operation(PrintedReader *reader, SourceNode *node, const char *first)
 {
     static const char *const operators[][2] = {
-        {"[", "getitem"}, {"**", "pow"}, {"//", "floordiv"}, {"<<", "lshift"}, {">>", "rshift"}, {"<=", "le"},
-        {">=", "ge"},     {"==", "eq"},  {"!=", "ne"},       {"+", "add"},     {"-", "sub"},     {"*", "mul"},
-        {"/", "truediv"}, {"%", "mod"},  {"<", "lt"},        {">", "gt"},      {"&", "and_"},    {"|", "or_"},
+        {"**", "pow"}, {"//", "floordiv"}, {"<<", "lshift"}, {">>", "rshift"}, {"<=", "le"}, {">=", "ge"},
+        {"==", "eq"},  {"!=", "ne"},       {"+", "add"},     {"-", "sub"},     {"*", "mul"}, {"/", "truediv"},
+        {"%", "mod"},  {"<", "lt"},        {">", "gt"},      {"&", "and_"},    {"|", "or_"}, {"^", "xor"},
     };
-    for (int k = 0; k < COUNT_OF(operators); k++) {
-        if (!accept(printed, operators[k][0]))
-            continue;
-        node->target = arena_format(printed->arena, "operator.%s", operators[k][1]);
-        PUSH(printed->arena, node->arguments, parse_argument(printed));
-        if (k == 0)
-            expect(printed, "]");
+    PUSH(reader->arena, node->arguments, printed_argument_from(reader, first));
+    if (printed_accept(reader, "[")) {
+        node->target = "operator.getitem";
+        PUSH(reader->arena, node->arguments, printed_argument(reader));
+        printed_expect(reader, "]");
+        const Argument *whole = node->arguments.items;
+        PrintedSubgraph *subgraph =
+            whole->kind == ARGUMENT_NAME ? map_find_string(&reader->function->results, whole->text) : NULL;
+        if (subgraph)
+            PUSH(reader->arena, subgraph->getters, node);
         return;
     }
-    fail_expecting(printed, "a call or an operator");
+    for (int k = 0; k < COUNT_OF(operators); k++) {
+        if (printed_accept(reader, operators[k][0])) {
+            node->target = arena_format(reader->arena, "operator.%s", operators[k][1]);
+            PUSH(reader->arena, node->arguments, printed_argument(reader));
+            return;
+        }
+    }
+    printed_refuse_expecting(reader, "a call or an operator");
 }
 
-/* `word` starts the statement. */
-static void parse_node(Printed *printed, const char *word)
+/* `name` may be NULL, and `word` starts what is computed. */
+static void parse_node(PrintedReader *reader, const char *name, const char *word)
 {
-    SourceNode *node = NEW(printed->arena, SourceNode);
-    node->location = (Location){printed->model->path, printed->line};
-    if (accept(printed, ":"))
-        parse_annotation(printed);
-    if (accept(printed, "=")) {
-        PUSH(printed->arena, node->names, word);
-        word = parse_word(printed);
-    }
-    if (accept(printed, "(")) {
-        node->target = normal_target(printed->arena, word);
-        node->arguments = parse_items(printed, ")", true);
-    } else if (*word == '-' && scope_has(&printed->scope, word + 1)) {
+    SourceNode *node = NEW(reader->arena, SourceNode);
+    node->location = here(reader);
+    if (name)
+        PUSH(reader->arena, node->names, name);
+    if (printed_accept(reader, "(")) {
+        parse_call(reader, node, word);
+    } else if (*word == '-' && scope_has(&reader->function->scope, word + 1)) {
         node->target = "operator.neg";
-        PUSH(printed->arena, node->arguments, word_argument(printed, word + 1));
-    } else if (node->names.count && scope_has(&printed->scope, word) && strchr(";\n", peek(printed))) {
-        const char *original = word_argument(printed, word).text;
-        define(printed, node->names.items[0]);
-        *map_slot_string(printed->arena, &printed->aliases, node->names.items[0]) = (void *)original;
-        return;
+        PUSH(reader->arena, node->arguments, printed_argument_from(reader, word + 1));
     } else {
-        PUSH(printed->arena, node->arguments, word_argument(printed, word));
-        parse_operation(printed, node);
+        parse_operation(reader, node, word);
     }
-    FOR_EACH (name, node->names)
-        define(printed, *name);
-    PUSH(printed->arena, printed->model->graph.nodes, node);
+    if (name)
+        define(reader, name);
+    PUSH(reader->arena, reader->function->graph->nodes, node);
+}
+
+/* ---- Statements ---- */
+
+static bool at_statement_end(PrintedReader *reader)
+{
+    return strchr(";\n", printed_peek(reader));
 }
 
 /* Skips what follows ';' too, where FX only drops its references: `a = b = None`. */
-static void end_statement(Printed *printed)
+static void end_statement(PrintedReader *reader)
 {
-    if (accept(printed, ";")) {
-        while (!printed->failed && strcmp(parse_word(printed), "None") != 0)
-            expect(printed, "=");
-    }
-    if (peek(printed) && peek(printed) != '\n')
-        fail_expecting(printed, "the end of the line");
-    while (accept(printed, "\n"))
-        printed->line++;
+    if (printed_accept(reader, ";"))
+        while (!reader->failed && strcmp(printed_word(reader), "None") != 0)
+            printed_expect(reader, "=");
+    if (printed_peek(reader) && printed_peek(reader) != '\n')
+        printed_refuse_expecting(reader, "the end of the line");
+    while (printed_accept(reader, "\n"))
+        reader->line++;
 }
 
-static void parse_body(Printed *printed)
+static void parse_assignment(PrintedReader *reader, const char *name, const char *type)
 {
-    for (end_statement(printed); peek(printed); end_statement(printed)) {
-        const char *word = parse_word(printed);
-        if (strcmp(word, "return") != 0) {
-            parse_node(printed, word);
+    const char *word = printed_word(reader);
+    if (!strcmp(word, "self._guards_fn")) /* its conditions are not printed */
+        printed_skip_line(reader);
+    else if (at_statement_end(reader) && after_prefix(word, "self."))
+        define_attribute(reader, name, type, word);
+    else if (at_statement_end(reader) && scope_has(&reader->function->scope, word))
+        define_alias(reader, name, word);
+    else
+        parse_node(reader, name, word);
+}
+
+/* `word` starts it. */
+static void parse_statement(PrintedReader *reader, const char *word)
+{
+    const char *type = printed_accept(reader, ":") ? printed_annotation(reader) : NULL;
+    /* A graph that takes nested arguments declares its inputs in the body: `a: "f32[2]"; b: "f32[3]";` */
+    while (type && !reader->failed && !reader->function->depth && at_statement_end(reader)) {
+        add_input(reader, word, type);
+        if (!printed_accept(reader, ";") || at_statement_end(reader))
+            return;
+        word = printed_word(reader);
+        printed_expect(reader, ":");
+        type = printed_annotation(reader);
+    }
+    if (printed_accept(reader, "="))
+        parse_assignment(reader, word, type);
+    else if (printed_accept(reader, ","))
+        parse_flattening(reader, word);
+    else
+        parse_node(reader, NULL, word);
+}
+
+/* Returns whether the result is a tuple or a list. */
+static bool parse_return(PrintedReader *reader)
+{
+    SourceGraph *graph = reader->function->graph;
+    graph->outputs_location = here(reader);
+    bool is_nested = printed_accept(reader, "pytree.tree_unflatten(");
+    Argument result = printed_argument(reader);
+    if (is_nested)
+        printed_expect(reader, ", self._out_spec)");
+    if (result.kind == ARGUMENT_LIST)
+        graph->outputs = result.list;
+    else
+        PUSH(reader->arena, graph->outputs, result);
+    end_statement(reader);
+    return result.kind == ARGUMENT_LIST;
+}
+
+static bool parse_function(PrintedReader *reader, SourceGraph *graph, int depth);
+
+/* The graph whose class starts here, if this function still waits for it. */
+static PrintedSubgraph *accept_class(PrintedReader *reader)
+{
+    const char *name = after_prefix(reader->next, "class ");
+    if (!name)
+        return NULL;
+    const char *attribute = arena_format(reader->arena, "self.%.*s", (int)identifier_length(name), name);
+    PrintedSubgraph *subgraph = map_find_string(&reader->function->subgraphs, attribute);
+    if (!subgraph || subgraph->is_read)
+        return NULL;
+    subgraph->is_read = true;
+    printed_skip_line(reader);
+    end_statement(reader);
+    return subgraph;
+}
+
+static void parse_subgraphs(PrintedReader *reader)
+{
+    for (PrintedSubgraph *subgraph; (subgraph = accept_class(reader));) {
+        if (!parse_function(reader, subgraph->graph, reader->function->depth + 1) ||
+            subgraph->graph->outputs.count != 1)
             continue;
+        /* A node gives a single result bare, where Python has a tuple of one. */
+        FOR_EACH (getter, subgraph->getters) {
+            Argument *whole = (*getter)->arguments.items;
+            *whole = (Argument){ARGUMENT_LIST, .list = {COPY_ARRAY(reader->arena, Argument, whole, 1), 1, 1}};
         }
-        SourceGraph *graph = &printed->model->graph;
-        graph->outputs_location = (Location){printed->model->path, printed->line};
-        Argument result = parse_argument(printed);
-        if (result.kind == ARGUMENT_LIST)
-            graph->outputs = result.list;
-        else
-            PUSH(printed->arena, graph->outputs, result);
-        end_statement(printed);
-        if (strstr(printed->next, HEADER))
-            fail(printed, "another graph follows this line; keep only the one to compile");
-        return;
     }
-    fail(printed, "the printed graph ends before its 'return'");
+    FOR_EACH (awaited, reader->function->awaited) {
+        if ((*awaited)->is_read && (*awaited)->caller)
+            continue;
+        reader->line = (*awaited)->line;
+        printed_refuse(reader, "'%s' is neither a tensor with a type nor a printed graph that a higher-order op takes",
+                       (*awaited)->attribute);
+    }
 }
 
-bool printed_graph_read(SourceModel *model, Bytes bytes, Diagnostics *diagnostics)
+/* Returns what parse_return does. */
+static bool parse_function(PrintedReader *reader, SourceGraph *graph, int depth)
+{
+    PrintedFunction function = {graph, depth, {reader->arena}}, *outer = reader->function;
+    reader->function = &function;
+    if (depth > MAXIMUM_GRAPH_DEPTH)
+        printed_refuse(reader, "graphs are nested more than %d deep", MAXIMUM_GRAPH_DEPTH);
+    parse_header(reader);
+    const char *word = "";
+    for (end_statement(reader); printed_peek(reader); end_statement(reader)) {
+        word = printed_word(reader);
+        if (!strcmp(word, "return"))
+            break;
+        parse_statement(reader, word);
+    }
+    if (strcmp(word, "return") != 0)
+        printed_refuse(reader, "the printed graph ends before its 'return'");
+    bool gives_tuple = parse_return(reader);
+    parse_subgraphs(reader);
+    reader->function = outer;
+    return gives_tuple;
+}
+
+bool printed_graph_read(SourceModel *model, Bytes text, Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(model->table);
-    const char *text = without_log_prefixes(arena, arena_substring(arena, (const char *)bytes.bytes, bytes.length));
-    const char *header = strstr(text, HEADER);
-    Printed printed = {arena, model, diagnostics, header ? header : text, 1, .scope = {arena}};
-    for (; text < printed.next; text++)
-        printed.line += *text == '\n';
-    expect(&printed, HEADER);
-    printed.depth = 1;
-    do
-        if (peek(&printed) != ')')
-            parse_input(&printed);
-    while (accept(&printed, ","));
-    expect(&printed, ")");
-    printed.depth = 0;
-    expect(&printed, ":");
-    parse_body(&printed);
-    return !printed.failed;
+    const char *code = printed_code(arena, text), *header = strstr(code, PRINTED_HEADER);
+    if (!header)
+        return refuse(diagnostics, (Location){model->path},
+                      "this is part of an FX graph, without the line '" PRINTED_HEADER
+                      "' that gives the inputs; use all that print_readable() prints");
+    PrintedReader reader = {arena, model, diagnostics, header, 1};
+    for (; code < header; code++)
+        reader.line += *code == '\n';
+    parse_function(&reader, &model->graph, 0);
+    if (strstr(reader.next, PRINTED_HEADER))
+        printed_refuse(&reader, "another graph follows this line; keep only the one to compile");
+    return !reader.failed;
 }

@@ -56,14 +56,9 @@ static void disable_foreign_autocast(SourceNode *node, const Tree *graph)
 
 static void add_region(Pt2Reader *reader, SourceNode *node, const Tree *json)
 {
-    const char *roles[] = {"body", NULL};
-    if (!strcmp(node->target, "cond"))
-        roles[0] = "then", roles[1] = "else";
-    else if (!strcmp(node->target, "while_loop"))
-        roles[0] = "test", roles[1] = "body";
-    else if (!strcmp(node->target, "wrap_with_autocast"))
+    if (!strcmp(node->target, "wrap_with_autocast"))
         disable_foreign_autocast(node, json);
-    const char *role = node->regions.count < 2 ? roles[node->regions.count] : NULL;
+    const char *role = region_role(node->target, node->regions.count);
     if (role)
         PUSH(reader->arena, node->regions, (SourceRegion){role, read_nested_graph(reader, json)});
     else

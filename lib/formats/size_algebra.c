@@ -68,7 +68,9 @@ static Sym bitwise_or(Sym a, Sym b)
 }
 
 typedef enum {
-    FOLD, /* `binary` over two or more integers */
+    FOLD,        /* `binary` over two or more integers, from the left */
+    ASSOCIATIVE, /* the same, in any grouping */
+    LOGICAL,
     DIVISION,
     MULTIPLY,
     TRUE_DIVIDE,
@@ -92,8 +94,7 @@ typedef struct {
 } Function;
 
 static const Function functions[] = {
-    {" + Add ", FOLD, sym_add},
-    {" - ", FOLD, sym_subtract},
+    {" + Add ", ASSOCIATIVE, sym_add},
     {" * Mul ", MULTIPLY, sym_multiply},
     {" // FloorDiv CleanDiv ", DIVISION, sym_divide},
     {" % Mod PythonMod ", DIVISION, sym_modulo},
@@ -103,10 +104,10 @@ static const Function functions[] = {
     {" <= Le LessThan ", FOLD, sym_less_equal},
     {" > Gt StrictGreaterThan ", FOLD, greater},
     {" >= Ge GreaterThan ", FOLD, greater_equal},
-    {" and And ", FOLD, both},
-    {" or Or ", FOLD, either},
-    {" min Min torch.sym_min ", FOLD, sym_minimum},
-    {" max Max torch.sym_max ", FOLD, sym_maximum},
+    {" and And ", LOGICAL, both},
+    {" or Or ", LOGICAL, either},
+    {" min Min torch.sym_min ", ASSOCIATIVE, sym_minimum},
+    {" max Max torch.sym_max ", ASSOCIATIVE, sym_maximum},
     {" << LShift ", FOLD, shift_left},
     {" >> RShift ", FOLD, shift_right},
     {" & BitwiseFn_bitwise_and ", FOLD, bitwise_and},
@@ -143,6 +144,12 @@ bool size_function_exists(const char *name)
 Quantity quantity_of(Sym value)
 {
     return (Quantity){QUANTITY_INTEGER, value, .complexity = 1 + value->count};
+}
+
+Quantity quantity_as_test(Quantity a)
+{
+    a.value = a.test ? a.test : a.value;
+    return a;
 }
 
 static Quantity fail(SizeParser *parser, const char *problem)
@@ -194,6 +201,45 @@ static Quantity combine(SizeParser *parser, const Function *function, Quantity a
     return (Quantity){QUANTITY_INTEGER, value, .complexity = value->count ? complexity : 1};
 }
 
+static Quantity select_between(SizeParser *parser, const Quantity *operands)
+{
+    Quantity condition = as_integer(parser, quantity_as_test(operands[0]));
+    Quantity when_true = as_integer(parser, operands[1]), when_false = as_integer(parser, operands[2]);
+    int64_t complexity = (condition.complexity + 1) * (when_true.complexity + when_false.complexity);
+    if (complexity > MAXIMUM_COMPLEXITY)
+        return too_complex(parser);
+    Sym value = sym_select(truth(condition.value), when_true.value, when_false.value);
+    return (Quantity){QUANTITY_INTEGER, value, .complexity = complexity};
+}
+
+static bool is_zero_or_one(Quantity a)
+{
+    return a.kind == QUANTITY_INTEGER && sym_is_condition(a.value);
+}
+
+/* Python's `and` and `or` give one of their operands. */
+static Quantity combine_tests(SizeParser *parser, const Function *function, Quantity a, Quantity b)
+{
+    bool is_and = function->binary == both;
+    Quantity test = combine(parser, function, quantity_as_test(a), quantity_as_test(b));
+    if (parser->problem || (is_zero_or_one(b) && (is_and || is_zero_or_one(a))))
+        return test;
+    Quantity result = select_between(parser, (Quantity[]){a, is_and ? b : a, is_and ? a : b});
+    result.test = test.value;
+    return result;
+}
+
+/* Every partial result is kept, so a long sum from the left would take quadratic time and memory. */
+static Quantity combine_halves(SizeParser *parser, const Function *function, const Quantity *operands, int count)
+{
+    if (count == 1)
+        return operands[0];
+    int half = (count + 1) / 2;
+    Quantity first = combine_halves(parser, function, operands, half);
+    Quantity second = combine_halves(parser, function, operands + half, count - half);
+    return (function->form == LOGICAL ? combine_tests : combine)(parser, function, first, second);
+}
+
 static Quantity binary(SizeParser *parser, const char *name, Quantity a, Quantity b)
 {
     return combine(parser, find_function(name), a, b);
@@ -201,6 +247,7 @@ static Quantity binary(SizeParser *parser, const char *name, Quantity a, Quantit
 
 static Quantity negate(SizeParser *parser, Quantity a)
 {
+    a.test = NULL;
     if (a.kind == QUANTITY_REAL || (a.kind == QUANTITY_SCALED && a.factor != 1))
         a.factor = -a.factor;
     else
@@ -231,7 +278,7 @@ static Quantity apply_unary(SizeParser *parser, Form form, Quantity a)
     switch (form) {
     case IDENTITY: return a;
     case NEGATE: return negate(parser, a);
-    case NOT: return binary(parser, "==", a, quantity_of(sym_constant(parser->table, 0)));
+    case NOT: return binary(parser, "==", quantity_as_test(a), quantity_of(sym_constant(parser->table, 0)));
     case ABSOLUTE: return binary(parser, "max", a, negate(parser, a));
     case TO_REAL: return a.kind == QUANTITY_INTEGER ? (Quantity){QUANTITY_SCALED, a.value, NULL, 1, a.complexity} : a;
     default: return round_to_integer(parser, form, a);
@@ -257,29 +304,20 @@ static Quantity power(SizeParser *parser, Quantity base, Quantity exponent)
     return result;
 }
 
-static Quantity select_between(SizeParser *parser, const Quantity *operands)
-{
-    Quantity condition = as_integer(parser, operands[0]);
-    Quantity when_true = as_integer(parser, operands[1]), when_false = as_integer(parser, operands[2]);
-    int64_t complexity = (condition.complexity + 1) * (when_true.complexity + when_false.complexity);
-    if (complexity > MAXIMUM_COMPLEXITY)
-        return too_complex(parser);
-    Sym value = sym_select(truth(condition.value), when_true.value, when_false.value);
-    return (Quantity){QUANTITY_INTEGER, value, .complexity = complexity};
-}
-
 Quantity size_function_apply(SizeParser *parser, const char *name, const Quantity *operands, int count)
 {
     const Function *function = find_function(name);
     REQUIRE(function);
     Form form = function->form;
     int wanted = form >= IDENTITY ? 1 : form >= SELECT ? 3 : 2;
-    bool any_more = form == FOLD || form == MULTIPLY;
+    bool any_more = form == FOLD || form == ASSOCIATIVE || form == LOGICAL || form == MULTIPLY;
     if (parser->problem || count < wanted || (count > wanted && !any_more))
         return fail(parser, "a function has the wrong number of arguments");
     if (wanted == 1)
         return apply_unary(parser, form, operands[0]);
     switch (form) {
+    case ASSOCIATIVE:
+    case LOGICAL: return combine_halves(parser, function, operands, count);
     case TRUE_DIVIDE: return true_divide(parser, operands[0], operands[1]);
     case POWER: return power(parser, operands[0], operands[1]);
     case SELECT: return select_between(parser, operands);

@@ -17,9 +17,12 @@ typedef struct {
     Sym value, divisor;
     double factor;
     int64_t complexity; /* bounds the terms that it expands to */
+    Sym test;           /* of `a and b` or `a or b`: whether it is true, more simply than from its value */
 } Quantity;
 
 Quantity quantity_of(Sym value);
+/* For a place where only its truth matters. */
+Quantity quantity_as_test(Quantity a);
 
 /* Whether `name` is an operator ("+", "and") or a function ("min", "math.floor", "FloorDiv"). */
 bool size_function_exists(const char *name);

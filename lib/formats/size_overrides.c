@@ -14,7 +14,7 @@ typedef struct {
     SymList old;    /* the model's own symbols */
     Symbol *wanted; /* for each of them */
     bool *named;    /* by an override */
-    Sym *substitutes;
+    SymList replaced, substitutes;
     Map fixed; /* from a symbol's name to its constant */
     Scope scope;
 } Narrowing;
@@ -122,7 +122,8 @@ static bool narrow(Narrowing *narrowing, const SizeOverride *size)
 
 static Sym substitute(const Narrowing *narrowing, Sym expression)
 {
-    return sym_substitute(expression, narrowing->old.items, narrowing->substitutes, narrowing->old.count);
+    return sym_substitute(expression, narrowing->replaced.items, narrowing->substitutes.items,
+                          narrowing->replaced.count);
 }
 
 static void rewrite_arguments(Narrowing *narrowing, ArgumentList arguments)
@@ -187,14 +188,16 @@ static void replace_symbols(Narrowing *narrowing)
     for (int k = 0; k < narrowing->old.count; k++) {
         const Symbol *wanted = &narrowing->wanted[k];
         if (!narrowing->named[k]) {
-            narrowing->substitutes[k] = narrowing->old.items[k];
             PUSH(narrowing->arena, model->symbols, narrowing->old.items[k]);
-        } else if (wanted->range.minimum < wanted->range.maximum) {
-            narrowing->substitutes[k] = model_add_symbol(model, wanted->name, wanted->range, wanted->typical);
-        } else {
-            narrowing->substitutes[k] = sym_constant(model->table, wanted->range.minimum);
-            *map_slot_string(narrowing->arena, &narrowing->fixed, wanted->name) = (void *)narrowing->substitutes[k];
+            continue;
         }
+        bool is_fixed = wanted->range.minimum == wanted->range.maximum;
+        Sym narrower = is_fixed ? sym_constant(model->table, wanted->range.minimum)
+                                : model_add_symbol(model, wanted->name, wanted->range, wanted->typical);
+        if (is_fixed)
+            *map_slot_string(narrowing->arena, &narrowing->fixed, wanted->name) = (void *)narrower;
+        PUSH(narrowing->arena, narrowing->replaced, narrowing->old.items[k]);
+        PUSH(narrowing->arena, narrowing->substitutes, narrower);
     }
     FOR_EACH (input, model->inputs) {
         Sym *sizes = NEW_ARRAY(narrowing->arena, Sym, input->shape.rank);
@@ -218,7 +221,6 @@ bool apply_size_overrides(SourceModel *model, const ReadOptions *options, Diagno
     Narrowing narrowing = {arena, model, diagnostics, model->symbols, .scope = {arena}};
     narrowing.wanted = NEW_ARRAY(arena, Symbol, count);
     narrowing.named = NEW_ARRAY(arena, bool, count);
-    narrowing.substitutes = NEW_ARRAY(arena, Sym, count);
     for (int k = 0; k < count; k++)
         narrowing.wanted[k] = *model->symbols.items[k]->symbol;
     FOR_EACH (size, options->sizes)

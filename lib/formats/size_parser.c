@@ -280,14 +280,32 @@ static Quantity parse_prefixed(Cursor *cursor, int level)
     return accept(cursor, "+") ? parse_operators(cursor, LEVEL_SIGN) : parse_primary(cursor);
 }
 
+/* The rest of `a + b - c`, `a and b and c` or `a or b or c`, which is taken as one call. */
+static Quantity parse_chain(Cursor *cursor, Quantity first, const Operator *found)
+{
+    const char *name = found->level == LEVEL_SUM ? "+" : found->token;
+    LIST(Quantity) operands = {0};
+    PUSH(cursor->arena, operands, first);
+    for (; found; found = accept_operator(cursor, found->level)) {
+        Quantity operand = parse_operators(cursor, found->level + 1);
+        PUSH(cursor->arena, operands, *found->token == '-' ? apply(cursor, "negate", &operand, 1) : operand);
+    }
+    return apply(cursor, name, operands.items, operands.count);
+}
+
 static Quantity parse_operators(Cursor *cursor, int level)
 {
     if (cursor->depth >= MAXIMUM_EXPRESSION_DEPTH)
-        return fail(cursor, "it is nested too deeply");
+        return fail(cursor,
+                    arena_format(cursor->arena, "it is nested more than %d levels deep", MAXIMUM_EXPRESSION_DEPTH));
     cursor->depth++;
     Quantity left = parse_prefixed(cursor, level), right = left;
     bool after_comparison = false;
     for (const Operator *found; (found = accept_operator(cursor, level));) {
+        if (found->level == LEVEL_SUM || found->level <= LEVEL_AND) {
+            left = parse_chain(cursor, left, found);
+            continue;
+        }
         /* a < b < c means a < b and b < c. */
         bool chained = after_comparison && found->level == LEVEL_COMPARE;
         Quantity first = chained ? right : left;
@@ -313,14 +331,14 @@ static Quantity parse_expression(Cursor *cursor)
     return apply(cursor, "if", (Quantity[]){condition, when_true, when_false}, 3);
 }
 
-static Sym parse_size(Cursor *cursor)
+static Sym parse_size(Cursor *cursor, bool is_tested)
 {
     Quantity size = parse_expression(cursor);
     if (size.kind != QUANTITY_INTEGER)
         size = fail(cursor, "it is not an integer ('//' divides integers)");
     if (sym_table_overflowed(cursor->parser->table))
-        size = fail(cursor, "a number in it does not fit in 64 bits");
-    return size.value;
+        size = fail(cursor, "a number in it does not fit in 64 bits, or it has too many terms or factors");
+    return is_tested ? quantity_as_test(size).value : size.value;
 }
 
 static Cursor start_parsing(SizeParser *parser, const char *text)
@@ -330,10 +348,10 @@ static Cursor start_parsing(SizeParser *parser, const char *text)
     return (Cursor){parser, arena, text, text, {arena}};
 }
 
-Sym size_parse(SizeParser *parser, const char *text)
+static Sym parse_whole_text(SizeParser *parser, const char *text, bool is_tested)
 {
     Cursor cursor = start_parsing(parser, text);
-    Sym size = parse_size(&cursor);
+    Sym size = parse_size(&cursor, is_tested);
     if (peek(&cursor))
         fail_expecting(&cursor, "an operator");
     if (parser->problem)
@@ -343,9 +361,14 @@ Sym size_parse(SizeParser *parser, const char *text)
     return size;
 }
 
+Sym size_parse(SizeParser *parser, const char *text)
+{
+    return parse_whole_text(parser, text, false);
+}
+
 Sym condition_parse(SizeParser *parser, const char *text)
 {
-    Sym condition = size_parse(parser, text);
+    Sym condition = parse_whole_text(parser, text, true);
     if (!condition || sym_is_condition(condition))
         return condition;
     parser->problem = "it is a number, not a condition";
@@ -357,7 +380,7 @@ static Shape parse_shape(Cursor *cursor)
     SymList sizes = {0};
     expect(cursor, "[");
     while (peek(cursor) && peek(cursor) != ']') {
-        PUSH(cursor->arena, sizes, parse_size(cursor));
+        PUSH(cursor->arena, sizes, parse_size(cursor, false));
         if (LAST(sizes)->range.maximum < 0)
             fail(cursor, "a size is negative (give a free size a name, such as 'batch')");
         if (sizes.count > MAXIMUM_RANK)

@@ -93,6 +93,13 @@ LiteralMatch parse_literal(const char *text, Argument *literal)
     return parse_real(text, &literal->real);
 }
 
+bool can_name_symbol(const char *name)
+{
+    Argument literal;
+    return is_identifier(name) && !IS_ONE_OF(name, "and", "or", "not", "if", "else") &&
+           parse_literal(name, &literal) == NOT_A_LITERAL;
+}
+
 const char *format_real(Arena *arena, double value)
 {
     if (!isfinite(value))
@@ -122,6 +129,15 @@ const char *normal_target(Arena *arena, const char *target)
     else if (after_prefix(target, "_operator."))
         target++;
     return arena_string(arena, target);
+}
+
+const char *region_role(const char *target, int place)
+{
+    if (!strcmp(target, "cond"))
+        return place == 0 ? "then" : place == 1 ? "else" : NULL;
+    if (!strcmp(target, "while_loop"))
+        return place == 0 ? "test" : place == 1 ? "body" : NULL;
+    return place == 0 ? "body" : NULL;
 }
 
 const char *torch_constant(const char *text)

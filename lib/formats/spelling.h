@@ -14,6 +14,9 @@ const char *after_prefix(const char *text, const char *prefix);
 size_t identifier_length(const char *text);
 bool is_identifier(const char *text);
 
+/* An identifier that is no literal, and no keyword of size expressions. */
+bool can_name_symbol(const char *name);
+
 /* Decimal, and the whole text. False beyond 64 bits. */
 bool parse_integer(const char *text, int64_t *value);
 
@@ -26,6 +29,9 @@ const char *format_real(Arena *arena, double value);
 
 /* "torch.ops.aten.add.Tensor" and "aten::add.Tensor" give "aten.add.Tensor". */
 const char *normal_target(Arena *arena, const char *target);
+
+/* The role of the graph at `place` among those that a higher-order op takes; NULL when it takes fewer. */
+const char *region_role(const char *target, int place);
 
 /* "torch.channels_last" gives "channels_last"; NULL for what is no memory format or strided layout. */
 const char *torch_constant(const char *text);

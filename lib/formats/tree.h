@@ -29,8 +29,8 @@ struct Tree {
 /* Returns NULL and sets `problem` when the text is not JSON. */
 const Tree *json_parse(Arena *arena, Bytes text, const char **problem);
 
-/* Takes UTF-8. Resolves aliases and merge keys, and refuses repeated keys. NULL after an error. */
-const Tree *yaml_parse(Arena *arena, Bytes text, const char *path, Diagnostics *diagnostics);
+/* Takes UTF-8 or UTF-16. Resolves aliases and merge keys, and refuses repeated keys. NULL after an error. */
+const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics);
 
 /* These take NULL, and give NULL when the tree is of another kind or lacks the key. */
 const Tree *tree_find(const Tree *map, const char *key);

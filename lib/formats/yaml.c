@@ -2,11 +2,15 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "lib/formats/encoding.h"
 #include "lib/formats/spelling.h"
 #include "lib/formats/tree.h"
 
 /* A tree's size counts its nodes, and one more for every 16 bytes of text. */
-enum { MAXIMUM_ALIAS_EXPANSION = 4000000, MAXIMUM_YAML_BYTES = 1 << 30 };
+enum { MAXIMUM_ALIAS_EXPANSION = 4000000 };
+/* Each level of `<<: {<<: ...}` copies all the entries again, with no alias to count. */
+enum { MAXIMUM_MERGE_DEPTH = 16 };
+enum { MAXIMUM_TAG_DIRECTIVE_BYTES = 4096 };
 
 typedef struct {
     Tree tree;
@@ -17,7 +21,7 @@ typedef struct {
 typedef struct {
     const char *anchor;
     int64_t size;
-    int height;
+    int height, merge_depth;
 } OpenContainer;
 
 typedef struct {
@@ -119,7 +123,11 @@ static bool on_open(YamlParser *parser, TreeKind kind, const yaml_char_t *anchor
         return refuse(parser->diagnostics, at(parser, line),
                       "a key must be text (inside { }, a type such as \"f32[2, 3]\" needs quotes)");
     const char *name = anchor ? arena_string(parser->arena, (const char *)anchor) : NULL;
-    PUSH(parser->arena, parser->open, (OpenContainer){name, 1, 1});
+    int merge_depth =
+        (parser->open.count ? LAST(parser->open).merge_depth : 0) + (parser->key && !strcmp(parser->key, "<<"));
+    if (merge_depth > MAXIMUM_MERGE_DEPTH)
+        return refuse(parser->diagnostics, at(parser, line), "'<<' is nested more than %d deep", MAXIMUM_MERGE_DEPTH);
+    PUSH(parser->arena, parser->open, (OpenContainer){name, 1, 1, merge_depth});
     return tree_open(&parser->builder, with_key(parser, (Tree){kind, line})) || refuse_depth(parser, line);
 }
 
@@ -232,6 +240,8 @@ static bool refuse_syntax(YamlParser *parser, const yaml_parser_t *state, Bytes 
                 line_of_offset(text, (size_t)(space - text.bytes)));
     if (memmem(text.bytes, text.length, "```", 3))
         explain(parser->diagnostics, "hint: remove the ``` lines of the Markdown code block");
+    if (bytes_start_with(text, "//") || memmem(text.bytes, text.length, "\n//", 3))
+        explain(parser->diagnostics, "hint: a comment starts with '#', not with '//'");
     if (state->context)
         explain(parser->diagnostics, "%s that starts on line %d", state->context, (int)state->context_mark.line + 1);
     if (state->context && strstr(state->context, "flow"))
@@ -239,13 +249,27 @@ static bool refuse_syntax(YamlParser *parser, const yaml_parser_t *state, Bytes 
     return false;
 }
 
-const Tree *yaml_parse(Arena *arena, Bytes text, const char *path, Diagnostics *diagnostics)
+/* libyaml compares each %TAG line with all before it, and copies its prefix at every use, before any event comes. */
+static bool check_tag_directives(YamlParser *parser, Bytes text)
+{
+    static const char line_ends[] = "\n\r\x85\xa8\xa9"; /* the last bytes of YAML's line breaks */
+    const unsigned char *end = text.bytes + text.length, *next = text.bytes;
+    for (int total = 0; next < end && (next = memmem(next, (size_t)(end - next), "%TAG", 4));) {
+        bool starts_line = next == text.bytes || memchr(line_ends, next[-1], sizeof line_ends - 1);
+        for (next++; starts_line && next < end && *next != '\n' && *next != '\r'; next++)
+            if (++total > MAXIMUM_TAG_DIRECTIVE_BYTES)
+                return refuse(parser->diagnostics, at(parser, line_of_offset(text, (size_t)(next - text.bytes))),
+                              "the %%TAG lines are longer than %d bytes", MAXIMUM_TAG_DIRECTIVE_BYTES);
+    }
+    return true;
+}
+
+const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics)
 {
     YamlParser parser = {arena, path, diagnostics, {arena}};
-    if (text.length > MAXIMUM_YAML_BYTES) {
-        refuse(diagnostics, at(&parser, 0), "the file is larger than 1 GiB");
+    Bytes text;
+    if (!decode_text(arena, file, path, &text, diagnostics) || !check_tag_directives(&parser, text))
         return NULL;
-    }
     yaml_parser_t state;
     REQUIRE(yaml_parser_initialize(&state));
     yaml_parser_set_input_string(&state, text.bytes, text.length);

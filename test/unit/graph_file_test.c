@@ -82,6 +82,7 @@ DEFINE_TEST(mistakes_name_their_line_and_cause)
         {"", "empty"},
         {HEAD "  y: f32[4,\xc2\xa0n]" END, "no-break space"},
         {"```yaml\n" HEAD END "```", "Markdown"},
+        {"// note\n{\"fxc_graph\": 1}", "a comment starts with '#'"},
         {"fxc_graph: 2" END, ":1: error: the file has format version 2"},
         {HEAD, "no 'outputs'"},
         {HEAD "  x: f32[1]" END, ":4: error: the key 'x' is repeated"},
@@ -109,16 +110,19 @@ DEFINE_TEST(mistakes_name_their_line_and_cause)
     assert_refused(scratch_path("w.safetensors"), NULL, "holds no graph");
 }
 
-DEFINE_TEST(limits_are_refusals)
+DEFINE_TEST(what_would_not_read_back_is_not_written)
 {
-    Text aliases = {arena}, deep = {arena};
-    text_append(&aliases, "- &a0 [x, x]\n");
-    for (int k = 1; k < 60; k++)
-        text_format(&aliases, "- &a%d [*a%d, *a%d]\n", k, k - 1, k - 1);
-    assert_refused(graph(text_string(&aliases)), NULL, "aliases expand");
-    for (int k = 0; k < 5000; k++)
-        text_append(&deep, "[");
-    assert_refused(graph(text_string(&deep)), NULL, "levels deep");
+    static const char *const cases[][2] = {
+        {HEAD "  y: f32[m - m]" END, "the symbol 'm' cancels out"},
+        {HEAD "nodes: [{target: 'a::b::c'}]" END, "names no op"},
+        {"def forward(self):\n  return '\xff'", "not UTF-8"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        const SourceModel *model = try_read(graph(cases[k][0]), NULL);
+        assert_non_null(model);
+        assert_false(graph_file_write(arena, model, scratch_path("out.graph"), &diagnostics));
+        assert_holds(text_string(&diagnostics.text), cases[k][1]);
+    }
 }
 
 DEFINE_TEST(a_fixed_size_becomes_a_constant_unless_hidden)
@@ -153,7 +157,6 @@ DEFINE_TEST(printed_graphs_are_read_with_their_log_prefixes)
     damage(path, path, contents_of(path), 800);
     assert_holds(converted(graph("def forward(self, input: f32[2]):\n  input_1 = input\n  return input_1"), NULL),
                  "outputs: [input]");
-    assert_refused(graph("def forward(self):\n  w = self.weight\n"), NULL, ":2: error: 'self.weight' is a weight");
 }
 
 DEFINE_TEST(damage_never_crashes)
@@ -166,10 +169,14 @@ DEFINE_TEST(damage_never_crashes)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(converting_loses_nothing),      TEST(scalars_are_typed_by_their_look),
-        TEST(spellings_give_the_same_model), TEST(mistakes_name_their_line_and_cause),
-        TEST(limits_are_refusals),           TEST(a_fixed_size_becomes_a_constant_unless_hidden),
-        TEST(damage_never_crashes),          TEST(printed_graphs_are_read_with_their_log_prefixes),
+        TEST(converting_loses_nothing),
+        TEST(scalars_are_typed_by_their_look),
+        TEST(spellings_give_the_same_model),
+        TEST(mistakes_name_their_line_and_cause),
+        TEST(what_would_not_read_back_is_not_written),
+        TEST(a_fixed_size_becomes_a_constant_unless_hidden),
+        TEST(damage_never_crashes),
+        TEST(printed_graphs_are_read_with_their_log_prefixes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -25,6 +25,10 @@ DEFINE_TEST(values_follow_python_and_survive_printing)
         {"n // 2 * 3", 9},
         {"9 > n > 5", 1},
         {"not n == 7 or n < 3 and n > 1", 0},
+        {"n % 7 or n - 2 or 9", 5},
+        {"n and n + 1 and n + 2", 9},
+        {"(n > 9 and 4) + (n > 1 or 4)", 1},
+        {"3 if n % 7 or n % 2 else 4", 3},
         {"1 << 2 + 1", 8},
         {"n & 3", 3},
         {"1 if n < 3 else n + 1", 8},
@@ -43,6 +47,13 @@ DEFINE_TEST(values_follow_python_and_survive_printing)
             fail_msg("%s: %s", cases[k].text, size ? sym_string(size) : parser.problem);
         assert_ptr_equal(size_parse(&parser, sym_string(size)), size);
     }
+}
+
+DEFINE_TEST(a_guard_tests_the_operands_of_and_and_or)
+{
+    SizeParser parser = parser_with_n();
+    assert_ptr_equal(condition_parse(&parser, "n % 3 or n % 5"), condition_parse(&parser, "n % 3 != 0 or n % 5 != 0"));
+    assert_null(parser.problem);
 }
 
 DEFINE_TEST(what_cannot_be_exact_is_refused)
@@ -67,12 +78,13 @@ DEFINE_TEST(what_cannot_be_exact_is_refused)
     }
     SizeParser parser = parser_with_n();
     assert_null(size_parse(&parser, memset(NEW_ARRAY(arena, char, 100001), '(', 100000)));
-    assert_holds(parser.problem, "too deeply");
+    assert_holds(parser.problem, "more than 200 levels deep");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(values_follow_python_and_survive_printing),
+                                       TEST(a_guard_tests_the_operands_of_and_and_or),
                                        TEST(what_cannot_be_exact_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
