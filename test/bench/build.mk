@@ -10,7 +10,7 @@ $(BUILD)/bench-limits: test/bench/cpu/limits.c
 
 # The CPU comparison of docs/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or page faults are
 # what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
-.PHONY: bench bench-compile
+.PHONY: bench bench-compile bench-reading
 bench: all $(BUILD)/bench-limits torch-environment
 	@MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python \
 	    PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
@@ -18,3 +18,6 @@ bench: all $(BUILD)/bench-limits torch-environment
 
 bench-compile: all
 	@$(PYTHON) test/bench/compile_scaling.py --fxc $(BUILD)/fxc
+
+bench-reading: $(BUILD)/fxc
+	@$(PYTHON) test/bench/reading_scaling.py --fxc $<
