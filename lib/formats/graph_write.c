@@ -385,8 +385,6 @@ const char *graph_file_text(Arena *arena, const SourceModel *model, const char *
     write_nodes(&writer, &model->graph, 0);
     write_updates(&writer);
     write_outputs(&writer, &model->graph, 0); /* last and bracketed, so that no shorter file is valid */
-    if (!is_utf8(text_string(&writer.text)))
-        writer.unreadable = "a name or a string in it is not UTF-8";
     if (!writer.unreadable)
         return text_string(&writer.text);
     refuse(diagnostics, (Location){model->path}, "cannot be written as a .graph file: %s", writer.unreadable);

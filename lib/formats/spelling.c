@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/quoting.h"
+
 const char *after_prefix(const char *text, const char *prefix)
 {
     size_t length = strlen(prefix);
@@ -96,7 +98,7 @@ LiteralMatch parse_literal(const char *text, Argument *literal)
 bool can_name_symbol(const char *name)
 {
     Argument literal;
-    return is_identifier(name) && !IS_ONE_OF(name, "and", "or", "not", "if", "else") &&
+    return is_identifier(name) && is_utf8(name) && !IS_ONE_OF(name, "and", "or", "not", "if", "else") &&
            parse_literal(name, &literal) == NOT_A_LITERAL;
 }
 

@@ -14,7 +14,7 @@ const char *after_prefix(const char *text, const char *prefix);
 size_t identifier_length(const char *text);
 bool is_identifier(const char *text);
 
-/* An identifier that is no literal, and no keyword of size expressions. */
+/* An identifier in UTF-8 that is no literal, and no keyword of size expressions. */
 bool can_name_symbol(const char *name);
 
 /* Decimal, and the whole text. False beyond 64 bits. */

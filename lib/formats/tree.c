@@ -1,7 +1,8 @@
 #include "lib/formats/tree.h"
 
-#include "lib/base/quoting.h"
 #include <string.h>
+
+#include "lib/base/quoting.h"
 
 const Tree *tree_find(const Tree *map, const char *key)
 {

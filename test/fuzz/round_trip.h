@@ -5,9 +5,16 @@
 
 #include <string.h>
 
+#include "lib/base/quoting.h"
 #include "lib/formats/model.h"
 
-static inline void require_same_arguments(ArgumentList first, ArgumentList second);
+static inline void require_same_arguments(Arena *arena, ArgumentList first, ArgumentList second);
+
+/* Bytes that are not UTF-8 are written as escapes. */
+static inline bool is_same_text(Arena *arena, const char *first, const char *second)
+{
+    return first && second ? !strcmp(as_utf8(arena, first), second) : first == second;
+}
 
 /* The format does not tell a name from a word, nor either from a string that names nothing. */
 static inline bool is_text(const Argument *argument)
@@ -15,18 +22,19 @@ static inline bool is_text(const Argument *argument)
     return argument->kind == ARGUMENT_NAME || argument->kind == ARGUMENT_WORD || argument->kind == ARGUMENT_STRING;
 }
 
-static inline void require_same_argument(const Argument *first, const Argument *second)
+static inline void require_same_argument(Arena *arena, const Argument *first, const Argument *second)
 {
-    REQUIRE(first->keyword ? second->keyword && !strcmp(first->keyword, second->keyword) : !second->keyword);
+    REQUIRE(is_same_text(arena, first->keyword, second->keyword));
     if (first->kind == ARGUMENT_SIZE) {
         REQUIRE(second->kind == ARGUMENT_SIZE || second->kind == ARGUMENT_INTEGER);
         return;
     }
-    REQUIRE(is_text(first) ? is_text(second) && !strcmp(first->text, second->text) : first->kind == second->kind);
+    REQUIRE(is_text(first) ? is_text(second) && is_same_text(arena, first->text, second->text)
+                           : first->kind == second->kind);
     switch (first->kind) {
     case ARGUMENT_STRING: REQUIRE(second->kind == ARGUMENT_STRING); break;
     case ARGUMENT_NAME: REQUIRE(second->kind != ARGUMENT_STRING); break;
-    case ARGUMENT_LIST: require_same_arguments(first->list, second->list); break;
+    case ARGUMENT_LIST: require_same_arguments(arena, first->list, second->list); break;
     case ARGUMENT_DTYPE: REQUIRE(first->dtype == second->dtype); break;
     case ARGUMENT_BOOL:
     case ARGUMENT_INTEGER:
@@ -35,25 +43,26 @@ static inline void require_same_argument(const Argument *first, const Argument *
     }
 }
 
-static inline void require_same_arguments(ArgumentList first, ArgumentList second)
+static inline void require_same_arguments(Arena *arena, ArgumentList first, ArgumentList second)
 {
     REQUIRE(first.count == second.count);
     for (int k = 0; k < first.count; k++)
-        require_same_argument(&first.items[k], &second.items[k]);
+        require_same_argument(arena, &first.items[k], &second.items[k]);
 }
 
-static inline void require_same_graph(const SourceGraph *first, const SourceGraph *second)
+static inline void require_same_graph(Arena *arena, const SourceGraph *first, const SourceGraph *second)
 {
     REQUIRE(first->inputs.count == second->inputs.count && first->nodes.count == second->nodes.count);
     for (int k = 0; k < first->nodes.count; k++) {
         const SourceNode *node = first->nodes.items[k], *again = second->nodes.items[k];
-        REQUIRE(!strcmp(node->target, again->target) && !strcmp(source_node_name(node), source_node_name(again)));
+        REQUIRE(is_same_text(arena, node->target, again->target));
+        REQUIRE(is_same_text(arena, source_node_name(node), source_node_name(again)));
         REQUIRE(node->unpacks == again->unpacks && node->regions.count == again->regions.count);
-        require_same_arguments(node->arguments, again->arguments);
+        require_same_arguments(arena, node->arguments, again->arguments);
         for (int r = 0; r < node->regions.count; r++)
-            require_same_graph(node->regions.items[r].graph, again->regions.items[r].graph);
+            require_same_graph(arena, node->regions.items[r].graph, again->regions.items[r].graph);
     }
-    require_same_arguments(first->outputs, second->outputs);
+    require_same_arguments(arena, first->outputs, second->outputs);
 }
 
 /* `model` is what a reader gave, and `diagnostics` what it said. */
@@ -73,7 +82,7 @@ static inline void check_round_trip(Arena *arena, SourceModel *model, Diagnostic
     if (!again)
         internal_fault("%s%s", text, text_string(&diagnostics->text));
     REQUIRE(again->inputs.count == model->inputs.count && again->weights.count == model->weights.count);
-    require_same_graph(&model->graph, &again->graph);
+    require_same_graph(arena, &model->graph, &again->graph);
 }
 
 #endif

@@ -115,7 +115,6 @@ DEFINE_TEST(what_would_not_read_back_is_not_written)
     static const char *const cases[][2] = {
         {HEAD "  y: f32[m - m]" END, "the symbol 'm' cancels out"},
         {HEAD "nodes: [{target: 'a::b::c'}]" END, "names no op"},
-        {"def forward(self):\n  return '\xff'", "not UTF-8"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
         const SourceModel *model = try_read(graph(cases[k][0]), NULL);
