@@ -43,6 +43,7 @@ void shape_indices(Shape shape, Sym *indices)
 
 bool shape_order_of_position(Shape shape, Sym position, int *order)
 {
+    REQUIRE(shape.rank >= 0 && shape.rank <= MAXIMUM_RANK);
     Sym strides[MAXIMUM_RANK] = {0}, expected = sym_constant(position->table, 1);
     for (int d = 0; d < shape.rank; d++)
         if (!sym_split_linear(position, sym_index(d, shape.sizes[d]), &strides[d], &position))
