@@ -2,12 +2,17 @@
 
 #include <string.h>
 
-typedef struct MapEntry {
-    uint64_t hash;
+typedef struct {
     size_t length;
     void *value;
     char key[];
 } MapEntry;
+
+/* With the hash here, a search reads only the entry that it finds, and growing reads none. */
+typedef struct MapPlace {
+    uint64_t hash;
+    MapEntry *entry;
+} MapPlace;
 
 static uint64_t mix(uint64_t hash, uint64_t word)
 {
@@ -30,11 +35,12 @@ uint64_t hash_bytes(const void *bytes, size_t length)
 }
 
 /* The place that holds the key, or the empty one where it belongs. */
-static MapEntry **probe(const Map *map, uint64_t hash, const void *key, size_t length)
+static MapPlace *probe(const Map *map, uint64_t hash, const void *key, size_t length)
 {
     for (size_t i = hash;; i++) {
-        MapEntry **place = &map->entries[i & (map->capacity - 1)], *entry = *place;
-        if (!entry || (entry->hash == hash && entry->length == length && (!length || !memcmp(entry->key, key, length))))
+        MapPlace *place = &map->places[i & (map->capacity - 1)];
+        const MapEntry *entry = place->entry;
+        if (!entry || (place->hash == hash && entry->length == length && (!length || !memcmp(entry->key, key, length))))
             return place;
     }
 }
@@ -43,17 +49,20 @@ static void grow(Arena *arena, Map *map)
 {
     Map old = *map;
     map->capacity = old.capacity ? 2 * old.capacity : 16;
-    map->entries = NEW_ARRAY(arena, MapEntry *, map->capacity);
+    map->places = NEW_ARRAY(arena, MapPlace, map->capacity);
     for (size_t i = 0; i < old.capacity; i++) {
-        MapEntry *entry = old.entries[i];
-        if (entry)
-            *probe(map, entry->hash, entry->key, entry->length) = entry;
+        if (!old.places[i].entry)
+            continue;
+        size_t next = old.places[i].hash;
+        while (map->places[next & (map->capacity - 1)].entry)
+            next++;
+        map->places[next & (map->capacity - 1)] = old.places[i];
     }
 }
 
 void *map_find(const Map *map, const void *key, size_t length)
 {
-    MapEntry *entry = map->count ? *probe(map, hash_bytes(key, length), key, length) : NULL;
+    MapEntry *entry = map->count ? probe(map, hash_bytes(key, length), key, length)->entry : NULL;
     return entry ? entry->value : NULL;
 }
 
@@ -67,17 +76,16 @@ void **map_slot(Arena *arena, Map *map, const void *key, size_t length)
     if (2 * map->count >= map->capacity)
         grow(arena, map);
     uint64_t hash = hash_bytes(key, length);
-    MapEntry **place = probe(map, hash, key, length);
-    if (!*place) {
+    MapPlace *place = probe(map, hash, key, length);
+    if (!place->entry) {
         MapEntry *entry = arena_allocate(arena, 1, sizeof(MapEntry) + length);
-        entry->hash = hash;
         entry->length = length;
         if (length)
             memcpy(entry->key, key, length);
-        *place = entry;
+        *place = (MapPlace){hash, entry};
         map->count++;
     }
-    return &(*place)->value;
+    return &place->entry->value;
 }
 
 void **map_slot_string(Arena *arena, Map *map, const char *key)

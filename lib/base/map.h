@@ -8,7 +8,7 @@
 #include "lib/base/arena.h"
 
 typedef struct {
-    struct MapEntry **entries;
+    struct MapPlace *places;
     size_t count, capacity;
 } Map;
 
