@@ -198,21 +198,41 @@ static double contraction_cycles(const Target *target, double batch, double rows
     return batch * weights * (multiplying > reading ? multiplying : reading);
 }
 
+/* For the direct convolution if `transforms` is NULL. */
+static double convolution_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count,
+                                 int64_t images)
+{
+    const double cycles_per_transformed = 0.6;
+    double channels = (double)sym_typical(windows.sizes[CHANNEL]), filters = (double)sym_typical(filter_count);
+    double tiles = (double)images;
+    for (int d = ROW; d <= COLUMN; d++)
+        tiles *= (double)sym_typical(sym_divide_up_int(windows.sizes[d], transforms ? transforms->output.rows : 1));
+    if (!transforms)
+        return contraction_cycles(target, TAPS * TAPS, tiles, channels * filters);
+    double batch = transforms->input.rows * transforms->input.rows;
+    return contraction_cycles(target, batch, tiles, channels * filters) +
+           cycles_per_transformed * batch * tiles * (channels + filters);
+}
+
+/* One call at the typical batch, and one at a larger batch where the guards allow it. The filters are prepared in one
+ * form for all calls, and a free batch is mostly exported with the smallest example that keeps it free. */
+static double expected_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count)
+{
+    enum { GROWTH = 16 };
+    int64_t typical = sym_typical(windows.sizes[IMAGE]), most = windows.sizes[IMAGE]->range.maximum;
+    int64_t large = typical < most / GROWTH ? typical * GROWTH : most;
+    return convolution_cycles(target, transforms, windows, filter_count, typical) +
+           convolution_cycles(target, transforms, windows, filter_count, large);
+}
+
 /* NULL when the direct convolution is about as fast. */
 static const Transforms *choose_transforms(const Target *target, Shape windows, Sym filter_count)
 {
-    const double margin = 0.75, cycles_per_transformed = 0.6;
-    double images = (double)sym_typical(windows.sizes[IMAGE]), filters = (double)sym_typical(filter_count);
-    double channels = (double)sym_typical(windows.sizes[CHANNEL]);
-    double pixels = images * (double)sym_typical(windows.sizes[ROW]) * (double)sym_typical(windows.sizes[COLUMN]);
-    double least = margin * contraction_cycles(target, TAPS * TAPS, pixels, channels * filters);
+    const double margin = 0.75;
+    double least = margin * expected_cycles(target, NULL, windows, filter_count);
     const Transforms *best = NULL;
     for (const Transforms *choice = choices; choice < choices + COUNT_OF(choices); choice++) {
-        double tiles = images, batch = choice->input.rows * choice->input.rows;
-        for (int d = ROW; d <= COLUMN; d++)
-            tiles *= (double)sym_typical(sym_divide_up_int(windows.sizes[d], choice->output.rows));
-        double cycles = contraction_cycles(target, batch, tiles, channels * filters) +
-                        cycles_per_transformed * batch * tiles * (channels + filters);
+        double cycles = expected_cycles(target, choice, windows, filter_count);
         if (cycles < least) {
             least = cycles;
             best = choice;

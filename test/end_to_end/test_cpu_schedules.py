@@ -198,6 +198,25 @@ def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
     assert prepared[0] / prepared[1] == pytest.approx(patch**2 / 9)
 
 
+def test_a_free_batch_prepares_its_filters_for_larger_batches_too(compile_graph):
+    text = """
+        symbols: {n: {min: 1, typical: 1}}
+        inputs: {x: "f32[n, 132, 4, 4]"}
+        weights: {filters: "f32[132, 132, 3, 3]"}
+        nodes: [{name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}]
+        outputs: [y]
+    """
+    filters = random_tensor(132, 132, 3, 3) / np.float32(34)
+    flags = ["--cpu", "x86-64-v2"] * ON_X86
+    free, one, many = (
+        compile_graph(text, {"filters": filters}, flags + size, ["cpu"])
+        for size in ([], ["--size", "n=1"], ["--size", "n=16"])
+    )
+    free.check([{"x": random_tensor(n, 132, 4, 4)} for n in (1, 17)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
+    prepared = [model.describe("cpu")["prepared_bytes"] for model in (free, one, many)]
+    assert prepared[0] == prepared[2] > prepared[1]
+
+
 def test_transposes_cover_ragged_tiles(compile_cpu):
     model = compile_cpu("""
         inputs:
