@@ -8,13 +8,20 @@ $(BUILD)/bench-limits: test/bench/cpu/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O2 -march=native -ffp-contract=fast -pthread $< -o $@
 
+$(BUILD)/bench-first-result: test/bench/cpu/first_result.c runtime/include/fxc.h
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) -O2 $< -ldl -o $@
+
 # The CPU comparison of docs/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or page faults are
 # what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
-.PHONY: bench bench-compile bench-reading
+.PHONY: bench bench-deployment bench-compile bench-reading
 bench: all $(BUILD)/bench-limits torch-environment
 	@MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python \
 	    PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
 	    $(TORCH_PYTHON) test/bench/cpu/compare.py --build $(BUILD) $(BENCH_FLAGS)
+
+bench-deployment: all $(BUILD)/bench-first-result torch-environment
+	@PYTHONPATH=runtime/python $(TORCH_PYTHON) test/bench/cpu/deployment.py --build $(BUILD) $(BENCH_FLAGS)
 
 bench-compile: all
 	@$(PYTHON) test/bench/compile_scaling.py --fxc $(BUILD)/fxc

@@ -10,30 +10,18 @@ import os
 import statistics
 import subprocess
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import fxc
 import onnxruntime
 import torch
 from chart import bar_chart
+from timing import Call, median_milliseconds, seconds_of
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from workloads import WORKLOADS, Workload
-
-Call = Callable[[], Any]
-TURN_SECONDS = 0.25
-PAUSE_SECONDS = 0.3  # until the last contender's threads have stopped spinning
-
-
-def seconds_of(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def with_inductor(program: ExportedProgram, inputs: tuple[torch.Tensor, ...], folder: Path) -> tuple[Call, float]:
@@ -63,18 +51,6 @@ def with_fxc(
     seconds = seconds_of(lambda: subprocess.run([*command, "--target", "cpu", "--cpu", "native"], check=True))
     model = fxc.load(folder / "model.so", device="cpu", threads=options.threads)
     return lambda: model(*workload.timed), seconds
-
-
-def median_milliseconds(calls: dict[str, Call], rounds: int) -> dict[str, float]:
-    turns: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            time.sleep(PAUSE_SECONDS)
-            samples: list[float] = []
-            while len(samples) < 3 or sum(samples) < TURN_SECONDS:
-                samples.append(seconds_of(call))
-            turns[name].append(statistics.median(samples))
-    return {name: 1000 * statistics.median(medians) for name, medians in turns.items()}
 
 
 def share_of_limit(workload: Workload, milliseconds: float, options: argparse.Namespace) -> str:
