@@ -2,7 +2,7 @@
 # SANITIZE=1 builds everything under ASan and UBSan, in a folder of its own.
 
 PACKAGES := gcc libc6-dev binutils llvm-22-dev clang-22 libclang-22-dev libyaml-dev libyajl-dev \
-            zlib1g-dev libcmocka-dev mpich libmpich-dev cmake groff-base man-db graphviz \
+            libdeflate-dev libcmocka-dev mpich libmpich-dev cmake groff-base man-db graphviz \
             python3 python3-pytest python3-pytest-xdist python3-numpy
 # For the Debian package and the wheel.
 PACKAGES += dpkg-dev python3-venv
@@ -48,7 +48,7 @@ BUILD ?= build
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
 C_FLAGS  := -std=c11 -D_GNU_SOURCE $(WARNINGS) -I.
 LLVM_FLAGS := -isystem $(shell $(LLVM_CONFIG) --includedir)
-LIBRARIES  := -L$(shell $(LLVM_CONFIG) --libdir) -lLLVM-22 -lyaml -lyajl -lz -lm -ldl -pthread
+LIBRARIES  := -L$(shell $(LLVM_CONFIG) --libdir) -lLLVM-22 -lyaml -lyajl -ldeflate -lm -ldl -pthread
 
 objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 COMPILER_OBJECTS := $(call objects_of,$(sort $(shell find lib ir passes codegen -name '*.c' -not -path '*/bitcode/*')))

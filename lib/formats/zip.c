@@ -1,13 +1,13 @@
-/* The directory is read here, and zlib inflates. Weights are mapped, so a library must tell where an entry lies: libzip
- * does not, and the minizip of Debian 12 misreads entries past 4 GiB. */
+/* The directory is read here; libdeflate inflates, and its checksum is far quicker than zlib's. Weights are mapped, so
+ * a library must tell where an entry lies: libzip does not, and the minizip of Debian 12 misreads entries past 4 GiB.
+ */
 #include "lib/formats/zip.h"
 
 #include <inttypes.h>
-#include <limits.h>
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include "lib/base/map.h"
 #include "lib/formats/spelling.h"
@@ -231,27 +231,15 @@ const char *zip_folder_of(const Zip *zip, const char *name)
 
 /* ---- Entries. What is wrong is worded to follow the entry's name. ---- */
 
-static uInt take_chunk(size_t *left)
-{
-    uInt chunk = *left < UINT_MAX ? (uInt)*left : UINT_MAX;
-    *left -= chunk;
-    return chunk;
-}
-
 static bool inflate_exactly(Bytes packed, unsigned char *output, size_t length)
 {
-    z_stream stream = {.next_in = (unsigned char *)packed.bytes};
-    stream.next_out = output;
-    int status = inflateInit2(&stream, -MAX_WBITS);
-    while (status == Z_OK) {
-        if (!stream.avail_in)
-            stream.avail_in = take_chunk(&packed.length);
-        if (!stream.avail_out)
-            stream.avail_out = take_chunk(&length);
-        status = inflate(&stream, Z_NO_FLUSH);
-    }
-    inflateEnd(&stream);
-    return status == Z_STREAM_END && !length && !stream.avail_out;
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    if (!inflater)
+        internal_fault("out of memory");
+    enum libdeflate_result result =
+        libdeflate_deflate_decompress(inflater, packed.bytes, packed.length, output, length, NULL);
+    libdeflate_free_decompressor(inflater);
+    return result == LIBDEFLATE_SUCCESS;
 }
 
 static const char *inflate_entry(Zip *zip, uint64_t length, Bytes *contents)
@@ -308,7 +296,7 @@ static const char *load_entry(Zip *zip, Entry *entry, ZipUse use)
     if (problem)
         return problem;
     /* PyTorch can be told to write no checksums, and then leaves zero. */
-    if (entry->checksum && crc32_z(0, contents.bytes, contents.length) != entry->checksum)
+    if (entry->checksum && libdeflate_crc32(0, contents.bytes, contents.length) != entry->checksum)
         return "is damaged: its checksum is wrong";
     entry->contents = contents;
     return NULL;

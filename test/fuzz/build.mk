@@ -19,7 +19,7 @@ $(FUZZ_BUILD)/libreaders.a: $(FUZZ_OBJECTS)
 .PRECIOUS: $(FUZZ_BUILD)/%_fuzz $(FUZZ_BUILD)/objects/%.o
 $(FUZZ_BUILD)/%_fuzz: $(FUZZ_BUILD)/objects/test/fuzz/%_fuzz.o $(FUZZ_BUILD)/objects/test/fuzz/abort_on_fault.o \
                       $(FUZZ_BUILD)/libreaders.a
-	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=internal_fault $^ -lyaml -lyajl -lz -lm -o $@
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=internal_fault $^ -lyaml -lyajl -ldeflate -lm -o $@
 
 .PHONY: fuzz
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
