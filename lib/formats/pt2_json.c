@@ -3,6 +3,18 @@
 
 #include "lib/formats/pt2_reader.h"
 
+/* A parsed value takes about 100 bytes, however short its text. */
+enum { MAXIMUM_VALUES = 50000000 };
+
+/* No fewer than there are, since marks in strings count too. */
+static size_t estimate_values(Bytes json)
+{
+    size_t count = 0;
+    for (size_t place = 0; place < json.length; place++)
+        count += json.bytes[place] == ',' || json.bytes[place] == '[' || json.bytes[place] == '{';
+    return count;
+}
+
 /* PyTorch 2.6 writes Infinity and NaN bare, which is not JSON; later releases quote them. */
 static Bytes quote_non_finite(Arena *arena, Bytes json)
 {
@@ -51,6 +63,10 @@ const Tree *pt2_read_json(Pt2Reader *reader, const char *name)
     Bytes text;
     if (!pt2_read_entry(reader, name, ZIP_DOCUMENT, &text))
         return NULL;
+    if (text.length > MAXIMUM_VALUES && estimate_values(text) > MAXIMUM_VALUES) {
+        pt2_refuse(reader, "the archive's entry '%s' has more than %d values", name, MAXIMUM_VALUES);
+        return NULL;
+    }
     if (reader->layout == ARCHIVE_FLAT)
         text = quote_non_finite(reader->scratch, text);
     const char *problem;

@@ -56,6 +56,7 @@ def refusal(path, contents=None):
         path.write_bytes(contents)
     message = fxc("convert", path, "-o", path.with_suffix(".graph"), status=1, preexec_fn=capped).stderr
     assert message.startswith(f"{path}: error: ") and list(path.parent.iterdir()) == [path]
+    path.unlink()  # some are large, and pytest keeps its folders
     return message
 
 
@@ -76,8 +77,9 @@ def test_each_release_gives_the_same_results(path, name):
 
 
 def test_one_of_several_models(path):
-    path.write_bytes((FIXTURES / "several.pt2").read_bytes())
-    assert "pick one with --model: 'stateful', 'guarded'" in refusal(path)
+    contents = (FIXTURES / "several.pt2").read_bytes()
+    assert "pick one with --model: 'stateful', 'guarded'" in refusal(path, contents)
+    path.write_bytes(contents)
     Model.compile(path, ["--model", "stateful"], ["cpu"]).check([{"x": random_tensor(4, 3)}], stateful)
 
 
@@ -267,6 +269,11 @@ def test_an_inner_archive_shares_the_limit_on_inflation(path):
 def test_json_over_1_gib(path):
     write_zip64(path, entries_of("in_place"), holes={GRAPH: 1 << 30})
     assert "larger than 1 GiB" in refusal(path)
+
+
+def test_json_with_too_many_values(path):
+    write_zip64(path, entries_of("in_place") | {GRAPH: b"[" + b"0," * 50_000_000 + b"0]"})
+    assert "more than 50000000 values" in refusal(path)
 
 
 def test_json_that_nests_too_deep(path):
