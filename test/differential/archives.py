@@ -109,7 +109,7 @@ def large() -> Comparison:
 def literals(x: Tensor) -> list[Tensor | None]:
     masked = x.masked_fill(x > 0, -math.inf)
     exact = torch.full((2,), 2**53 + 1) + torch.full((2,), -(2**63))
-    return [masked, 1 / (x.abs() * -0.0), x.clamp(max=math.inf)[1:], exact, None, x, x]
+    return [masked, 1 / (x.abs() * -0.0), x.clamp(max=math.inf)[:, 1:], exact, None, x, x]
 
 
 def not_a_number(x: Tensor) -> Tensor:
