@@ -28,7 +28,7 @@ $(LINT_ENVIRONMENT)/installed: scripts/lint-requirements.txt
 lint-python: $(LINT_ENVIRONMENT)/installed
 	$(<D)/bin/ruff check .
 	$(<D)/bin/ruff format --check .
-	$(<D)/bin/mypy --strict --cache-dir build/mypy runtime/python/fxc
+	$(<D)/bin/mypy --strict --cache-dir build/mypy runtime/python/fxc setup.py packaging
 
 format: $(LINT_ENVIRONMENT)/installed
 	@clang-format-22 -i $(C_FILES)
