@@ -122,7 +122,8 @@ def test_the_readme_from_a_module_to_a_c_program(tmp_path):
 @functools.cache
 def makefiles():
     """Make's own list of its rules and variables, and the scripts, which read variables too."""
-    rules = execute("make", "-C", ROOT, "--print-data-base", "--question", "--no-builtin-rules", "FORCE", status=None)
+    words = ["--print-data-base", "--question", "--no-builtin-rules", "BUILD=build", "FORCE"]
+    rules = execute("make", "-C", ROOT, *words, status=None)
     return rules.stdout + "".join(path.read_text() for path in (ROOT / "scripts").iterdir())
 
 
