@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from harness import BUILD, SIMULATOR, execute
+from harness import BUILD, SANITIZED, SIMULATOR, execute
 from test_c_api import CLIENTS, COUNTER, build_client, compile_to, driver_totals
 
 # The same function, with an index check, a size that depends on data, and a print.
@@ -69,7 +69,8 @@ def fail_each_call(client, mode, status, stride):
 
 def test_each_driver_call_may_fail(client):
     seen = set()
-    for function, printed, leaks in fail_each_call(client, "driver", 999, 1 if "captures" in client[1] else STRIDE):
+    is_quick = "captures" in client[1] and not SANITIZED
+    for function, printed, leaks in fail_each_call(client, "driver", 999, 1 if is_quick else STRIDE):
         seen.update(statuses(printed))
         assert not printed or f"{function.removesuffix('_v2')} failed with CUDA_ERROR_UNKNOWN" in printed
         # The driver may refuse to take an object back, or to enter the context for that. Neither has a status.
