@@ -26,7 +26,7 @@ static int64_t value_near_typical(Sym variable, void *offset)
 
 static void check_printing(SizeParser *parser, Sym size)
 {
-    const char *text = sym_string(size);
+    const char *text = sym_whole_string(size);
     Sym again = size_parse(parser, text);
     if (!again) {
         if (!strstr(parser->problem, "too many") && !strstr(parser->problem, "nested") &&
