@@ -54,8 +54,9 @@ static void initialise_llvm(void)
     INITIALISE_TARGET(NVPTX);
     LLVMInstallFatalErrorHandler(on_fatal_error);
     /* Addresses in shared memory then take one register, not two. The three passes run for NVPTX alone; they take a
-     * third of its time, to redo what the kernel IR has done. */
-    const char *const options[] = {"fxc", "-nvptx-short-ptr",
+     * third of its time, to redo what the kernel IR has done. x86's second scheduler takes a twentieth of its time, and
+     * processors that run out of order gain nothing from it. */
+    const char *const options[] = {"fxc", "-nvptx-short-ptr", "-post-RA-scheduler=false",
                                    "-opt-disable=slsr,nary-reassociate,load-store-vectorizer"};
     LLVMParseCommandLineOptions(COUNT_OF(options), options, NULL);
 }
