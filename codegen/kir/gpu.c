@@ -50,11 +50,6 @@ void kir_warp_barrier(KirFunction *function)
     append_cuda(function, (KirInstruction){KIR_WARP_BARRIER});
 }
 
-void kir_fence(KirFunction *function)
-{
-    append_cuda(function, (KirInstruction){KIR_FENCE});
-}
-
 /* The hardware moves one 32-bit word at a time. */
 KirValue kir_warp_shuffle(WarpShuffle mode, KirValue value, KirValue source)
 {

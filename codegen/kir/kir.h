@@ -87,7 +87,6 @@ KirValue kir_splat(KirValue value, int lanes); /* a value that has those lanes a
 KirValue kir_iota(KirFunction *function, DType dtype, int lanes);
 KirValue kir_vector(const KirValue *scalars, int count);
 KirValue kir_extract(KirValue vector, int lane); /* a scalar is every lane of itself */
-KirValue kir_insert(KirValue vector, int lane, KirValue scalar);
 /* Lane k is lane picks[k] of a followed by b, which have equal lanes; b may be NULL. */
 KirValue kir_shuffle(KirValue a, KirValue b, const int *picks, int count);
 KirValue kir_slice(KirValue vector, int first, int count);
@@ -153,8 +152,6 @@ KirValue kir_dynamic_shared(KirFunction *function, DType dtype);
 
 void kir_barrier(KirFunction *function);
 void kir_warp_barrier(KirFunction *function);
-/* Orders this thread's accesses to global memory, as the whole device sees them. */
-void kir_fence(KirFunction *function);
 
 /* Another thread's value, of any dtype and lanes. All 32 threads of the warp take part. `source` is an i32. With
  * UP and DOWN, a thread whose source is outside the warp keeps its own value. */

@@ -49,28 +49,11 @@ KirValue kir_extract(KirValue vector, int lane)
     case KIR_SPLAT: return vector->operands[0];
     case KIR_VECTOR: return vector->operands[lane];
     case KIR_IOTA: return kir_integer(vector->function, vector->dtype, lane);
-    case KIR_INSERT: return vector->immediate == lane ? vector->operands[1] : kir_extract(vector->operands[0], lane);
     case KIR_CONSTANT:
         form = (KirInstruction){KIR_CONSTANT, .dtype = vector->dtype, .lanes = 1, .immediate = vector->immediate};
         break;
     default: break;
     }
-    return kir_append(vector->function, form);
-}
-
-KirValue kir_insert(KirValue vector, int lane, KirValue scalar)
-{
-    REQUIRE(lane >= 0 && lane < vector->lanes && scalar->lanes == 1 && scalar->dtype == vector->dtype);
-    if (vector->lanes == 1)
-        return scalar;
-    if (kir_works_by_lane(vector->function, vector->lanes)) {
-        KirValue scalars[KIR_MAXIMUM_LANES];
-        for (int i = 0; i < vector->lanes; i++)
-            scalars[i] = i == lane ? scalar : kir_extract(vector, i);
-        return kir_vector(scalars, vector->lanes);
-    }
-    KirInstruction form = {KIR_INSERT, .dtype = vector->dtype, .lanes = vector->lanes, .immediate = lane,
-                           KIR_OPERANDS(vector, scalar)};
     return kir_append(vector->function, form);
 }
 

@@ -157,7 +157,6 @@ static void branch_if(const Emitter *emitter, LLVMValueRef condition, LLVMBasicB
         LLVMBuildCondBr(emitter->builder, condition, yes, no);
 }
 
-/* With the test at the bottom, as no pass will rotate it. */
 /* The same value, but LLVM cannot tell. It then leaves a loop's addresses alone: reducing their strength would double
  * the time of compiling a tiled product, and ptxas does that anyway. */
 static LLVMValueRef concealed(const Emitter *emitter, LLVMValueRef value)
@@ -169,6 +168,7 @@ static LLVMValueRef concealed(const Emitter *emitter, LLVMValueRef value)
     return LLVMBuildCall2(emitter->builder, signature, nothing, &value, 1, "");
 }
 
+/* With the test at the bottom, as no pass will rotate it. */
 static void emit_for(Emitter *emitter, KirValue loop)
 {
     LLVMBuilderRef builder = emitter->builder;
@@ -234,7 +234,6 @@ static LLVMValueRef emit_instruction(Emitter *emitter, KirValue value, LLVMBasic
     case KIR_VECTOR: return emit_lanes(emitter, value);
     case KIR_SPLAT: return emit_splat(emitter, a, value->lanes);
     case KIR_EXTRACT: return LLVMBuildExtractElement(builder, a, emit_i32(emitter, value->immediate), "");
-    case KIR_INSERT: return LLVMBuildInsertElement(builder, a, b, emit_i32(emitter, value->immediate), "");
     case KIR_SHUFFLE: return LLVMBuildShuffleVector(builder, a, b, emit_lanes(emitter, value), "");
 
     case KIR_POINTER_PARAMETER:

@@ -103,7 +103,6 @@ static KirFunction *use_the_gpu(Arena *arena, const Target *target)
     sums = kir_mma(DTYPE_F32, kir_round_tf32(sums), b, sums);
     kir_warp_barrier(function);
     kir_store(kir_offset(output, offset), kir_warp_shuffle(WARP_XOR, sums, thread), 16, NULL);
-    kir_fence(function);
     kir_atomic(OP_ADD, kir_pointer_cast(output, DTYPE_I32), kir_block_count(function, 0));
     return function;
 }

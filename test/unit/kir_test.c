@@ -138,7 +138,7 @@ static void lanes_move_and_reduce(void **state)
     KirFunction *function = kir_create(*state, native(state));
     KirValue memory = kir_pointer_parameter(function, DTYPE_I32, true), five = kir_load(memory, 5, 0, NULL);
     KirValue local = kir_local_array(function, DTYPE_I32, 7);
-    KirValue changed = kir_insert(five, 1, kir_reduce(OP_ADD, five));
+    KirValue changed = kir_shuffle(five, kir_splat(kir_reduce(OP_ADD, five), 5), (int[]){0, 5, 2, 3, 4}, 5);
     kir_store(local, kir_shuffle(changed, five, (int[]){0, 1, 2, 3, 4, 8, 9}, 7), 0, NULL);
     KirValue backwards = kir_add_int(kir_multiply_int(kir_iota(function, DTYPE_I32, 7), -1), 6);
     kir_store(memory, kir_gather(local, backwards, NULL), 0, NULL);
