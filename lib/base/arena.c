@@ -9,7 +9,8 @@
 
 #include "lib/base/diagnostics.h"
 
-enum { CHUNK_BYTES = 256 * 1024, ALIGNMENT = alignof(max_align_t) };
+/* Chunks grow with the arena, since each kernel keeps one of its own and most need little. */
+enum { SMALLEST_CHUNK = 16 * 1024, LARGEST_CHUNK = 256 * 1024, ALIGNMENT = alignof(max_align_t) };
 
 #ifdef __SANITIZE_ADDRESS__
 enum { GAP_BYTES = ALIGNMENT }; /* left poisoned, so that ASan sees an overrun into the next allocation */
@@ -32,7 +33,7 @@ struct Arena {
     Chunk *chunks;
     Deferred *deferred;
     char *next;
-    size_t left;
+    size_t left, chunk_bytes;
 };
 
 static void *allocate_or_end(size_t bytes)
@@ -75,14 +76,16 @@ void *arena_allocate(Arena *arena, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         internal_fault("out of memory");
-    if (bytes > CHUNK_BYTES / 4)
+    size_t chunk_bytes = arena->chunk_bytes ? arena->chunk_bytes : SMALLEST_CHUNK;
+    if (bytes > chunk_bytes / 4)
         return add_chunk(arena, bytes);
 
     size_t padded = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + GAP_BYTES;
     if (!arena->next || padded > arena->left) {
-        arena->next = add_chunk(arena, CHUNK_BYTES);
-        arena->left = CHUNK_BYTES;
-        ASAN_POISON_MEMORY_REGION(arena->next, CHUNK_BYTES);
+        arena->next = add_chunk(arena, chunk_bytes);
+        arena->left = chunk_bytes;
+        arena->chunk_bytes = chunk_bytes < LARGEST_CHUNK ? chunk_bytes + SMALLEST_CHUNK : chunk_bytes;
+        ASAN_POISON_MEMORY_REGION(arena->next, chunk_bytes);
     }
     char *memory = arena->next;
     arena->next += padded;
