@@ -49,6 +49,7 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;
     const char *problem = NULL;
+    FxcStatus failure = FXC_ERROR_WEIGHTS;
     if (descriptor < 0 || fstat(descriptor, &status)) {
         problem = strerror(errno);
     } else if (!S_ISREG(status.st_mode)) {
@@ -56,6 +57,7 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     } else if (status.st_size) {
         void *mapping = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
         if (mapping == MAP_FAILED) {
+            failure = errno == ENOMEM ? FXC_ERROR_MEMORY : failure;
             problem = strerror(errno);
         } else {
             weights->mapping = mapping;
@@ -64,7 +66,7 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     }
     if (descriptor >= 0)
         close(descriptor);
-    return problem ? FAIL(error, FXC_ERROR_WEIGHTS, "%s: cannot read the weights: %s", path, problem) : FXC_OK;
+    return problem ? FAIL(error, failure, "%s: cannot read the weights: %s", path, problem) : FXC_OK;
 }
 
 FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
