@@ -110,3 +110,12 @@ def test_text_over_one_gibibyte(tmp_path, name):
     os.truncate(tmp_path / name, (1 << 30) + 1)  # sparse
     done = fxc(*"compile model --ops ops --emit ir -o out".split(), cwd=tmp_path, status=1, preexec_fn=cap)
     assert f"{name}: error: the file is larger than 1 GiB" in done.stderr
+
+
+def test_a_node_that_is_part_of_thousands_of_kernels_is_explained_in_little_memory(tmp_path):
+    names = [f"v{k}" for k in range(4000)]
+    pieces = "".join(f"  - {{name: {name}, target: aten.mul, args: [x, {k}.5]}}\n" for k, name in enumerate(names))
+    whole = f"  - {{name: whole, target: aten.cat, args: [[{', '.join(names)}]]}}\n"
+    (tmp_path / "model").write_text(f"{HEAD}nodes:\n{pieces}{whole}outputs: [whole]\n")
+    explained = fxc("explain", "model", "--target", "cpu", "--cpu", "native", cwd=tmp_path, preexec_fn=cap).stdout
+    assert explained.count("aten.cat") > len(names)

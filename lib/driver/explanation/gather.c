@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lib/base/file.h"
+#include "lib/base/map.h"
 #include "lib/base/quoting.h"
 #include "lib/driver/explanation/explanation.h"
 #include "lib/driver/words.h"
@@ -14,6 +15,7 @@ typedef struct {
     Explanation *result;
     VariantRows *variant;
     IntList *writers; /* by buffer: the kernels that have written it so far */
+    Map origins;      /* from a node to its row: one with many arguments may be part of as many kernels */
 } Gatherer;
 
 /* ---- The graph ---- */
@@ -168,6 +170,17 @@ static const char *typical_name(const Step *step)
     return NULL;
 }
 
+static NodeRow origin_row(Gatherer *gatherer, const SourceNode *node)
+{
+    uintptr_t key = (uintptr_t)node;
+    NodeRow **row = (NodeRow **)map_slot(gatherer->arena, &gatherer->origins, &key, sizeof key);
+    if (!*row) {
+        *row = NEW(gatherer->arena, NodeRow);
+        **row = call_row(gatherer, node, NULL, 0);
+    }
+    return **row;
+}
+
 static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int depth)
 {
     const Kernel *kernel = step->kernel;
@@ -175,7 +188,7 @@ static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int d
                      .cost = kernel_cost(kernel)};
     FOR_EACH (origin, kernel->origins)
         if (*origin)
-            PUSH(gatherer->arena, row.nodes, call_row(gatherer, *origin, NULL, 0));
+            PUSH(gatherer->arena, row.nodes, origin_row(gatherer, *origin));
     connect(gatherer, kernel, &row);
     PUSH(gatherer->arena, gatherer->variant->kernels, row);
 }
