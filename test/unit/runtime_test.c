@@ -261,7 +261,7 @@ static void a_failed_check_is_reported_once(void **state)
     }
 }
 
-static void add_print(Bench *bench, StepList *steps, const char *text, Printed printed)
+static void add_print(Bench *bench, StepList *steps, const char *text, StepValue printed)
 {
     const char **pieces = COPY_ARRAY(bench->arena, const char *, ((const char *[]){text, ""}), 2);
     Step *step = add_step(bench, steps, (Step){STEP_PRINT, .pieces = pieces});
@@ -287,8 +287,8 @@ static void values_read_from_data_steer_the_run(void **state)
     Launch *launch = add_launch(bench, &loop->test, "times", number(bench, 1), BUFFERS(x, scaled), SYMS(i));
     launch->pointers.items[0].offset = launch->pointers.items[1].offset = sym_multiply_int(i, sizeof(float));
     Step *branch = add_step(bench, &loop->body, (Step){STEP_IF, .condition = sym_modulo(i, two)});
-    add_print(bench, &branch->body, "odd ", (Printed){.scalar = i});
-    add_print(bench, &branch->alternative, "even ", (Printed){.scalar = i});
+    add_print(bench, &branch->body, "odd ", (StepValue){.scalar = i});
+    add_print(bench, &branch->alternative, "even ", (StepValue){.scalar = i});
     add_step(bench, run, (Step){STEP_COPY, .source = scaled, .destination = out});
 
     IN_BOTH_MODES (bench) {
@@ -321,7 +321,7 @@ static void tensors_print_as_nested_lists(void **state)
     for (int k = 0; k < COUNT_OF(types); k++) {
         Sym rows = size_symbol(bench, "rows", 0, INT64_MAX);
         Buffer *input = add_input(bench, dtype_name(types[k]), types[k], SYMS(rows, number(bench, 2)));
-        add_print(bench, &bench->program->run, "", (Printed){input, LAST(bench->graph->inputs).value->shape});
+        add_print(bench, &bench->program->run, "", (StepValue){input, LAST(bench->graph->inputs).value->shape});
     }
     build_and_load(bench);
     SUCCEEDS(bench, RUN(bench, F32(((float[]){0.1f, -2, INFINITY, 16777216}), 2, 2),
