@@ -19,7 +19,7 @@ EVENTFUL = COUNTER.replace(
       - {target: print, args: ["{}", total]}
     outputs: [out]""",
 )
-MEMORY, WEIGHTS, UNAVAILABLE, FAULT = 6, 5, 4, 3
+MEMORY, UNAVAILABLE, FAULT = 6, 4, 3
 STRIDE = 1 if os.environ.get("SOAK") else 7  # for the longer rounds
 
 
@@ -44,7 +44,7 @@ def test_each_request_for_memory_may_fail(client, device):
     totals, printed = driver_totals(program.parent, program, device, "memory", *words)
     print(f"\n{len(statuses(printed))} failures")
     assert len(statuses(printed)) > 30
-    assert set(statuses(printed)) == {MEMORY, WEIGHTS}  # the latter when their file cannot be mapped
+    assert set(statuses(printed)) == {MEMORY}
     assert device == "cpu" or totals["leaks"] == totals["errors"] == 0
 
 
