@@ -265,7 +265,7 @@ static void add_print(Bench *bench, StepList *steps, const char *text, StepValue
 {
     const char **pieces = COPY_ARRAY(bench->arena, const char *, ((const char *[]){text, ""}), 2);
     Step *step = add_step(bench, steps, (Step){STEP_PRINT, .pieces = pieces});
-    PUSH(bench->arena, step->printed, printed);
+    PUSH(bench->arena, step->values, printed);
 }
 
 /* n = count[0]; assert n != 4; for i < n: { out[i] = i * x[i]; stop unless i < 3; print i as even or odd } */
