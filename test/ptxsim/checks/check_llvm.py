@@ -97,6 +97,7 @@ def compile_cases(cases, on_gpu, *flags):
 
 def kernels_for(cases, architecture):
     flags = ["--target=nvptx64-nvidia-cuda", f"-march=sm_{architecture}", "-O2", "-S", "-o", "-"]
+    flags.append("--cuda-feature=+ptx78")  # with no toolkit to ask, Clang would take a version too old for these GPUs
     module = result_of("cuModuleLoadData", compile_cases(cases, True, *flags))
     return [result_of("cuModuleGetFunction", module, f"case{i}".encode()) for i in range(len(cases))]
 
