@@ -303,6 +303,15 @@ def test_clang_is_needed_only_for_an_op_that_is_used(tmp_path, library):
         assert variable in fxc(*words, write_graph(tmp_path, call("demo.f")), env={variable: missing}, status=1).stderr
 
 
+def test_an_elementwise_function_needs_no_cuda_toolkit(tmp_path, library):
+    clang = tmp_path / "clang"
+    clang.write_text(f'#!/bin/sh\nexec clang-22 --cuda-path={tmp_path} "$@"\n')
+    clang.chmod(0o755)
+    flags = library("demo::f: {elementwise: op.c}", "float f(float x) { return x * 3; }")
+    words = ["compile", write_graph(tmp_path, call("demo.f")), "--target", "cuda", "--emit", "ptx", "-o", "-", *flags]
+    assert "mul.rn.f32" in fxc(*words, env={"FXC_CLANG": clang}).stdout
+
+
 # ---- External functions ----
 
 EXTERNAL = """
