@@ -28,15 +28,19 @@ static void open_temporary(Arena *arena, OutputFile *file)
     for (int attempt = 0;; attempt++) {
         const char *name = arena_format(arena, ".fxc-%d-%d.partial", (int)getpid(), attempt);
         const char *path = path_beside(arena, file->path, name);
-        temporary_remember(path);
-        file->stream = fopen(path, "w+xe");
+        int descriptor = temporary_create(path);
+        if (descriptor < 0 && errno == EEXIST)
+            continue;
+        if (descriptor < 0)
+            return;
+        file->stream = fdopen(descriptor, "w+");
         if (file->stream) {
             file->temporary_path = path;
             return;
         }
-        temporary_forget(path);
-        if (errno != EEXIST)
-            return;
+        close(descriptor);
+        temporary_remove(path);
+        return;
     }
 }
 

@@ -31,9 +31,20 @@ static void replace(const char *old_path, const char *new_path)
     }
 }
 
-void temporary_remember(const char *path)
+static void remember(const char *path)
 {
     replace(NULL, path);
+}
+
+/* Other threads run on while a signal's handler removes paths, so none may make one after that has begun. */
+int temporary_create(const char *path)
+{
+    temporary_hold_ending();
+    int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor >= 0)
+        remember(path);
+    temporary_allow_ending();
+    return descriptor;
 }
 
 void temporary_forget(const char *path)
@@ -74,7 +85,7 @@ static void remove_adopted(void *path)
 
 void temporary_adopt(Arena *arena, char *path)
 {
-    temporary_remember(path);
+    remember(path);
     arena_defer(arena, remove_adopted, path);
 }
 
@@ -83,11 +94,16 @@ const char *scratch_folder(Arena *arena, Diagnostics *diagnostics)
     const char *parent = getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
     char *folder = arena_format(arena, "%s/fxc-XXXXXX", parent);
-    if (!mkdtemp(folder)) {
+    temporary_hold_ending();
+    bool made = mkdtemp(folder);
+    if (made)
+        remember(folder);
+    temporary_allow_ending();
+    if (!made) {
         refuse(diagnostics, (Location){parent}, "cannot make a temporary folder: %s", strerror(errno));
         return NULL;
     }
-    temporary_adopt(arena, folder);
+    arena_defer(arena, remove_adopted, folder);
     return folder;
 }
 

@@ -7,14 +7,15 @@
 /* A new, private folder under TMPDIR, which is removed with the arena. NULL after an error. */
 const char *scratch_folder(Arena *arena, Diagnostics *diagnostics);
 
-/* `path` is a file, or a folder of files. It is not copied, so it must stay valid until it is forgotten. */
-void temporary_remember(const char *path);
+/* Makes a new file and remembers it. Returns its descriptor, or -1 with errno set. The path is not copied, so it must
+ * stay valid until it is forgotten. */
+int temporary_create(const char *path);
 /* Takes the pointer that was remembered. */
 void temporary_forget(const char *path);
 /* Removes it now, and forgets it. */
 void temporary_remove(const char *path);
 
-/* Remembers it until the arena ends, and then removes it. */
+/* Remembers a file, or a folder of files, until the arena ends, and then removes it. */
 void temporary_adopt(Arena *arena, char *path);
 
 /* Between these two, temporary_remove_all waits, and the process's end with it. Nothing between them may allocate. */
