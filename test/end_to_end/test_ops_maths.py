@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, from_bfloat16, random_tensor, to_bfloat16
+from harness import BFLOAT16, DEVICES, from_bfloat16, random_tensor, to_bfloat16
 
 INF, NAN = np.inf, np.nan
 erf, erfc, lgamma = (np.vectorize(function, otypes=[float]) for function in (math.erf, math.erfc, math.lgamma))
@@ -38,8 +38,9 @@ def graph_text(types, calls):
 def check(compile_graph):
     """Compiles the calls as one graph. Each has its expected result, a tuple of them, or None for a mere step."""
 
-    def run(inputs, table, **tolerances):
-        model = compile_graph(graph_text({name: type_of(array) for name, array in inputs.items()}, table))
+    def run(inputs, table, devices=DEVICES, **tolerances):
+        text = graph_text({name: type_of(array) for name, array in inputs.items()}, table)
+        model = compile_graph(text, devices=devices)
         results = [r for entry in table.values() for r in (entry if isinstance(entry, tuple) else [entry])]
         model.check([inputs], [[r for r in results if r is not None]], **tolerances)
 
@@ -194,7 +195,10 @@ def test_half_types_round_after_each_op(check):
     check({"x": x, "tenths": tenths}, table)
 
 
-def test_special_functions(check):
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.needs_ptxas)]
+)  # libdevice is beside it
+def test_special_functions(check, device):
     x, unit = f32(-7.25, -0.4, 0.01, 1, 4.9, 5.1, 8.9, 9.1, 30), f32(1e-30, 1e-5, 0.2, 0.5, 0.51, 0.99, 0.9999999)
     wide, step, terms = x.astype(float), 1e-6, np.arange(10**5)
     angles = np.linspace(0, np.pi, 400, endpoint=False) + np.pi / 800
@@ -219,7 +223,7 @@ def test_special_functions(check):
         "special_legendre_polynomial_p x, 5": np.polynomial.Legendre.basis(5)(wide),
         "special_hermite_polynomial_h 0.5, x": np.array([0, 1, 1, 1, 1, 41, -895, 6481, hermite(30)(0.5)]),
     }
-    check({"x": x, "unit": unit}, table, atol=1e-30)
+    check({"x": x, "unit": unit}, table, [device], atol=1e-30)
 
 
 def test_reductions(check):
