@@ -103,7 +103,9 @@ static void write_string(GraphWriter *writer, const char *text)
 {
     DType dtype;
     SizeParser parser = graph_size_parser(&writer->reader);
-    if (map_find_string(&writer->values, text) || dtype_parse(text, &dtype) || torch_constant(text) ||
+    /* Merely trying such a string as a size could overflow, which would refuse the whole model. */
+    bool may_compute = strpbrk(text, "0123456789") && strpbrk(text, "+-*/<(");
+    if (may_compute || map_find_string(&writer->values, text) || dtype_parse(text, &dtype) || torch_constant(text) ||
         size_parse(&parser, text))
         write_explicit(writer, "string", text);
     else
