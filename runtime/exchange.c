@@ -64,6 +64,8 @@ static FxcStatus transfer(FxcInstance *instance, Port *port, const FxcTensor *te
     TRY(fxc_instance_copy_in(instance, address, tensor, footprint, error));
     TRY(fxc_queue_wait(&instance->executor.queue, error));
     fxc_state_mark(instance, port, true);
+    if (port == instance->generator.port)
+        instance->generator.from_entropy = false;
     return FXC_OK;
 }
 

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef __x86_64__
@@ -132,6 +134,22 @@ int32_t fxc_host_processors(void)
     }
     fclose(groups);
     return count;
+}
+
+uint64_t fxc_host_entropy(void)
+{
+    uint64_t bits = 0;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == sizeof bits)
+        return bits;
+    /* A sandbox may forbid that call, and just after boot it has nothing to give. */
+    struct timespec now = {0};
+    clock_gettime(CLOCK_REALTIME, &now);
+    const uint64_t parts[] = {(uint64_t)now.tv_sec, (uint64_t)now.tv_nsec, (uint64_t)getpid(), (uintptr_t)&now};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        bits = (bits + parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
+        bits ^= bits >> 32;
+    }
+    return bits;
 }
 
 uint32_t fxc_host_forks;

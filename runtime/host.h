@@ -12,6 +12,9 @@ const char *fxc_host_lacks(const char *level);
 /* The processors that this thread may use, within the quota of its control group. */
 int32_t fxc_host_processors(void);
 
+/* Differs from call to call and from process to process. It is no secret. */
+uint64_t fxc_host_entropy(void);
+
 /* Changes in the child of a fork, which has neither its parent's threads nor its CUDA context. */
 extern uint32_t fxc_host_forks;
 static inline uint32_t fxc_host_generation(void)

@@ -25,6 +25,7 @@ FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error)
         return FAIL(error, FXC_ERROR_USAGE, "the instance is NULL");
     if (instance->running && instance->generation != fxc_host_generation())
         recover_from_fork(instance);
+    fxc_generator_follow_fork(instance);
     return FXC_OK;
 }
 
@@ -128,6 +129,7 @@ static FxcStatus set_up(FxcInstance *instance, const FxcInstanceOptions *given, 
     TRY(fxc_queue_use_graphs(&executor->queue, error));
     TRY(fxc_read_options(&executor->collectives, sizeof executor->collectives, options.collectives, error));
     TRY(create_ports(instance, error));
+    TRY(fxc_generator_create(instance, error));
 
     TRY(fxc_cuda_enter(model->cuda, error));
     FxcStatus status = fxc_executor_create(executor, model->library, model->variant, &model->weights, error);

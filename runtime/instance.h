@@ -22,10 +22,20 @@ typedef struct {
     int64_t shape[PLAN_MAXIMUM_RANK], inferred_shape[PLAN_MAXIMUM_RANK];
 } Port;
 
+typedef struct {
+    Port *port; /* the state that holds the position; NULL if the model draws no numbers */
+    bool seeded;
+    uint64_t seed;
+    uint64_t start;      /* the source of a queued copy */
+    bool from_entropy;   /* nobody chose the position, which was drawn */
+    uint32_t generation; /* in the process that has this fxc_host_generation */
+} Generator;
+
 struct FxcInstance {
     FxcModel *model;
     Executor executor;
     Port *ports[3]; /* by FxcRole; one array, in that order */
+    Generator generator;
     Block arena;
     uint64_t placed_revision; /* of the sizes that the arena is laid out for */
     bool known_apart;         /* the ports' footprints passed the check for overlap */
@@ -37,7 +47,7 @@ struct FxcInstance {
 
 /* ---- instance.c ---- */
 
-/* Every call starts with this. It refuses NULL, and repairs an instance whose run a fork cut off. */
+/* Every call starts with this. It refuses NULL, and adapts an instance that came through a fork. */
 FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error);
 /* Enters the GPU's context for a call that waits, and maybe `copies`, unless that would spoil a caller's capture. */
 FxcStatus fxc_instance_enter_to_wait(FxcInstance *instance, bool copies, FxcError *error);
@@ -60,6 +70,15 @@ FxcStatus fxc_instance_exchange(FxcInstance *instance, FxcRole role, int32_t ind
 
 /* An output on the model's device, without its data. */
 FxcTensor fxc_instance_output(const FxcInstance *instance, const Port *port, int64_t *shape);
+
+/* ---- generator.c ---- */
+
+/* Finds its port, and reads FXC_SEED. */
+FxcStatus fxc_generator_create(FxcInstance *instance, FxcError *error);
+/* The position to copy to its state: the seed's, or else a fresh one. */
+const void *fxc_generator_restart(Generator *generator);
+/* In the child of a fork, leaves the parent's numbers unless the caller chose them. */
+void fxc_generator_follow_fork(FxcInstance *instance);
 
 /* ---- state.c ---- */
 

@@ -6,11 +6,6 @@ static int32_t state_count(const FxcInstance *instance)
     return instance->model->library->tensor_counts[FXC_STATE];
 }
 
-static bool is_generator(const Port *port)
-{
-    return !strcmp(port->info->name, "fxc.generator");
-}
-
 void fxc_state_mark(FxcInstance *instance, Port *port, bool defined)
 {
     if (port->undefined == defined)
@@ -39,7 +34,7 @@ void fxc_state_spoil(FxcInstance *instance, FxcError *error)
         }
     for (int32_t i = 0; i < state_count(instance); i++) {
         Port *port = &instance->ports[FXC_STATE][i];
-        if (is_generator(port))
+        if (port == instance->generator.port)
             fxc_error_append(error, "; the random generator may have advanced");
         else
             fxc_state_mark(instance, port, false);
@@ -58,18 +53,6 @@ FxcStatus fxc_set_state(FxcInstance *instance, int32_t index, const FxcTensor *s
     return fxc_instance_exchange(instance, FXC_STATE, index, source, false, error);
 }
 
-FxcStatus fxc_seed(FxcInstance *instance, uint64_t seed, FxcError *error)
-{
-    TRY(fxc_instance_admit(instance, error));
-    /* Neighbouring seeds must start far apart in the one stream. */
-    uint64_t position = seed * UINT64_C(0xd1342543de82ef95);
-    FxcTensor source = {&position, {FXC_DEVICE_CPU}, 0, {FXC_TYPE_INT, 64, 1}};
-    for (int32_t i = 0; i < state_count(instance); i++)
-        if (is_generator(&instance->ports[FXC_STATE][i]))
-            return fxc_set_state(instance, i, &source, error);
-    return FXC_OK;
-}
-
 static FxcStatus load_state(FxcInstance *instance, FxcError *error)
 {
     Executor *executor = &instance->executor;
@@ -81,7 +64,8 @@ static FxcStatus load_state(FxcInstance *instance, FxcError *error)
         fxc_state_mark(instance, port, false);
         if (!block->address)
             TRY(fxc_executor_allocate(executor, port->buffer, KERNEL_ALIGNMENT, error));
-        TRY(fxc_queue_copy(&executor->queue, COPY_TO_DEVICE, block->address, initial, block->bytes, error));
+        const void *source = port == instance->generator.port ? fxc_generator_restart(&instance->generator) : initial;
+        TRY(fxc_queue_copy(&executor->queue, COPY_TO_DEVICE, block->address, source, block->bytes, error));
         fxc_drop_pages(initial, block->bytes);
     }
     TRY(fxc_queue_wait(&executor->queue, error));

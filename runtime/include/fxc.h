@@ -221,8 +221,9 @@ typedef struct FxcApi {
     FxcStatus (*get_state)(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error);
     FxcStatus (*set_state)(FxcInstance *instance, int32_t index, const FxcTensor *source, FxcError *error);
     FxcStatus (*reset_state)(FxcInstance *instance, FxcError *error);
-    /* Restarts the random numbers, whose position is the state "fxc.generator". An instance starts with the seed 0.
-     * Does nothing for a model that draws none. */
+    /* Restarts the random numbers, whose position is the state "fxc.generator"; reset_state then returns to this seed.
+     * Until then an instance has the seed in FXC_SEED, or else takes fresh entropy when it is created, reset or
+     * inherited by a forked child. Does nothing for a model that draws none. */
     FxcStatus (*seed)(FxcInstance *instance, uint64_t seed, FxcError *error);
 
     /* Until it is called with NULL, a run calls `observer` after each launch, on the caller's thread. The observer must

@@ -197,7 +197,7 @@ class Model:
             self._check(self._api.reset_state(self._instance, self._error))
 
     def seed(self, seed: int) -> None:
-        """Restarts the random numbers. A model starts with the seed 0."""
+        """Restarts the random numbers. A model starts from fresh entropy, unless FXC_SEED is set."""
         with self._open():
             self._check(self._api.seed(self._instance, seed, self._error))
 
