@@ -8,6 +8,8 @@
 void graph_define(GraphReader *reader, const Tree *where, const char *name)
 {
     const Binding *earlier = scope_bind(&reader->scope, name, where->line);
+    if (where->has_plain_key && where->key == name)
+        *map_slot_string(reader->arena, &reader->plain_keys, name) = reader;
     if (!*name)
         document_refuse(reader->document, where, "a name is empty");
     else if (earlier)
@@ -84,6 +86,9 @@ static void read_input(GraphReader *reader, SizeParser *parser, const Tree *entr
     SourceInput input = {entry->key, DTYPE_I64, .location = document_location(reader->document, entry)};
     const char *rest = after_prefix(type, "int");
     rest = rest ? rest + strspn(rest, " ") : "[";
+    if (!*rest && !can_name_symbol(input.name))
+        document_refuse(reader->document, entry, "'%s' cannot name a symbol; write 'int = n' to give it another name",
+                        input.name);
     if (!*rest || *rest == '=')
         input.scalar = size_parse(parser, *rest ? rest + 1 : input.name);
     else
@@ -99,6 +104,19 @@ static void read_input(GraphReader *reader, SizeParser *parser, const Tree *entr
     PUSH(reader->arena, reader->model->inputs, input);
 }
 
+/* `k: {constant: 3.0}` is no input of the library. It limits the calls that the graph serves as an op's body. */
+static void read_constant(GraphReader *reader, const Tree *entry)
+{
+    document_check_keys(reader->document, entry, "a constant input", "constant");
+    GraphReader nameless = {reader->arena, reader->model, reader->document, .scope = {reader->arena}};
+    Argument value = graph_read_argument(&nameless, tree_find(entry, "constant"));
+    if (value.kind == ARGUMENT_WORD)
+        value.kind = ARGUMENT_STRING;
+    if (value.kind == ARGUMENT_LIST)
+        document_refuse(reader->document, entry, "input '%s': write a list as one constant for each item", entry->key);
+    PUSH(reader->arena, reader->model->constants, (SourceConstant){entry->key, reader->model->inputs.count, value});
+}
+
 static void read_inputs(GraphReader *reader, const Tree *root)
 {
     TreeList symbols = document_children(reader->document, tree_find(root, "symbols"), TREE_MAP, "'symbols'");
@@ -107,8 +125,12 @@ static void read_inputs(GraphReader *reader, const Tree *root)
     InputSizes sizes = {reader};
     SizeParser parser = {reader->model->table, resolve_or_declare, &sizes};
     TreeList inputs = document_children(reader->document, tree_find(root, "inputs"), TREE_MAP, "'inputs'");
-    for (int k = 0; k < inputs.count && !reader->document->failed; k++)
-        read_input(reader, &parser, &inputs.items[k]);
+    for (int k = 0; k < inputs.count && !reader->document->failed; k++) {
+        if (tree_find(&inputs.items[k], "constant"))
+            read_constant(reader, &inputs.items[k]);
+        else
+            read_input(reader, &parser, &inputs.items[k]);
+    }
     FOR_EACH (entry, symbols)
         if (!map_find_string(&sizes.used, entry->key))
             document_refuse(reader->document, entry, "symbol '%s' is in no input, so nothing gives it a value",

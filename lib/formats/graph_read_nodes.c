@@ -59,6 +59,25 @@ static Argument read_expression_or_text(GraphReader *reader, const Tree *tree)
     return (Argument){plain ? ARGUMENT_WORD : ARGUMENT_STRING, .text = tree->text};
 }
 
+/* Quotes set a name apart from YAML's own literals. To YAML a word such as `inf` is a string with or without them, and
+ * its tools drop them. */
+static void refuse_name_as_literal(GraphReader *reader, const Tree *tree, const Argument *literal)
+{
+    const char *magnitude = tree->text + strspn(tree->text, "+-");
+    const char *name = is_identifier(magnitude) ? magnitude : tree->text;
+    bool is_yaml_literal =
+        !is_identifier(name) || !strcmp(name, "true") || !strcmp(name, "false") || !strcmp(name, "null");
+    if (!scope_has(&reader->scope, name) || (is_yaml_literal && !map_find_string(&reader->plain_keys, name)))
+        return;
+    const char *remedy = is_yaml_literal                  ? "also put quotes where it is defined"
+                         : literal->kind == ARGUMENT_REAL ? arena_format(reader->arena, "write the number as %s",
+                                                                         format_real(reader->arena, literal->real))
+                                                          : "write the literal as null, true or false";
+    document_refuse(reader->document, tree,
+                    "'%s' is both a literal and a value's name; write \"%s\" for the value, and %s", name, name,
+                    remedy);
+}
+
 static Argument read_scalar(GraphReader *reader, const Tree *tree)
 {
     const char *text = tree->text;
@@ -66,8 +85,10 @@ static Argument read_scalar(GraphReader *reader, const Tree *tree)
     LiteralMatch match = tree->kind == TREE_PLAIN ? parse_literal(text, &argument) : NOT_A_LITERAL;
     if (match == LITERAL_OUT_OF_RANGE)
         document_refuse(reader->document, tree, "the number %s does not fit in 64 bits", text);
-    if (match != NOT_A_LITERAL)
+    if (match != NOT_A_LITERAL) {
+        refuse_name_as_literal(reader, tree, &argument);
         return argument;
+    }
     if (scope_has(&reader->scope, text) || map_find_string(&reader->symbols, text))
         return (Argument){ARGUMENT_WORD, .text = text};
     DType dtype;
@@ -113,13 +134,13 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
     return argument;
 }
 
-static Argument read_argument(GraphReader *reader, const Tree *tree)
+Argument graph_read_argument(GraphReader *reader, const Tree *tree)
 {
     if (tree->kind != TREE_LIST)
         return tree->kind == TREE_MAP ? read_explicit(reader, tree) : read_scalar(reader, tree);
     Argument argument = {ARGUMENT_LIST, .list = {0}};
     FOR_EACH (item, tree->children)
-        PUSH(reader->arena, argument.list, read_argument(reader, item));
+        PUSH(reader->arena, argument.list, graph_read_argument(reader, item));
     return argument;
 }
 
@@ -127,7 +148,7 @@ static void read_list(GraphReader *reader, const Tree *tree, const char *what, A
 {
     TreeList items = document_children(reader->document, tree, TREE_LIST, what);
     FOR_EACH (item, items)
-        PUSH(reader->arena, *arguments, read_argument(reader, item));
+        PUSH(reader->arena, *arguments, graph_read_argument(reader, item));
 }
 
 static const char *define_name(GraphReader *reader, const Tree *tree)
@@ -184,7 +205,7 @@ static SourceNode *read_node(GraphReader *reader, const Tree *map)
         if (entry->kind == TREE_PLAIN && !*entry->text)
             document_refuse(reader->document, entry, "the keyword '%s' has no value; write 'key: value', with a space",
                             entry->key);
-        PUSH(arena, node->arguments, read_argument(reader, entry));
+        PUSH(arena, node->arguments, graph_read_argument(reader, entry));
         LAST(node->arguments).keyword = entry->key;
     }
     for (int k = 0; k < COUNT_OF(roles); k++)

@@ -15,6 +15,7 @@ typedef struct {
     Map symbols;
     Map inputs; /* to SourceInput, once all are read */
     Scope scope;
+    Map plain_keys; /* the inputs and weights whose names have no quotes */
 } GraphReader;
 
 /* Brings a value's name into scope. */
@@ -23,6 +24,7 @@ void graph_define(GraphReader *reader, const Tree *where, const char *name);
 /* Resolves symbols, and the sizes of inputs. */
 SizeParser graph_size_parser(GraphReader *reader);
 
+Argument graph_read_argument(GraphReader *reader, const Tree *tree);
 void graph_read_weights(GraphReader *reader, const Tree *root);
 /* Reads the `nodes` and `outputs` of a mapping. */
 void graph_read_body(GraphReader *reader, const Tree *map, SourceGraph *graph);

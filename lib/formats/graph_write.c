@@ -257,11 +257,26 @@ static void note_identifiers(Arena *arena, Map *found, const char *text)
             *map_slot_string(arena, found, arena_substring(arena, text, length)) = found;
 }
 
+/* From the `first`, those that come before the input at `position`. Returns the next. */
+static int write_constants(GraphWriter *writer, int first, int position)
+{
+    const SourceConstant *constants = writer->model->constants.items;
+    for (; first < writer->model->constants.count && constants[first].position <= position; first++) {
+        write_key(writer, "  ", constants[first].name);
+        text_append(&writer->text, "{constant: ");
+        write_argument(writer, &constants[first].value);
+        text_append(&writer->text, "}\n");
+    }
+    return first;
+}
+
 static void write_inputs(GraphWriter *writer)
 {
     Map mentioned = {0};
-    text_append(&writer->text, writer->model->inputs.count ? "inputs:\n" : "");
+    int constant = 0;
+    text_append(&writer->text, writer->model->inputs.count || writer->model->constants.count ? "inputs:\n" : "");
     FOR_EACH (input, writer->model->inputs) {
+        constant = write_constants(writer, constant, (int)(input - writer->model->inputs.items));
         const char *type = format_type(writer->arena, input->dtype, input->shape);
         for (int d = 0; d < input->shape.rank; d++)
             note_identifiers(writer->arena, &mentioned, size_text(writer, input->shape.sizes[d]));
@@ -274,6 +289,7 @@ static void write_inputs(GraphWriter *writer)
         write_scalar(writer, type, BLOCK_CHARACTERS);
         text_append(&writer->text, "\n");
     }
+    write_constants(writer, constant, writer->model->inputs.count);
     FOR_EACH (symbol, writer->model->symbols)
         if (!map_find_string(&mentioned, (*symbol)->symbol->name))
             writer->unreadable = arena_format(writer->arena, "the symbol '%s' cancels out of the inputs' sizes",

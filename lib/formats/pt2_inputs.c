@@ -49,7 +49,7 @@ static void learn(SymbolUse *use, Sym size, const Tree *hint, const char *name)
 {
     Sym stride, rest;
     int64_t scaled;
-    if (size == use->provisional && !use->name && is_identifier(name))
+    if (size == use->provisional && !use->name && can_name_symbol(name))
         use->name = name;
     if (tree_is(hint, TREE_INTEGER) && sym_split_linear(size, use->provisional, &stride, &rest) &&
         sym_is_constant(stride) && sym_is_constant(rest) && stride->value > 0 &&

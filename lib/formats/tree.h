@@ -16,8 +16,9 @@ typedef enum { TREE_NULL, TREE_BOOL, TREE_INTEGER, TREE_REAL, TREE_STRING, TREE_
 
 struct Tree {
     TreeKind kind;
-    int line;        /* 0 in JSON */
-    const char *key; /* within a map */
+    int line : 31;          /* 0 in JSON */
+    bool has_plain_key : 1; /* one without quotes */
+    const char *key;        /* within a map */
     union {
         TreeList children;
         int64_t integer;

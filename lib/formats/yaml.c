@@ -32,6 +32,7 @@ typedef struct {
     LIST(OpenContainer) open;
     Map anchors;     /* to Subtree */
     const char *key; /* read, and waiting for its value */
+    bool key_is_plain;
     int key_line, documents;
     int64_t expansion;
 } YamlParser;
@@ -50,6 +51,7 @@ static bool wants_key(const YamlParser *parser)
 static Tree with_key(YamlParser *parser, Tree tree)
 {
     tree.key = parser->key;
+    tree.has_plain_key = parser->key && parser->key_is_plain;
     if (parser->key)
         tree.line = parser->key_line;
     parser->key = NULL;
@@ -76,6 +78,7 @@ static bool add(YamlParser *parser, Subtree finished, const char *anchor)
         return true;
     }
     parser->key = tree_text(&finished.tree);
+    parser->key_is_plain = finished.tree.kind == TREE_PLAIN;
     parser->key_line = finished.tree.line;
     return parser->key || refuse(parser->diagnostics, at(parser, finished.tree.line), "a key must be text");
 }

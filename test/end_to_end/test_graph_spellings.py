@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import fxc, random_tensor
+from harness import Model, fxc, random_tensor, write_graph
 
 CLEAN = """\
 fxc_graph: 1
@@ -117,3 +117,43 @@ def test_ways_to_save_a_graph_and_an_op_library(tmp_path, clean, way):
 def test_an_ambiguous_file_names_the_line_and_the_cause(tmp_path, old, new, message):
     (tmp_path / "model.graph").write_bytes(WAYS_TO_SAVE["utf16_from_windows"](CLEAN.replace(old, new)))
     assert message in fxc("convert", "model.graph", "-o", "-", cwd=tmp_path, status=1).stderr
+
+
+NAMED_LIKE_A_LITERAL = {
+    "input": 'inputs: {x: "f32[2]", KEY: "f32[2]"}\nnodes: [{name: y, target: aten.add, args: [x, USE]}]',
+    "weight": 'inputs: {x: "f32[2]"}\nweights: {KEY: {type: "f32[2]", key: w}}\n'
+    "nodes: [{name: y, target: aten.add, args: [x, USE]}]",
+}
+
+
+@pytest.mark.parametrize("place", NAMED_LIKE_A_LITERAL)
+@pytest.mark.parametrize(
+    ("key", "use"),
+    [("inf", "inf"), ('"nan"', "nan"), ("inf", "-inf"), ('"None"', "None"), ("true", "true"), ("1", "1")],
+)
+def test_a_name_does_not_lose_to_a_literal(tmp_path, place, key, use):
+    text = NAMED_LIKE_A_LITERAL[place].replace("KEY", key).replace("USE", use) + "\noutputs: [y]\n"
+    source = write_graph(tmp_path, text, {"w": random_tensor(2)})
+    assert (
+        "is both a literal and a value's name" in fxc("convert", source, "-o", tmp_path / "out.graph", status=1).stderr
+    )
+
+
+def test_quotes_set_a_name_apart_from_a_literal_also_through_convert(tmp_path):
+    text = """
+        inputs: {inf: "f32[2]", "true": "f32[2]"}
+        nodes:
+          - {name: "nan", target: aten.clamp, args: ["inf", 0, .inf]}
+          - {name: y, target: aten.add, args: ["nan", "true"]}
+          - {name: z, target: aten.sum, args: [y, [0], true]}
+        outputs: [z]
+    """
+    fxc("convert", write_graph(tmp_path, text), "-o", tmp_path / "converted.graph")
+    inputs = {"inf": np.float32([-1, 2]), "true": np.float32([10, 20])}
+    Model.compile(tmp_path / "converted.graph", devices=["cpu"]).check([inputs], [np.float32([32])])
+
+
+@pytest.mark.parametrize("name", ["inf", "true"])
+def test_a_literal_names_no_symbol(tmp_path, name):
+    source = write_graph(tmp_path, f"inputs: {{{name}: int}}\noutputs: []\n")
+    assert "cannot name a symbol" in fxc("convert", source, "-o", "-", status=1).stderr
