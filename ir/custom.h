@@ -18,7 +18,7 @@ typedef enum {
     TAKES_INTEGER,  /* or a bool, which must equal `scalar` */
     TAKES_REAL,     /* any Python number */
     TAKES_ELEMENT,  /* a number, or a tensor of any shape, that a C parameter of type.dtype receives one by one */
-    TAKES_CONSTANT, /* exactly `value`, which export baked into a body */
+    TAKES_CONSTANT, /* exactly `constant`, which export baked into a body */
 } CustomParameterKind;
 
 typedef struct {
@@ -28,6 +28,7 @@ typedef struct {
     Sym scalar;
     bool mutated;
     const Argument *value; /* the default, or NULL */
+    const Argument *constant;
 } CustomParameter;
 
 /* Sizes are expressions of the signature's own symbols, in the model's table. */

@@ -161,19 +161,13 @@ bool output_spares_custom_ops(const char *output, const CustomOps *ops, Diagnost
     return true;
 }
 
-/* An archive is copied as it is, since only it records the arguments that export baked in. */
+/* As a .graph, since an archive also holds its example inputs and whatever lies around its weights. */
 static const char *copy_body(Arena *arena, const CustomOp *op, const char *stem, Diagnostics *diagnostics)
 {
-    Bytes contents;
-    if (!file_map(arena, op->files.items[0], &contents, diagnostics))
-        return NULL;
-    bool is_archive = contents.length > 2 && !memcmp(contents.bytes, "PK\3", 3);
-    const char *path = arena_format(arena, "%s.%s", stem, is_archive ? "pt2" : "graph");
+    const char *path = arena_format(arena, "%s.graph", stem);
     SourceModel body = *op->body;
     body.bodies.count = 0; /* only the model's own list counts */
-    bool done = is_archive ? file_write(arena, path, contents.bytes, contents.length, diagnostics)
-                           : graph_file_write(arena, &body, path, diagnostics);
-    return done ? path_base_name(path) : NULL;
+    return graph_file_write(arena, &body, path, diagnostics) ? path_base_name(path) : NULL;
 }
 
 bool custom_ops_keep_bodies(SourceModel *model, const char *path, Diagnostics *diagnostics)

@@ -111,6 +111,7 @@ static const char *literal_text(Arena *arena, const Argument *value)
     case ARGUMENT_INTEGER: return arena_format(arena, "%" PRId64, value->integer);
     case ARGUMENT_REAL: return format_real(arena, value->real);
     case ARGUMENT_STRING: text_append_quoted(&text, value->text); return text_string(&text);
+    case ARGUMENT_DTYPE: return dtype_name(value->dtype);
     default: return "null";
     }
 }
@@ -120,8 +121,8 @@ static const char *number_for(Sampler *sampler, const CustomParameter *parameter
 {
     if (parameter->kind == TAKES_INTEGER)
         return arena_format(sampler->arena, "%" PRId64, evaluate(sampler, parameter->scalar));
-    if (parameter->value)
-        return literal_text(sampler->arena, parameter->value);
+    if (parameter->constant || parameter->value)
+        return literal_text(sampler->arena, parameter->constant ? parameter->constant : parameter->value);
     return parameter->kind == TAKES_REAL ? "0.75" : NULL;
 }
 

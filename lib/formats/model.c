@@ -6,9 +6,10 @@
 #include "lib/formats/foreign.h"
 #include "lib/formats/readers.h"
 
-static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const char *model_name,
+static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const ReadOptions *options,
                           Diagnostics *diagnostics)
 {
+    const char *model_name = options->model_name;
     Location where = {model->path};
     if (bytes_start_with(file, "PK\3\4") || bytes_start_with(file, "PK\5\6"))
         return pt2_read(model, file, model_name, diagnostics);
@@ -23,9 +24,11 @@ static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const ch
     if (model_name)
         return refuse(diagnostics, where, "there is no model '%s' to pick: only a .pt2 archive holds several",
                       model_name);
-    if (is_printed_graph(text))
-        return printed_graph_read(model, text, diagnostics);
-    return graph_file_read(model, text, diagnostics);
+    if (!is_printed_graph(text))
+        return graph_file_read(model, text, diagnostics);
+    if (options->table)
+        return refuse(diagnostics, where, "a printed graph does not say which arguments export baked into it");
+    return printed_graph_read(model, text, diagnostics);
 }
 
 Sym model_add_symbol(SourceModel *model, const char *name, SymRange range, int64_t typical)
@@ -59,7 +62,7 @@ SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadO
     SourceModel *model = NEW(arena, SourceModel);
     model->path = arena_string(arena, path);
     model->table = options->table ? options->table : sym_table_create(arena);
-    bool done = read_contents(arena, model, file, options->model_name, diagnostics) &&
+    bool done = read_contents(arena, model, file, options, diagnostics) &&
                 apply_size_overrides(model, options, diagnostics) && check_inputs(model, diagnostics);
     return done ? model : NULL;
 }

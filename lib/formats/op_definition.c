@@ -29,7 +29,7 @@ CustomSignature *body_signature(const SourceModel *body)
         FOR_EACH (constant, body->constants)
             if (constant->position == k)
                 PUSH(arena, signature->parameters,
-                     (CustomParameter){constant->name, TAKES_CONSTANT, .value = &constant->value});
+                     (CustomParameter){constant->name, TAKES_CONSTANT, .constant = &constant->value});
         if (k == body->inputs.count)
             break;
         const SourceInput *input = &body->inputs.items[k];
@@ -55,7 +55,7 @@ bool apply_defaults(const CustomOp *op, CustomSignature *signature, Diagnostics 
     Map parameters = index_parameters(diagnostics->text.arena, signature);
     FOR_EACH (value, op->defaults) {
         CustomParameter *parameter = map_find_string(&parameters, value->keyword);
-        if (!parameter || parameter->kind == TAKES_CONSTANT)
+        if (!parameter)
             return refuse(diagnostics, op->location, "%s has a default for '%s', which is none of its inputs", op->name,
                           value->keyword);
         parameter->value = value;

@@ -129,8 +129,11 @@ static void read_defaults(Document *document, const Tree *map, CustomOp *op)
     TreeList entries = document_children(document, tree_find(map, "defaults"), TREE_MAP, "'defaults'");
     FOR_EACH (entry, entries) {
         Argument value = {0};
-        if (parse_literal(document_text(document, entry, "a default"), &value) != LITERAL ||
-            value.kind == ARGUMENT_NONE)
+        const char *text = document_text(document, entry, "a default");
+        LiteralMatch match = parse_literal(text, &value);
+        if (op->kind == CUSTOM_BODY && match == NOT_A_LITERAL)
+            value = (Argument){ARGUMENT_STRING, .text = text};
+        else if (match != LITERAL || (value.kind == ARGUMENT_NONE && op->kind != CUSTOM_BODY))
             document_refuse(document, entry, "the default of '%s' must be a number, true or false", entry->key);
         value.keyword = entry->key;
         PUSH(document->arena, op->defaults, value);

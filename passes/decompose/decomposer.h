@@ -102,7 +102,7 @@ struct Decomposer {
     const SourceNode *rolling;  /* the first node of the repetition that a failure is blamed on */
 
     struct CustomCall *custom_call; /* the innermost body that is being inlined */
-    Map body_weights, ignored_arguments;
+    Map body_weights;
     bool meets_unsupported; /* translation runs up to the first unsupported op, to learn its arguments */
     const char *suggestion; /* how to define that op */
 };
@@ -144,7 +144,8 @@ Datum run_graph(Decomposer *decomposer, const SourceGraph *graph);
 /* custom/ */
 bool has_definition(const CustomOps *ops, const char *target);
 bool is_kept_whole(const Decomposer *decomposer, const char *target);
-Datum call_custom(Decomposer *decomposer, const char *target, const Datum *arguments, int count);
+/* `schema` is NULL unless the op is one that fxc has. */
+Datum call_custom(Decomposer *decomposer, const char *target, const Schema *schema, const Datum *arguments, int count);
 void explain_custom_calls(const Decomposer *decomposer);
 const char *suggest_definition(Decomposer *decomposer, const char *target, const Datum *arguments, int count);
 

@@ -97,7 +97,7 @@ static Datum hand_over(const Call *call, const char *target)
     Datum *named = NEW_ARRAY(call->b->arena, Datum, call->count);
     for (int i = 0; i < call->count; i++)
         named[i] = with_keyword(call->schema->parameters.items[i].name, call->arguments[i]);
-    return call_custom(call->decomposer, target, named, call->count);
+    return call_custom(call->decomposer, target, call->schema, named, call->count);
 }
 
 Datum dispatch(Decomposer *decomposer, const char *target, const Datum *arguments, int count, bool blame)
@@ -105,7 +105,7 @@ Datum dispatch(Decomposer *decomposer, const char *target, const Datum *argument
     Builder *b = decomposer->b;
     const Resolution *resolution = resolve_target(decomposer->table, target);
     if (!resolution->candidates.count && has_definition(decomposer->table->custom, target))
-        return call_custom(decomposer, target, arguments, count);
+        return call_custom(decomposer, target, NULL, arguments, count);
     if (!resolution->candidates.count) {
         decomposer->suggestion = suggest_definition(decomposer, target, arguments, count);
         fail(b, "needs %s, which is not supported", target);

@@ -177,17 +177,91 @@ def test_the_first_body_that_fits_is_used(compile_graph, body, refusal):
 
 def test_a_body_is_refused_when_it_would_be_wrong(body, refusal):
     assert "calls itself" in refusal(call("demo.f"), body("demo::f", call("demo.g")) + body("demo::g", call("demo.f")))
-    two_calls = call("demo.f", "x, 1.0").replace("}]", "}, {name: z, target: demo.f, args: [x, 2.0]}]")
-    assert "another call passes [1" in refusal(two_calls, body("demo::f", call("aten.neg")))
     assert "in the body of demo::f, called by 'y'" in refusal(call("demo.f"), body("demo::f", call("aten.mm", "x, x")))
     assert "NAMESPACE::NAME=FILE" in refusal(call("demo.f"), ["--op", "demo::f"], status=2)
 
 
-def test_a_body_from_an_archive_holds_only_for_its_baked_arguments(compile_graph, refusal):
+def keyword_call(keywords, target="demo.f"):
+    return call(target).replace("args: [x]", f"args: [x], kwargs: {{{keywords}}}")
+
+
+def test_a_body_from_an_archive_holds_only_for_its_baked_arguments(tmp_path, compile_graph, refusal):
+    fxc("convert", FIXTURES / "baked.pt2", "-o", tmp_path / "baked.graph")
+    for path in (FIXTURES / "baked.pt2", tmp_path / "baked.graph"):
+        flags = ["--op", f"demo::shift={path}"]
+        model = compile_graph(call("demo.shift", "x, 0.5"), flags=flags, devices=["cpu"])
+        model.check([{"x": random_tensor(7)}], lambda x: x + np.float32(0.5))
+        assert "0.5, which the body was exported with" in refusal(call("demo.shift", "x, 2.0"), flags)
+        assert "exported with 0.5 for 'amount', and the call leaves that" in refusal(call("demo.shift"), flags)
+
+
+def test_convert_keeps_what_an_archived_body_baked_in(tmp_path):
     flags = ["--op", f"demo::shift={FIXTURES / 'baked.pt2'}"]
-    model = compile_graph(call("demo.shift", "x, 0.5"), flags=flags, devices=["cpu"])
+    converted = tmp_path / "converted.graph"
+    fxc("convert", write_graph(tmp_path, call("demo.shift")), "-o", converted, *flags)
+    assert "exported with 0.5" in fxc("compile", converted, "-o", tmp_path / "model.so", status=1).stderr
+
+
+def test_a_left_out_argument_picks_the_body_that_baked_in_its_default(compile_graph, library, refusal):
+    definition = f"demo::shift: {{body: {FIXTURES / 'baked.pt2'}, defaults: {{amount: DEFAULT}}}}"
+    model = compile_graph(call("demo.shift"), flags=library(definition.replace("DEFAULT", "0.5")), devices=["cpu"])
     model.check([{"x": random_tensor(7)}], lambda x: x + np.float32(0.5))
-    assert "0.5, which the body was exported with" in refusal(call("demo.shift", "x, 2.0"), flags)
+    assert "'amount' is 2.0, but must be 0.5" in refusal(
+        call("demo.shift"), library(definition.replace("DEFAULT", "2.0"))
+    )
+
+
+def test_constants_choose_between_bodies(compile_graph, body):
+    flags = body("demo::f", call("aten.neg"))
+    for target, constant in [("aten.sin", "wave"), ("aten.cos", "null"), ("aten.abs", "0.0"), ("aten.exp", "-0.0")]:
+        flags += body("demo::f", call(target, inputs=f"x: 'f32[n]', mode: {{constant: {constant}}}"))
+    text = """
+        inputs: {x: "f32[n]"}
+        nodes:
+          - {name: a, target: demo.f, args: [x]}
+          - {name: b, target: demo.f, args: [x], kwargs: {mode: wave}}
+          - {name: c, target: demo.f, args: [x, null]}
+          - {name: d, target: demo.f, args: [x, -0.0]}
+        outputs: [a, b, c, d]
+    """
+    model = compile_graph(text, flags=flags, devices=["cpu"])
+    model.check([{"x": random_tensor(5)}], lambda x: (-x, np.sin(x), np.cos(x), np.exp(x)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "text", "expected"),
+    [
+        ("", call("demo.f", "x, 3.0"), "it has no input for 3.0"),
+        ("", call("demo.f", "x, fast"), "it has no input for 'fast'"),
+        ("", call("demo.f", "x, [1, 2]"), "it has no input for 1"),
+        ("", keyword_call("k: true"), "it has no input for k = True"),
+        ("high: 'f32[n]'", call("demo.f", "x, x, null"), "it has no input for None"),
+        ("low: {constant: null}, high: 'f32[n]'", call("demo.f", "x, x"), "no argument for 'high'"),
+        ("k: int", keyword_call("m: 3"), "it has no input named 'm'"),
+        ("k: {constant: 3}", keyword_call("m: 3"), "it has no input named 'm'"),
+        ("a_0: int, a_1: int, b_0: int", call("demo.f", "x, [1], [2, 3]"), "has 2 items, and the call's has 1"),
+        ("a_0: 'f32[n]', b_0: 'f32[n]', b_1: 'f32[n]'", call("demo.f", "x, [x, x], [x]"), "the call's has 2"),
+    ],
+)
+def test_a_body_serves_no_call_with_other_arguments(body, refusal, inputs, text, expected):
+    assert expected in refusal(text, body("demo::f", call("aten.neg", inputs=f"x: 'f32[n]', {inputs}")))
+
+
+def test_a_declared_argument_that_the_body_lacks_must_have_its_default(tmp_path, compile_graph, library, refusal):
+    write_graph(tmp_path, call("aten.mul", "x, 2"))
+    flags = library(
+        'demo::f: {body: model.graph, inputs: {x: "f32[n]", k: float}, outputs: ["f32[n]"], defaults: {k: 2}}'
+    )
+    compile_graph(call("demo.f", "x, 2.0"), flags=flags, devices=["cpu"]).check(
+        [{"x": random_tensor(3)}], lambda x: 2 * x
+    )
+    assert "it has no input for k = 3.0" in refusal(call("demo.f", "x, 3.0"), flags)
+
+
+def test_the_body_of_an_aten_op_may_lack_only_arguments_at_their_defaults(compile_graph, body, refusal):
+    flags = [*body("aten::gelu", call("aten.neg")), "--no-decompose", "aten.gelu"]
+    compile_graph(call("aten.gelu"), flags=flags, devices=["cpu"]).check([{"x": random_tensor(3)}], lambda x: -x)
+    assert "it has no input for approximate = 'tanh'" in refusal(keyword_call("approximate: tanh", "aten.gelu"), flags)
 
 
 def test_no_decompose_hands_an_aten_op_to_its_definition(compile_graph, body, refusal):

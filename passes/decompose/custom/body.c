@@ -20,22 +20,6 @@ static void define_body_weights(Decomposer *decomposer, const CustomOp *op)
     b->block = block;
 }
 
-/* One body cannot be right for two values of an argument that it never sees. */
-static void check_ignored(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
-{
-    Builder *b = decomposer->b;
-    const char *ignored = datum_string(b->arena, of_list(b, fit->ignored.items, fit->ignored.count));
-    void **earlier = map_slot(b->arena, &decomposer->ignored_arguments, &op->number, sizeof op->number);
-    if (*earlier && strcmp(*earlier, ignored) != 0)
-        fail(b, "the body of %s has no inputs for the arguments %s, and another call passes %s", op->name, ignored,
-             (const char *)*earlier);
-    *earlier = (void *)ignored;
-    FOR_EACH (datum, fit->ignored)
-        if ((datum->kind == DATUM_REAL && datum->symbolic) || (datum_is_integer(*datum) && datum->integer->late))
-            fail(b, "the body of %s has no input for the argument %s, which changes as the model runs", op->name,
-                 datum_string(b->arena, *datum));
-}
-
 static void define_arguments(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
 {
     Builder *b = decomposer->b;
@@ -59,7 +43,6 @@ Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
     for (const CustomCall *call = decomposer->custom_call; call; call = call->outer)
         if (call->op == op)
             fail(b, "%s calls itself, and a body cannot be recursive", op->name);
-    check_ignored(decomposer, op, fit);
 
     Scope *scope = decomposer->scope;
     ShapeFacts facts = decomposer->facts;

@@ -63,26 +63,40 @@ typedef struct {
     Fit declared, actual;
 } Choice;
 
-static const char *try_definition(Builder *b, DatumList arguments, Choice *choice)
+/* An op library may give some, and fxc has the schema of an ATen op. */
+static DatumList known_defaults(Builder *b, const Schema *schema, const CustomOp *op)
+{
+    DatumList defaults = {0};
+    for (int k = 0; schema && k < schema->parameters.count; k++) {
+        const Parameter *parameter = &schema->parameters.items[k];
+        if (parameter->fallback)
+            PUSH(b->arena, defaults, with_keyword(parameter->name, parameter_default(b, parameter)));
+    }
+    FOR_EACH (value, op->defaults)
+        PUSH(b->arena, defaults, with_keyword(value->keyword, literal_datum(decomposer_of(b), value)));
+    return defaults;
+}
+
+static const char *try_definition(Builder *b, const Schema *schema, DatumList arguments, Choice *choice)
 {
     const CustomOp *op = choice->op;
     const char *problem = NULL;
+    CustomArguments call = {arguments, known_defaults(b, schema, op)};
     if (op->declared) {
-        problem = fit_signature(b, op->declared, false, arguments, &choice->declared);
-        arguments = (DatumList){choice->declared.bound, op->declared->parameters.count};
+        problem = fit_signature(b, op, op->declared, call, &choice->declared);
+        call.given = (DatumList){choice->declared.bound, op->declared->parameters.count};
     }
-    return problem || !op->actual ? problem
-                                  : fit_signature(b, op->actual, op->kind == CUSTOM_BODY, arguments, &choice->actual);
+    return problem || !op->actual ? problem : fit_signature(b, op, op->actual, call, &choice->actual);
 }
 
-static Choice choose_definition(Decomposer *decomposer, const char *target, DatumList arguments)
+static Choice choose_definition(Decomposer *decomposer, const char *target, const Schema *schema, DatumList arguments)
 {
     Builder *b = decomposer->b;
     CustomOpList definitions = usable_definitions(decomposer, target);
     Text problems = {b->arena};
     FOR_EACH (op, definitions) {
         Choice choice = {*op};
-        const char *problem = try_definition(b, arguments, &choice);
+        const char *problem = try_definition(b, schema, arguments, &choice);
         if (!problem)
             return choice;
         text_format(&problems, "\n  %s", (*op)->location.file);
@@ -133,11 +147,11 @@ static Datum call_declared_body(Decomposer *decomposer, const Choice *choice)
     return results;
 }
 
-Datum call_custom(Decomposer *decomposer, const char *target, const Datum *arguments, int count)
+Datum call_custom(Decomposer *decomposer, const char *target, const Schema *schema, const Datum *arguments, int count)
 {
     Builder *b = decomposer->b;
     Datum given = resolved(decomposer, (Datum){DATUM_LIST, .items = arguments, .count = count});
-    Choice choice = choose_definition(decomposer, target, (DatumList){(Datum *)given.items, count});
+    Choice choice = choose_definition(decomposer, target, schema, (DatumList){(Datum *)given.items, count});
     const CustomOp *op = choice.op;
     FOR_EACH (needed, choice.declared.needs)
         ir_require(b, needed->condition, "%s: %s", op->name, needed->text);

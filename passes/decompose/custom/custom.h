@@ -1,6 +1,7 @@
 /* Calls of the ops that the user defines.
  *
- *   fit.c        matches a call's arguments to a signature, and solves its symbols.
+ *   place.c      matches a call's arguments to a signature's parameters.
+ *   fit.c        checks them against the signature, and solves its symbols.
  *   call.c       picks a definition.
  *   functions.c  builds the two kinds that are written in C.
  *   body.c       inlines a body.
@@ -18,8 +19,12 @@ typedef struct {
     ShapeFacts sizes; /* the value of each of the signature's symbols */
     Shape batch;
     LIST(Guard) needs; /* what must still be required */
-    DatumList ignored; /* arguments that a body has no input for */
 } Fit;
+
+typedef struct {
+    DatumList given;
+    DatumList defaults; /* by keyword: those of the op's schema that are known */
+} CustomArguments;
 
 /* A call in progress. */
 typedef struct CustomCall {
@@ -28,8 +33,15 @@ typedef struct CustomCall {
     const SourceNode *node;
 } CustomCall;
 
+/* Fills `bound`, which has one item for each parameter. Returns NULL, or else why that cannot be done. */
+const char *place_arguments(Builder *b, const CustomOp *op, const CustomSignature *signature, CustomArguments call,
+                            Datum *bound);
+/* Whether `b` is the constant `a`. An integer serves for a float of its value. */
+bool is_same_constant(Datum a, Datum b);
+
 /* Emits nothing, so definitions can be tried in turn. Returns NULL, or else why the arguments do not fit. */
-const char *fit_signature(Builder *b, const CustomSignature *signature, bool is_body, DatumList arguments, Fit *fit);
+const char *fit_signature(Builder *b, const CustomOp *op, const CustomSignature *signature, CustomArguments call,
+                          Fit *fit);
 Shape fitted_shape(Builder *b, const Fit *fit, CustomType type);
 
 /* A list of the body's outputs. */

@@ -1,114 +1,17 @@
-#include <string.h>
-
 #include "passes/decompose/custom/custom.h"
 
 typedef struct {
     Builder *b;
     const CustomSignature *signature;
-    bool is_body;
     Fit *fit;
-    bool *given;
 } Fitter;
-
-static void flatten(Arena *arena, Datum datum, DatumList *flat)
-{
-    if (datum.kind != DATUM_LIST)
-        PUSH(arena, *flat, datum);
-    for (int k = 0; datum.kind == DATUM_LIST && k < datum.count; k++)
-        flatten(arena, datum.items[k], flat);
-}
-
-static int parameter_named(const CustomSignature *signature, const char *keyword)
-{
-    for (int k = 0; keyword && k < signature->parameters.count; k++)
-        if (!strcmp(signature->parameters.items[k].name, keyword))
-            return k;
-    return -1;
-}
-
-/* A body need not have an input for an argument that is no tensor. It takes a number in a 0-d tensor only while it has
- * more tensor inputs left than the call has tensors. */
-static bool body_takes(const Fitter *fitter, int place, DatumList rest)
-{
-    const CustomParameter *parameters = fitter->signature->parameters.items;
-    Datum datum = rest.items[0];
-    if (parameters[place].kind != TAKES_TENSOR)
-        return parameters[place].kind == TAKES_CONSTANT || datum_is_integer(datum);
-    int spare = 0;
-    for (int k = place; k < fitter->signature->parameters.count; k++)
-        spare += !fitter->given[k] && parameters[k].kind == TAKES_TENSOR;
-    FOR_EACH (later, rest)
-        spare -= later->kind == DATUM_TENSOR;
-    return spare > 0 && datum_is_number(datum) && !parameters[place].type.shape.rank;
-}
-
-static const char *place_in_order(Fitter *fitter, DatumList arguments)
-{
-    Arena *arena = fitter->b->arena;
-    const CustomParameter *parameters = fitter->signature->parameters.items;
-    int count = fitter->signature->parameters.count, place = 0;
-    const char *placed_number = NULL;
-    bool ignores_number = false;
-    for (int k = 0; k < arguments.count; k++) {
-        Datum datum = arguments.items[k];
-        bool is_tensor = datum.kind == DATUM_TENSOR;
-        while (place < count && (fitter->given[place] || (is_tensor && parameters[place].kind == TAKES_CONSTANT)))
-            place++;
-        if (fitter->is_body && !is_tensor &&
-            (place == count || !body_takes(fitter, place, (DatumList){arguments.items + k, arguments.count - k}))) {
-            PUSH(arena, fitter->fit->ignored, datum);
-            ignores_number |= datum_is_number(datum);
-            continue;
-        }
-        if (place == count)
-            return arena_format(arena, "it has no input for %s%s%s", datum.keyword ? datum.keyword : "",
-                                datum.keyword ? " = " : "", datum_string(arena, datum));
-        if (!is_tensor && datum.keyword && parameters[place].value && parameters[place].kind != TAKES_CONSTANT)
-            return arena_format(arena, "it has no input named '%s'", datum.keyword);
-        if (!is_tensor && parameters[place].kind != TAKES_CONSTANT)
-            placed_number = parameters[place].name;
-        fitter->fit->bound[place] = datum;
-        fitter->given[place] = true;
-    }
-    return placed_number && ignores_number
-               ? arena_format(arena,
-                              "it has inputs for only some of the call's numbers, so which one is '%s' is unclear",
-                              placed_number)
-               : NULL;
-}
-
-static const char *place_arguments(Fitter *fitter, DatumList arguments)
-{
-    Arena *arena = fitter->b->arena;
-    DatumList unplaced = {0};
-    FOR_EACH (argument, arguments) {
-        int place = argument->kind == DATUM_LIST ? -1 : parameter_named(fitter->signature, argument->keyword);
-        if (place < 0) {
-            flatten(arena, *argument, &unplaced);
-            continue;
-        }
-        fitter->fit->bound[place] = *argument;
-        fitter->given[place] = true;
-    }
-    const char *problem = place_in_order(fitter, unplaced);
-    for (int k = 0; k < fitter->signature->parameters.count && !problem; k++) {
-        const CustomParameter *parameter = &fitter->signature->parameters.items[k];
-        if (!fitter->given[k] && !parameter->value)
-            return arena_format(arena, "the call has no argument for '%s'", parameter->name);
-        if (!fitter->given[k])
-            fitter->fit->bound[k] = literal_datum(decomposer_of(fitter->b), parameter->value);
-    }
-    return problem;
-}
 
 static const char *fit_constant(Builder *b, const CustomParameter *parameter, Datum datum)
 {
-    Datum baked = literal_datum(decomposer_of(b), parameter->value);
-    const char *wanted = datum_string(b->arena, baked);
-    bool same = baked.kind == DATUM_REAL && datum_is_number(datum)   ? datum_equals(datum, baked.real)
-                : datum_is_integer(baked) && datum_is_integer(datum) ? baked.integer == datum.integer
-                                                                     : !strcmp(wanted, datum_string(b->arena, datum));
-    return same ? NULL : arena_format(b->arena, "%s, which the body was exported with", wanted);
+    Datum baked = literal_datum(decomposer_of(b), parameter->constant);
+    return is_same_constant(baked, datum)
+               ? NULL
+               : arena_format(b->arena, "%s, which the body was exported with", datum_string(b->arena, baked));
 }
 
 static const char *fit_element(Arena *arena, DType wanted, Datum datum)
@@ -268,12 +171,13 @@ static const char *fit_sizes(Fitter *fitter)
     return NULL;
 }
 
-const char *fit_signature(Builder *b, const CustomSignature *signature, bool is_body, DatumList arguments, Fit *fit)
+const char *fit_signature(Builder *b, const CustomOp *op, const CustomSignature *signature, CustomArguments call,
+                          Fit *fit)
 {
     int count = signature->parameters.count;
     *fit = (Fit){NEW_ARRAY(b->arena, Datum, count)};
-    Fitter fitter = {b, signature, is_body, fit, NEW_ARRAY(b->arena, bool, count)};
-    const char *problem = place_arguments(&fitter, arguments);
+    Fitter fitter = {b, signature, fit};
+    const char *problem = place_arguments(b, op, signature, call, fit->bound);
     for (int k = 0; k < count && !problem; k++) {
         const CustomParameter *parameter = &signature->parameters.items[k];
         const char *wanted = fit_type(b, parameter, fit->bound[k]);
