@@ -81,7 +81,13 @@ void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine, const char *
     LLVMDisposePassBuilderOptions(options);
 }
 
-static LLVMMemoryBufferRef write_module(LLVMModuleRef module, LLVMTargetMachineRef machine, CodeForm form, bool cuda)
+static Bytes buffer_bytes(LLVMMemoryBufferRef buffer)
+{
+    return (Bytes){(const unsigned char *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+static LLVMMemoryBufferRef write_module(Arena *arena, LLVMModuleRef module, LLVMTargetMachineRef machine, CodeForm form,
+                                        bool cuda)
 {
     LLVMMemoryBufferRef result;
     char *text;
@@ -92,6 +98,10 @@ static LLVMMemoryBufferRef write_module(LLVMModuleRef module, LLVMTargetMachineR
     } else if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, cuda ? LLVMAssemblyFile : LLVMObjectFile, &text,
                                                    &result)) {
         on_fatal_error(text);
+    } else if (cuda) {
+        Bytes ptx = avoid_ptxas_faults(arena, buffer_bytes(result));
+        LLVMDisposeMemoryBuffer(result);
+        result = LLVMCreateMemoryBufferWithMemoryRangeCopy((const char *)ptx.bytes, ptx.length, "");
     }
     return result;
 }
@@ -126,11 +136,6 @@ static void inline_applied(Arena *arena, const Compilation *compilation, LLVMMod
         run_passes(module, machine, "function(early-cse,slp-vectorizer,instsimplify,dce)");
 }
 
-static Bytes buffer_bytes(LLVMMemoryBufferRef buffer)
-{
-    return (Bytes){(const unsigned char *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
-}
-
 /* The key is the very module that the back end would get, with whatever was linked into it, so no option, op body
  * or library can change the code without changing the key. */
 static LLVMMemoryBufferRef find_or_write(Arena *arena, const Job *job, LLVMModuleRef module,
@@ -139,7 +144,7 @@ static LLVMMemoryBufferRef find_or_write(Arena *arena, const Job *job, LLVMModul
     const Compilation *compilation = job->compilation;
     bool cuda = kir_is_cuda(job->code->function);
     if (!compilation->cache)
-        return write_module(module, machine, compilation->form, cuda);
+        return write_module(arena, module, machine, compilation->form, cuda);
     LLVMMemoryBufferRef bitcode = LLVMWriteBitcodeToMemoryBuffer(module);
     Digest key = digest_bytes(compilation->setting, buffer_bytes(bitcode));
     LLVMDisposeMemoryBuffer(bitcode);
@@ -147,7 +152,7 @@ static LLVMMemoryBufferRef find_or_write(Arena *arena, const Job *job, LLVMModul
     *job->history = (CodeHistory){key, cache_find(compilation->cache, arena, key, &found)};
     if (job->history->result == CACHE_FOUND)
         return LLVMCreateMemoryBufferWithMemoryRangeCopy((const char *)found.bytes, found.length, "");
-    LLVMMemoryBufferRef result = write_module(module, machine, compilation->form, cuda);
+    LLVMMemoryBufferRef result = write_module(arena, module, machine, compilation->form, cuda);
     cache_store(compilation->cache, key, buffer_bytes(result));
     return result;
 }

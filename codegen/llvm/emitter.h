@@ -31,6 +31,9 @@ bool link_libdevice(Arena *arena, LLVMModuleRef module, Bytes bitcode, const cha
 /* The kernels' PTX is joined into one module, where their copies of a helper or a table must not clash. */
 void make_globals_private(Arena *arena, LLVMModuleRef module, const char *kernel_name);
 
+/* One module's PTX, with the same meaning, but without the forms that ptxas assembles wrongly. */
+Bytes avoid_ptxas_faults(Arena *arena, Bytes ptx);
+
 /* The rest is for the emitter's own files. */
 
 typedef struct {

@@ -223,3 +223,30 @@ def test_the_checks_survive_running_out_of_stamps(capfd):
     launch(load(wrap(increment)), data, threads=2)
     assert status_of("cuCtxSynchronize") == 719
     assert re.search("offset 4 .*uninitialised", capfd.readouterr().err)
+
+
+CHAIN = "{0} %r3, %r0, %r2; mov.b32 %r4, %r3; {0} %r5, %r4, %t;"
+NARROW_CHAIN = "max.s16 %h3, %h0, %h2; max.s16 %h4, %h3, %h1;"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("<neg.s32|not.b32> %r2, %r1;" + CHAIN.format("min.s32"), "drop a negation"),
+        ("sub.s32 %r2, <0|%t>, %r1;" + CHAIN.format("max.s32"), "drop a negation"),
+        ("mul.lo.s32 %r2, %r1, <-1|-2>;" + CHAIN.format("max.s32"), "drop a negation"),
+        ("neg.s32 %r2, %r1;" + CHAIN.format("<min.s32|min.u32>"), "drop a negation"),
+        ("neg.s32 %r2, %r1; min.s32 %r3, %r0, %r2; <min|max>.s32 %r4, %r3, %t;", "drop a negation"),
+        ("mul.lo.s16 %h2, %h1, <-1|3>;" + NARROW_CHAIN, "drop a negation"),
+        ("<neg.s32|not.b32> %r2, %r1; cvt.u16.u32 %h2, %r2;" + NARROW_CHAIN, "drop a negation"),
+        ("neg.s16 %h2, %h1; <cvt.s32.s16|cvt.u32.u16> %r2, %h2;", "-32768"),
+        ("sub.s16 %h2, <0|%h0>, %h1; cvt.s64.s16 %d2, %h2;", "-32768"),
+        ("<abs.s16|not.b16> %h2, %h1; setp.lt.s16 %p0, %h2, 0;", "-32768"),
+    ],
+)
+def test_what_ptxas_assembles_wrongly_is_refused(body, message, capfd):
+    wrong, right = (re.sub(r"<(.*?)\|(.*?)>", side, body) for side in (r"\1", r"\2"))
+    with pytest.raises(DriverError, match="218"):
+        load(wrap(wrong))
+    assert re.search(f"PTX line 8: ptxas would assemble .* wrongly: .*{message}", capfd.readouterr().err)
+    load(wrap(right))

@@ -126,6 +126,9 @@ void require_target(Parser *parser, int target);
 /* statements.c */
 void parse_kernel_body(Parser *parser);
 
+/* miscompiled.c */
+void refuse_miscompiled(Parser *parser);
+
 /* Each decoder returns false when the instruction belongs to another family. */
 bool decode_floating(Parser *parser, Instruction *instruction);
 bool decode_integer(Parser *parser, Instruction *instruction);

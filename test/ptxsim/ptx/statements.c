@@ -301,6 +301,7 @@ void parse_kernel_body(Parser *parser)
     for (const Fixup *fixup = parser->fixups; fixup; fixup = fixup->next)
         *fixup->target = (uint32_t)fixup->label->address;
     find_unused_elements(parser);
+    refuse_miscompiled(parser);
     if (!rank_blocks(parser->kernel))
         refuse(parser, "out of memory");
 }
