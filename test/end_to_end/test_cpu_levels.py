@@ -1,18 +1,52 @@
-"""Every CPU level gives the answers of this machine's own, whose kernels the other tests compare with references.
+"""Every CPU level that the default build ships, against NumPy.
 
 Levels that this machine lacks run under QEMU. QEMU has no AVX-512, so there that level's LLVM IR is compiled for this
 machine instead, which tests its schedules but not LLVM's choice of instructions.
 """
 
-import platform
+import itertools
+import math
 import re
 import shutil
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, ROOT, SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
+from harness import BFLOAT16, SANITIZED, Model, assert_close, execute, fxc, random_tensor, to_bfloat16, write_graph
+from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_for, obstacle
+from references import convolve, softmax, wide
 
-GRAPH = """
+needs_qemu = pytest.mark.skipif(
+    not ON_X86 or SANITIZED or not shutil.which("qemu-x86_64"), reason="needs x86-64, qemu-x86_64 and no sanitizers"
+)
+
+
+@pytest.fixture(params=LEVELS)
+def compile_level(request, tmp_path):
+    if reason := obstacle(request.param):
+        pytest.skip(reason)
+    with np.errstate(all="ignore"):
+        yield lambda text, weights=None: compile_for(request.param, write_graph(tmp_path, text, weights))
+
+
+def graph_of(inputs, calls):
+    """Each call is a target and the text of its arguments, and gives one output."""
+    lines = ["inputs:", *(f"  {name}: {kind}" for name, kind in inputs.items()), "nodes:"]
+    lines += [f"  - {{name: r{k}, target: aten.{target}, args: [{text}]}}" for k, (target, text) in enumerate(calls)]
+    return "\n".join([*lines, f"outputs: [{', '.join(f'r{k}' for k in range(len(calls)))}]", ""])
+
+
+def assert_same(got, expected, label):
+    """Bit for bit, but for which NaN."""
+    assert got.dtype == expected.dtype, label
+    if got.dtype.kind not in "iub":
+        got, expected = wide(got, expected)
+        np.testing.assert_array_equal(np.signbit(got) & (got == got), np.signbit(expected) & (got == got), label)
+    np.testing.assert_array_equal(got, expected, label)
+
+
+# ---- The tuned kernels ----
+
+KERNELS = """
     symbols: {rows: {typical: 37}}
     inputs:
       x: f32[rows, 70]
@@ -20,7 +54,14 @@ GRAPH = """
       q: f32[1, 2, 45, 32]
       half: f16[5, 70]
       brain: bf16[rows, 21]
-    weights: {w: "f32[101, 70]", narrow: "f16[40, 70]", dense: "f32[48, 32, 3, 3]", depthwise: "f32[32, 1, 3, 3]"}
+      long: f32[2, 40001]
+      places: i64[rows]
+    weights:
+      w: f32[101, 70]
+      narrow: f16[40, 70]
+      short: bf16[19, 21]
+      dense: f32[48, 32, 3, 3]
+      depthwise: f32[32, 1, 3, 3]
     nodes:
       - {name: projected, target: aten.linear, args: [x, w]}
       - {name: active, target: aten.gelu, args: [projected]}
@@ -29,96 +70,254 @@ GRAPH = """
       - {name: turned, target: aten.t, args: [x]}
       - {name: floors, target: aten.floor, args: [turned]}
       - {name: convolved, target: aten.conv2d, args: [image, dense, null, [1, 1], [1, 1]]}
+      - {name: strided, target: aten.conv2d, args: [image, dense, null, [2, 2], [1, 1]]}
       - {name: separate, target: aten.conv2d, args: [image, depthwise, null, [2, 2], [1, 1], [1, 1], 32]}
+      - {name: pooled, target: aten.max_pool2d, args: [image, [2, 2]]}
       - {name: attended, target: aten.scaled_dot_product_attention, args: [q, q, q], kwargs: {is_causal: true}}
       - {name: halves, target: aten.linear, args: [half, narrow]}
+      - {name: brains, target: aten.linear, args: [brain, short]}
       - {name: sines, target: aten.sin, args: [brain]}
-    outputs: [chances, columns, floors, convolved, separate, attended, halves, sines]
+      - {name: gram, target: aten.mm, args: [turned, x]}
+      - {name: normed, target: aten.layer_norm, args: [x, [70]]}
+      - {name: means, target: aten.mean, args: [long, [1]]}
+      - {name: running, target: aten.cumsum, args: [x, 0]}
+      - {name: chosen, target: aten.index_select, args: [w, 0, places]}
+      - {name: added, target: aten.index_add, args: [w, 0, places, x]}
+    outputs: [chances, columns, floors, convolved, strided, separate, pooled, attended, halves, brains, sines, gram,
+              normed, means, running, chosen, added]
 """
-INPUTS = {
-    "x": random_tensor(37, 70),
-    "image": random_tensor(1, 32, 14, 13),
-    "q": random_tensor(1, 2, 45, 32),
-    "half": random_tensor(5, 70, dtype=np.float16),
-    "brain": random_tensor(37, 21, dtype=BFLOAT16),
-}
 WEIGHTS = {
     "w": random_tensor(101, 70) / 8,
     "narrow": random_tensor(40, 70, dtype=np.float16),
+    "short": random_tensor(19, 21, dtype=BFLOAT16),
     "dense": random_tensor(48, 32, 3, 3) / 16,
     "depthwise": random_tensor(32, 1, 3, 3),
 }
-CLIENT = ["-O1", f"-I{ROOT}/runtime/include", ROOT / "test" / "end_to_end" / "clients" / "raw_files.c"]
-ARM_COMPILER = "aarch64-linux-gnu-gcc"
-
-pytestmark = [
-    pytest.mark.skipif(platform.machine() != "x86_64", reason="this architecture has one level"),
-    pytest.mark.skipif(SANITIZED, reason="the sanitizers do not run under QEMU"),
+INPUT_SETS = [
+    {
+        "x": random_tensor(rows, 70),
+        "image": random_tensor(1, 32, 14, 13, seed=rows),
+        "q": random_tensor(1, 2, 45, 32, seed=rows),
+        "half": random_tensor(5, 70, dtype=np.float16, seed=rows),
+        "brain": random_tensor(rows, 21, dtype=BFLOAT16),
+        "long": random_tensor(2, 40001, seed=rows) + 1,
+        "places": np.arange(rows) ** 2 % 101,
+    }
+    for rows in (37, 1, 6)
 ]
+erf = np.vectorize(math.erf)
 
 
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+def kernel_results(places, **inputs):
+    x, image, q, half, brain, long = wide(*inputs.values())
+    w, narrow, short, dense, depthwise = wide(*WEIGHTS.values())
+    projected, added = x @ w.T, w.copy()
+    np.add.at(added, places, x)
+    scores = np.where(np.tri(45, dtype=bool), q @ q.swapaxes(2, 3) / 32**0.5, -np.inf)
+    return (
+        softmax(projected * (1 + erf(projected / 2**0.5)) / 2, 1),
+        x.argmax(0),
+        np.floor(x.T),
+        convolve(image, dense, 1, 1),
+        convolve(image, dense, 2, 1),
+        convolve(image, depthwise, 2, 1, groups=32),
+        image[..., :12].reshape(1, 32, 7, 2, 6, 2).max((3, 5)),
+        softmax(scores, 3) @ q,
+        half @ narrow.T,
+        brain @ short.T,
+        np.sin(brain),
+        x.T @ x,
+        (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5),
+        long.mean(1),
+        x.cumsum(0),
+        w[places],
+        added,
+    )
+
+
+def test_the_tuned_kernels(compile_level):
+    compile_level(KERNELS, WEIGHTS).check(INPUT_SETS, kernel_results, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
 def portable(tmp_path_factory):
     folder = tmp_path_factory.mktemp("levels")
-    model = Model.compile(write_graph(folder, GRAPH, WEIGHTS), ["--cpu", "portable"], ["cpu"])
+    model = Model.compile(write_graph(folder, KERNELS, WEIGHTS), ["--cpu", "portable"], ["cpu"])
     execute("cc", *CLIENT, model.library, "-o", folder / "client")
-    return model, model.run([INPUTS])[0]
+    return model
 
 
-def check_client(folder, expected, *command):
-    """Returns the name of the variant that ran."""
-    for name, array in INPUTS.items():
-        array.tofile(folder / name)
-    variant = execute(*command, cwd=folder).stdout.strip()
-    for name, wanted in expected.items():
-        assert_close(np.fromfile(folder / name, wanted.dtype).reshape(wanted.shape), wanted, atol=1e-4, label=name)
-    return variant
-
-
-def build_stub(folder, compiler, kernels):
-    sources = ["model.c", *kernels, *(folder / "fxc_runtime").glob("*.c")]
-    execute(compiler, *CLIENT, *sources, "-o", "client", "-lm", "-ldl", "-pthread", cwd=folder)
-
-
-@needs("qemu-x86_64")
+@needs_qemu
 @pytest.mark.parametrize("processor, level", [("qemu64", "x86-64"), ("Haswell", "x86-64-v3")])
-def test_the_default_build_picks_a_level_that_runs(portable, tmp_path, processor, level):
-    model, expected = portable
-    assert [variant["name"] for variant in model.describe()["variants"]] == ["x86-64-v4", "x86-64-v3", "x86-64"]
-    assert check_client(tmp_path, expected, "qemu-x86_64", "-cpu", processor, model.library.parent / "client") == level
+def test_the_default_build_picks_a_level_that_runs(portable, processor, level):
+    assert [variant["name"] for variant in portable.describe()["variants"]] == LEVELS[:3]
+    command = ["qemu-x86_64", "-cpu", processor, portable.library.parent / "client"]
+    # Not in checking mode: QEMU's masked loads touch the guard page.
+    (got,) = ClientModel(portable.source, portable.library, ["cpu"], command, level).run(INPUT_SETS[:1])
+    for k, expected in enumerate(kernel_results(**INPUT_SETS[0])):
+        assert_close(got[f"output_{k}"], expected, atol=1e-4, label=f"output_{k}")
 
 
-@needs("qemu-x86_64")
+@needs_qemu
 def test_a_processor_that_lacks_the_level_gets_a_message(compile_graph, tmp_path):
     model = compile_graph('inputs: {x: "f32[3]"}\noutputs: [x]', flags=["--cpu", "x86-64-v3"], devices=["cpu"])
     execute("cc", *CLIENT, model.library, "-o", tmp_path / "client")
     assert "lacks" in execute("qemu-x86_64", "-cpu", "Nehalem", tmp_path / "client", status=1).stderr
 
 
-def test_the_schedules_of_avx_512(portable, tmp_path):
-    model, expected = portable
-    flags = ["--target", "cpu", "--cpu", "x86-64-v4"]
-    fxc("compile", model.source, "--emit", "stub", "-o", tmp_path / "model.c", *flags)
+@pytest.mark.skipif(not ON_X86 or SANITIZED, reason="needs x86-64 and no sanitizers")
+def test_the_schedules_of_avx_512_on_any_processor(tmp_path):
+    source, flags = write_graph(tmp_path, KERNELS, WEIGHTS), ["--target", "cpu", "--cpu", "x86-64-v4"]
+    fxc("compile", source, "--emit", "stub", "-o", tmp_path / "model.c", *flags)
     stub = (tmp_path / "model.c").read_text()
     (tmp_path / "model.c").write_text(stub.replace('"x86-64-v4"', '"x86-64"'))
-    modules = re.split(r"(?=; ModuleID)", model.emit("llvm", *flags))[1:]
+    modules = re.split(r"(?=; ModuleID)", fxc("compile", source, "--emit", "llvm", "-o", "-", *flags).stdout)[1:]
     for k, module in enumerate(modules):
         (tmp_path / f"kernel_{k}.ll").write_text(module)
     execute("clang-22", "-c", "-fPIC", "-march=native", *tmp_path.glob("*.ll"), cwd=tmp_path)
-    build_stub(tmp_path, "cc", tmp_path.glob("kernel_*.o"))
-    assert check_client(tmp_path, expected, "./client") == "x86-64"
+    sources = ["model.c", *tmp_path.glob("kernel_*.o"), *(tmp_path / "fxc_runtime").glob("*.c")]
+    execute("cc", *CLIENT, *sources, "-o", "client", "-lm", "-ldl", "-pthread", cwd=tmp_path)
+    model = ClientModel(source, tmp_path / "client", ["cpu"], [tmp_path / "client"], "x86-64")
+    model.check(INPUT_SETS[:1], kernel_results, atol=1e-4)
 
 
-@needs("qemu-aarch64", ARM_COMPILER)
-def test_arm_through_a_cross_compiler(portable, tmp_path):
-    model, expected = portable
-    flags = ["--target", "cpu", "--cpu", "armv8-a"]
-    assert "cross compiler" in fxc("compile", model.source, "-o", tmp_path / "model.so", *flags, status=2).stderr
-    fxc("compile", model.source, "--emit", "stub", "-o", tmp_path / "model.c", *flags, env={"CC": ARM_COMPILER})
-    build_stub(tmp_path, ARM_COMPILER, ["model.kernels.o"])
-    assert check_client(tmp_path, expected, "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./client") == "armv8-a"
+@pytest.mark.skipif(not ON_X86, reason="needs another architecture than ARM")
+def test_a_library_for_arm_needs_a_cross_compiler(tmp_path):
+    source = write_graph(tmp_path, 'inputs: {x: "f32[3]"}\noutputs: [x]')
+    done = fxc("compile", source, "-o", tmp_path / "model.so", "--target", "cpu", "--cpu", "armv8-a", status=2)
+    assert "cross compiler" in done.stderr
+
+
+# ---- Conversions ----
+
+
+def narrowed(values, dtype):
+    """As in PyTorch, every type reaches 16 bits through f32."""
+    return to_bfloat16(values) if dtype == BFLOAT16 else values.astype(np.float32).astype(dtype)
+
+
+@pytest.mark.parametrize("name, dtype", [("f16", np.dtype(np.float16)), ("bf16", BFLOAT16)], ids=["f16", "bf16"])
+def test_every_16_bit_float_and_every_tie_between_two(compile_level, name, dtype):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    (exact,) = wide(every)
+    ordered = np.unique(exact[np.isfinite(exact)])
+    ordered = np.concatenate([[2 * ordered[0] - ordered[1]], ordered, [2 * ordered[-1] - ordered[-2]]])
+    ties = ((ordered[1:] + ordered[:-1]) / 2).astype(np.float32)
+    odd_nans = np.array([0x7F800001, 0xFF800001, 0x7FFFFFFF], np.uint32).view(np.float32)
+    singles = np.concatenate([ties, *(np.nextafter(ties, np.float32(to)) for to in (-np.inf, np.inf)), odd_nans])
+    singles = np.concatenate([singles, exact.astype(np.float32)])
+    integers = np.concatenate([np.arange(-4200, 4200), [65519, 65520, 2**31 - 1, -(2**31), 2**40 + 1]])
+    other = np.random.default_rng(0).permutation(every)
+    inputs = {"x": f"{name}[n]", "y": f"{name}[n]", "singles": "f32[m]", "doubles": "f64[m]", "integers": "i64[k]"}
+    cases = {
+        ("to", "x, f32"): exact.astype(np.float32),
+        ("to", "x, f64"): exact,
+        ("to", "x, bool"): exact != 0,
+        ("to", f"singles, {name}"): narrowed(singles, dtype),
+        ("to", f"doubles, {name}"): narrowed(singles, dtype),
+        ("to", f"integers, {name}"): narrowed(integers, dtype),
+        ("add", "x, y"): narrowed(exact + wide(other)[0], dtype),
+        ("mul", "x, y"): narrowed(exact * wide(other)[0], dtype),
+        ("div", "x, y"): narrowed(exact / wide(other)[0], dtype),
+        ("lt", "x, y"): exact < wide(other)[0],
+    }
+    given = {"x": every, "y": other, "singles": singles, "doubles": singles.astype(np.float64), "integers": integers}
+    (got,) = compile_level(graph_of(inputs, cases)).run([given])
+    for k, (call, expected) in enumerate(cases.items()):
+        assert_same(got[f"output_{k}"], expected, str(call))
+
+
+# ---- Maths and special values ----
+
+# The reference, and the largest error allowed in units of the last place.
+FUNCTIONS = {
+    "exp": (np.exp, 1.5),
+    "exp2": (np.exp2, 1.5),
+    "expm1": (np.expm1, 2),
+    "log": (np.log, 1.5),
+    "log2": (np.log2, 2),
+    "log10": (np.log10, 2),
+    "log1p": (np.log1p, 1.5),
+    "sin": (np.sin, 2),
+    "cos": (np.cos, 2),
+    "tan": (np.tan, 3.5),
+    "asin": (np.arcsin, 2.5),
+    "acos": (np.arccos, 2),
+    "atan": (np.arctan, 2),
+    "sinh": (np.sinh, 2.5),
+    "cosh": (np.cosh, 2),
+    "tanh": (np.tanh, 2.5),
+    "asinh": (np.arcsinh, 2.5),
+    "acosh": (np.arccosh, 3),
+    "atanh": (np.arctanh, 2.5),
+    "erf": (erf, 2),
+    "erfc": (np.vectorize(math.erfc), 1),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), 1.5),
+}
+OF_TWO = {"pow": (np.power, 1), "atan2": (np.arctan2, 2.5), "fmod": (np.fmod, 0)}
+SPECIAL = [0, 0.5, 1, 1.5, 2, 2.5, 3, 0.49999997, 88.72283, 88.7229, 104.5, 128, 149, 65537, 2**23 - 0.5, 2**23 + 1]
+SPECIAL += [2**31, 2**52 + 1, 2**63, 1e-45, 1.1754944e-38, 3.4028235e38, math.pi / 2, math.inf, math.nan]
+
+
+def special_pairs(dtype):
+    return np.array(list(itertools.product([*SPECIAL, *(-float(x) for x in SPECIAL)], repeat=2)), dtype).T
+
+
+def test_maths_functions(compile_level):
+    random = np.random.default_rng(5)
+    drawn = [random.integers(0, 1 << 32, (2, 2001), np.uint32).view(np.float32)]
+    drawn += [random.uniform(-limit, limit, (2, 2000)).astype(np.float32) for limit in (1, 4, 110)]
+    x, y = np.concatenate([special_pairs(np.float32), *drawn], 1)
+    calls = [*((name, "x") for name in FUNCTIONS), *((name, "x, y") for name in OF_TWO)]
+    (got,) = compile_level(graph_of({"x": "f32[n]", "y": "f32[n]"}, calls)).run([{"x": x, "y": y}])
+    for k, (name, (reference, allowed)) in enumerate((FUNCTIONS | OF_TWO).items()):
+        found, exact = got[f"output_{k}"], reference(*wide(x, y)[: 1 + (name in OF_TWO)])
+        rounded = exact.astype(np.float32)
+        usual = np.isfinite(rounded) & (exact != 0)
+        assert_same(found[~usual], rounded[~usual], name)
+        unit = np.ldexp(1.0, np.maximum(np.frexp(exact[usual])[1] - 24, -149))
+        errors = np.abs(found[usual] - exact[usual]) / unit
+        assert errors.max() <= allowed, f"{name}: {errors.max():.2f} ULP at {x[usual][errors.argmax()]}"
+
+
+@pytest.mark.parametrize("name, dtype", [("f32", np.float32), ("f64", np.float64)])
+def test_exact_ops_on_special_values(compile_level, name, dtype):
+    """These are one instruction on some levels, and a sequence or a call on others."""
+    x, y = special_pairs(dtype)
+    fitting = np.where(np.abs(x) < 2**31, x, 0).astype(dtype)
+    unary = {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "round": np.rint, "sqrt": np.sqrt, "abs": np.abs}
+    unary |= {"neg": np.negative, "reciprocal": np.reciprocal, "isnan": np.isnan, "signbit": np.signbit}
+    binary = {"add": np.add, "mul": np.multiply, "div": np.divide, "copysign": np.copysign, "nextafter": np.nextafter}
+    binary |= {"eq": np.equal, "ne": np.not_equal, "le": np.less_equal, "gt": np.greater}
+    cases = {(target, "x"): function(x) for target, function in unary.items()}
+    cases |= {(target, "x, y"): function(x, y) for target, function in binary.items()}
+    cases |= {("to", f"fitting, i{bits}"): fitting.astype(f"int{bits}") for bits in (32, 64)}
+    # Which of two zeros these give is left open.
+    choices = {(target, "x, y"): getattr(np, target)(x, y) for target in ("maximum", "minimum", "fmax", "fmin")}
+    rows = np.stack([x, y, fitting], 1).repeat(7, 1)
+    choices |= {(target, "rows, 1"): getattr(np, target)(rows, 1) for target in ("amax", "amin", "argmax", "argmin")}
+    inputs = dict.fromkeys(["x", "y", "fitting"], f"{name}[n]") | {"rows": f"{name}[n, 21]"}
+    (got,) = compile_level(graph_of(inputs, cases | choices)).run([{"x": x, "y": y, "fitting": fitting, "rows": rows}])
+    for k, (call, expected) in enumerate((cases | choices).items()):
+        if call in cases:
+            assert_same(got[f"output_{k}"], expected, str(call))
+        else:
+            assert_close(got[f"output_{k}"], expected, 0, 0, str(call))
+
+
+@pytest.mark.parametrize("name, dtype", [("i64", np.int64), ("i32", np.int32), ("i8", np.int8), ("u8", np.uint8)])
+def test_integers_at_their_limits(compile_level, name, dtype):
+    limits = np.iinfo(dtype)
+    values = [limits.min, limits.min + 1, -7, -2, 0, 1, 2, 3, 7, limits.max // 2 + 2, limits.max - 1, limits.max]
+    x, y = np.array([(a, b) for a in values for b in values if b and min(a, b) >= limits.min], dtype).T
+    shifts = (np.arange(len(x)) % limits.bits).astype(dtype)
+    binary = {"add": np.add, "mul": np.multiply, "floor_divide": np.floor_divide, "remainder": np.mod, "fmod": np.fmod}
+    binary |= {"maximum": np.maximum, "lt": np.less}
+    cases = {(target, "x, y"): function(x, y) for target, function in binary.items()}
+    cases |= {("bitwise_left_shift", "x, shifts"): x << shifts, ("bitwise_right_shift", "x, shifts"): x >> shifts}
+    cases |= {("abs", "x"): np.abs(x), ("to", "x, f32"): x.astype(np.float32), ("to", "x, f64"): x.astype(np.float64)}
+    cases |= {("sum", "x"): np.asarray(x.sum(dtype=np.int64))}
+    model = compile_level(graph_of(dict.fromkeys(["x", "y", "shifts"], f"{name}[n]"), cases))
+    (got,) = model.run([{"x": x, "y": y, "shifts": shifts}])
+    for k, (call, expected) in enumerate(cases.items()):
+        assert_same(got[f"output_{k}"], expected, str(call))
