@@ -19,7 +19,7 @@ test-torch: test-random-graphs test-archives
 	$(WITH_TORCH) test/differential/large_tensors.py
 
 test-random-graphs: all $(TORCH_PYTHON)
-	$(WITH_TORCH) test/differential/random_graphs.py --count $(RANDOM_GRAPHS)
+	$(WITH_TORCH) test/differential/random_graphs.py --count $(RANDOM_GRAPHS) --text
 
 # These two also run under PyTorch 2.6 to 2.8.
 .PHONY: test-archives test-large-archive

@@ -2,6 +2,9 @@
 
 Inputs are small multiples of 1/4, so most results are exact whatever the order of a sum. Only exact values reach ops
 that jump, such as comparisons and casts; the others are compared with a tolerance.
+
+A graph is written as .graph text, or is exported. Only an archive records strides, so only exported graphs have weights
+and strided inputs.
 """
 
 import math
@@ -11,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from layouts import Layout
 from torch import Tensor
 
 # The values of each symbol in the runs. `e` may be 0.
@@ -28,6 +32,7 @@ DTYPES = {
     torch.uint8: "u8",
     torch.bool: "bool",
 }
+HALVES = (torch.float16, torch.bfloat16)
 LARGEST = 1024
 MOST_ELEMENTS = 20000
 
@@ -38,18 +43,21 @@ class Unsuitable(Exception):
     """The op that was drawn does not fit the values that were drawn."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Memory:
     """What the aliases of one tensor share."""
 
     exact: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class Value:
     name: str
     runs: list[Any]  # tensors, or integers for a size
     memory: Memory
+
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def dtype(self) -> torch.dtype:
@@ -62,6 +70,45 @@ class Value:
     @property
     def rank(self) -> int:
         return self.runs[0].dim()
+
+
+@dataclass
+class Source:
+    """An input or a weight."""
+
+    sizes: Sequence[int | str]
+    layout: Layout
+    is_weight: bool
+    given: list[Tensor]  # in each run, before any write
+    value: Value
+
+
+@dataclass
+class Node:
+    result: Value
+    target: str
+    arguments: Sequence[Any]
+    keywords: dict[str, Any] = field(default_factory=dict)
+    item: int | None = None  # of an op with several results
+    sums: bool = False  # in 16 bits, where some of eager's kernels round after each term
+
+    def evaluate(self, arguments: Sequence[Any], tracing: bool = False) -> Any:
+        op = Tensor.size if self.target == "sym_size.int" else getattr(torch.ops.aten, self.target)
+        if self.sums and not tracing:
+            wide = [x.float() if torch.is_tensor(x) and x.dtype in HALVES else x for x in arguments]
+            total = op(*wide, **self.keywords)
+            return op(*arguments, **self.keywords).copy_(total)
+        result = op(*arguments, **self.keywords)
+        return result if self.item is None else result[self.item]
+
+    def text(self) -> str:
+        listed = ", ".join(f"{key}: {literal(item)}" for key, item in self.keywords.items())
+        call = f"target: aten.{self.target}, args: {literal(self.arguments)}, kwargs: {{{listed}}}"
+        return f"{{name: {self.result.name}, {call}}}"
+
+    def python(self) -> str:
+        listed = [*map(repr, self.arguments), *(f"{key}={item!r}" for key, item in self.keywords.items())]
+        return f"{self.result} = aten.{self.target}({', '.join(listed)}){'' if self.item is None else [self.item]}"
 
 
 def literal(argument: Any) -> str:
@@ -78,12 +125,12 @@ def in_run(argument: Any, run: int) -> Any:
     return argument.runs[run] if isinstance(argument, Value) else argument
 
 
-def tensors_in(arguments: Sequence[Any]) -> list[Value]:
+def values_in(arguments: Sequence[Any]) -> list[Value]:
     found = []
     for argument in arguments:
         if isinstance(argument, list | tuple):
-            found += tensors_in(argument)
-        elif isinstance(argument, Value) and torch.is_tensor(argument.runs[0]):
+            found += values_in(argument)
+        elif isinstance(argument, Value):
             found.append(argument)
     return found
 
@@ -96,9 +143,9 @@ def sums_exactly(tensor: Tensor) -> bool:
 @dataclass
 class Graph:
     seed: int
-    inputs: dict[str, str] = field(default_factory=dict)  # their types
-    given: dict[str, list[Tensor]] = field(default_factory=dict)  # as they were before any write
-    nodes: list[str] = field(default_factory=list)
+    exported: bool = False
+    sources: list[Source] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
 
@@ -106,41 +153,52 @@ class Graph:
         self.random = random.Random(self.seed)
         self.numbers = torch.Generator().manual_seed(self.seed)
         self.named = 0
+        self.symbols = self.exported_symbols() if self.exported else SYMBOLS
+
+    def exported_symbols(self) -> dict[str, Size]:
+        """The first run is the example. Export takes no size of 0, and is much slower with free sizes."""
+        if self.random.random() < 0.6:
+            return {}
+        return {"n": (7, 1, self.random.choice([1, 2, 19])), "m": (5, self.random.choice([1, 2, 8]), 1)}
 
     def new_name(self) -> str:
         self.named += 1
         return f"g{self.seed}_{self.named}"
 
-    def add_input(self, sizes: Sequence[int | str], dtype: torch.dtype) -> Value:
-        runs, special = [], dtype.is_floating_point and self.random.random() < 0.2
+    def add_input(self, sizes: Sequence[int | str], dtype: torch.dtype, span: range | None = None) -> Value:
+        """A span gives finite values: those integers, or their quarters."""
+        special = dtype.is_floating_point and not span and self.random.random() < 0.2
+        layout = Layout.draw(len(sizes), self.random) if self.exported else Layout(tuple(range(len(sizes))))
+        is_weight = self.exported and not any(isinstance(size, str) for size in sizes) and self.random.random() < 0.35
+        given: list[Tensor] = []
         for run in range(RUNS):
-            shape = [SYMBOLS[size][run] if isinstance(size, str) else size for size in sizes]
-            tensor = torch.randint(-12, 13, shape, generator=self.numbers)
-            tensor = tensor / 4 if dtype.is_floating_point else tensor > 0 if dtype == torch.bool else tensor
+            shape = [self.symbols[size][run] if isinstance(size, str) else size for size in sizes]
+            tensor = torch.randint(*((span.start, span.stop) if span else (-12, 13)), shape, generator=self.numbers)
+            tensor = tensor.double() / 4 if dtype.is_floating_point else tensor > 0 if dtype == torch.bool else tensor
             for marker, replacement in ((3, math.inf), (-3, -math.inf), (0.25, math.nan)) if special else ():
                 tensor[tensor == marker] = replacement
-            runs.append(tensor.to(dtype))
-        value = Value(self.new_name(), runs, Memory(exact=True))
-        self.inputs[value.name] = f"{DTYPES[dtype]}[{', '.join(map(str, sizes))}]"
-        self.given[value.name] = [tensor.clone() for tensor in runs]
+            given.append(given[0] if is_weight and run else layout.copy_of(tensor.to(dtype)))
+        value = Value(self.new_name(), [layout.copy_of(tensor) for tensor in given], Memory(exact=True))
+        self.sources.append(Source(sizes, layout, is_weight, given, value))
         self.values.append(value)
         return value
 
-    def random_input(self) -> Value:
-        sizes = [
-            self.random.choice([*CONSTANT_SIZES, *"nnnmmme"]) for _ in range(self.random.choice([0, 1, 2, 2, 3, 3, 4]))
-        ]
-        if math.prod(max(SYMBOLS[s]) if isinstance(s, str) else s for s in sizes) > MOST_ELEMENTS // 4:
-            return self.random_input()
-        return self.add_input(sizes, self.random_dtype())
+    def random_size(self) -> int | str:
+        return self.random.choice([*CONSTANT_SIZES, *(name for name in "nnnmmme" if name in self.symbols)])
+
+    def random_input(self, rank: int | None = None, dtype: torch.dtype | None = None) -> Value:
+        sizes = [self.random_size() for _ in range(rank or self.random.choice([0, 1, 2, 2, 3, 3, 4]))]
+        if math.prod(max(self.symbols[s]) if isinstance(s, str) else s for s in sizes) > MOST_ELEMENTS // 4:
+            return self.random_input(rank, dtype)
+        return self.add_input(sizes, dtype or self.random_dtype(), range(-12, 13) if dtype else None)
 
     def random_dtype(self) -> torch.dtype:
         return torch.float32 if self.random.random() < 0.55 else self.random.choice(list(DTYPES))
 
-    def input_like(self, shape: Sequence[Size], dtype: torch.dtype) -> Value:
+    def input_like(self, shape: Sequence[Size], dtype: torch.dtype, span: range | None = None) -> Value:
         """A new input that broadcasts to the shape: 1 stands in for a size that no symbol has."""
-        names = {values: name for name, values in SYMBOLS.items()}
-        return self.add_input([size[0] if len(set(size)) == 1 else names.get(size, 1) for size in shape], dtype)
+        names = {values: name for name, values in self.symbols.items()}
+        return self.add_input([size[0] if len(set(size)) == 1 else names.get(size, 1) for size in shape], dtype, span)
 
     def pick(self, suits: Callable[[Value], Any] = lambda value: True) -> Value:
         """Recent values are likelier, which makes chains."""
@@ -156,34 +214,51 @@ class Graph:
 
     def size(self, value: Value, axis: int) -> Value:
         size = Value(self.new_name(), list(value.shape[axis]), Memory(exact=True))
-        self.nodes.append(f"{{name: {size.name}, target: aten.sym_size.int, args: [{value.name}, {axis}]}}")
+        self.nodes.append(Node(size, "sym_size.int", [value, axis]))
         return size
 
-    def call(self, target: str, *arguments: Any, exact: bool = True, **keywords: Any) -> Value:
-        op = getattr(torch.ops.aten, target)
-        operands = tensors_in(arguments)
+    def call(
+        self,
+        target: str,
+        *arguments: Any,
+        exact: bool = True,
+        item: int | None = None,
+        sums: bool = False,
+        **keywords: Any,
+    ) -> Value:
+        operands = [value for value in values_in(arguments) if torch.is_tensor(value.runs[0])]
         exact = exact and all(operand.memory.exact for operand in operands)
+        value = Value("", [], Memory(exact))
+        node = Node(value, target, arguments, keywords, item, sums)
         try:
             if target.endswith("_"):  # a write cannot be taken back, so try it on copies
-                trials = [op(arguments[0].runs[r].clone(), *in_run(arguments[1:], r), **keywords) for r in range(RUNS)]
-                self.check(trials)
+                self.check(
+                    [node.evaluate([arguments[0].runs[r].clone(), *in_run(arguments[1:], r)]) for r in range(RUNS)]
+                )
                 if any(0 in tensor.stride() for tensor in arguments[0].runs):
                     raise Unsuitable
-            runs = [op(*in_run(arguments, run), **keywords) for run in range(RUNS)]
-        except (RuntimeError, IndexError, NotImplementedError) as error:
+            runs = [node.evaluate(in_run(arguments, run)) for run in range(RUNS)]
+        except (RuntimeError, IndexError, ValueError) as error:
             raise Unsuitable from error
         self.check(runs)
         shared = {torch._C._is_alias_of(runs[r], operands[0].runs[r]) for r in range(RUNS)} if operands else {False}
-        if len(shared) > 1:  # export would guard the sizes that decide this
+        if len(shared) > 1 and not self.exported:
             raise Unsuitable
-        value = Value(self.new_name(), runs, operands[0].memory if shared.pop() else Memory(exact))
+        value.name, value.runs = self.new_name(), runs
+        value.memory = operands[0].memory if True in shared else value.memory
         value.memory.exact = exact
-        listed = ", ".join(f"{key}: {literal(item)}" for key, item in keywords.items())
-        self.nodes.append(
-            f"{{name: {value.name}, target: aten.{target}, args: {literal(arguments)}, kwargs: {{{listed}}}}}"
-        )
+        self.nodes.append(node)
         self.values.append(value)
         return value
+
+    def needed_for(self, results: Sequence[Value]) -> tuple[list[Source], list[Node]]:
+        """Every write stays, and so does what it needs: fxc may alias what eager does not."""
+        needed, nodes = set(results), []
+        for node in reversed(self.nodes):
+            if node.result in needed or node.target.endswith("_"):
+                needed.update(values_in(node.arguments))
+                nodes.append(node)
+        return [source for source in self.sources if source.value in needed], nodes[::-1]
 
     @staticmethod
     def check(runs: list[Tensor]) -> None:
@@ -195,8 +270,8 @@ class Graph:
 
 def graph_text(graphs: Sequence[Graph]) -> str:
     """Several graphs side by side in one file, which spreads the cost of linking."""
-    inputs = {name: text for graph in graphs for name, text in graph.inputs.items()}
     lines = ["fxc_graph: 1", "symbols: {e: {min: 0}}", "inputs:", '  sizes: "bool[n, m, e]"']
-    lines += [f'  {name}: "{text}"' for name, text in inputs.items()]
-    lines += ["nodes:", *(f"  - {node}" for graph in graphs for node in graph.nodes)]
+    for source in (source for graph in graphs for source in graph.sources):
+        lines.append(f'  {source.value.name}: "{DTYPES[source.value.dtype]}{literal(source.sizes)}"')
+    lines += ["nodes:", *(f"  - {node.text()}" for graph in graphs for node in graph.nodes)]
     return "\n".join([*lines, f"outputs: {literal([value for graph in graphs for value in graph.outputs])}", ""])

@@ -1,20 +1,42 @@
 #!/usr/bin/env python3
-"""Compares random graphs in eager PyTorch with fxc: without fusion, on the CPU and on the simulated GPU."""
+"""Compares random graphs in eager PyTorch with fxc, on a CPU level and on the simulated GPU.
+
+Seeds come in blocks, whose graphs share a library, a CPU level, a default type, and whether they are converted.
+"""
 
 import argparse
-import shutil
+import contextlib
+import itertools
+import random
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from eager import as_array
+
+from eager import LeftOut, as_array  # isort: skip
+
+from exported import Archive, python_text
+from exported_moves import default_dtype, random_exported_graph
 from generator import RUNS, SYMBOLS, Graph, graph_text
 from harness import save_tensors
+from levels import LEVELS, obstacle
 from moves import random_graph
-from stored import check_case
+from stored import builds, check_case
+
+BLOCK = 30
+DEFAULT_TYPES = [torch.float32] * 5 + [torch.float64, torch.bfloat16, torch.float16]
+
+
+@dataclass
+class Outcome:
+    seed: int
+    kind: str
+    text: str = ""
 
 
 def write_case(folder: Path, graphs: Sequence[Graph]) -> None:
@@ -23,34 +45,72 @@ def write_case(folder: Path, graphs: Sequence[Graph]) -> None:
     (folder / "model.graph").write_text(graph_text(graphs))
     for run in range(RUNS):
         inputs = {"sizes": np.zeros([sizes[run] for sizes in SYMBOLS.values()], bool)}
-        inputs |= {name: as_array(runs[run]) for graph in graphs for name, runs in graph.given.items()}
+        inputs |= {source.value.name: as_array(source.given[run]) for graph in graphs for source in graph.sources}
         results = {f"output_{k}": value for k, value in enumerate(value for g in graphs for value in g.outputs)}
-        results |= {value.name: value for graph in graphs for value in graph.values if value.name in graph.inputs}
+        results |= {source.value.name: source.value for graph in graphs for source in graph.sources}
         expected = {name + "~" * (not value.memory.exact): as_array(value.runs[run]) for name, value in results.items()}
         save_tensors(folder / f"in_{run}.safetensors", inputs)
         save_tensors(folder / f"expected_{run}.safetensors", expected)
 
 
-def problem_with(seeds: Sequence[int], keep: Path | None = None) -> str | None:
+def check_text(seeds: Sequence[int], level: str, folder: Path) -> list[Outcome]:
+    write_case(folder, [random_graph(seed) for seed in seeds])
+    check_case(folder, level)
+    return [Outcome(seed, "agreed") for seed in seeds]
+
+
+def check_exported(seeds: Sequence[int], level: str, folder: Path) -> list[Outcome]:
+    draws, failures = random.Random(seeds[0] // BLOCK), {}
+    with default_dtype(draws.choice(DEFAULT_TYPES)):
+        graphs = [random_exported_graph(seed) for seed in seeds]
+        (folder / "graphs.txt").write_text("\n".join(map(python_text, graphs)))
+        archive = Archive.write(graphs, folder / "model.pt2")
+        source = archive.converted() if draws.random() < 0.3 else archive.path
+        for name, model in builds(source, level, unfused=draws.random() < 0.15):
+            for k, problem in archive.differences(model):
+                failures.setdefault(k, Outcome(seeds[k], "failed", f"{source.name}, {name}, {problem}"))
+    outcomes = {k: Outcome(seed, "agreed") for k, seed in enumerate(seeds)}
+    outcomes |= {k: Outcome(seeds[k], "agreed with the trace only", text) for k, text in archive.misrecorded.items()}
+    return list((outcomes | failures).values())
+
+
+def check(seeds: Sequence[int], level: str, options: argparse.Namespace) -> Iterator[Outcome]:
+    """A problem that names no graph is narrowed down by halves."""
     with tempfile.TemporaryDirectory() as scratch:
-        case = Path(scratch) / "case"
-        write_case(case, [random_graph(seed) for seed in seeds])
         try:
-            check_case(case, Path(scratch))
+            yield from (check_text if options.text else check_exported)(seeds, level, Path(scratch))
+            return
+        except LeftOut as error:
+            whole = Outcome(seeds[0], "not exported", str(error))
         except AssertionError as error:
-            if keep:
-                shutil.copytree(case, keep, dirs_exist_ok=True)
-            return " ".join(str(error).split())[:600]
-    return None
+            _, refused, message = str(error).partition("exited 1:")
+            whole = Outcome(seeds[0], "refused" if refused and not options.text else "failed", message or str(error))
+    if len(seeds) > 1:
+        middle = len(seeds) // 2
+        parts = [*check(seeds[:middle], level, options), *check(seeds[middle:], level, options)]
+        if any(part.kind != "agreed" for part in parts):
+            yield from parts
+            return
+        yield from parts[1:]
+        whole.text = f"with the next {len(seeds) - 1}: {whole.text}"
+    yield whole
+
+
+def keep(seed: int, level: str, options: argparse.Namespace) -> None:
+    folder = options.keep / str(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(AssertionError, LeftOut):
+        (check_text if options.text else check_exported)([seed], level, folder)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the first graph")
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--together", type=int, default=10, help="graphs in one library")
-    parser.add_argument("--keep", type=Path, default=Path("build/random-graphs"), help="where failing cases go")
-    parser.add_argument("--store", type=Path, help="only write the graphs, as one case, to this folder")
+    parser.add_argument("--text", action="store_true", help="write .graph files, and export nothing")
+    parser.add_argument("--cpu", choices=[*LEVELS, "native"], help="by default each in turn that can run here")
+    parser.add_argument("--keep", type=Path, help="write each graph that does not agree below this folder")
+    parser.add_argument("--store", type=Path, help="only write the graphs, as one .graph file, to this folder")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -58,16 +118,18 @@ def main() -> int:
     if options.store:
         write_case(options.store, [random_graph(seed) for seed in seeds])
         return 0
-    failures = 0
-    for first in range(0, len(seeds), options.together):
-        group = seeds[first : first + options.together]
-        if joint_problem := problem_with(group):
-            alone = {seed: problem for seed in group if (problem := problem_with([seed], options.keep / str(seed)))}
-            for seed, problem in (alone or {group[0]: f"with the next {len(group) - 1}: {joint_problem}"}).items():
-                print(f"seed {seed}: {problem}", flush=True)
-                failures += 1
-    print(f"{len(seeds) - failures} passed, {failures} failed")
-    return int(failures > 0)
+    counts: Counter[str] = Counter()
+    for block, group in itertools.groupby(seeds, lambda seed: seed // BLOCK):
+        level = LEVELS[block % len(LEVELS)]
+        level = options.cpu or ("native" if obstacle(level) else level)
+        for outcome in check(list(group), level, options):
+            counts[outcome.kind] += 1
+            if outcome.kind != "agreed":
+                print(f"seed {outcome.seed}: {outcome.kind}: {' '.join(outcome.text.split())[:500]}", flush=True)
+                if options.keep:
+                    keep(outcome.seed, level, options)
+    print(", ".join(f"{count} {kind}" for kind, count in counts.most_common()))
+    return int(counts["failed"] > 0 or counts["agreed"] < 0.9 * len(seeds))
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 An expected result must be met exactly, unless its name ends in "~". Inputs are among the expected results.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from harness import BFLOAT16, Model, assert_close, from_bfloat16, fxc, load_tensors
+from harness import BFLOAT16, Model, assert_close, from_bfloat16, load_tensors
+from levels import compile_for
 
 
 def compare(got: np.ndarray, expected: np.ndarray, exact: bool, label: str) -> None:
@@ -17,16 +19,21 @@ def compare(got: np.ndarray, expected: np.ndarray, exact: bool, label: str) -> N
     assert_close(got, expected, rtol=0, atol=1e-4 * scale, label=label)
 
 
-def check_case(case: Path, scratch: Path) -> None:
+def builds(source: Path, level: str, unfused: bool) -> Iterator[tuple[str, Model]]:
+    """Each replaces the one before, and is for one device."""
+    yield level, compile_for(level, source)
+    yield "cuda", Model.compile(source, devices=["cuda"])
+    if unfused:
+        yield "unfused", Model.compile(source, ["--no-fuse"], ["cpu"])
+
+
+def check_case(case: Path, level: str = "native") -> None:
+    """Writes into the folder."""
     runs = range(len(list(case.glob("in_*.safetensors"))))
     inputs = [load_tensors(case / f"in_{run}.safetensors") for run in runs]
     expected = [load_tensors(case / f"expected_{run}.safetensors") for run in runs]
-    for devices, flags in ((("cpu", "cuda"), []), (("cpu",), ["--no-fuse"])):
-        model = Model(case / "model.graph", scratch / "model.so", devices)
-        fxc("compile", model.source, "-o", model.library, "--target", ",".join(devices), *flags)
-        for device in devices:
-            for run, got in enumerate(model.run(inputs, device, checking=not flags)):
-                for key, wanted in expected[run].items():
-                    name = key.removesuffix("~")
-                    label = f"{' '.join([device, *flags])}, run {run}, {name}"
-                    compare((inputs[run] | got)[name], wanted, key == name, label)
+    for name, model in builds(case / "model.graph", level, unfused=True):
+        for run, got in enumerate(model.run(inputs, model.devices[0], checking=name != "unfused")):
+            for key, wanted in expected[run].items():
+                result = key.removesuffix("~")
+                compare((inputs[run] | got)[result], wanted, key == result, f"{name}, run {run}, {result}")
