@@ -89,9 +89,10 @@ void fxc_cuda_close(Cuda *cuda)
 {
     if (!cuda)
         return;
-    if (cuda->module && fxc_cuda_enter(cuda, NULL) == FXC_OK) {
+    int mode;
+    if (cuda->module && fxc_cuda_enter(cuda, &mode, NULL) == FXC_OK) {
         fxc_cuda_unload(cuda);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
     if (cuda->context && !inherited(cuda))
         cuda->cuDevicePrimaryCtxRelease(cuda->device);
@@ -111,18 +112,24 @@ bool fxc_cuda_has_graphs(const Cuda *cuda)
     return !cuda->lacks_graphs;
 }
 
-FxcStatus fxc_cuda_enter(Cuda *cuda, FxcError *error)
+FxcStatus fxc_cuda_enter(Cuda *cuda, int *old_mode, FxcError *error)
 {
+    *old_mode = CAPTURE_MODE_RELAXED;
     if (!cuda)
         return FXC_OK;
     if (inherited(cuda))
         return FAIL(error, FXC_ERROR_UNAVAILABLE, "a model that was loaded on a GPU cannot be used after fork");
-    return CALL(cuCtxPushCurrent, cuda->context);
+    TRY(CALL(cuCtxPushCurrent, cuda->context));
+    cuda->cuThreadExchangeStreamCaptureMode(old_mode); /* it fails only for a mode that does not exist */
+    return FXC_OK;
 }
 
-void fxc_cuda_leave(Cuda *cuda)
+void fxc_cuda_leave(Cuda *cuda, int old_mode)
 {
     void *context;
-    if (cuda)
-        cuda->cuCtxPopCurrent(&context);
+    if (!cuda)
+        return;
+    if (old_mode != CAPTURE_MODE_RELAXED)
+        cuda->cuThreadExchangeStreamCaptureMode(&old_mode);
+    cuda->cuCtxPopCurrent(&context);
 }

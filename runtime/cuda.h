@@ -30,9 +30,12 @@ void fxc_cuda_close(Cuda *cuda); /* takes NULL */
 FxcStatus fxc_cuda_multiprocessors(const Cuda *cuda, int *count, FxcError *error);
 bool fxc_cuda_has_graphs(const Cuda *cuda);
 
-/* The functions after these two need the GPU's context, which a thread has from one to the other. Both take NULL. */
-FxcStatus fxc_cuda_enter(Cuda *cuda, FxcError *error);
-void fxc_cuda_leave(Cuda *cuda);
+/* The functions after these two need the GPU's context, which a thread has from one to the other. Both take NULL.
+ *
+ * By default, a thread that allocates, frees, loads code, destroys a graph or waits spoils a capture anywhere in the
+ * process. In between it does not, since its capture mode is relaxed; leaving restores `old_mode`. */
+FxcStatus fxc_cuda_enter(Cuda *cuda, int *old_mode, FxcError *error);
+void fxc_cuda_leave(Cuda *cuda, int old_mode);
 
 /* FXC_ERROR_UNAVAILABLE when this GPU or driver cannot run the variant; another may then be tried. */
 FxcStatus fxc_cuda_load(Cuda *cuda, const PlanVariant *variant, FxcError *error);
@@ -52,7 +55,10 @@ FxcStatus fxc_cuda_wait(Cuda *cuda, void *stream, FxcError *error);
 /* Whether the handle is CU_STREAM_PER_THREAD, which names another stream on each thread. */
 bool fxc_cuda_is_per_thread(const void *stream);
 FxcStatus fxc_cuda_stream_create(Cuda *cuda, void **stream, FxcError *error);
-/* Makes later work on `second` follow what `first` holds now. `*event` starts as NULL, and serves again. */
+/* Marks what the stream holds now. `*event` starts as NULL, and serves again. */
+FxcStatus fxc_cuda_record(Cuda *cuda, void *stream, void **event, FxcError *error);
+FxcStatus fxc_cuda_wait_for_event(Cuda *cuda, void *event, FxcError *error);
+/* Makes later work on `second` follow what `first` holds now, by recording the event. */
 FxcStatus fxc_cuda_order_streams(Cuda *cuda, void *first, void *second, void **event, FxcError *error);
 
 /* Adds a node that runs after `previous`, which is NULL for the first. */
@@ -67,10 +73,6 @@ void fxc_cuda_event_destroy(Cuda *cuda, void *event);
 void fxc_cuda_stream_destroy(Cuda *cuda, void *stream);
 
 FxcStatus fxc_cuda_capture_state(Cuda *cuda, void *stream, CaptureState *state, FxcError *error);
-/* By default, a thread that allocates, frees, loads code or waits spoils a capture anywhere in the process. From one of
- * these to the other it does not. The functions here do that for themselves. */
-int fxc_cuda_relax_capture(Cuda *cuda);
-void fxc_cuda_restore_capture(Cuda *cuda, int old_mode);
 
 #pragma GCC visibility pop
 

@@ -72,6 +72,7 @@ typedef struct {
     X(cuStreamWaitEvent, "", (void *, void *, unsigned))                                                               \
     X(cuEventCreate, "", (void **, unsigned))                                                                          \
     X(cuEventRecord, "", (void *, void *))                                                                             \
+    X(cuEventSynchronize, "", (void *))                                                                                \
     X(cuEventDestroy, "_v2", (void *))                                                                                 \
     X(cuLaunchKernel, "",                                                                                              \
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **))

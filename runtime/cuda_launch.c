@@ -79,11 +79,12 @@ FxcStatus fxc_cuda_graph_launch(Cuda *cuda, const CudaGraph *graph, void *stream
  * executable that is still running once it has finished. */
 void fxc_cuda_graph_destroy(Cuda *cuda, CudaGraph *graph)
 {
-    if (graph->definition && fxc_cuda_enter(cuda, NULL) == FXC_OK) {
+    int mode;
+    if (graph->definition && fxc_cuda_enter(cuda, &mode, NULL) == FXC_OK) {
         if (graph->executable)
             cuda->cuGraphExecDestroy(graph->executable);
         cuda->cuGraphDestroy(graph->definition);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
     *graph = (CudaGraph){0};
 }

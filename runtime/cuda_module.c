@@ -57,9 +57,7 @@ static FxcStatus find_functions(Cuda *cuda, const PlanVariant *variant, FxcError
 
 void fxc_cuda_unload(Cuda *cuda)
 {
-    int mode = fxc_cuda_relax_capture(cuda);
     cuda->cuModuleUnload(cuda->module);
-    fxc_cuda_restore_capture(cuda, mode);
     free((void *)cuda->functions);
     cuda->module = NULL;
     cuda->functions = NULL;
@@ -73,11 +71,9 @@ FxcStatus fxc_cuda_load(Cuda *cuda, const PlanVariant *variant, FxcError *error)
         TRY(check_shared_bytes(cuda, &variant->kernels[i], 0, error));
     if (!variant->kernel_count)
         return FXC_OK;
-    int mode = fxc_cuda_relax_capture(cuda);
     FxcStatus status = load_cubin(cuda, variant) ? FXC_OK : compile_module(cuda, variant->ptx, error);
     if (status == FXC_OK)
         status = find_functions(cuda, variant, error);
-    fxc_cuda_restore_capture(cuda, mode);
     if (status != FXC_OK && cuda->module) /* another variant may come next */
         fxc_cuda_unload(cuda);
     return status;

@@ -1,13 +1,9 @@
 /* Device memory, the streams that use it, and a caller's capture of them. */
 #include "cuda_driver.h"
 
-enum { MODE_UNCHANGED = -1 };
-
 FxcStatus fxc_cuda_allocate(Cuda *cuda, size_t bytes, char **address, FxcError *error)
 {
-    int mode = fxc_cuda_relax_capture(cuda);
     FxcStatus status = CALL(cuMemAlloc, address, bytes);
-    fxc_cuda_restore_capture(cuda, mode);
     if (status != FXC_OK)
         fxc_error_append(error, " (%zu bytes)", bytes);
     return status;
@@ -15,11 +11,10 @@ FxcStatus fxc_cuda_allocate(Cuda *cuda, size_t bytes, char **address, FxcError *
 
 void fxc_cuda_free(Cuda *cuda, char *address)
 {
-    if (fxc_cuda_enter(cuda, NULL) == FXC_OK) {
-        int mode = fxc_cuda_relax_capture(cuda);
+    int mode;
+    if (fxc_cuda_enter(cuda, &mode, NULL) == FXC_OK) {
         cuda->cuMemFree(address);
-        fxc_cuda_restore_capture(cuda, mode);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
 }
 
@@ -40,10 +35,7 @@ FxcStatus fxc_cuda_clear(Cuda *cuda, void *address, size_t bytes, void *stream, 
 
 FxcStatus fxc_cuda_wait(Cuda *cuda, void *stream, FxcError *error)
 {
-    int mode = fxc_cuda_relax_capture(cuda);
-    FxcStatus status = CALL(cuStreamSynchronize, stream);
-    fxc_cuda_restore_capture(cuda, mode);
-    return status;
+    return CALL(cuStreamSynchronize, stream);
 }
 
 bool fxc_cuda_is_per_thread(const void *stream)
@@ -61,27 +53,39 @@ FxcStatus fxc_cuda_stream_create(Cuda *cuda, void **stream, FxcError *error)
 
 void fxc_cuda_stream_destroy(Cuda *cuda, void *stream)
 {
-    if (stream && fxc_cuda_enter(cuda, NULL) == FXC_OK) {
+    int mode;
+    if (stream && fxc_cuda_enter(cuda, &mode, NULL) == FXC_OK) {
         cuda->cuStreamDestroy(stream);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
 }
 
-FxcStatus fxc_cuda_order_streams(Cuda *cuda, void *first, void *second, void **event, FxcError *error)
+FxcStatus fxc_cuda_record(Cuda *cuda, void *stream, void **event, FxcError *error)
 {
     void *usable = *event;
     if (!usable)
         TRY(CALL(cuEventCreate, &usable, EVENT_WITHOUT_TIMING));
     *event = usable;
-    TRY(CALL(cuEventRecord, usable, first));
-    return CALL(cuStreamWaitEvent, second, usable, 0);
+    return CALL(cuEventRecord, usable, stream);
+}
+
+FxcStatus fxc_cuda_wait_for_event(Cuda *cuda, void *event, FxcError *error)
+{
+    return CALL(cuEventSynchronize, event);
+}
+
+FxcStatus fxc_cuda_order_streams(Cuda *cuda, void *first, void *second, void **event, FxcError *error)
+{
+    TRY(fxc_cuda_record(cuda, first, event, error));
+    return CALL(cuStreamWaitEvent, second, *event, 0);
 }
 
 void fxc_cuda_event_destroy(Cuda *cuda, void *event)
 {
-    if (event && fxc_cuda_enter(cuda, NULL) == FXC_OK) {
+    int mode;
+    if (event && fxc_cuda_enter(cuda, &mode, NULL) == FXC_OK) {
         cuda->cuEventDestroy(event);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
 }
 
@@ -96,16 +100,4 @@ FxcStatus fxc_cuda_capture_state(Cuda *cuda, void *stream, CaptureState *state, 
     }
     *state = capturing ? CAPTURE_ACTIVE : CAPTURE_NONE;
     return fxc_cuda_check(cuda, result, "cuStreamIsCapturing", error);
-}
-
-int fxc_cuda_relax_capture(Cuda *cuda)
-{
-    int mode = CAPTURE_MODE_RELAXED;
-    return cuda->cuThreadExchangeStreamCaptureMode(&mode) || mode == CAPTURE_MODE_RELAXED ? MODE_UNCHANGED : mode;
-}
-
-void fxc_cuda_restore_capture(Cuda *cuda, int old_mode)
-{
-    if (old_mode != MODE_UNCHANGED)
-        cuda->cuThreadExchangeStreamCaptureMode(&old_mode);
 }

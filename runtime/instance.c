@@ -31,11 +31,11 @@ FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error)
 
 FxcStatus fxc_instance_enter_to_wait(FxcInstance *instance, bool copies, FxcError *error)
 {
-    const Queue *queue = &instance->executor.queue;
-    TRY(fxc_cuda_enter(queue->cuda, error));
+    Queue *queue = &instance->executor.queue;
+    TRY(fxc_queue_enter(queue, error));
     FxcStatus status = copies || queue->busy || queue->captures ? fxc_queue_refuse_capture(queue, error) : FXC_OK;
     if (status != FXC_OK)
-        fxc_cuda_leave(queue->cuda);
+        fxc_queue_leave(queue);
     return status;
 }
 
@@ -58,7 +58,7 @@ FxcStatus fxc_instance_leave(FxcInstance *instance, FxcStatus status, bool wait,
         fxc_queue_wait(queue, NULL);
         queue->stream = NULL; /* the caller may now destroy it */
     }
-    fxc_cuda_leave(queue->cuda);
+    fxc_queue_leave(queue);
     return status;
 }
 
@@ -131,9 +131,9 @@ static FxcStatus set_up(FxcInstance *instance, const FxcInstanceOptions *given, 
     TRY(create_ports(instance, error));
     TRY(fxc_generator_create(instance, error));
 
-    TRY(fxc_cuda_enter(model->cuda, error));
+    TRY(fxc_queue_enter(&executor->queue, error));
     FxcStatus status = fxc_executor_create(executor, model->library, model->variant, &model->weights, error);
-    fxc_cuda_leave(model->cuda);
+    fxc_queue_leave(&executor->queue);
     TRY(status);
     connect_buffers(instance);
     return fxc_reset_state(instance, error);
@@ -162,10 +162,7 @@ void fxc_destroy_instance(FxcInstance *instance)
 {
     if (fxc_instance_admit(instance, NULL) != FXC_OK)
         return;
-    if (instance->executor.queue.busy && fxc_instance_enter_to_wait(instance, false, NULL) == FXC_OK) {
-        fxc_queue_wait(&instance->executor.queue, NULL);
-        fxc_cuda_leave(instance->model->cuda);
-    }
+    fxc_queue_drain(&instance->executor.queue);
     fxc_executor_destroy(&instance->executor);
     fxc_block_release(&instance->arena);
     fxc_block_release(&instance->packed);

@@ -64,9 +64,10 @@ static FxcStatus try_on_gpu(FxcModel *model, const PlanVariant *variant, int32_t
 {
     if (!model->cuda)
         TRY(fxc_cuda_open(device_id, &model->cuda, error));
-    TRY(fxc_cuda_enter(model->cuda, error));
+    int mode;
+    TRY(fxc_cuda_enter(model->cuda, &mode, error));
     FxcStatus status = fxc_cuda_load(model->cuda, variant, error);
-    fxc_cuda_leave(model->cuda);
+    fxc_cuda_leave(model->cuda, mode);
     return status;
 }
 
@@ -149,12 +150,13 @@ static FxcStatus prepare(FxcModel *model, FxcError *error)
     model->preparation.queue = (Queue){.cuda = model->cuda, .checking = model->checking};
     model->preparation.threads = model->threads;
     Block arena = {0};
-    TRY(fxc_cuda_enter(model->cuda, error));
+    int mode;
+    TRY(fxc_cuda_enter(model->cuda, &mode, error));
     FxcStatus status = fxc_queue_refuse_capture(&model->preparation.queue, error);
     if (status == FXC_OK)
         status = run_prepare_steps(model, &arena, error);
     fxc_queue_wait(&model->preparation.queue, NULL);
-    fxc_cuda_leave(model->cuda);
+    fxc_cuda_leave(model->cuda, mode);
     fxc_block_release(&arena);
     return status;
 }

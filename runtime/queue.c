@@ -11,10 +11,22 @@ FxcStatus fxc_queue_use_graphs(Queue *queue, FxcError *error)
     return queue->graphs ? FXC_OK : OUT_OF_MEMORY(error);
 }
 
+void fxc_queue_drain(Queue *queue)
+{
+    if (!queue->busy || fxc_queue_enter(queue, NULL) != FXC_OK)
+        return;
+    if (fxc_queue_refuse_capture(queue, NULL) == FXC_OK)
+        fxc_queue_wait(queue, NULL);
+    else if (queue->finished)
+        fxc_cuda_wait_for_event(queue->cuda, queue->finished, NULL);
+    fxc_queue_leave(queue);
+}
+
 void fxc_queue_destroy(Queue *queue)
 {
     fxc_graphs_destroy(queue->graphs);
     fxc_cuda_event_destroy(queue->cuda, queue->event);
+    fxc_cuda_event_destroy(queue->cuda, queue->finished);
     fxc_cuda_stream_destroy(queue->cuda, queue->own_stream);
     for (int32_t i = 0; i < queue->retired_count; i++)
         fxc_cuda_free(queue->cuda, queue->retired[i]);
@@ -52,15 +64,8 @@ FxcStatus fxc_queue_open(Queue *queue, void *stream, uint64_t shape, FxcError *e
     if (stream) /* the default stream cannot be captured */
         TRY(fxc_cuda_capture_state(queue->cuda, stream, &state, error));
     bool capturing = state == CAPTURE_ACTIVE;
-    if (capturing)
-        queue->capture_mode = fxc_cuda_relax_capture(queue->cuda); /* for custom ops and collectives too */
-    FxcStatus status =
-        queue->busy && queue->stream != stream ? follow_previous_run(queue, stream, capturing, error) : FXC_OK;
-    if (status != FXC_OK) {
-        if (capturing)
-            fxc_cuda_restore_capture(queue->cuda, queue->capture_mode);
-        return status;
-    }
+    if (queue->busy && queue->stream != stream)
+        TRY(follow_previous_run(queue, stream, capturing, error));
     queue->stream = stream;
     queue->capturing = capturing;
     if (queue->graphs && !capturing)
@@ -77,14 +82,19 @@ static FxcStatus leave_per_thread_stream(Queue *queue, FxcError *error)
     return FXC_OK;
 }
 
+/* The event is recorded now because, once the caller captures the stream, nothing can be asked of that. */
+static FxcStatus mark_end_of_run(Queue *queue, FxcError *error)
+{
+    TRY(fxc_cuda_record(queue->cuda, queue->stream, &queue->finished, error));
+    return fxc_cuda_is_per_thread(queue->stream) ? leave_per_thread_stream(queue, error) : FXC_OK;
+}
+
 FxcStatus fxc_queue_close(Queue *queue, FxcStatus status, FxcError *error)
 {
     FxcStatus flushed = fxc_queue_flush(queue, status == FXC_OK ? error : NULL);
     status = status == FXC_OK ? flushed : status;
-    if (queue->capturing)
-        fxc_cuda_restore_capture(queue->cuda, queue->capture_mode);
-    else if (status == FXC_OK && queue->busy && fxc_cuda_is_per_thread(queue->stream))
-        status = leave_per_thread_stream(queue, error);
+    if (status == FXC_OK && queue->busy && !queue->capturing)
+        status = mark_end_of_run(queue, error);
     queue->captures += queue->capturing;
     queue->capturing = false;
     return status;

@@ -14,9 +14,10 @@ typedef struct {
     bool checking;
     bool capturing;    /* in this run, the caller is recording the stream into a graph */
     uint64_t captures; /* such runs so far; their graphs may run at any time, with the addresses that they recorded */
-    int capture_mode;  /* the thread's, to restore after the run */
+    int capture_mode;  /* the thread's, to restore when it leaves the context */
     Graphs *graphs;    /* NULL to launch kernels one by one */
     void *event;       /* orders a run after one on another stream */
+    void *finished;    /* an event that follows the latest run outside a capture */
     void *own_stream;  /* takes over from a per-thread stream, which the next call's thread could not name */
     char **retired;    /* device memory that only a caller's graph still uses */
     int32_t retired_count;
@@ -24,8 +25,20 @@ typedef struct {
 
 /* Lets runs replay CUDA graphs, if the driver has them and FXC_CUDA_GRAPHS is not 0. */
 FxcStatus fxc_queue_use_graphs(Queue *queue, FxcError *error);
+/* Waits for queued work, even while a capture forbids waiting for its stream. It enters the context itself. */
+void fxc_queue_drain(Queue *queue);
 /* No queued work may be left. */
 void fxc_queue_destroy(Queue *queue);
+
+static inline FxcStatus fxc_queue_enter(Queue *queue, FxcError *error)
+{
+    return fxc_cuda_enter(queue->cuda, &queue->capture_mode, error);
+}
+
+static inline void fxc_queue_leave(const Queue *queue)
+{
+    fxc_cuda_leave(queue->cuda, queue->capture_mode);
+}
 
 /* These go around a run on a GPU, whose inputs' sizes have the hash `shape`. Closing returns `status`, or its own
  * failure; until then, launches may be held back. A queue that fails to open is as it was, and is not closed. */

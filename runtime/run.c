@@ -231,7 +231,7 @@ static FxcStatus execute_on_stream(FxcInstance *instance, void *stream, FxcError
     }
     if (may_wait)
         return fxc_instance_leave(instance, status, waits, error);
-    fxc_cuda_leave(queue->cuda);
+    fxc_queue_leave(queue);
     return status;
 }
 
@@ -256,7 +256,7 @@ static FxcStatus check_and_run(FxcInstance *instance, const FxcTensor *inputs, i
     TRY(check_apart(instance, error));
     TRY(decide_staging(instance, error));
 
-    TRY(fxc_cuda_enter(instance->model->cuda, error));
+    TRY(fxc_queue_enter(&instance->executor.queue, error));
     FxcStatus status = instance->model->cuda ? execute_on_stream(instance, stream, error)
                                              : fxc_instance_leave(instance, execute(instance, error), true, error);
     mark_provided(instance, status == FXC_OK);

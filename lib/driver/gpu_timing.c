@@ -82,10 +82,11 @@ bool gpu_time(Arena *arena, Cuda *cuda, Invocation *invocation, const Options *o
               Diagnostics *diagnostics)
 {
     FxcError error;
-    FxcStatus status = fxc_cuda_enter(cuda, &error);
+    int mode;
+    FxcStatus status = fxc_cuda_enter(cuda, &mode, &error);
     if (status == FXC_OK) {
         status = upload_inputs(arena, cuda, invocation, &error);
-        fxc_cuda_leave(cuda);
+        fxc_cuda_leave(cuda, mode);
     }
     if (status == FXC_OK)
         status = time_runs(invocation, options, seconds, &error);

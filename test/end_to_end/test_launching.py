@@ -1,13 +1,14 @@
 """How work reaches the GPU: CUDA graphs, streams, a caller's capture, and the choice of code."""
 
+import json
 import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FXC, ROOT, SIMULATOR, execute, fxc, load_tensors, save_tensors
-from test_c_api import COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
+from harness import FXC, ROOT, SIMULATOR, execute, fxc, load_tensors, python_that_loads_libraries, save_tensors
+from test_c_api import CLIENTS, COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
 
 CUDA = ("--target", "cuda")
 BRANCH = """
@@ -45,6 +46,24 @@ COUNTED = f"""
           outputs: [next]
     outputs: [out]
 """
+# It carries nothing, so no copy splits its graph.
+STACKED = """
+    inputs:
+      x: f32[rows, 32]
+      trips: int
+    nodes:
+      - name: [sums]
+        target: repeat
+        args: [trips]
+        body:
+          inputs: [step]
+          nodes:
+            - {name: softened, target: aten.softmax, args: [x, 1]}
+            - {name: moved, target: aten.add, args: [softened, step]}
+            - {name: columns, target: aten.sum, args: [moved, [0]]}
+          outputs: [columns]
+    outputs: [sums]
+"""
 UNTIL = f"""
     inputs:
       x: f32[3, 32]
@@ -64,9 +83,9 @@ def client(tmp_path_factory):
     return build_client(library.parent, "graphs", library, SIMULATOR / "libcuda.so.1")
 
 
-def totals_of(client, scenario, number=0, **env):
+def totals_of(client, scenario, number=0, errors=0, **env):
     totals = driver_totals(client.parent, client, scenario, number, env=env)[0]
-    assert totals["errors"] == 2 * (scenario == "refusals")  # the driver's answer about a forbidden stream is an error
+    assert totals["errors"] == errors  # the driver's answer about a forbidden stream counts as one
     assert totals["allocations"] == totals["frees"]
     return totals
 
@@ -101,7 +120,21 @@ def test_graphs_can_be_turned_off(client):
 
 @pytest.mark.parametrize(("scenario", "captures"), [("capture", 2), ("refusals", 2), ("beside", 1)])
 def test_inside_a_capture(client, scenario, captures):
-    assert totals_of(client, scenario)["graph_captures"] == captures
+    assert totals_of(client, scenario, errors=2 * (scenario == "refusals"))["graph_captures"] == captures
+
+
+@pytest.mark.parametrize("on_default_stream", [0, 1])
+def test_destroying_an_instance_spares_a_capture_and_its_own_queued_work(client, on_default_stream):
+    assert totals_of(client, "destroy", on_default_stream, errors=on_default_stream)["graph_captures"] == 1
+
+
+def test_evicting_a_graph_spares_a_capture(tmp_path):
+    library = compile_to(tmp_path / "loop.so", STACKED, None, CUDA)
+    env = {"PYTHONPATH": f"{ROOT}/test:{ROOT}/runtime/python", "PTXSIM_REPORT": tmp_path / "report"}
+    python_that_loads_libraries(CLIENTS / "eviction.py", library, env=env)
+    totals = json.loads((tmp_path / "report").read_text().splitlines()[-1])
+    assert totals["errors"] == 0
+    assert totals["graph_instantiations"] == 32 + 15 + 1 + 1  # the last is the capture's own
 
 
 def test_runs_on_per_thread_streams_keep_their_order(client):

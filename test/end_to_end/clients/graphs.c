@@ -119,7 +119,22 @@ static void work_beside_a_capture(void)
     run_and_check(api, other, &call, 3, 1);
     api->destroy_instance(other);
     api->release_model(model);
+    int mode = CAPTURE_GLOBAL;
+    EXPECT(!cuThreadExchangeStreamCaptureMode(&mode) && mode == CAPTURE_GLOBAL);
     end_capture(streams[0]);
+}
+
+/* As a garbage collector may. The instance's last run is still queued on a stream that cannot be waited for. */
+static void destroy_in_a_capture(bool on_default_stream)
+{
+    Stream *captured;
+    EXPECT(!cuStreamCreate(&captured, BLOCKING));
+    SUCCEEDS(run_slot(0, 4, on_default_stream ? NULL : captured, &error));
+    EXPECT(!cuStreamBeginCapture_v2(captured, CAPTURE_GLOBAL));
+    api->destroy_instance(instance);
+    instance = NULL;
+    end_capture(captured);
+    check_slot(0, 4, 1);
 }
 
 static void *run_on_own_stream(void *slot)
@@ -181,6 +196,8 @@ int main(int count, char **words)
         refuse_in_captures();
     else if (!strcmp(scenario, "beside"))
         work_beside_a_capture();
+    else if (!strcmp(scenario, "destroy"))
+        destroy_in_a_capture(number);
     else if (!strcmp(scenario, "threads"))
         pass_between_threads(number);
     else

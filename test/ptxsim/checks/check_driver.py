@@ -13,7 +13,8 @@ from simulator import call, download, launch, load, read_report, result_of, stat
 
 INCREMENT = wrap("ld.global.u32 %r0, [%mine]; add.u32 %r0, %r0, 1; st.global.u32 [%mine], %r0;")
 ZEROS = np.zeros(32, np.uint32)
-NON_BLOCKING, THREAD_LOCAL, PER_THREAD = 1, 1, 2
+NON_BLOCKING, PER_THREAD = 1, 2
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 
 
 def out():
@@ -122,6 +123,19 @@ def test_an_offence_invalidates_a_capture(status, offence):
     assert offence(stream) == status
     assert status_of("cuStreamEndCapture", stream, out()) == 901
     assert status_of("cuStreamSynchronize", stream) == 0
+
+
+@pytest.mark.parametrize("destroy", ["cuGraphDestroy", "cuGraphExecDestroy"])
+@pytest.mark.parametrize(("mode", "statuses"), [(GLOBAL, (900, 901)), (RELAXED, (0, 0))])
+def test_destroying_a_graph_invalidates_a_capture_unless_the_thread_is_relaxed(destroy, mode, statuses):
+    stream, graph = result_of("cuStreamCreate", NON_BLOCKING), result_of("cuGraphCreate", 0)
+    handle = graph if destroy == "cuGraphDestroy" else result_of("cuGraphInstantiateWithFlags", graph, 0)
+    exchanged = np.array([mode], np.int32)
+    call("cuStreamBeginCapture_v2", stream, GLOBAL)
+    call("cuThreadExchangeStreamCaptureMode", exchanged)
+    status = status_of(destroy, handle)
+    call("cuThreadExchangeStreamCaptureMode", exchanged)
+    assert (status, status_of("cuStreamEndCapture", stream, out())) == statuses
 
 
 def test_a_node_update_changes_only_later_launches():
@@ -264,6 +278,13 @@ def test_a_chosen_call_fails_and_totals_are_reported(report):
 def test_a_chosen_fault_of_a_kernel_is_sticky():
     text = "print([status_of('cuMemsetD8_v2', data, 0, 4) for _ in range(3)])"
     assert run_process(text, PTXSIM_FAIL_CALL="6", PTXSIM_FAIL_STATUS="700").stdout == "[0, 700, 700]\n"
+
+
+def test_a_fault_outlives_the_context():
+    text = """launch(load(wrap("trap;")), data); print(
+        status_of("cuCtxSynchronize"), status_of("cuDevicePrimaryCtxRelease_v2", 0),
+        status_of("cuDevicePrimaryCtxRetain", np.zeros(1, np.uint64), 0))"""
+    assert run_process(text).stdout == "719 0 719\n"
 
 
 def test_the_child_of_a_fork_has_no_driver():

@@ -19,6 +19,7 @@ def context(architecture):
     yield
     call("cuCtxSetCurrent", 0)
     call("cuDevicePrimaryCtxRelease_v2", 0)
+    call("ptxsim_forget_fault")
 
 
 @pytest.fixture

@@ -43,6 +43,8 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device);
 /* context.c */
 int cuDevicePrimaryCtxRetain(Context **context, int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
+/* Not the driver's. It stands for a new process, so that one process can test many faults. */
+int ptxsim_forget_fault(void);
 int cuCtxGetCurrent(Context **context);
 int cuCtxSetCurrent(Context *context);
 int cuCtxPushCurrent_v2(Context *context);

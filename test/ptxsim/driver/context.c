@@ -29,6 +29,7 @@ int cuDevicePrimaryCtxRetain(Context **context, int device)
     TRY(check_device(device));
     REQUIRE(compute_mode() != COMPUTE_MODE_PROHIBITED, CUDA_ERROR_UNKNOWN, "the compute mode prohibits contexts");
     REQUIRE(compute_mode() != COMPUTE_MODE_EXCLUSIVE, CUDA_ERROR_DEVICE_UNAVAILABLE, "another process has the device");
+    TRY(driver.sticky_status);
     driver.retain_count++;
     *context = &primary;
     return CUDA_SUCCESS;
@@ -51,6 +52,13 @@ int cuDevicePrimaryCtxRelease_v2(int device)
         module_free(module);
     }
     allocations_release_all();
+    return CUDA_SUCCESS;
+}
+
+int ptxsim_forget_fault(void)
+{
+    ENTER(NEEDS_NOTHING);
+    REQUIRE(!driver.retain_count, CUDA_ERROR_ILLEGAL_STATE, "the primary context is still retained");
     driver.sticky_status = CUDA_SUCCESS;
     return CUDA_SUCCESS;
 }

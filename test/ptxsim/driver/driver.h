@@ -136,7 +136,7 @@ int finish_everything(void);
 void reset_streams(void);
 void reset_graphs(void);
 
-/* Fails, and invalidates the captures concerned, if a capture forbids an allocation or a synchronisation now. */
+/* Fails, and invalidates the captures concerned, if a capture forbids allocating, freeing or waiting now. */
 int check_unsafe_call(void);
 /* The same for the use of a stream, which for the legacy stream involves every blocking one. */
 int check_stream_use(Stream *stream);

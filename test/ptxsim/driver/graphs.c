@@ -206,12 +206,14 @@ int cuGraphLaunch(Graph *executable, Stream *stream)
 int cuGraphDestroy(Graph *graph)
 {
     ENTER(NEEDS_INIT);
+    TRY(check_unsafe_call());
     return destroy_graph(HANDLE_GRAPH, graph);
 }
 
 int cuGraphExecDestroy(Graph *executable)
 {
     ENTER(NEEDS_INIT);
+    TRY(check_unsafe_call());
     return destroy_graph(HANDLE_EXECUTABLE, executable);
 }
 
