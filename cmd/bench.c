@@ -75,7 +75,8 @@ static bool trace_spares_inputs(Arena *arena, const char *trace, const Options *
     FOR_EACH (input, options->inputs)
         if (!output_spares(trace, *input, "the input", diagnostics))
             return false;
-    return output_spares_library(arena, trace, options, diagnostics);
+    return (options->trace_path || output_is_plain(trace, diagnostics)) &&
+           output_spares_library(arena, trace, options, diagnostics);
 }
 
 void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostics)

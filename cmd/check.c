@@ -10,8 +10,9 @@ static void check_tensor(Arena *arena, const Options *options, const StoredTenso
 {
     Text summary = {arena};
     if (is_left_out(options, got, expected))
-        print_plainly(stdout, "%s: %s is no float, so it was not compared\n", path, got->name);
-    else if (tensors_agree(got, expected, options_tolerance(options, expected->dtype), &summary))
+        print_plainly(stdout, "%s: %s is no float, so it was not compared (ignore-non-float%s)\n", path, got->name,
+                      option_origin(arena, options, OPTION_ROW_ignore_non_float));
+    else if (tensors_agree(got, expected, options_tolerance(arena, options, expected->dtype), &summary))
         print_plainly(stdout, "%s: %s %s\n", path, got->name, text_string(&summary));
     else
         refuse(diagnostics, (Location){path}, "%s %s", got->name, text_string(&summary));

@@ -7,16 +7,6 @@
 #include "lib/driver/reuse.h"
 #include "lib/driver/words.h"
 
-static const char *source_text(Arena *arena, const Options *options, int row)
-{
-    switch (options->sources[row]) {
-    case SOURCE_FILE: return arena_format(arena, "%s:%d", options->configuration_read, options->lines[row]);
-    case SOURCE_VARIABLE: return option_variable(arena, &option_table[row]);
-    case SOURCE_COMMAND_LINE: return "command line";
-    default: return "default";
-    }
-}
-
 static const char *value_text(Arena *arena, const Options *options, int row)
 {
     const char *text = words_join(arena, option_values(arena, options, &option_table[row]), ",");
@@ -48,7 +38,7 @@ void command_config(Arena *arena, const Options *options, Diagnostics *diagnosti
         if (option_table[row].scope != SCOPE_SETTING)
             continue;
         print_plainly(stdout, "%-24s %-28s %s\n", option_table[row].name, value_text(arena, options, row),
-                      source_text(arena, options, row));
+                      option_source(arena, options, row));
         PUSH(arena, variables, option_variable(arena, &option_table[row]) + strlen("FXC_"));
     }
     note_misspelt_variables(arena, variables);

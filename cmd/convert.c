@@ -10,7 +10,7 @@ void command_convert(Arena *arena, const Options *options, Diagnostics *diagnost
     if (!model)
         return;
     output_set_begin(arena);
-    bool written = custom_ops_keep_bodies(model, options->output, diagnostics) &&
+    bool written = custom_ops_keep_bodies(model, KEEP_ALL_BODIES, options->output, diagnostics) &&
                    graph_file_write(arena, model, options->output, diagnostics);
     output_set_end(written, MAIN_READS_OTHERS, diagnostics);
 }

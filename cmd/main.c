@@ -20,6 +20,8 @@ typedef struct {
 static void dispatch(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
     Text help = {arena};
+    FOR_EACH (note, options->notes)
+        print_plainly(stderr, "%s\n", *note);
     switch (options->request) {
     case REQUEST_COMMAND: functions[options->command](arena, options, diagnostics); break;
     case REQUEST_VERSION: puts("fxc " FXC_RELEASE); break;

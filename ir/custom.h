@@ -48,6 +48,7 @@ typedef struct CustomOp {
     CustomKind kind;
     Location location;
     bool compliant;
+    const char *listed_by;           /* the model in whose `op_bodies` it is; NULL if the user named it */
     StringList files;                /* the body, or the C sources and objects */
     StringList libraries;            /* EXTERNAL: for the linker's -l */
     const char *function;            /* in C */
@@ -70,6 +71,7 @@ typedef struct CustomOps {
     CustomOpList definitions; /* those of one op are tried in this order */
     StringList kept_whole;    /* targets for which fxc's own decompositions give way */
     bool only_compliant;
+    StringList readable; /* further folders whose files a graph may name */
     /* Fills in `actual` and `body`, unless that is done. */
     bool (*load)(const struct CustomOps *ops, CustomOp *op, Diagnostics *diagnostics);
 } CustomOps;

@@ -53,7 +53,8 @@ static FILE *add_companion(Package *package, OutputList *outputs, const char *na
                "the output must be a regular file, since others go beside it");
         return NULL;
     }
-    return outputs_add(package, outputs, companion_path(package, name));
+    const char *path = companion_path(package, name);
+    return output_is_plain(path, package->diagnostics) ? outputs_add(package, outputs, path) : NULL;
 }
 
 bool outputs_add_bytes(Package *package, OutputList *outputs, const char *name, Bytes contents)

@@ -12,6 +12,9 @@
 static bool make_folder(Package *package, const char *name)
 {
     const char *path = path_beside(package->arena, package->artifact->path, name);
+    struct stat status;
+    if (!lstat(path, &status) && S_ISLNK(status.st_mode))
+        return refuse(package->diagnostics, (Location){path}, "this is a link, and fxc will not write through it");
     return !mkdir(path, 0777) || errno == EEXIST ||
            refuse(package->diagnostics, (Location){path}, "cannot make the folder: %s", strerror(errno));
 }

@@ -1,4 +1,4 @@
-/* An entry is a digest of its key and contents, then the contents. It appears by a rename, so readers take no lock.
+/* An entry is a checksum, the contents, and its writer's signature. It appears by a rename, so readers take no lock.
  * Writers lock the ledger, which holds the bytes that the entries take. */
 #include "lib/base/cache.h"
 
@@ -22,6 +22,8 @@ enum { DISK_BLOCK = 4096 };
 struct Cache {
     int folder;
     uint64_t limit;
+    Digest secret;
+    bool only_own;
     atomic_int problem;
 };
 
@@ -40,50 +42,54 @@ static void close_cache(void *resource)
     close(((Cache *)resource)->folder);
 }
 
-Cache *cache_open(Arena *arena, const char *folder, uint64_t limit_bytes)
+Cache *cache_open(Arena *arena, CacheOptions options)
 {
-    char *path = arena_format(arena, "%s/" CACHE_FORMAT_FOLDER "/", folder);
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        bool exists = !access(path, F_OK) || !mkdir(path, 0777) || errno == EEXIST;
-        *slash = '/';
-        if (!exists)
-            return NULL;
-    }
-    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const char *path = arena_format(arena, "%s/" CACHE_FORMAT_FOLDER "/", options.folder);
+    int descriptor = make_folders_for(arena, path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (descriptor < 0)
         return NULL;
     Cache *cache = NEW(arena, Cache);
     cache->folder = descriptor;
-    cache->limit = limit_bytes;
+    cache->limit = options.limit_bytes;
+    cache->secret = options.secret;
+    cache->only_own = options.only_own;
     arena_defer(arena, close_cache, cache);
     return cache;
 }
 
-static bool read_entry(const Cache *cache, Arena *arena, int file, Digest key, Bytes *contents)
+static Digest chain(Digest first, Digest second)
+{
+    return digest_bytes(first, (Bytes){second.bytes, sizeof second.bytes});
+}
+
+static CacheResult read_entry(const Cache *cache, Arena *arena, int file, Digest key, Bytes *contents)
 {
     struct stat status;
-    if (fstat(file, &status) || status.st_size < (off_t)sizeof(Digest) || (uint64_t)status.st_size > cache->limit)
-        return false;
+    if (fstat(file, &status) || status.st_size < 2 * (off_t)sizeof(Digest) || (uint64_t)status.st_size > cache->limit)
+        return CACHE_DAMAGED;
     unsigned char *bytes = NEW_ARRAY(arena, unsigned char, status.st_size);
     if (read(file, bytes, (size_t)status.st_size) != status.st_size)
-        return false;
-    *contents = (Bytes){bytes + sizeof(Digest), (size_t)status.st_size - sizeof(Digest)};
-    Digest check = digest_bytes(key, *contents);
-    return !memcmp(check.bytes, bytes, sizeof check.bytes);
+        return CACHE_DAMAGED;
+    *contents = (Bytes){bytes + sizeof(Digest), (size_t)status.st_size - 2 * sizeof(Digest)};
+    Digest digest = digest_bytes(key, *contents), signature;
+    memcpy(&signature, contents->bytes + contents->length, sizeof signature);
+    Digest check = chain(digest, signature), own = chain(cache->secret, digest);
+    if (memcmp(&check, bytes, sizeof check) != 0)
+        return CACHE_DAMAGED;
+    return cache->only_own && memcmp(&own, &signature, sizeof own) != 0 ? CACHE_FOREIGN : CACHE_FOUND;
 }
 
 CacheResult cache_find(Cache *cache, Arena *arena, Digest key, Bytes *contents)
 {
     DigestText name = digest_text(key);
-    int file = openat(cache->folder, name.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int file = openat(cache->folder, name.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (file < 0)
         return CACHE_ABSENT;
-    bool whole = read_entry(cache, arena, file, key, contents);
-    if (whole)
+    CacheResult result = read_entry(cache, arena, file, key, contents);
+    if (result == CACHE_FOUND)
         futimens(file, NULL);
     close(file);
-    return whole ? CACHE_FOUND : CACHE_DAMAGED;
+    return result;
 }
 
 static uint64_t disk_bytes(uint64_t length)
@@ -149,20 +155,32 @@ static bool write_entry(const Cache *cache, Digest key, Bytes contents)
     int file = openat(cache->folder, INCOMING_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file < 0)
         return false;
-    Digest check = digest_bytes(key, contents);
+    Digest digest = digest_bytes(key, contents), signature = chain(cache->secret, digest);
+    Digest check = chain(digest, signature);
     DigestText name = digest_text(key);
     errno = ENOSPC; /* what a short write means */
     bool written = write(file, check.bytes, sizeof check.bytes) == sizeof check.bytes &&
-                   write(file, contents.bytes, contents.length) == (ssize_t)contents.length;
+                   write(file, contents.bytes, contents.length) == (ssize_t)contents.length &&
+                   write(file, signature.bytes, sizeof signature.bytes) == sizeof signature.bytes;
     return !close(file) && written && !renameat(cache->folder, INCOMING_NAME, cache->folder, name.text);
+}
+
+/* The ledger is the one file that is written in place, so it must not be a link to another. */
+static int open_ledger(const Cache *cache)
+{
+    struct stat status;
+    if (!fstatat(cache->folder, LEDGER_NAME, &status, AT_SYMLINK_NOFOLLOW) &&
+        (!S_ISREG(status.st_mode) || status.st_nlink > 1) && unlinkat(cache->folder, LEDGER_NAME, 0))
+        return -1;
+    return openat(cache->folder, LEDGER_NAME, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
 }
 
 void cache_store(Cache *cache, Digest key, Bytes contents)
 {
-    uint64_t needed = disk_bytes(sizeof(Digest) + contents.length);
+    uint64_t needed = disk_bytes(2 * sizeof(Digest) + contents.length);
     if (needed > cache->limit)
         return;
-    int ledger = openat(cache->folder, LEDGER_NAME, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    int ledger = open_ledger(cache);
     if (ledger < 0 || flock(ledger, LOCK_EX) || !make_room(cache, ledger, needed) || !write_entry(cache, key, contents))
         cache->problem = errno;
     if (ledger >= 0)

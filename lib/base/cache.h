@@ -12,10 +12,17 @@
 
 typedef struct Cache Cache;
 
-typedef enum { CACHE_ABSENT, CACHE_DAMAGED, CACHE_FOUND } CacheResult;
+typedef enum { CACHE_ABSENT, CACHE_DAMAGED, CACHE_FOREIGN, CACHE_FOUND } CacheResult;
+
+typedef struct {
+    const char *folder;
+    uint64_t limit_bytes;
+    Digest secret; /* signs the entries */
+    bool only_own; /* an entry that this secret did not sign is CACHE_FOREIGN */
+} CacheOptions;
 
 /* Makes the folder if need be. NULL, with errno set, if that fails. The cache lasts as long as the arena. */
-Cache *cache_open(Arena *arena, const char *folder, uint64_t limit_bytes);
+Cache *cache_open(Arena *arena, CacheOptions options);
 
 CacheResult cache_find(Cache *cache, Arena *arena, Digest key, Bytes *contents);
 /* Removes the entries that were used longest ago, if it must to stay within the limit. */

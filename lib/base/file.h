@@ -41,6 +41,12 @@ bool file_write(Arena *arena, const char *path, const void *bytes, size_t length
 /* Refuses an output that is, by whatever path, the file `input`, which may be NULL. `role` is as in "the model". */
 bool output_spares(const char *output, const char *input, const char *role, Diagnostics *diagnostics);
 
+/* For a file that the user did not name: refuses one that is there as a pipe or a device, or as a link to one. */
+bool output_is_plain(const char *output, Diagnostics *diagnostics);
+
+/* Makes each folder that the path passes through. Sets errno if it fails. */
+bool make_folders_for(Arena *arena, const char *path);
+
 const char *path_base_name(const char *path);
 /* `name` in the folder that holds `path`; `name` itself when that is absolute. */
 const char *path_beside(Arena *arena, const char *path, const char *name);

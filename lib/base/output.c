@@ -113,3 +113,21 @@ bool output_spares(const char *output, const char *input, const char *role, Diag
     return !input || !paths_name_one_file(output, input) ||
            refuse(diagnostics, (Location){output}, "writing this would replace %s; name another output", role);
 }
+
+bool output_is_plain(const char *output, Diagnostics *diagnostics)
+{
+    struct stat status;
+    return stat(output, &status) || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) ||
+           refuse(diagnostics, (Location){output}, "this is a pipe or a device; move it, or name the output otherwise");
+}
+
+bool make_folders_for(Arena *arena, const char *path)
+{
+    char *start = arena_string(arena, path);
+    for (char *slash = start; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        if (access(start, F_OK) && mkdir(start, 0777) && errno != EEXIST)
+            return false;
+    }
+    return true;
+}

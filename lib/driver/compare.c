@@ -14,11 +14,30 @@ static double default_relative_tolerance(DType dtype)
     return 1e-4;
 }
 
-Tolerance options_tolerance(const Options *options, DType dtype)
+Tolerance options_tolerance(Arena *arena, const Options *options, DType dtype)
 {
     bool given = OPTION_GIVEN(options, relative_tolerance);
-    return (Tolerance){given ? options->relative_tolerance : default_relative_tolerance(dtype),
-                       options->absolute_tolerance};
+    Tolerance tolerance = {given ? options->relative_tolerance : default_relative_tolerance(dtype),
+                           options->absolute_tolerance};
+    tolerance.text = arena_format(arena, "rtol %g%s, atol %g%s", tolerance.relative,
+                                  option_origin(arena, options, OPTION_ROW_relative_tolerance), tolerance.absolute,
+                                  option_origin(arena, options, OPTION_ROW_absolute_tolerance));
+    return tolerance;
+}
+
+const char *tolerance_remark(Arena *arena, const Options *options)
+{
+    static const int rows[] = {OPTION_ROW_relative_tolerance, OPTION_ROW_absolute_tolerance,
+                               OPTION_ROW_ignore_non_float};
+    const double values[] = {options->relative_tolerance, options->absolute_tolerance, options->ignore_non_float};
+    Text text = {arena};
+    for (int k = 0; k < COUNT_OF(rows); k++) {
+        const char *origin = option_origin(arena, options, rows[k]);
+        if (*origin)
+            text_format(&text, "%s%s %g%s", text.length ? ", " : " with ", option_table[rows[k]].name, values[k],
+                        origin);
+    }
+    return text_string(&text);
 }
 
 bool is_left_out(const Options *options, const StoredTensor *got, const StoredTensor *expected)
@@ -87,6 +106,8 @@ bool tensors_agree(const StoredTensor *got, const StoredTensor *expected, Tolera
     }
     if (!wrong) {
         text_format(summary, "matches: %s, largest error %.3g", type, largest_error);
+        if (dtype_is_float(got->dtype))
+            text_format(summary, " (%s)", tolerance.text);
         return true;
     }
     text_format(summary, "differs in %zu of %zu elements, most at %s: got ", wrong, count,
@@ -95,6 +116,6 @@ bool tensors_agree(const StoredTensor *got, const StoredTensor *expected, Tolera
     text_append(summary, ", expected ");
     print_element(summary, expected, worst);
     if (dtype_is_float(got->dtype))
-        text_format(summary, " (rtol %g, atol %g)", tolerance.relative, tolerance.absolute);
+        text_format(summary, " (%s)", tolerance.text);
     return false;
 }

@@ -9,10 +9,13 @@
  * itself, and the other types must be equal. */
 typedef struct {
     double relative, absolute;
+    const char *text; /* "rtol 0.5 from fxc.yaml:2, atol 1e-05" */
 } Tolerance;
 
 /* From --rtol and --atol. */
-Tolerance options_tolerance(const Options *options, DType dtype);
+Tolerance options_tolerance(Arena *arena, const Options *options, DType dtype);
+/* " with rtol 0.5 from fxc.yaml:2", for what loosens or tightens a comparison without being on the command line. */
+const char *tolerance_remark(Arena *arena, const Options *options);
 /* Whether --ignore-non-float applies. */
 bool is_left_out(const Options *options, const StoredTensor *got, const StoredTensor *expected);
 

@@ -1,8 +1,11 @@
 #include "lib/driver/configuration.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/base/cache.h"
+#include "lib/base/confinement.h"
 #include "lib/driver/words.h"
 #include "lib/formats/tree.h"
 
@@ -17,7 +20,8 @@ static const OptionRow *find_setting(Arena *arena, const char *key, Location whe
     StringList names = {0};
     bool is_argument = false;
     for (const OptionRow *row = option_table; row < option_table + OPTION_ROWS; row++) {
-        bool is_setting = row->scope == SCOPE_SETTING && row != &option_table[OPTION_ROW_configuration];
+        bool is_setting = row->scope == SCOPE_SETTING && row != &option_table[OPTION_ROW_configuration] &&
+                          row != &option_table[OPTION_ROW_readable];
         if (is_setting && !strcmp(row->name, name))
             return row;
         if (is_setting)
@@ -86,6 +90,10 @@ bool configuration_read(Arena *arena, Options *options, SettingList *settings, D
     if (!strcmp(path, "/dev/null") || (!options->configuration && access(path, F_OK)))
         return true;
     options->configuration_read = path;
+    if (!options->configuration && !confinement_check((Confinement){0}, path, (Location){path}, diagnostics)) {
+        explain(diagnostics, "hint: if you trust it, name it with --config");
+        return false;
+    }
     Bytes file;
     if (!file_map(arena, path, &file, diagnostics))
         return false;
@@ -101,4 +109,46 @@ bool configuration_read(Arena *arena, Options *options, SettingList *settings, D
         if (!add_setting(arena, tree, (Location){path, tree->line}, settings, diagnostics))
             return false;
     return true;
+}
+
+static void note(Arena *arena, Options *options, int row, const char *text)
+{
+    if (options->sources[row] == SOURCE_FILE)
+        PUSH(arena, options->notes, arena_format(arena, "%s: note: %s", option_source(arena, options, row), text));
+}
+
+static void restrain_cache(Arena *arena, Options *options)
+{
+    OptionSource *folder = &options->sources[OPTION_ROW_cache_folder], *size = &options->sources[OPTION_ROW_cache_size];
+    bool is_inside = options->cache_folder &&
+                     path_is_below(arena, arena_format(arena, "%s/" CACHE_FORMAT_FOLDER, options->cache_folder), ".");
+    if (is_inside)
+        return;
+    if (*folder == SOURCE_FILE) {
+        note(arena, options, OPTION_ROW_cache_folder,
+             "cache-dir leads outside this folder, so it is not used; give it as --cache-dir or FXC_CACHE_DIR");
+        options->cache_folder = NULL;
+        *folder = SOURCE_DEFAULT;
+    }
+    if (*size == SOURCE_FILE && options->cache_size) { /* a lower limit would remove other projects' entries */
+        note(arena, options, OPTION_ROW_cache_size,
+             "cache-size holds only for a cache in this folder; give it as --cache-size or FXC_CACHE_SIZE");
+        options->cache_size = (int)strtol(option_table[OPTION_ROW_cache_size].default_value, NULL, 10);
+        *size = SOURCE_DEFAULT;
+    }
+}
+
+void configuration_restrain(Arena *arena, Options *options)
+{
+    if (options->configuration)
+        return;
+    restrain_cache(arena, options);
+    if (options->command == COMMAND_CONFIG)
+        return;
+    if (options->tf32)
+        note(arena, options, OPTION_ROW_tf32, "tf32 is on, so CUDA's f32 products round their operands to 11 bits");
+    if (!strcmp(options->prints, "drop"))
+        note(arena, options, OPTION_ROW_prints, "the model's prints are dropped");
+    if (options->seed)
+        note(arena, options, OPTION_ROW_seed, arena_format(arena, "the seed is %d", options->seed));
 }

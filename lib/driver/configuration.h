@@ -15,4 +15,8 @@ typedef LIST(Setting) SettingList;
 /* Reads the options' --config, or else fxc.yaml if it is there, and notes which in `configuration_read`. */
 bool configuration_read(Arena *arena, Options *options, SettingList *settings, Diagnostics *diagnostics);
 
+/* The current folder's fxc.yaml may be a stranger's. This undoes its settings that would reach outside the folder, and
+ * notes those that change results. */
+void configuration_restrain(Arena *arena, Options *options);
+
 #endif

@@ -9,6 +9,16 @@
 #include "lib/formats/spelling.h"
 #include "passes/decompose/table.h"
 
+/* A body that a graph lists opens no folder of its own, since the graph chose its path. */
+static const SourceModel *read_body(const CustomOps *ops, const CustomOp *op, Diagnostics *diagnostics)
+{
+    ReadOptions reading = {.table = ops->table, .confinement = {op->listed_by, ops->readable}};
+    if (!op->listed_by || confinement_check(reading.confinement, op->files.items[0], op->location, diagnostics))
+        return model_read(sym_table_arena(ops->table), op->files.items[0], &reading, diagnostics);
+    explain(diagnostics, ALLOW_READ_HINT);
+    return NULL;
+}
+
 static bool load(const CustomOps *ops, CustomOp *op, Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(ops->table);
@@ -16,7 +26,7 @@ static bool load(const CustomOps *ops, CustomOp *op, Diagnostics *diagnostics)
         return true;
     CustomSignature *signature;
     if (op->kind == CUSTOM_BODY) {
-        op->body = model_read(arena, op->files.items[0], &(ReadOptions){.table = ops->table}, diagnostics);
+        op->body = read_body(ops, op, diagnostics);
         signature = op->body ? body_signature(op->body) : NULL;
         if (!signature)
             explain(diagnostics, "it is the body of %s", op->name);
@@ -94,6 +104,7 @@ static bool add_own_bodies(CustomOps *ops, const SourceModel *model, Diagnostics
         CustomOp *op = custom_op_add(ops, body->op, CUSTOM_BODY, body->location);
         if (!op)
             return refuse(diagnostics, body->location, "'%s' cannot name an op; write NAMESPACE::NAME", body->op);
+        op->listed_by = model->path;
         PUSH(arena, op->files, path_beside(arena, model->path, body->file));
     }
     drop_hidden(ops, first);
@@ -133,6 +144,7 @@ bool custom_ops_attach(SourceModel *model, const Options *options, Diagnostics *
 {
     CustomOps *ops = model->custom = custom_ops_create(model->table);
     ops->only_compliant = options->only_compliant_ops;
+    ops->readable = options->readable;
     FOR_EACH (text, options->op_bodies)
         if (!add_body_option(ops, *text, diagnostics))
             return false;
@@ -167,25 +179,25 @@ static const char *copy_body(Arena *arena, const CustomOp *op, const char *stem,
     const char *path = arena_format(arena, "%s.graph", stem);
     SourceModel body = *op->body;
     body.bodies.count = 0; /* only the model's own list counts */
-    return graph_file_write(arena, &body, path, diagnostics) ? path_base_name(path) : NULL;
+    bool done = output_is_plain(path, diagnostics) && graph_file_write(arena, &body, path, diagnostics);
+    return done ? path_base_name(path) : NULL;
 }
 
-bool custom_ops_keep_bodies(SourceModel *model, const char *path, Diagnostics *diagnostics)
+bool custom_ops_keep_bodies(SourceModel *model, KeptBodies kept, const char *path, Diagnostics *diagnostics)
 {
     const CustomOps *ops = model->custom;
     Arena *arena = sym_table_arena(model->table);
     if (ops->definitions.count && !strcmp(path, "-"))
         return refuse(diagnostics, (Location){path}, "the bodies of ops go beside the graph, so name a file");
-    FOR_EACH (op, ops->definitions)
-        if (!load(ops, *op, diagnostics))
-            return false;
-    model->bodies.count = 0;
+    model->bodies = (__typeof__(model->bodies)){0};
     FOR_EACH (item, ops->definitions) {
-        const CustomOp *op = *item;
+        CustomOp *op = *item;
+        if (kept == KEEP_LISTED_BODIES && !op->listed_by)
+            continue;
         const char *stem = arena_format(arena, "%s.%s", path, op->target);
         if (find_earlier(ops, op->number, op))
             stem = arena_format(arena, "%s.%d", stem, op->number);
-        const char *file = copy_body(arena, op, stem, diagnostics);
+        const char *file = load(ops, op, diagnostics) ? copy_body(arena, op, stem, diagnostics) : NULL;
         if (!file)
             return false;
         PUSH(arena, model->bodies, (SourceBody){op->target, file});

@@ -15,7 +15,9 @@ bool custom_ops_attach(SourceModel *model, const Options *options, Diagnostics *
 /* Refuses an output that is one of the files of the definitions. */
 bool output_spares_custom_ops(const char *output, const CustomOps *ops, Diagnostics *diagnostics);
 
-/* Copies the bodies beside the .graph file at `path`, and lists them in the model for the writer. */
-bool custom_ops_keep_bodies(SourceModel *model, const char *path, Diagnostics *diagnostics);
+typedef enum { KEEP_ALL_BODIES, KEEP_LISTED_BODIES /* those of the model's own `op_bodies` */ } KeptBodies;
+
+/* Writes the bodies beside the .graph file at `path`, and lists them in the model for the writer. */
+bool custom_ops_keep_bodies(SourceModel *model, KeptBodies kept, const char *path, Diagnostics *diagnostics);
 
 #endif

@@ -24,12 +24,18 @@ typedef struct {
     Diagnostics *diagnostics;
 } Checker;
 
+/* The inner commands read the same file of settings as opcheck itself. */
 static bool parse_words(const Checker *checker, const char *const *words, Options *options)
 {
-    int count = 0;
-    while (words[count])
-        count++;
-    return options_parse(checker->arena, count, (char *const *)words, options, checker->diagnostics);
+    Arena *arena = checker->arena;
+    StringList all = {0};
+    for (; *words; words++)
+        PUSH(arena, all, *words);
+    if (checker->options->configuration)
+        PUSH(arena, all, arena_format(arena, "--config=%s", checker->options->configuration));
+    bool parsed = options_parse(arena, all.count, (char *const *)all.items, options, checker->diagnostics);
+    options->readable = checker->options->readable;
+    return parsed;
 }
 
 /* With the op's own definition, or with its reference in that place. Returns the library's path, or NULL. */
@@ -106,9 +112,10 @@ static bool compare(const Checker *checker, const StoredTensorList *got, const S
         return refuse(checker->diagnostics, op->location, "%s %s: it has %d outputs, not %d", op->name, problem,
                       got->count - inputs, expected->count - inputs);
     for (int k = 0; k < got->count; k++) {
-        Tolerance tolerance = options_tolerance(checker->options, expected->items[k].dtype);
+        Tolerance tolerance = options_tolerance(checker->arena, checker->options, expected->items[k].dtype);
         Text summary = {checker->arena};
-        if (!tensors_agree(&got->items[k], &expected->items[k], exactly ? (Tolerance){0} : tolerance, &summary))
+        if (!tensors_agree(&got->items[k], &expected->items[k],
+                           exactly ? (Tolerance){.text = "rtol 0, atol 0"} : tolerance, &summary))
             return refuse(checker->diagnostics, op->location, "%s %s: %s %s", op->name, problem,
                           result_name(checker, k), text_string(&summary));
     }
@@ -135,7 +142,8 @@ static bool check_call(Checker *checker)
 static bool check_op(Checker *checker, const CustomOps *ops, CustomOp *op)
 {
     Arena *arena = checker->arena;
-    const SourceModel *body = op->reference ? model_read(arena, op->reference, NULL, checker->diagnostics) : NULL;
+    ReadOptions reading = {.confinement.granted = ops->readable};
+    const SourceModel *body = op->reference ? model_read(arena, op->reference, &reading, checker->diagnostics) : NULL;
     if ((op->reference && !body) || !ops->load(ops, op, checker->diagnostics))
         return false;
     const CustomSignature *reference = body ? body_signature(body) : NULL;
@@ -179,6 +187,7 @@ static bool check_choice(Arena *arena, const Options *options, const CustomOps *
 void opcheck(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
     CustomOps *ops = custom_ops_create(sym_table_create(arena));
+    ops->readable = options->readable;
     if (!op_library_read(ops, options->operand, diagnostics) || !check_choice(arena, options, ops, diagnostics))
         return;
     Checker checker = {arena, options, scratch_folder(arena, diagnostics)};
@@ -194,8 +203,9 @@ void opcheck(Arena *arena, const Options *options, Diagnostics *diagnostics)
         checker.op = *op;
         checker.diagnostics = &own;
         if (check_op(&checker, ops, *op))
-            print_plainly(stdout, "%s: %d calls pass on %s%s\n", (*op)->name, options->trials, device,
-                          (*op)->reference ? ", and agree with the reference" : "; it has no reference");
+            print_plainly(stdout, "%s: %d calls pass on %s%s%s\n", (*op)->name, options->trials, device,
+                          (*op)->reference ? ", and agree with the reference" : "; it has no reference",
+                          (*op)->reference ? tolerance_remark(arena, options) : "");
         fflush(stdout); /* the next op may crash */
         text_append(&diagnostics->text, text_string(&own.text));
         diagnostics->status = failed(diagnostics) ? diagnostics->status : own.status;

@@ -24,6 +24,22 @@ StringList option_values(Arena *arena, const Options *options, const OptionRow *
     return values;
 }
 
+const char *option_source(Arena *arena, const Options *options, int row)
+{
+    switch (options->sources[row]) {
+    case SOURCE_FILE: return arena_format(arena, "%s:%d", options->configuration_read, options->lines[row]);
+    case SOURCE_VARIABLE: return option_variable(arena, &option_table[row]);
+    case SOURCE_COMMAND_LINE: return "command line";
+    default: return "default";
+    }
+}
+
+const char *option_origin(Arena *arena, const Options *options, int row)
+{
+    bool is_unseen = options->sources[row] == SOURCE_FILE || options->sources[row] == SOURCE_VARIABLE;
+    return is_unseen ? arena_format(arena, " from %s", option_source(arena, options, row)) : "";
+}
+
 StringList options_for_code(Arena *arena, const Options *options)
 {
     StringList words = {0};

@@ -266,6 +266,7 @@ static bool complete_options(Parser *parser)
     for (int k = 0; k < OPTION_ROWS; k++)
         if (!complete_option(parser, &option_table[k], settings))
             return false;
+    configuration_restrain(parser->arena, parser->options);
     return true;
 }
 

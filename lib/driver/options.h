@@ -71,6 +71,7 @@ typedef struct {
     OptionSource sources[OPTION_ROWS];
     const char *configuration_read; /* the file of settings, if there was one */
     int lines[OPTION_ROWS];         /* in that file */
+    StringList notes;               /* what the user should know about that file's settings */
 #define OPTION(field, name, letter, type, ...) FIELD_##type field;
 #include "lib/driver/options.def"
 #undef OPTION
@@ -84,6 +85,11 @@ bool options_parse(Arena *arena, int count, char *const *words, Options *options
 bool option_applies(const OptionRow *row, Command command);
 /* "FXC_NO_FUSE"; NULL unless the option is a setting. */
 const char *option_variable(Arena *arena, const OptionRow *row);
+
+/* "fxc.yaml:3", "FXC_JOBS", "command line" or "default". */
+const char *option_source(Arena *arena, const Options *options, int row);
+/* " from fxc.yaml:3" or " from FXC_JOBS"; empty for a default, and for what the user has just typed. */
+const char *option_origin(Arena *arena, const Options *options, int row);
 
 /* "--jobs", or "-MD". */
 const char *option_flag(Arena *arena, const OptionRow *row);

@@ -70,7 +70,7 @@ static StringList files_written(Arena *arena, const Options *options, const Sour
 
 SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
-    ReadOptions reading = {.model_name = options->model_name};
+    ReadOptions reading = {.model_name = options->model_name, .confinement.granted = options->readable};
     FOR_EACH (size, options->sizes)
         if (!read_options_add_size(arena, &reading, *size, diagnostics))
             return NULL;
@@ -206,6 +206,8 @@ static bool write_dependencies(Build *build)
     file_log_reads(NULL, NULL);
     if (!path)
         return true;
+    if (!options->dependency_file && !output_is_plain(path, build->diagnostics))
+        return false;
     FOR_EACH (input, build->files_read)
         if (!output_spares(path, *input, "a file that the build reads", build->diagnostics))
             return false;

@@ -9,6 +9,7 @@
 
 #include "lib/base/map.h"
 #include "lib/base/quoting.h"
+#include "lib/base/secret.h"
 #include "lib/driver/words.h"
 
 typedef struct {
@@ -18,25 +19,41 @@ typedef struct {
     const char *compiler;
 } Record;
 
-const char *reuse_folder(Arena *arena, const Options *options)
+static const char *users_folder(Arena *arena)
 {
     const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (options->cache_folder)
-        return options->cache_folder;
     if (caches && *caches == '/')
         return arena_format(arena, "%s/fxc", caches);
     return home && *home ? arena_format(arena, "%s/.cache/fxc", home) : NULL;
 }
 
+const char *reuse_folder(Arena *arena, const Options *options)
+{
+    return options->cache_folder ? options->cache_folder : users_folder(arena);
+}
+
+/* A cache that a file names may have come with that file, so only this user's entries count there. Unpacked files
+ * belong to whoever unpacks them, which leaves a signature as the only proof. */
 Cache *reuse_open(Arena *arena, const Options *options)
 {
-    const char *folder = reuse_folder(arena, options);
-    if (options->no_cache || !options->cache_size || !folder)
+    CacheOptions cache = {reuse_folder(arena, options), (uint64_t)options->cache_size << 20,
+                          .only_own = options->sources[OPTION_ROW_cache_folder] == SOURCE_FILE};
+    if (options->no_cache || !cache.limit_bytes || !cache.folder)
         return NULL;
-    Cache *cache = cache_open(arena, folder, (uint64_t)options->cache_size << 20);
-    if (!cache && options->verbose)
-        print_plainly(stderr, "fxc: cannot use the cache in %s: %s\n", folder, strerror(errno));
-    return cache;
+    const char *own = users_folder(arena), *secret = own ? arena_format(arena, "%s/secret", own) : "";
+    errno = ENOENT;
+    if (!cache.only_own) {
+        secret_read(secret, &cache.secret);
+    } else if (!own || !secret_provide(arena, secret, &cache.secret)) {
+        if (options->verbose)
+            print_plainly(stderr, "fxc: cannot use the cache in %s without the secret in %s: %s\n", cache.folder,
+                          own ? secret : "~/.cache/fxc", strerror(errno));
+        return NULL;
+    }
+    Cache *opened = cache_open(arena, cache);
+    if (!opened && options->verbose)
+        print_plainly(stderr, "fxc: cannot use the cache in %s: %s\n", cache.folder, strerror(errno));
+    return opened;
 }
 
 static const char *kernel_line(Arena *arena, const CodeHistory *history)
@@ -123,6 +140,8 @@ static void report_variant(const Record *record, const Variant *variant)
             continue;
         if (history->result == CACHE_DAMAGED)
             reason = "its entry in the cache was damaged";
+        else if (history->result == CACHE_FOREIGN)
+            reason = "its entry in the cache is not this user's";
         else if (map_find_string(&record->earlier, kernel_line(record->arena, history)))
             reason = "its entry has left the cache";
         print_plainly(stderr, "fxc: compiled %s%s: %s\n", program->codes.items[k]->name,

@@ -186,7 +186,7 @@ static void read_op_bodies(GraphReader *reader, const Tree *root)
     }
 }
 
-bool graph_file_read(SourceModel *model, Bytes text, Diagnostics *diagnostics)
+bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(model->table);
     const Tree *root = yaml_parse(arena, text, model->path, diagnostics);
@@ -207,7 +207,7 @@ bool graph_file_read(SourceModel *model, Bytes text, Diagnostics *diagnostics)
     if (document.failed)
         return false;
     read_guards(&reader, root);
-    graph_read_weights(&reader, root);
+    graph_read_weights(&reader, root, confinement);
     read_op_bodies(&reader, root);
     graph_read_body(&reader, root, &model->graph);
     read_updates(&reader, root);

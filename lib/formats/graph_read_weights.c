@@ -87,7 +87,7 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     PUSH(reader->arena, reader->model->weights, weight);
 }
 
-void graph_read_weights(GraphReader *reader, const Tree *root)
+void graph_read_weights(GraphReader *reader, const Tree *root, Confinement confinement)
 {
     const Tree *section = tree_find(root, "weights"), *file = tree_find(root, "weights_file");
     TreeList entries = document_children(reader->document, section, TREE_MAP, "'weights'");
@@ -99,6 +99,12 @@ void graph_read_weights(GraphReader *reader, const Tree *root)
         path_beside(reader->arena, reader->model->path, document_text(reader->document, file, "'weights_file'"));
     if (reader->document->failed)
         return;
+    if (!confinement_check(confinement, path, document_location(reader->document, file),
+                           reader->document->diagnostics)) {
+        explain(reader->document->diagnostics, ALLOW_READ_HINT);
+        reader->document->failed = true;
+        return;
+    }
     StoredTensorList tensors;
     if (!safetensors_read(reader->arena, path, &tensors, reader->document->diagnostics)) {
         explain(reader->document->diagnostics, "it is the weights_file of %s:%d", reader->model->path,

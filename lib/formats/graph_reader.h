@@ -25,7 +25,7 @@ void graph_define(GraphReader *reader, const Tree *where, const char *name);
 SizeParser graph_size_parser(GraphReader *reader);
 
 Argument graph_read_argument(GraphReader *reader, const Tree *tree);
-void graph_read_weights(GraphReader *reader, const Tree *root);
+void graph_read_weights(GraphReader *reader, const Tree *root, Confinement confinement);
 /* Reads the `nodes` and `outputs` of a mapping. */
 void graph_read_body(GraphReader *reader, const Tree *map, SourceGraph *graph);
 

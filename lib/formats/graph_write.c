@@ -427,7 +427,8 @@ bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, 
     /* If the disk fills, it does so before either old file is replaced. */
     fputs(text, file->stream);
     bool flushed = !fflush(file->stream) && !ferror(file->stream);
-    if (flushed && tensors.count && !safetensors_write(arena, weights_path, &tensors, diagnostics))
+    if (flushed && tensors.count &&
+        !(output_is_plain(weights_path, diagnostics) && safetensors_write(arena, weights_path, &tensors, diagnostics)))
         return false;
     return output_commit(file, diagnostics);
 }

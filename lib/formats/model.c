@@ -24,8 +24,11 @@ static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const Re
     if (model_name)
         return refuse(diagnostics, where, "there is no model '%s' to pick: only a .pt2 archive holds several",
                       model_name);
+    Confinement confinement = options->confinement;
+    if (!confinement.named_file)
+        confinement.named_file = model->path;
     if (!is_printed_graph(text))
-        return graph_file_read(model, text, diagnostics);
+        return graph_file_read(model, text, confinement, diagnostics);
     if (options->table)
         return refuse(diagnostics, where, "a printed graph does not say which arguments export baked into it");
     return printed_graph_read(model, text, diagnostics);

@@ -3,7 +3,7 @@
 #define FXC_FORMATS_MODEL_H
 
 #include "ir/source.h"
-#include "lib/base/file.h"
+#include "lib/base/confinement.h"
 #include "lib/formats/safetensors.h"
 
 /* One `--size`. A size whose minimum equals its maximum becomes a constant. */
@@ -14,8 +14,9 @@ typedef struct {
 
 typedef struct {
     LIST(SizeOverride) sizes;
-    const char *model_name; /* picks one model of an archive that holds several */
-    SymTable *table;        /* another model's, for an op's body; NULL gives the model its own */
+    const char *model_name;  /* picks one model of an archive that holds several */
+    SymTable *table;         /* another model's, for an op's body; NULL gives the model its own */
+    Confinement confinement; /* for the files that it names; without a named file, the model is that file */
 } ReadOptions;
 
 /* Parses "NAME=16" or "NAME=MIN:TYPICAL:MAX" and appends it to the options. A mistake is a STATUS_USAGE error. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/base/digest.h"
+#include "lib/driver/compare.h"
 #include "lib/driver/minify/minifier.h"
 #include "lib/driver/targets.h"
 #include "lib/driver/words.h"
@@ -67,7 +68,8 @@ static bool refuse_for_no_failure(const Minifier *minifier, const Verdict *verdi
         explain(minifier->diagnostics, "%s", words_split(minifier->arena, verdict->message, '\n').items[0]);
         return false;
     }
-    refuse(minifier->diagnostics, where, "the model does not fail, so there is nothing to shrink");
+    refuse(minifier->diagnostics, where, "the model does not fail%s, so there is nothing to shrink",
+           options->against || options->stored_results ? tolerance_remark(minifier->arena, options) : "");
     if (!options->against && !options->stored_results && !options->test_command)
         explain(minifier->diagnostics, "hint: for a wrong answer, give --expected, --against or --test");
     return false;
@@ -226,16 +228,6 @@ static void shrink(Search *search)
     attempt(search, arena, COPY_ARRAY(arena, NodeFate, search->fates, search->count), true);
 }
 
-/* The smaller graphs are in other folders. */
-static void anchor_bodies(Arena *arena, SourceModel *model)
-{
-    FOR_EACH (body, model->bodies) {
-        char *path = realpath(path_beside(arena, model->path, body->file), NULL);
-        body->file = path ? arena_string(arena, path) : body->file;
-        free(path);
-    }
-}
-
 static bool prepare(Minifier *minifier)
 {
     const Options *options = minifier->options;
@@ -244,7 +236,6 @@ static bool prepare(Minifier *minifier)
     if (!choose_targets(minifier->arena, options, &(TargetList){0}, minifier->diagnostics) ||
         !(minifier->model = pipeline_read(minifier->arena, options, minifier->diagnostics)))
         return false;
-    anchor_bodies(minifier->arena, minifier->model);
     index_values(minifier);
     return choose_setups(minifier) && outputs_spare_inputs(minifier) && read_values(minifier) && open_folder(minifier);
 }

@@ -5,6 +5,7 @@
 #include "lib/base/file.h"
 #include "lib/base/output_set.h"
 #include "lib/base/quoting.h"
+#include "lib/driver/custom_ops.h"
 #include "lib/driver/minify/minifier.h"
 #include "lib/driver/words.h"
 #include "lib/formats/model.h"
@@ -26,6 +27,9 @@ bool outputs_spare_inputs(const Minifier *minifier)
             if (!output_spares(companion(minifier, suffixes[k]), inputs[i], "a file that it is made from",
                                minifier->diagnostics))
                 return false;
+    for (int k = 1; k < COUNT_OF(suffixes); k++)
+        if (!output_is_plain(companion(minifier, suffixes[k]), minifier->diagnostics))
+            return false;
     return output_open(minifier->arena, options->output, minifier->diagnostics); /* fails now, not after the search */
 }
 
@@ -107,9 +111,12 @@ bool write_reproducer(const Minifier *minifier, const Candidate *candidate, Text
     Arena *arena = minifier->arena;
     Diagnostics *diagnostics = minifier->diagnostics;
     const char *command = failing_command(minifier), *script = arena_format(arena, "#!/bin/sh\n%s\n", command);
+    SourceModel model = candidate->model;
+    model.custom = minifier->model->custom;
     output_set_begin(arena);
     bool written =
-        graph_file_write(arena, &candidate->model, companion(minifier, ""), diagnostics) &&
+        custom_ops_keep_bodies(&model, KEEP_LISTED_BODIES, companion(minifier, ""), diagnostics) &&
+        graph_file_write(arena, &model, companion(minifier, ""), diagnostics) &&
         safetensors_write(arena, companion(minifier, ".inputs.safetensors"), &candidate->inputs, diagnostics) &&
         (minifier->failure.kind != FAILURE_ANSWER ||
          safetensors_write(arena, companion(minifier, ".expected.safetensors"), &minifier->failure.answers,

@@ -12,10 +12,19 @@
 #include "lib/base/cache.h"
 #include "lib/base/temporary.h"
 #include "lib/driver/compare.h"
+#include "lib/driver/custom_ops.h"
 #include "lib/driver/minify/minifier.h"
 #include "lib/driver/process.h"
 #include "lib/driver/words.h"
 #include "lib/formats/model.h"
+
+static const char *path_of(const Minifier *minifier, Arena *arena, const char *name)
+{
+    return arena_format(arena, "%s/%s", minifier->folder, name);
+}
+
+#define GRAPH "trial.graph"
+#define INPUTS "inputs.safetensors"
 
 /* Trials have a cache of their own: they share most kernels, and the user has no use for them. */
 bool open_folder(Minifier *minifier)
@@ -30,16 +39,9 @@ bool open_folder(Minifier *minifier)
     if (!minifier->folder)
         return false;
     temporary_adopt(minifier->arena, arena_format(minifier->arena, "%s/" CACHE_FORMAT_FOLDER, minifier->folder));
-    return true;
+    return custom_ops_keep_bodies(minifier->model, KEEP_LISTED_BODIES, path_of(minifier, minifier->arena, GRAPH),
+                                  minifier->diagnostics);
 }
-
-static const char *path_of(const Minifier *minifier, Arena *arena, const char *name)
-{
-    return arena_format(arena, "%s/%s", minifier->folder, name);
-}
-
-#define GRAPH "trial.graph"
-#define INPUTS "inputs.safetensors"
 
 bool stage_candidate(Minifier *minifier, Arena *arena, const Candidate *candidate)
 {
@@ -107,6 +109,8 @@ StringList compile_words(const Minifier *minifier, Arena *arena, const char *gra
     ADD_WORDS(arena, &words, "compile", graph, "-o", library, "--target", targets);
     FOR_EACH (flag, flags)
         PUSH(arena, words, *flag);
+    if (minifier->options->configuration)
+        ADD_WORDS(arena, &words, "--config", minifier->options->configuration);
     return words;
 }
 
@@ -153,7 +157,7 @@ Verdict compare_answers(const Minifier *minifier, Arena *arena, const Candidate 
         const StoredTensor *wanted = safetensors_find(&right, result->name);
         Text summary = {arena};
         if (!wanted || is_left_out(minifier->options, result, wanted) ||
-            tensors_agree(result, wanted, options_tolerance(minifier->options, wanted->dtype), &summary))
+            tensors_agree(result, wanted, options_tolerance(arena, minifier->options, wanted->dtype), &summary))
             continue;
         Verdict verdict = {FAILURE_ANSWER, STATUS_REFUSED,
                            arena_format(arena, "%s %s", result->name, text_string(&summary)), .answers = right};
