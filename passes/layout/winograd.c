@@ -3,13 +3,14 @@
  *     Y = A' [(G g G') * (B' d B)] A
  *
  * for the filter g and a patch d of m + 2 inputs a side. The elementwise product, summed over the channels, is a
- * batch of (m + 2)^2 contractions, in place of 9 m^2. The result differs from the direct sum by rounding, and an
- * infinity in a patch makes its tile NaN. */
+ * batch of (m + 2)^2 contractions, in place of 9 m^2. winograd_guard.c finds the tiles in which the result could
+ * differ from the direct sum by more than rounding. */
 #include "ir/cpu_tile.h"
 #include "passes/layout/operands.h"
+#include "passes/layout/winograd_guard.h"
 #include "passes/passes.h"
 
-enum { TAPS = 3, LARGEST_PATCH = 6, PLANE_GAP = 16 };
+enum { LARGEST_PATCH = 6, PLANE_GAP = 16 };
 
 /* The dimensions of the contraction's first operand; the second has [filters, TAPS, TAPS, channels]. */
 enum { IMAGE, ROW, COLUMN, TAP_ROW, TAP_COLUMN, CHANNEL, WINDOW_RANK };
@@ -146,14 +147,14 @@ static Value stored_in_planes(Builder *b, Value x)
 }
 
 /* [patch, patch, images, tile rows, tile columns, channels] */
-static Value transform_input(Builder *b, const Transforms *transforms, Value windows, const Sym *tiles)
+static Value transform_input(Builder *b, const Transforms *transforms, Value image, const Sym *tiles)
 {
     int side = transforms->output.rows;
     Sym patch = ir_size(b, transforms->input.rows), at[6];
-    Sym sizes[] = {windows->shape.sizes[IMAGE], tiles[0], tiles[1], patch, patch, windows->shape.sizes[CHANNEL]};
+    Sym sizes[] = {image->shape.sizes[0], tiles[0], tiles[1], patch, patch, image->shape.sizes[3]};
     Shape shape = ir_shape(b, sizes, 6);
     shape_indices(shape, at);
-    Square square = {tiled_image(b, windows, tiles, side), shape, {at[0], NULL, NULL, at[5]}, {1, 2}, {3, 4}};
+    Square square = {image, shape, {at[0], NULL, NULL, at[5]}, {1, 2}, {3, 4}};
     square.coordinates[1] = sym_multiply_int(at[1], side);
     square.coordinates[2] = sym_multiply_int(at[2], side);
     return stored_in_planes(b,
@@ -172,14 +173,15 @@ static Value transform_filters(Builder *b, const Transforms *transforms, Value f
 }
 
 /* From [patch, patch, images, tile rows, tile columns, filters] to the convolution's shape. */
-static Value transform_output(Builder *b, const Transforms *transforms, Value products, Shape result)
+static Value transform_output(Builder *b, const Transforms *transforms, Value products, const WinogradGuard *guard,
+                              Shape result)
 {
     const Sym *sizes = products->shape.sizes;
     Sym side = ir_size(b, transforms->output.rows), zero = ir_size(b, 0), at[6];
     Shape shape = ir_shape(b, (const Sym[]){sizes[2], sizes[3], side, sizes[4], side, sizes[5]}, 6);
     shape_indices(shape, at);
     Square square = {products, shape, {zero, zero, at[0], at[1], at[3], at[5]}, {0, 1}, {2, 4}};
-    Value tiles = ir_copy(b, transform(b, &transforms->output, square));
+    Value tiles = ir_copy(b, guarded_outputs(b, guard, transform(b, &transforms->output, square)));
 
     Sym indices[4];
     shape_indices(result, indices);
@@ -256,11 +258,13 @@ static Value rewrite_convolution(Builder *b, Value node, const Value *operands, 
     Sym tiles[2];
     for (int k = 0; k < 2; k++)
         tiles[k] = sym_divide_up_int(windows->shape.sizes[ROW + k], transforms->output.rows);
-    Value inputs = transform_input(b, transforms, windows, tiles);
+    Value image = tiled_image(b, windows, tiles, transforms->output.rows);
+    WinogradGuard guard = guard_tiles(b, image, filters, tiles, transforms->output.rows);
+    Value inputs = transform_input(b, transforms, image, tiles);
     Value products = ir_contract(b, inputs, transform_filters(b, transforms, filters), 2, 1);
     /* With each tile's products side by side, the last transform reads one stream and not dozens. */
     products = stored_in_order(b, products, (const int[]){2, 3, 4, 0, 1, 5});
-    return transform_output(b, transforms, products, node->shape);
+    return transform_output(b, transforms, products, &guard, node->shape);
 }
 
 Graph *use_winograd(const Graph *graph, const Target *target, Diagnostics *diagnostics)

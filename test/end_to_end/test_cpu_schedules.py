@@ -195,7 +195,7 @@ def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
         model = compile_graph(RESIDUAL.format(side=side), {"filters": filters}, flags + skip, ["cpu"])
         model.check(sets, lambda x: convolve(np.maximum(convolve(x, filters, 1, 1), 0), filters, 1, 1) + x, atol=1e-4)
         prepared.append(model.describe("cpu")["prepared_bytes"])
-    assert prepared[0] / prepared[1] == pytest.approx(patch**2 / 9)
+    assert 0 < prepared[0] - prepared[1] * patch**2 / 9 < 1024  # the guard keeps a scale for each channel and tap
 
 
 def test_a_free_batch_prepares_its_filters_for_larger_batches_too(compile_graph):
