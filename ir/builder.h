@@ -85,7 +85,8 @@ Value ir_concat(Builder *b, const Value *pieces, int count, int axis);
 Value ir_gather(Builder *b, Value x, Shape shape, IndexMap map, const Value *indices, int count);
 
 /* The indices are broadcast to the shape of `values`. Replacing all of `base` through a permutation or a reshape
- * gives a view of `values`, and writing back a view of `base` to where it came from gives `base`. */
+ * gives a view of `values`, and writing back a view of `base` to where it came from gives `base`. A sum or a
+ * product into a half type is carried in f32 and rounded once, and its values may be f32. */
 Value ir_scatter(Builder *b, Value base, Value values, IndexMap map, const Value *indices, int count, Op combine,
                  bool distinct);
 

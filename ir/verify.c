@@ -107,7 +107,10 @@ static const char *check_map(Value node)
         return NULL;
     if (!same_type(operands[0], node) || operands[1]->dtype != node->dtype)
         return "the base, the values and the result do not agree";
-    return node->scatter.combine == OP_NONE ? NULL : check_combine(node->scatter.combine, node->dtype);
+    Op combine = node->scatter.combine;
+    if (dtype_is_half(node->dtype) && (combine == OP_ADD || combine == OP_MULTIPLY) && !node->scatter.distinct)
+        return "a half type would be rounded after each term";
+    return combine == OP_NONE ? NULL : check_combine(combine, node->dtype);
 }
 
 static const char *check_reduction(Value node)

@@ -128,13 +128,16 @@ Value ir_scatter(Builder *b, Value base, Value values, IndexMap map, const Value
 {
     if (builder_failed(b))
         return build_harmless_value(b);
-    if (values->dtype != base->dtype)
+    bool rounds = dtype_is_half(base->dtype) && (combine == OP_ADD || combine == OP_MULTIPLY);
+    if (values->dtype != base->dtype && !(rounds && values->dtype == DTYPE_F32))
         return ir_error(b, "cannot write %s into %s", dtype_name(values->dtype), dtype_name(base->dtype));
     combine = op_for_dtype(combine, base->dtype);
     if (!op_accepts(combine, base->dtype))
         return ir_error(b, "'%s' does not take %s", op_table[combine].text, dtype_name(base->dtype));
     if (shape_is_empty(values->shape) || shape_is_empty(base->shape))
         return base;
+    if (rounds && (!distinct || values->dtype != base->dtype))
+        return build_wide_scatter(b, base, values, map, indices, count, combine, distinct);
     Access access = {{base, values}, 2};
     if (!resolve_indices(b, &access, values->shape, map, indices, count))
         return build_harmless_value(b);

@@ -38,4 +38,10 @@ Value build_conform(Builder *b, Value x, Shape shape);
 bool build_admit_axis(Builder *b, Value x, int axis);
 Sym build_is_within(Builder *b, Sym coordinate, Sym size); /* 0 <= coordinate < size */
 
+/* wide_scatter.c */
+
+/* As ir_scatter, for a sum or a product into a half type. */
+Value build_wide_scatter(Builder *b, Value base, Value values, IndexMap map, const Value *indices, int count,
+                         Op combine, bool distinct);
+
 #endif

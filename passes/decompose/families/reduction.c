@@ -104,7 +104,10 @@ static Datum mean_of_numbers(Builder *b, const Call *call)
 {
     Value x = arg_float(call, "self");
     Value count = reduce(b, call, OP_ADD, ir_cast(b, ir_binary(b, OP_EQUAL, x, x), DTYPE_I64));
-    return ATEN(call, "div", sum_of_numbers(b, call), count);
+    DType dtype = accumulated_type(call);
+    require_float(b, dtype);
+    Value sum = reduce(b, call, OP_ADD, ir_widen(b, ir_cast(b, without_nan(b, x), dtype)));
+    return fresh(b, ir_cast(b, ir_divide(b, sum, ir_cast(b, count, sum->dtype)), dtype));
 }
 
 static Datum count_nonzero(Builder *b, const Call *call)

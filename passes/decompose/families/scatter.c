@@ -10,7 +10,13 @@ static Datum reduce_into(const Call *call, Value x, Places places, Value values)
     Builder *b = call->b;
     int reduction = arg_choice(call, "reduce", "sum|prod|mean|amax|amin");
     bool include_self = arg_bool(call, "include_self");
-    Op combine = op_for_dtype(combines[reduction], x->dtype);
+    DType dtype = x->dtype;
+    Op combine = op_for_dtype(combines[reduction], dtype);
+    require_same_type(b, x, values);
+    if (reduction == MEAN) {
+        x = ir_widen(b, x);
+        values = ir_widen(b, values);
+    }
     if (!include_self)
         x = write_places(b, x, places, ir_constant(b, x->dtype, SCALAR_SHAPE, op_identity(combine, x->dtype)), OP_NONE);
     x = write_places(b, x, places, values, combine);
@@ -21,7 +27,7 @@ static Datum reduce_into(const Call *call, Value x, Places places, Value values)
     Value counts = write_places(b, zeros_of(b, DTYPE_I64, x->shape), places, one, OP_ADD);
     counts = ir_binary(b, include_self ? OP_ADD : OP_MAXIMUM, counts, one);
     Value mean = ATEN_VALUE(call, dtype_is_float(x->dtype) ? "div" : "floor_divide", x, counts);
-    return like_self(call, ir_cast(b, mean, x->dtype));
+    return like_self(call, ir_cast(b, mean, dtype));
 }
 
 enum { REPLACES, ADDS, NAMES_OPERATOR, NAMES_REDUCTION };
@@ -66,9 +72,14 @@ static Datum write_slices(Builder *b, const Call *call)
         require_equal(b, source->shape.sizes[d], places.shape.sizes[d], "the sizes of the source and its destination");
     if (call->variant == NAMES_REDUCTION)
         return reduce_into(call, x, places, source);
-    if (call->variant == ADDS && !datum_equals(arg(call, "alpha"), 1))
-        source = ir_binary(b, op_for_dtype(OP_MULTIPLY, source->dtype), source, arg_as(call, "alpha", source->dtype));
-    return like_self(call, write_places(b, x, places, source, call->variant == ADDS ? OP_ADD : OP_NONE));
+    if (call->variant != ADDS || datum_equals(arg(call, "alpha"), 1))
+        return like_self(call, write_places(b, x, places, source, call->variant == ADDS ? OP_ADD : OP_NONE));
+
+    require_same_type(b, x, source);
+    Value alpha = arg_as(call, "alpha", dtype_widened(x->dtype));
+    source = ir_binary(b, op_for_dtype(OP_MULTIPLY, x->dtype), ir_widen(b, source), alpha);
+    return like_self(call, ir_scatter(b, x, ir_broadcast(b, source, places.shape), places.map, places.indices,
+                                      places.count, OP_ADD, places.distinct));
 }
 
 static Datum index_fill(Builder *b, const Call *call)
