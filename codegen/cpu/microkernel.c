@@ -1,6 +1,10 @@
 /* One register tile of a contraction: at each depth, vectors of b times elements of a that are broadcast. */
 #include "codegen/cpu/contraction.h"
 
+/* A running f32 sum loses digits with each term, and stalls at 2^24 equal ones. So a depth that may be long is summed
+ * in runs, whose sums are then added up. */
+enum { LONGEST_PLAIN_SUM = 8192, RUN_TERMS = 512 };
+
 typedef struct {
     Lowering *lowering;
     const ContractionPlan *plan;
@@ -116,11 +120,11 @@ static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll
     kir_end(kernel->lowering->function);
 }
 
-static void multiply_depth(Microkernel *kernel)
+/* `count` steps from `begin` of depth loop `first`, and all of the loops inside it. */
+static void multiply_loops(Microkernel *kernel, int first, Sym begin, Sym count)
 {
     const Nest *nest = &kernel->plan->depth;
-    Sym begin = kernel->tile->depth_begin, count = kernel->tile->depth_steps;
-    for (int k = 0; k < nest->count - 1; k++) {
+    for (int k = first; k < nest->count - 1; k++) {
         kernel->depth[k] = sym_add(begin, lower_for(kernel->lowering, count));
         begin = sym_constant(kernel->lowering->table, 0);
         count = nest->extents[k + 1];
@@ -130,7 +134,59 @@ static void multiply_depth(Microkernel *kernel)
     multiply_trips(kernel, begin, trips, unroll);
     if (!lower_proves_multiple(kernel->lowering, nest->extents[nest->count - 1], unroll))
         multiply_trips(kernel, sym_add(begin, sym_multiply_int(trips, unroll)), sym_modulo_int(count, unroll), 1);
-    close_loops(kernel->lowering, nest->count - 1);
+    close_loops(kernel->lowering, nest->count - 1 - first);
+}
+
+static void start_sums(Microkernel *kernel)
+{
+    const ContractionPlan *plan = kernel->plan;
+    KirValue zero = kir_splat(kir_integer(kernel->lowering->function, plan->dtype, 0), plan->lanes);
+    for (int row = 0; row < kernel->tile->rows; row++)
+        for (int vector = 0; vector < plan->vectors; vector++)
+            kernel->sums[row][vector] = kir_variable(zero);
+}
+
+/* Cuts depth loop `cut` into runs of `length` steps. */
+static void multiply_in_runs(Microkernel *kernel, int cut, int64_t length)
+{
+    Lowering *lowering = kernel->lowering;
+    Microkernel run = *kernel;
+    Sym begin = kernel->tile->depth_begin, count = kernel->tile->depth_steps;
+    for (int k = 0; k < cut; k++) {
+        run.depth[k] = sym_add(begin, lower_for(lowering, count));
+        begin = sym_constant(lowering->table, 0);
+        count = kernel->plan->depth.extents[k + 1];
+    }
+    Sym done = sym_multiply_int(lower_for(lowering, sym_divide_up_int(count, length)), length);
+    Sym steps = sym_minimum(sym_subtract(count, done), sym_constant(lowering->table, length));
+    steps = name_index(lowering, steps, sym_constant(lowering->table, length + 1));
+    start_sums(&run);
+    multiply_loops(&run, cut, sym_add(begin, done), steps);
+    for (int row = 0; row < kernel->tile->rows; row++) {
+        for (int vector = 0; vector < kernel->plan->vectors; vector++) {
+            KirValue earlier = kir_get(kernel->sums[row][vector]);
+            kir_set(kernel->sums[row][vector], kir_add(earlier, kir_get(run.sums[row][vector])));
+        }
+    }
+    close_loops(lowering, cut + 1);
+}
+
+static void multiply_depth(Microkernel *kernel)
+{
+    const Nest *nest = &kernel->plan->depth;
+    const Tile *tile = kernel->tile;
+    SymTable *table = kernel->lowering->table;
+    Sym terms = sym_multiply(tile->depth_steps, sym_product(table, nest->extents + 1, nest->count - 1));
+    if (kernel->plan->dtype != DTYPE_F32 || size_at_most(terms, LONGEST_PLAIN_SUM)) {
+        multiply_loops(kernel, 0, tile->depth_begin, tile->depth_steps);
+        return;
+    }
+    int cut = nest->count - 1;
+    int64_t length = RUN_TERMS;
+    for (; cut > 0 && size_at_most(nest->extents[cut], length); cut--)
+        length /= larger(nest->extents[cut]->range.maximum, 1);
+    int unit = cut == nest->count - 1 ? kernel->plan->unroll : 1;
+    multiply_in_runs(kernel, cut, length / unit * unit);
 }
 
 static KirValue sum_address(const Microkernel *kernel, int row, int vector)
@@ -143,15 +199,12 @@ void multiply_tile(Lowering *lowering, const ContractionPlan *plan, const Tile *
 {
     Microkernel kernel = {lowering, plan, tile, .upcoming = tile->upcoming ? kir_variable(tile->upcoming) : NULL};
     int alignment = plan->lanes * dtype_bytes(plan->dtype);
-    KirValue zero = kir_splat(kir_integer(lowering->function, plan->dtype, 0), plan->lanes);
     for (int vector = 0; vector < plan->vectors; vector++)
         kernel.columns[vector] = column_point(&kernel, vector);
-    for (int row = 0; row < tile->rows; row++) {
+    for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
-        for (int vector = 0; vector < plan->vectors; vector++)
-            kernel.sums[row][vector] = kir_variable(zero);
-    }
 
+    start_sums(&kernel);
     multiply_depth(&kernel);
 
     if (tile->adds) {

@@ -114,8 +114,10 @@ static Sym choose_parts(const Contraction *c)
 {
     const CudaParameters *parameters = c->scheduler->cuda_parameters;
     Sym tiles = tile_count(c, c->shape), depth = size_of(c, c->depth);
+    /* A few sums over a free depth may be short in the example, and in use too long for one f32 accumulator. */
+    bool may_stall = size_at_most(tiles, parameters->multiprocessors / 2) && !size_at_most(depth, 1 << 20);
     if (c->kernel->twin || 2 * typical_size(tiles) > parameters->multiprocessors ||
-        typical_size(depth) < parameters->split_depth)
+        (typical_size(depth) < parameters->split_depth && !may_stall))
         return sym_constant(depth->table, 1);
     return part_count(tiles, depth, parameters->part_depth, parameters->multiprocessors);
 }
