@@ -115,6 +115,9 @@ KirValue point_condition(Point *point, Sym condition);
 KirValue lower_value(Point *point, const Expression *expression);
 /* `total` combined with the point's term of a FOLD or a REDUCE. */
 KirValue lower_accumulate(Point *point, const Expression *reduction, KirValue total);
+/* An f32 integer e such that 2^e is just under 1 / keys. Weights of at most 1, scaled by that, cannot make an
+ * attention's sum of finite values overflow before it is divided by their total. */
+KirValue lower_weight_exponent(Lowering *lowering);
 /* Gives an expression its value, a scalar or one of the point's lanes, at this point and its children. */
 void point_define(Point *point, const Expression *expression, KirValue value);
 /* Evaluates now every expression whose axes the point binds and whose reductions are defined, so that children in

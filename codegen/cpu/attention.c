@@ -143,6 +143,7 @@ static void score_rows(Attention *attention)
 static void weigh_rows(const Attention *attention)
 {
     Lowering *lowering = attention->lowering;
+    KirValue headroom = kir_unary(OP_EXP2, lower_weight_exponent(lowering));
     Sym row = lower_for(lowering, attention->rows);
     KirValue line = row_of_weights(attention, row), zero = splat_real(attention, 0, 1);
     KirValue statistic = kir_offset(attention->statistics, lower_sym(lowering, row));
@@ -157,6 +158,7 @@ static void weigh_rows(const Attention *attention)
     Sym start = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->keys, GRANULE)), GRANULE);
     KirValue address = kir_offset(line, lower_sym(lowering, start));
     KirValue weights = kir_unary(OP_EXP, kir_subtract(kir_load(address, GRANULE, 0, NULL), peak));
+    weights = kir_multiply(weights, headroom);
     kir_store(address, weights, 0, NULL);
     weights = fold_to_register(attention, OP_ADD, weights);
     kir_set(total, kir_add(kir_get(total), weights));

@@ -25,6 +25,7 @@ typedef struct {
 
     TilePlace place;
     Buffer *statistics; /* the maximum and the total of each part of each row */
+    KirValue headroom;  /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
     Sums sums;
     KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
 } Attention;
@@ -219,10 +220,10 @@ static KirValue reference_for(KirValue maximum)
 }
 
 /* Subtracting before scaling keeps huge scores exact. */
-static KirValue weight_of(const Attention *a, KirValue score, KirValue reference)
+static KirValue weight_of(const Attention *a, KirValue score, KirValue reference, KirValue exponent)
 {
-    KirValue scale = kir_real(kir_function(score), DTYPE_F32, a->scale);
-    return kir_approximate_exp2(kir_multiply(kir_subtract(score, reference), scale));
+    KirValue scale = kir_real(kir_function(score), DTYPE_F32, a->scale), gap = kir_subtract(score, reference);
+    return kir_approximate_exp2(exponent ? kir_multiply_add(gap, scale, exponent) : kir_multiply(gap, scale));
 }
 
 static void scale_row(const Sums *sums, int row, KirValue factor)
@@ -244,10 +245,10 @@ static void weigh_row(const Attention *a, const Sums *scores, int row, KirValue 
     }
     maximum = warp_reduce(OP_MAXIMUM, maximum, scores->columns.threads, 1);
     kir_set(a->maxima[row], maximum);
-    KirValue reference = reference_for(maximum), shrink = weight_of(a, before, reference);
+    KirValue reference = reference_for(maximum), shrink = weight_of(a, before, reference, NULL);
     KirValue total = kir_multiply(kir_get(a->totals[row]), shrink);
     for (int j = 0; j < width; j++) {
-        weights[j] = weight_of(a, weights[j], reference);
+        weights[j] = weight_of(a, weights[j], reference, a->headroom);
         total = kir_add(total, weights[j]);
     }
     kir_set(a->totals[row], total);
@@ -346,7 +347,7 @@ static void join_parts(Lowering *lowering, Point *point, const void *context)
     KirValue reference = reference_for(kir_get(maximum));
     KirVariable total = kir_variable(zeros), sum = kir_variable(zeros);
     Sym part = lower_for(lowering, a->place.parts), index = statistic_index(a, part);
-    KirValue weight = weight_of(a, lower_read(point, &statistics, index, NULL), reference);
+    KirValue weight = weight_of(a, lower_read(point, &statistics, index, NULL), reference, NULL);
     KirValue own_total = lower_read(point, &statistics, sym_add_int(index, 1), NULL);
     kir_set(total, kir_multiply_add(own_total, weight, kir_get(total)));
     KirValue own_sum = lower_read(point, &partials, partial_index(a->kernel, part), NULL);
@@ -399,6 +400,7 @@ static void start_rows(Attention *a, Grid grid)
     Lowering *lowering = grid.lowering;
     TileShape result = a->shape;
     result.columns = a->columns;
+    a->headroom = a->value.tile.dtype == DTYPE_F16 ? NULL : lower_weight_exponent(lowering);
     a->sums = sums_create(grid, result, &a->query, &a->value);
     sums_reserve_registers(&a->sums, a->shape.rows * a->shape.columns / lowering->threads);
     a->maxima = NEW_ARRAY(lowering->arena, KirVariable, a->sums.rows.count);

@@ -99,6 +99,15 @@ KirValue lower_accumulate(Point *point, const Expression *reduction, KirValue to
     return kir_multiply_add(left, lower_value(point, term->operands[1]), total);
 }
 
+KirValue lower_weight_exponent(Lowering *lowering)
+{
+    enum { FRACTION_BITS = 23, BIAS = 127 };
+    Sym keys = sym_maximum(axes_size(lowering->table, lowering->kernel->inner), sym_constant(lowering->table, 1));
+    KirValue bits = kir_bitcast(kir_cast(lower_sym(lowering, keys), DTYPE_F32), DTYPE_I32);
+    KirValue biased = kir_binary_int(OP_SHIFT_RIGHT, bits, FRACTION_BITS);
+    return kir_cast(kir_subtract(kir_integer(lowering->function, DTYPE_I32, BIAS - 1), biased), DTYPE_F32);
+}
+
 static KirValue fold_unrolled(Point *point, const Expression *fold, int axis, KirValue total)
 {
     if (axis == fold->axes.count)

@@ -92,7 +92,7 @@ static Datum attention(Builder *b, const Call *call)
 {
     Attention inputs = read_attention(b, call);
     Axes keys = only_axis(inputs.batch_rank + 1);
-    Value weights = ir_softmax(b, inputs.scores, keys, has_arg(call, "attn_mask"));
+    Value weights = ir_softmax(b, inputs.scores, keys, true);
     if (has_arg(call, "dropout_mask"))
         fail(b, "dropout_mask is not supported");
     if (arg_real(call, "dropout_p") != 0)

@@ -16,8 +16,7 @@ static Value last_norm(const Call *call, Value differences, double p)
     return ATEN_VALUE(call, "linalg_vector_norm", differences, p, -1);
 }
 
-/* [batch..., rows of x1, rows of x2, columns] */
-static Value all_differences(const Call *call)
+static Pair arg_point_sets(const Call *call)
 {
     Builder *b = call->b;
     Value x = arg_float(call, "x1"), y = arg_float(call, "x2");
@@ -25,8 +24,15 @@ static Value all_differences(const Call *call)
     require_rank(b, y, "x2", 2, MAXIMUM_RANK);
     require_same_type(b, x, y);
     require_equal(b, last_size(x), last_size(y), "the numbers of columns");
-    x = unsqueezed(b, ir_widen(b, x), x->shape.rank - 1);
-    return ir_subtract(b, x, unsqueezed(b, ir_widen(b, y), y->shape.rank - 2));
+    x = ir_widen(b, x);
+    return (Pair){y->dtype, x, ir_widen(b, y)};
+}
+
+/* [batch..., rows of x1, rows of x2, columns] */
+static Value all_differences(Builder *b, Pair sets)
+{
+    Value x = unsqueezed(b, sets.x, sets.x->shape.rank - 1);
+    return ir_subtract(b, x, unsqueezed(b, sets.y, sets.y->shape.rank - 2));
 }
 
 static Value row_squares(Builder *b, Value x)
@@ -35,10 +41,10 @@ static Value row_squares(Builder *b, Value x)
 }
 
 /* |x - y|^2 = |x|^2 + |y|^2 - 2 x.y is less exact, and much faster. */
-static Value distances_by_product(const Call *call)
+static Value distances_by_product(const Call *call, Pair sets)
 {
     Builder *b = call->b;
-    Value x = ir_widen(b, arg_value(call, "x1")), y = ir_widen(b, arg_value(call, "x2"));
+    Value x = sets.x, y = sets.y;
     Value squares = multiply_real(b, ATEN_VALUE(call, "matmul", x, transposed(b, y)), -2);
     squares = ir_add(b, squares, row_squares(b, x));
     squares = ir_add(b, squares, transposed(b, row_squares(b, y)));
@@ -49,13 +55,26 @@ static Datum cdist(Builder *b, const Call *call)
 {
     enum { PRODUCT_IF_LARGE, ALWAYS_PRODUCT, LARGE = 25 }; /* PyTorch's modes, and its threshold */
     double p = arg_power(call);
-    Value differences = all_differences(call);
-    const Sym *rows = differences->shape.sizes + differences->shape.rank - 3;
+    Pair sets = arg_point_sets(call);
     int64_t mode = has_arg(call, "compute_mode") ? arg_int(call, "compute_mode") : PRODUCT_IF_LARGE;
-    bool is_large = sym_typical(rows[0]) > LARGE || sym_typical(rows[1]) > LARGE;
-    bool by_product = p == 2 && (mode == ALWAYS_PRODUCT || (mode == PRODUCT_IF_LARGE && is_large));
-    Value distances = by_product ? distances_by_product(call) : last_norm(call, differences, p);
-    return fresh(b, ir_cast(b, distances, arg_tensor(call, "x1")->dtype));
+    Sym rows = sym_maximum(sets.x->shape.sizes[sets.x->shape.rank - 2], sets.y->shape.sizes[sets.y->shape.rank - 2]);
+    Sym by_product = ir_size(b, p == 2 && mode == ALWAYS_PRODUCT);
+    if (p == 2 && mode == PRODUCT_IF_LARGE)
+        by_product = sym_less(ir_size(b, LARGE), rows);
+
+    /* The two ways differ by far more than rounding for near points, so a free size chooses when it is known. */
+    Block *ways[2] = {0};
+    for (int k = 0; k < 2; k++) {
+        if (sym_is(by_product, !k))
+            continue;
+        ways[k] = sym_is_constant(by_product) ? NULL : ir_open_block(b);
+        Value distances = k ? distances_by_product(call, sets) : last_norm(call, all_differences(b, sets), p);
+        distances = ir_cast(b, distances, sets.dtype);
+        if (!ways[k])
+            return fresh(b, distances);
+        ir_close_block(b, &distances, 1);
+    }
+    return fresh(b, ir_result(b, ir_if(b, by_product, ways[1], ways[0]), 0));
 }
 
 static Datum euclidean_distances(Builder *b, const Call *call)
@@ -87,7 +106,7 @@ static Value distance_gradient(const Call *call, Value differences, Value gradie
 
 static Datum cdist_backward(Builder *b, const Call *call)
 {
-    Value differences = all_differences(call), gradient = arg_float(call, "grad");
+    Value differences = all_differences(b, arg_point_sets(call)), gradient = arg_float(call, "grad");
     Value slopes = distance_gradient(call, differences, gradient, arg_float(call, "cdist"));
     return fresh(b, ir_cast(b, summed(b, slopes, only_axis(slopes->shape.rank - 2), false), gradient->dtype));
 }
