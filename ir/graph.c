@@ -125,7 +125,7 @@ static bool has_effect(Value node)
         FOR_EACH (inner, blocks[k]->nodes)
             if (has_effect(*inner))
                 return true;
-    return op_table[node->op].properties & EFFECT;
+    return node->op == OP_CHECK || op_table[node->op].properties & EFFECT;
 }
 
 static void mark(bool *live, ValueList values)

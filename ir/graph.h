@@ -111,8 +111,8 @@ typedef struct Node {
             Sym condition;
         } loop;
         /* ASSERT: the run fails unless the condition holds.
-         * CHECK(x, ok): x; the run fails with the message if an element of ok that is computed is false.
-         * KEEP(x) has x computed, for the checks in it. */
+         * CHECK(x, ok): x; the run fails with the message if an element of ok is false, whether it is read or not.
+         * KEEP(x) has x computed at this place, for the checks in it. */
         struct {
             Sym condition;
             const char *message;

@@ -23,6 +23,8 @@ typedef struct {
     bool foreign;           /* read in another block, perhaps in a loop */
     bool contracted;        /* a contraction must be able to load it */
     bool is_data;           /* read as more than an index */
+    bool checked;           /* its inlined tree has an OP_CHECK */
+    bool whole;             /* and every element of it is computed */
     bool scored;            /* depends on an OP_SCORE, so exists only inside its attention */
     int epilogue_cost;      /* from 1 at a contraction, along its chain of only readers; otherwise 0 */
     int work, loads;        /* of its inlined tree, less what only computes indices */
@@ -219,6 +221,7 @@ static void look_forwards(Chooser *c, Value node)
     Plan *plan = plan_of(c->p, node);
     Facts *facts = &c->facts[node->id];
     facts->scored = node->op == OP_SCORE;
+    facts->checked = node->op == OP_CHECK;
     if (value_class(node) == CLASS_LEAF || value_class(node) == CLASS_CONTROL)
         return;
     plan->cost = facts->work = widens(node) ? 0 : op_table[node->op].cost;
@@ -228,6 +231,7 @@ static void look_forwards(Chooser *c, Value node)
         bool source = is_source(c->p, operand);
         plan->cost += source ? 1 : plan_of(c->p, operand)->cost;
         facts->scored |= inlined->scored && node->op != OP_ATTENTION;
+        facts->checked |= !source && inlined->checked;
         if (!is_index_operand(node, k)) {
             facts->work += source ? 0 : inlined->work;
             facts->loads += source ? 1 : inlined->loads;
@@ -246,6 +250,44 @@ static void look_forwards(Chooser *c, Value node)
     plan->stage |= facts->epilogue_cost > 0;
     plan->stage |= (plan->uses > 1 || facts->foreign) && !cheap;
     plan->stage |= facts->repeated && (facts->work > SPREAD_COST || facts->loads > 2);
+}
+
+/* Whether the view reaches every element of its operand. */
+static bool covers_operand(const Chooser *c, Value view)
+{
+    Shape domain = view->shape, source = view->operands.items[0]->shape;
+    uint64_t used = 0;
+    for (int d = 0; d < source.rank; d++)
+        used |= dimensions_in(view, d);
+    Sym one = sym_constant(c->p->table, 1);
+    for (int d = 0; d < domain.rank; d++)
+        if (!(used >> d & 1) && sym_proves(sym_less_equal(one, domain.sizes[d])))
+            domain = shape_with_size(c->p->arena, domain, d, one);
+    return invert_coordinates(c->p, domain, view->map.coordinates, source);
+}
+
+static bool reads_whole(const Chooser *c, Value node, int position)
+{
+    Value operand = node->operands.items[position];
+    if (operand->block != node->block)
+        return false;
+    if (value_class(node) == CLASS_ELEMENTWISE || is_index_operand(node, position) || node->op == OP_SCAN ||
+        node->op == OP_REDUCE || node->op == OP_SCATTER)
+        return true;
+    return node->op == OP_VIEW && covers_operand(c, node);
+}
+
+/* A check that is inlined sees only the elements that are read, and PyTorch checks them all. */
+static void complete_checks(Chooser *c, Value node)
+{
+    Plan *plan = plan_of(c->p, node);
+    Facts *facts = &c->facts[node->id];
+    plan->stage |= node->op == OP_CHECK && !facts->whole;
+    facts->whole |= plan->stage;
+    for (int k = 0; facts->whole && k < node->operands.count; k++) {
+        Facts *read = &c->facts[node->operands.items[k]->id];
+        read->whole = read->whole || (read->checked && reads_whole(c, node, k));
+    }
 }
 
 void choose_stages(Partition *p)
@@ -269,4 +311,6 @@ void choose_stages(Partition *p)
         look_backwards(&chooser, nodes.items[k]);
     FOR_EACH (node, nodes)
         look_forwards(&chooser, *node);
+    for (int k = nodes.count - 1; k >= 0; k--)
+        complete_checks(&chooser, nodes.items[k]);
 }

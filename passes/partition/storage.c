@@ -58,6 +58,9 @@ static void note_uses(Partition *p, const Scope *scope)
         if (group->control)
             FOR_EACH (operand, group->control->operands)
                 note_use(p, *operand, scope, group->time);
+        FOR_EACH (member, group->members)
+            if ((*member)->op == OP_CHECK && !plan_of(p, *member)->uses) /* only what is stored is computed */
+                note_use(p, *member, scope, group->time);
         for (int k = 0; k < 2 && group->regions[k]; k++)
             note_uses(p, group->regions[k]);
         FOR_EACH (anchor, group->anchors)
