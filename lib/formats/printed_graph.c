@@ -404,5 +404,6 @@ bool printed_graph_read(SourceModel *model, Bytes text, Diagnostics *diagnostics
     parse_function(&reader, &model->graph, 0);
     if (strstr(reader.next, PRINTED_HEADER))
         printed_refuse(&reader, "another graph follows this line; keep only the one to compile");
+    printed_read_ranges(&reader);
     return !reader.failed;
 }

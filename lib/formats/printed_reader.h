@@ -66,4 +66,7 @@ Argument printed_argument_from(PrintedReader *reader, const char *word);
 /* What follows an opening bracket, up to and with `closing`. */
 ArgumentList printed_items(PrintedReader *reader, const char *closing, bool with_keywords);
 
+/* Makes guards of the ranges that follow the graph, if any do. */
+void printed_read_ranges(PrintedReader *reader);
+
 #endif

@@ -74,6 +74,16 @@ class GraphModule(torch.nn.Module):
             mul: "f32[2, 3]" = torch.ops.aten.mul.Tensor(arg1_1, 2);  arg1_1 = None
             return (add, mul)
 """
+RANGES = """\
+ExportedProgram:
+    class GraphModule(torch.nn.Module):
+        def forward(self, x: "f32[s77, s27]", y: "f32[2*s27 + 1]"):
+            # File: model.py:6 in forward, code: return x + 1 if x.shape[0] > 16 else x - 1, y
+            add: "f32[s77, s27]" = torch.ops.aten.add.Tensor(x, 1);  x = None
+            return (add, y)
+
+Range constraints: {u0: VR[-int_oo, int_oo], s77: VR[17, int_oo], s27: VR[2, 9], 2*s27 + 1: VR[1, 17]}
+"""
 
 
 def prefixed(pattern):
@@ -118,6 +128,17 @@ def test_branches_and_loops(tmp_path):
     model.check([{"x": x, "count": np.int64(count)} for count in (0, 2)], [8 * np.cos(x), -2 * x])
 
 
+def test_the_ranges_of_an_exported_program_are_guards(tmp_path):
+    model = Model.compile(saved(tmp_path, RANGES), devices=["cpu"])
+
+    def inputs(rows, columns):
+        return {"x": random_tensor(rows, columns), "y": random_tensor(2 * columns + 1)}
+
+    model.check([inputs(17, 1), inputs(40, 8)], lambda x, y: (x + 1, y))
+    assert "17" in model.refusal(inputs(16, 2))
+    assert "17" in model.refusal(inputs(20, 9))
+
+
 def test_as_strided_needs_contiguous_inputs(tmp_path):
     text = """\
 def forward(self, x: "f32[s0, 1, s1][s1, 7, 1]cpu"):
@@ -134,7 +155,7 @@ def forward(self, x: "f32[s0, 1, s1][s1, 7, 1]cpu"):
 
 @pytest.mark.parametrize("way", WAYS_TO_PASTE)
 def test_ways_to_paste(tmp_path, way):
-    for text in (READABLE, NESTED_ARGUMENTS, CONTROL_FLOW):
+    for text in (READABLE, NESTED_ARGUMENTS, CONTROL_FLOW, RANGES):
         clean, pasted = (fxc("convert", saved(tmp_path, t), "-o", "-").stdout for t in (text, WAYS_TO_PASTE[way](text)))
         assert pasted == clean
 
@@ -152,6 +173,8 @@ def test_ways_to_paste(tmp_path, way):
         (CONTROL_FLOW.partition("    class body_0")[0], ":9: error: 'self.body_0' is neither a tensor with a type"),
         (CONTROL_FLOW.replace("(test_0, body_0,", "(test_0, test_0,"), ":10: error: 'while_loop' is not supported"),
         (CONTROL_FLOW.replace("wrap_with_set_grad_enabled", "wrap_with_autocast"), ":17: error: autocast depends on"),
+        (RANGES.replace("VR[17, int_oo]", "VR[many, 20]"), ":8: error: 'many' is no bound for s77"),
+        (RANGES.partition("[2, 9]")[0], ":8: error: cannot read the printed graph: expected a range such as"),
     ],
     ids=lambda value: value if "\n" not in value else "",
 )
