@@ -146,6 +146,26 @@ def test_a_body_writes_its_input_directly_and_when_functionalized(compile_graph,
     model.check([{"x": random_tensor(4), "y": random_tensor(6)}], writes)
 
 
+def test_a_body_that_returns_the_input_it_wrote_returns_no_copy(compile_graph, body):
+    double = """
+        inputs: {a: "f32[n]", b: "f32[n]"}
+        nodes: [{name: doubled, target: aten.mul_, args: [a, 2]}]
+        outputs: [doubled, b]
+    """
+    text = """
+        inputs: {x: "f32[4]", y: "f32[4]"}
+        nodes:
+          - {name: [same, copy], target: demo.double_, args: [x, y]}
+          - {target: aten.add_, args: [same, 1]}
+          - {target: aten.add_, args: [copy, 1]}
+        outputs: [copy]
+    """
+    model = compile_graph(text, flags=body("demo::double_", double))
+    model.check(
+        [{"x": random_tensor(4), "y": random_tensor(4, seed=1)}], lambda x, y: {"output_0": y + 1, "x": 2 * x + 1}
+    )
+
+
 def test_a_body_keeps_state_and_runs_in_a_loop(compile_graph, body):
     counter = """
         inputs: {a: "f32[n]"}

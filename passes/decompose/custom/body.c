@@ -37,6 +37,24 @@ static void define_arguments(Decomposer *decomposer, const CustomOp *op, const F
     }
 }
 
+/* An op that writes an argument may return it, as ATen's in-place ops do, and export then has the later nodes use that
+ * result. PyTorch demands that any other result of a custom op is a new tensor. `before` is what the arguments held. */
+static Datum as_results(Builder *b, Datum outputs, const Fit *fit, const Value *before, int count)
+{
+    if (outputs.kind == DATUM_LIST) {
+        Datum *items = NEW_ARRAY(b->arena, Datum, outputs.count);
+        for (int k = 0; k < outputs.count; k++)
+            items[k] = as_results(b, outputs.items[k], fit, before, count);
+        return of_list(b, items, outputs.count);
+    }
+    for (int k = 0; outputs.kind == DATUM_TENSOR && k < count; k++) {
+        const Storage *storage = outputs.tensor->storage;
+        if (before[k] && fit->bound[k].tensor->storage == storage && storage->value != before[k])
+            return outputs;
+    }
+    return unaliased(b, outputs);
+}
+
 Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
 {
     Builder *b = decomposer->b;
@@ -52,7 +70,11 @@ Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
     define_arguments(decomposer, op, fit);
     define_body_weights(decomposer, op);
     decomposer->custom_call = call;
-    Datum outputs = unaliased(b, run_graph(decomposer, &op->body->graph)); /* as PyTorch demands of a custom op */
+    int count = op->actual->parameters.count;
+    Value *before = NEW_ARRAY(b->arena, Value, count);
+    for (int k = 0; k < count; k++)
+        before[k] = fit->bound[k].kind == DATUM_TENSOR ? fit->bound[k].tensor->storage->value : NULL;
+    Datum outputs = as_results(b, run_graph(decomposer, &op->body->graph), fit, before, count);
     apply_updates(decomposer, op->body);
     decomposer->custom_call = call->outer;
     decomposer->facts = facts;
