@@ -1,4 +1,4 @@
-"""Small workloads that are only checked: every kernel form in every float type, with ragged and symbolic sizes."""
+"""Small workloads that are only checked: every kernel form in every float type, and what a simulator may miss."""
 
 from collections.abc import Callable
 from fnmatch import fnmatch
@@ -80,6 +80,68 @@ def integers(w: Workload) -> list[Value]:
     return [*outputs, w.call("cumsum", flags, 1), w.call("gt", x, y)]
 
 
+def tf32(w: Workload) -> list[Value]:
+    """The reference rounds the operands too, so the tolerance is that of f32."""
+    w.tf32 = True
+    return [*products(w), w.call("conv2d", w.input(2, 16, 13, 11), w.weight(24, 16, 3, 3), None, [2, 1], [1, 1])]
+
+
+def state(w: Workload) -> list[Value]:
+    w.calls = 3
+    x, total, cache = w.input(1, 72), w.weight(1, 72), w.weight(40, 72)
+    w.call("add_", total, x)
+    w.call("index_copy_", cache, 0, w.input(1, dtype="i64", spread=40), total)
+    return [w.call("linear", x, cache)]
+
+
+def bad_index(w: Workload) -> list[Value]:
+    table = w.input(50, 24)
+    return [
+        w.call("embedding", table, w.index(3, 7, size=50)),
+        w.call("gather", table, 1, w.index(50, 5, size=24)),
+        w.call("scatter_add", table, 0, w.index(9, 24, size=50), w.input(9, 24)),
+    ]
+
+
+def dropout(w: Workload) -> list[Value]:
+    w.sizes, w.calls = [{"rows": 64}, {"rows": 37}], 2
+    x = w.input("rows", 96)
+    return [w.call("dropout", x, 0.25, True), w.call("dropout", dense(w, x, 96, 40), 0.5, True)]
+
+
+def control_flow(w: Workload) -> list[Value]:
+    """Both branches of a cond are taken, and the data decides a loop's trips."""
+    x = w.input(9, 40, mean=1, spread=0.1)
+
+    def compare(op: str, y: Value, bound: float) -> Value:
+        return w.call(op, w.call("amax", y, [0, 1]), bound)
+
+    branches = {"then": lambda y: w.call("softmax", y, 1), "else": lambda y: w.call("cumsum", y, 0)}
+    loop = {"test": lambda y: compare("lt", y, 100), "body": lambda y: w.call("add", y, w.call("mean", y, [0], True))}
+    return [
+        *(w.control("cond", (compare(op, x, 0), x), branches) for op in ("gt", "lt")),
+        w.control("while_loop", ([x], []), loop),
+    ]
+
+
+def negated_extremes(w: Workload) -> list[Value]:
+    """For sm_90, ptxas can drop a negation before a chain of minima or maxima, also one that it found by unrolling."""
+    outputs = []
+    for width in (3, 8, 45):
+        x = w.input(256, width, mean=-100, spread=200)
+        steps = w.call("to", w.call("arange", -1, width - 1), DType(w.dtype))
+        for terms in (w.call("neg", x), w.call("sub", steps, x), w.call("mul", steps, x)):
+            outputs += [w.call("amin", terms, [1]), w.call("amax", terms, [1])]
+    return outputs
+
+
+def lowest_negated(w: Workload) -> list[Value]:
+    """ptxas can widen the 16-bit negation of -32768 to +32768."""
+    x = w.input(7, 45, mean=-32768, spread=3)
+    wrapped = [w.call("neg", x), w.call("abs", x), w.call("sub", w.input(7, 45, spread=2), x)]
+    return [y for each in wrapped for y in (w.call("to", each, DType("i32")), w.call("gt", each, 0))]
+
+
 def _case(build: Callable[[Workload], list[Value]], dtype: str) -> Workload:
     workload = Workload(f"{build.__name__}_{dtype}", dtype)
     return workload.returning(*build(workload))
@@ -90,6 +152,9 @@ def small_workloads() -> list[Workload]:
     return [
         *(_case(form, dtype) for form in forms for dtype in FLOATS),
         _case(integers, "i64"),
+        *(_case(form, "f32") for form in (tf32, state, bad_index, dropout, control_flow)),
+        *(_case(negated_extremes, dtype) for dtype in ("i16", "i32")),
+        _case(lowest_negated, "i16"),
         bert_layer("small_bert_layer", 2, 24, 128, "case"),
         llama_layer("small_llama_layer", 2, 24, 192, "case"),
         resnet18("small_resnet18", 2, 32, 8, "case"),

@@ -19,7 +19,7 @@ class DriverError(RuntimeError):
 
 
 class Driver:
-    """GPU 0 with a stream. Leaving frees everything, and so resets a context that a fault has spoilt."""
+    """GPU 0 with a stream. Leaving frees everything."""
 
     def __init__(self) -> None:
         try:

@@ -4,6 +4,7 @@ import json
 import math
 import struct
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,18 +62,42 @@ class Source:
     spread: float
 
 
+GENERATOR = Value("fxc.generator")
+
+
 @dataclass(frozen=True)
 class Node:
+    """An ATen call or, with nested graphs, a branch or a loop that has one result."""
+
     name: Value
     target: str
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+    nested: dict[str, "Nested"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Nested:
+    input: Value
+    nodes: list[Node]
+    output: Value
 
 
 def _spell(argument: Any) -> Any:
     if isinstance(argument, list | tuple):
         return [_spell(item) for item in argument]
     return {"dtype": argument} if isinstance(argument, DType) else argument
+
+
+def _spell_node(node: Node) -> dict[str, Any]:
+    arguments = _spell(node.arguments)
+    if not node.nested:
+        keywords = {key: _spell(argument) for key, argument in node.keywords.items()}
+        return {"name": node.name, "target": f"aten.{node.target}", "args": arguments, "kwargs": keywords}
+    return {"name": [node.name], "target": node.target, "args": arguments} | {
+        key: {"inputs": [graph.input], "nodes": list(map(_spell_node, graph.nodes)), "outputs": [graph.output]}
+        for key, graph in node.nested.items()
+    }
 
 
 @dataclass
@@ -82,15 +107,24 @@ class Workload:
     kind: str = "case"  # or, for one that is timed: matmul, attention, memory or model
     flops: int = 0
     is_deep: bool = False  # rounding errors pass through many ops
+    tf32: bool = False  # it is compiled with --tf32
+    calls: int = 1  # in a row; the last one's outputs are checked
     sizes: list[dict[str, int]] = field(default_factory=lambda: [{}])  # of the symbols; the first are typical
     inputs: dict[Value, Source] = field(default_factory=dict)
     weights: dict[Value, Source] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
+    indices: dict[Value, int] = field(default_factory=dict)  # the inputs that index an axis, and its size
+    node_count: int = 0  # with the nested ones
 
     def input(self, *shape: int | str, dtype: str | None = None, mean: float = 0, spread: float = 1) -> Value:
         name = Value(f"input_{len(self.inputs)}")
         self.inputs[name] = Source(dtype or self.dtype, shape, mean, spread)
+        return name
+
+    def index(self, *shape: int, size: int) -> Value:
+        name = self.input(*shape, dtype="i64", spread=size)
+        self.indices[name] = size
         return name
 
     def weight(self, *shape: int, mean: float = 0, spread: float | None = None) -> Value:
@@ -99,9 +133,27 @@ class Workload:
         self.weights[name] = Source(self.dtype, shape, mean, spread or math.prod(shape[1:]) ** -0.5)
         return name
 
+    def _name(self, stem: str) -> Value:
+        self.node_count += 1
+        return Value(f"{stem}_{self.node_count - 1}")
+
     def call(self, target: str, *arguments: Any, **keywords: Any) -> Value:
-        self.nodes.append(Node(Value(f"{target}_{len(self.nodes)}"), target, arguments, keywords))
+        self.nodes.append(Node(self._name(target), target, arguments, keywords))
         return self.nodes[-1].name
+
+    def control(self, target: str, arguments: tuple[Any, ...], bodies: dict[str, Callable[[Value], Value]]) -> Value:
+        """Each body is called once, to make the calls of a nested graph."""
+        outer, nested = self.nodes, {}
+        for key, body in bodies.items():
+            self.nodes, given = [], self._name(key)
+            nested[key] = Nested(given, self.nodes, body(given))
+        self.nodes = outer
+        self.nodes.append(Node(self._name(target), target, arguments, {}, nested))
+        return self.nodes[-1].name
+
+    @property
+    def is_random(self) -> bool:
+        return any(node.target == "dropout" for node in self.nodes)
 
     def returning(self, *outputs: Value) -> "Workload":
         self.outputs = list(outputs)
@@ -130,15 +182,7 @@ class Workload:
             "fxc_graph": 1,
             "symbols": {name: {"typical": size} for name, size in self.sizes[0].items()},
             "inputs": types(self.inputs),
-            "nodes": [
-                {
-                    "name": node.name,
-                    "target": f"aten.{node.target}",
-                    "args": _spell(node.arguments),
-                    "kwargs": {key: _spell(argument) for key, argument in node.keywords.items()},
-                }
-                for node in self.nodes
-            ],
+            "nodes": list(map(_spell_node, self.nodes)),
             "outputs": self.outputs,
         }
         if self.weights:

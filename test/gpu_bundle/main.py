@@ -7,21 +7,22 @@ import importlib.util
 import json
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import fxc
 
 from gpu_bundle.cases import select
+from gpu_bundle.checks import find_problem
 from gpu_bundle.driver import Driver, DriverError
 from gpu_bundle.graph import Workload
+from gpu_bundle.isolation import Record, in_own_process
 from gpu_bundle.runner import Runner
 from gpu_bundle.timing import Effort, time_fxc
 
-Record = dict[str, Any]
-
 _COLUMNS = (
     "fxc",
+    "fxc_default",
     "eager",
     "inductor",
     "copy",
@@ -40,17 +41,31 @@ _TARGETS = {
 }
 
 
-def _run_fxc(workload: Workload, library: Path, options: argparse.Namespace, effort: Effort) -> Record:
+def _run_library(workload: Workload, library: Path, variant: str | None, effort: Effort | None) -> Record:
     record: Record = {"problems": []}
     try:
-        with Driver() as driver, closing(Runner(driver, library, workload, options.variant)) as runner:
+        with Driver() as driver, closing(Runner(driver, library, workload, variant)) as runner:
             record |= {"variant": runner.variant, "launches": runner.description["launches"]}
-            if problem := runner.check(every_way=workload.kind == "case" or not options.check_only):
+            if problem := find_problem(runner, every_way=workload.kind == "case" or effort is not None):
                 record["problems"].append(problem)
-            elif workload.kind != "case" and not options.check_only:
+            elif workload.kind != "case" and effort:
                 record |= time_fxc(runner, effort)
     except (fxc.Error, DriverError, OSError) as error:
         record["problems"].append(str(error))
+    return record
+
+
+def _run_builds(workload: Workload, models: Path, options: argparse.Namespace, effort: Effort | None) -> Record:
+    def run(folder: Path, variant: str | None) -> Record:
+        work = partial(_run_library, workload, folder / f"{workload.name}.so", variant, effort)
+        return in_own_process(work, options.timeout)
+
+    record = run(models, options.variant)
+    if (models / "default").exists():
+        default = record["default"] = run(models / "default", None)
+        record["problems"] += [f"in the default build, {problem}" for problem in default.pop("problems")]
+        if "fxc" in default:
+            record["fxc_default"] = default["fxc"]
     return record
 
 
@@ -64,14 +79,16 @@ def _why_no_peers() -> str | None:
     return None if torch.cuda.is_available() else f"PyTorch {torch.__version__} sees no GPU"
 
 
-def _run_peers(workload: Workload, library: Path, record: Record, effort: Effort) -> None:
+def _run_peers(workload: Workload, library: Path, sets: int, effort: Effort) -> Record:
     from gpu_bundle.peers import measurements
 
-    for column, measure in measurements(workload, library, effort.sets(record["bytes"]), effort):
+    record: Record = {"problems": []}
+    for column, measure in measurements(workload, library, sets, effort):
         try:
             record[column] = measure()
         except Exception as error:  # whatever PyTorch raises, the other figures are still worth having
             record["problems"].append(f"{column}: {type(error).__name__}: {error}")
+    return record
 
 
 def _print_timing(workload: Workload, record: Record) -> None:
@@ -97,6 +114,7 @@ def main(folder: Path) -> int:
     parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
     parser.add_argument("--quick", action="store_true", help="take one short sample, to try the script")
     parser.add_argument("--variant", help="such as sm_80, in place of the best that the GPU runs")
+    parser.add_argument("--timeout", type=float, default=1800, help="seconds for each workload's process")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args()
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -118,20 +136,24 @@ def main(folder: Path) -> int:
 
     print(f"{manifest['build']} on {device}")
     for workload in workloads:
-        record = records[workload.name] = _run_fxc(workload, folder / "models" / f"{workload.name}.so", options, effort)
+        record = records[workload.name] = _run_builds(
+            workload, folder / "models", options, None if options.check_only else effort
+        )
         print(f"{workload.name:24} {'; '.join(record['problems']) or 'right'}", flush=True)
         save()
 
-    # PyTorch comes last: while it holds the context, a kernel's fault would fail every later workload too.
     timed = [workload for workload in workloads if "fxc" in records[workload.name]]
     if timed:
         absence = "--no-peers was given" if options.no_peers else _why_no_peers()
         print(f"\nMicroseconds a call on {device}" + (f", without peers: {absence}" if absence else ""))
         print("A figure is for calls replayed in one CUDA graph or, with _called, made one by one from Python.")
         for workload in timed:
+            record, library = records[workload.name], folder / "models" / f"{workload.name}.so"
             if not absence:
-                _run_peers(workload, folder / "models" / f"{workload.name}.so", records[workload.name], effort)
-            _print_timing(workload, records[workload.name])
+                work = partial(_run_peers, workload, library, effort.sets(record["bytes"]), effort)
+                peers = in_own_process(work, options.timeout)
+                record |= peers | {"problems": record["problems"] + peers["problems"]}
+            _print_timing(workload, record)
             save()
 
     failed = [name for name, record in records.items() if record["problems"]]

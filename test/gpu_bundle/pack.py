@@ -21,7 +21,8 @@ from pathlib import Path
 
 from gpu_bundle.main import main
 
-raise SystemExit(main(Path(__file__).resolve().parent))
+if __name__ == "__main__":  # each workload's process imports this file
+    raise SystemExit(main(Path(__file__).resolve().parent))
 '''
 
 
@@ -29,18 +30,21 @@ def compile_workload(fxc: Path, workload: Workload, folder: Path, flags: list[st
     """Writes NAME.graph with its weights, and NAME.so without them."""
     library = folder / f"{workload.name}.so"
     words = [fxc, "compile", workload.write(folder), "-o", library, "--target", "cuda", "--weights", "external"]
-    if subprocess.run([*map(str, words), *flags]).returncode:
+    if subprocess.run([*map(str, words), *flags, *["--tf32"] * workload.tf32]).returncode:
         sys.exit(f"error: cannot compile the workload {workload.name}")
     return library
 
 
 def fill(bundle: Path, fxc: Path, workloads: list[Workload], flags: list[str]) -> None:
-    (bundle / "models").mkdir(parents=True)
-    for workload in workloads:
-        with tempfile.TemporaryDirectory() as scratch:
-            library = compile_workload(fxc, workload, Path(scratch), flags)
-            for path in (library, library.with_suffix(".graph")):
-                shutil.copy(path, bundle / "models")
+    """Other flags come beside the default build, which is what most users run."""
+    builds = {bundle / "models": flags} | ({bundle / "models" / "default": []} if flags else {})
+    for folder, words in builds.items():
+        folder.mkdir(parents=True)
+        for workload in workloads:
+            with tempfile.TemporaryDirectory() as scratch:
+                library = compile_workload(fxc, workload, Path(scratch), words)
+                for path in (library, library.with_suffix(".graph")):
+                    shutil.copy(path, folder)
     unwanted = shutil.ignore_patterns("__pycache__", "*.mk", "test_*", "pack.py")
     shutil.copytree(HERE, bundle / "gpu_bundle", ignore=unwanted)
     shutil.copytree(HERE.parent.parent / "runtime" / "python" / "fxc", bundle / "fxc", ignore=unwanted)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpu_bundle.graph import FLOATS, Array, Tensor, Value, Workload
+from gpu_bundle.graph import FLOATS, GENERATOR, Array, Nested, Node, Tensor, Value, Workload
 
 # A unit in the last place for the 16-bit types; the others leave room for sums in another order.
 _UNITS = {"bf16": 2**-7, "f16": 2**-10, "f32": 2e-5, "f64": 1e-12}
@@ -59,9 +59,35 @@ def _scatter_add(x: Array, axis: int, index: Array, source: Array) -> Array:
     return result
 
 
+def _index_copy(x: Array, axis: int, index: Array, source: Array) -> Array:
+    result = x.copy()
+    result.swapaxes(0, axis)[index] = source.swapaxes(0, axis)
+    return result
+
+
+def _dropout(x: Array, probability: float, _train: bool, position: Array) -> Any:
+    """fxc's own stream: SplitMix64 of each position after this one."""
+    bits = position.astype(np.uint64) + np.arange(1, x.size + 1, dtype=np.uint64)
+    for factor, shift in ((0x9E3779B97F4A7C15, 30), (0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        bits *= np.uint64(factor)
+        bits ^= bits >> np.uint64(shift)
+    kept = (bits >> np.uint64(40)).reshape(x.shape) / 2**24 < 1 - probability
+    return x * kept / (1 - probability)
+
+
+def _to_tf32(x: Array) -> Any:
+    """To the nearest, with ties away from zero."""
+    return ((x.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
+
+
+_PRODUCTS = ("bmm", "conv2d", "linear", "mm")
 OPS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
     "add": np.add,
+    "add_": np.add,
     "amax": lambda x, axes: x.max(tuple(axes)),
+    "amin": lambda x, axes: x.min(tuple(axes)),
+    "arange": np.arange,
     "argmax": np.argmax,
     "batch_norm": _batch_norm,
     "bitwise_xor": np.bitwise_xor,
@@ -70,12 +96,16 @@ OPS: dict[str, Callable[..., Any]] = {
     "contiguous": np.asarray,
     "conv2d": _conv2d,
     "cumsum": np.cumsum,
+    "dropout": _dropout,
     "embedding": lambda table, index: table[index],
+    "gather": lambda x, axis, index: np.take_along_axis(x, index, axis),
     "gelu": lambda x: x / 2 * (1 + np.vectorize(math.erf, otypes=[x.dtype])(x / math.sqrt(2))),
     "group_norm": lambda x, groups: _standardize(x.reshape(len(x), groups, -1)).reshape(x.shape),
     "gt": np.greater,
+    "index_copy_": _index_copy,
     "layer_norm": lambda x, _shape, gain, bias: _standardize(x) * gain + bias,
     "linear": _linear,
+    "lt": np.less,
     "max_pool2d": lambda x, size, stride, padding: _windows(x, size, stride, padding, -np.inf).max((4, 5)),
     "mean": lambda x, axes, keep=False: x.mean(tuple(axes), keepdims=keep),
     "mm": np.matmul,
@@ -90,6 +120,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "silu": lambda x: x / (1 + np.exp(-x)),
     "slice": lambda x, axis, start, end: np.take(x, range(start, end), axis),
     "softmax": _softmax,
+    "sub": np.subtract,
     "sum": lambda x, axes: x.sum(tuple(axes), np.float64 if x.dtype.kind == "f" else np.int64),
     "tanh": np.tanh,
     "to": lambda x, _dtype: x,
@@ -98,9 +129,9 @@ OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(workload: Workload, given: dict[Value, Tensor]) -> list[Tensor]:
+def _call(workload: Workload, node: Node, tensors: dict[Value, Tensor]) -> Tensor:
     """The float operands of an op all have one type, which its result has too if it is a float."""
-    tensors, float_types = dict(given), []
+    float_types = []
 
     def resolve(argument: Any) -> Any:
         if isinstance(argument, list):
@@ -111,16 +142,46 @@ def evaluate(workload: Workload, given: dict[Value, Tensor]) -> list[Tensor]:
             float_types.append(tensors[argument].dtype)
         return tensors[argument].values
 
-    for node in workload.nodes:
-        float_types.clear()
-        result = np.asarray(OPS[node.target](*map(resolve, node.arguments), **node.keywords))
-        if node.target == "to":
-            dtype = node.arguments[1]
-        elif result.dtype.kind == "f":
-            dtype = float_types[0]
+    arguments = list(map(resolve, node.arguments))
+    if workload.tf32 and node.target in _PRODUCTS:
+        arguments[:2] = map(_to_tf32, arguments[:2])
+    if node.target == "dropout":
+        arguments.append(tensors[GENERATOR].values)
+        tensors[GENERATOR] = Tensor.rounded(arguments[-1] + arguments[0].size, "i64")
+    result = np.asarray(OPS[node.target](*arguments, **node.keywords))
+    if node.target == "to":
+        return Tensor.rounded(result, node.arguments[1])
+    if result.dtype.kind == "f":
+        return Tensor.rounded(result, float_types[0])
+    return Tensor.rounded(result, "bool" if result.dtype == bool else f"{result.dtype.kind}{8 * result.itemsize}")
+
+
+def _run(workload: Workload, nodes: list[Node], tensors: dict[Value, Tensor]) -> None:
+    def enter(graph: Nested, value: Tensor) -> Tensor:
+        tensors[graph.input] = value
+        _run(workload, graph.nodes, tensors)
+        return tensors[graph.output]
+
+    for node in nodes:
+        if node.target == "cond":
+            predicate, operand = (tensors[name] for name in node.arguments)
+            result = enter(node.nested["then" if predicate.values else "else"], operand)
+        elif node.target == "while_loop":
+            result = tensors[node.arguments[0][0]]
+            while enter(node.nested["test"], result).values:
+                result = enter(node.nested["body"], result)
         else:
-            dtype = "bool" if result.dtype == bool else f"{result.dtype.kind}{8 * result.itemsize}"
-        tensors[node.name] = Tensor.rounded(result, dtype)
+            result = _call(workload, node, tensors)
+        tensors[node.name] = result
+        if node.target.endswith("_"):
+            tensors[node.arguments[0]] = result
+
+
+def evaluate(workload: Workload, given: dict[Value, Tensor]) -> list[Tensor]:
+    """The outputs of one call. `given` is left with the new values of the state."""
+    tensors = dict(given)
+    _run(workload, workload.nodes, tensors)
+    given.update({name: tensors[name] for name in given})
     return [tensors[name] for name in workload.outputs]
 
 

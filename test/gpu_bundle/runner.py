@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fxc import _abi
 from fxc._arrays import Layout
 from fxc._library import Library
 
 from gpu_bundle.driver import Driver
-from gpu_bundle.graph import STORAGE, Tensor, Value, Workload, write_tensors
-from gpu_bundle.reference import difference, evaluate
+from gpu_bundle.graph import GENERATOR, STORAGE, Array, Tensor, Value, Workload, write_tensors
 
 # From a .graph file's names of types to PyTorch's.
 LONG_NAMES = {
@@ -50,6 +50,8 @@ class Runner:
     def __init__(self, driver: Driver, library: Path, workload: Workload, variant: str | None = None) -> None:
         self.driver, self.workload = driver, workload
         self.weights = workload.generate(workload.weights)
+        if workload.is_random:
+            self.weights[GENERATOR] = Tensor(np.zeros((), np.int64), "i64")  # where the seed 0 starts
         self._api = api = Library(str(library)).api
         self._message, self._model, self._instance = _abi.Message(), c_void_p(), c_void_p()
         options = _abi.ModelOptions(sizeof(_abi.ModelOptions), _abi.CUDA, variant=variant and variant.encode())
@@ -57,6 +59,8 @@ class Runner:
             options.weights_path = path and bytes(path)
             self._call(api.load_model, byref(options), byref(self._model))
         self._call(api.create_instance, self._model, None, byref(self._instance))
+        count = api.tensor_count(_abi.STATE)
+        self.state = [Value(api.tensor_info(_abi.STATE, index).contents.name.decode()) for index in range(count)]
         self.variant: str = api.model_variant(self._model).decode()
         self.description = next(v for v in json.loads(api.describe())["variants"] if v["name"] == self.variant)
 
@@ -67,6 +71,23 @@ class Runner:
     def _call(self, function: Any, *arguments: Any) -> None:
         if status := function(*arguments, byref(self._message)):
             raise self._message.exception(status)
+
+    def restart(self) -> None:
+        self._call(self._api.seed, self._instance, 0)
+        self._call(self._api.reset_state, self._instance)
+
+    def _exchange(self, function: Any, name: Value, stored: Array) -> None:
+        tensor = Layout(LONG_NAMES[self.weights[name].dtype], stored.shape, None, (_abi.CPU, 0)).describe()
+        tensor.data = stored.ctypes.data
+        self._call(function, self._instance, self.state.index(name), byref(tensor))
+
+    def get_state(self, name: Value) -> Tensor:
+        stored = np.empty_like(self.weights[name].encode())
+        self._exchange(self._api.get_state, name, stored)
+        return Tensor.decode(stored, self.weights[name].dtype)
+
+    def set_state(self, name: Value, value: Tensor) -> None:
+        self._exchange(self._api.set_state, name, value.encode())
 
     def bind(self, inputs: dict[Value, Tensor]) -> Call:
         """Gives the inputs and the outputs device memory of their own."""
@@ -91,26 +112,3 @@ class Runner:
             stored = self.driver.download(output.data, tuple(output.shape[: output.ndim]), STORAGE[dtype])
             results.append(Tensor.decode(stored, dtype))
         return results
-
-    def check(self, every_way: bool) -> str | None:
-        """Compares with NumPy at each size. `every_way` also wants the same bits from a second call with new
-        addresses, and from a third inside a CUDA graph of the caller's."""
-        for sizes in self.workload.sizes:
-            where = "".join(f"at {name}={size}, " for name, size in sizes.items())
-            inputs = self.workload.generate(self.workload.inputs, sizes)
-            self.queue(call := self.bind(inputs))
-            first = self.results(call)
-            if problem := difference(self.workload, first, evaluate(self.workload, inputs | self.weights)):
-                return where + problem
-            for way in ("with new addresses", "in a capture") if every_way else ():
-                if self._repeat(inputs, way == "in a capture") != [tensor.values.tobytes() for tensor in first]:
-                    return f"{where}a run {way} gives other bits than the first"
-        return None
-
-    def _repeat(self, inputs: dict[Value, Tensor], captured: bool) -> list[bytes]:
-        call = self.bind(inputs)
-        if captured:
-            self.driver.capture(lambda: self.queue(call))()
-        else:
-            self.queue(call)
-        return [tensor.values.tobytes() for tensor in self.results(call)]
