@@ -251,6 +251,8 @@ static Value rewrite_convolution(Builder *b, Value node, const Value *operands, 
     Value windows = operands[0], filters = operands[1];
     if (windows->dtype != DTYPE_F32 || !context->frozen[node->operands.items[1]->id] || !is_window_view(windows))
         return NULL;
+    if (context->frozen[node->id]) /* computed once, at load, where the guard cannot run */
+        return NULL;
     const Transforms *transforms = choose_transforms(context->target, windows->shape, filters->shape.sizes[0]);
     if (!transforms)
         return NULL;

@@ -9,7 +9,7 @@
 #include <math.h>
 
 enum {
-    LEVEL_SPREAD = 32,    /* each window of a patch must come within this factor of its highest level, */
+    LEVEL_SPREAD = 16,    /* each window of a patch must come within this factor of its highest level, */
     PIXEL_SHARE = 2,      /* and so must one in this many of its pixels, zeros aside */
     WEIGHT_SPREAD = 256,  /* the same for a filter's largest weight, */
     WEIGHT_SHARE = 8,     /* and its weights at each tap */

@@ -124,3 +124,25 @@ def test_ordinary_inputs_need_no_direct_sum(convolution):
     pruned = convolution.filters * (random_tensor(*convolution.filters.shape, seed=1) > 1.5)
     assert convolution.contractions_run(x, pruned) == convolution.contractions_run(x, np.zeros_like(pruned)) == 1
     assert convolution.contractions_run(changed(x, (0, 0, 0, 0), 1e6)) == 2
+
+
+def test_each_trip_of_a_loop_has_unsafe_tiles_of_its_own(compile_graph):
+    text = """
+        symbols: {n: {min: 0}}
+        inputs: {images: "f32[n, 1, 64, 16, 16]"}
+        weights: {filters: "f32[64, 64, 3, 3]"}
+        nodes:
+          - name: results
+            target: map
+            args: [[images]]
+            body:
+              inputs: [x]
+              nodes: [{name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}]
+              outputs: [y]
+        outputs: [results]
+    """
+    filters, images = random_tensor(64, 64, 3, 3) / np.float32(24), random_tensor(4, 1, 64, 16, 16)
+    images[1, 0, 0, 5, 5] = images[2, 0, 0, ::5, 9] = np.inf
+    model = compile_graph(text, {"filters": filters}, devices=["cpu"])
+    assert model.describe("cpu")["prepared_bytes"] > filters.nbytes * 1.5
+    model.check([{"images": images}], [convolve(images[:, 0], filters, 1, 1)[:, None]], atol=1e-4)
