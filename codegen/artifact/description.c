@@ -5,7 +5,7 @@
 typedef struct {
     yajl_gen json;
     const char *phase;
-    bool waits;
+    bool waits, has_checks;
 } Walk;
 
 static int64_t times(int64_t a, int64_t b)
@@ -76,6 +76,9 @@ static int64_t put_kernels(Walk *walk, StepList steps, int64_t repeats)
         walk->waits |= step->kind == STEP_READ;
         FOR_EACH (value, step->values)
             walk->waits |= value->buffer != NULL;
+        FOR_EACH (launch, step->launches)
+            FOR_EACH (pointer, launch->pointers)
+                walk->has_checks |= !pointer->buffer; /* the error word */
         if (step->launches.count) {
             int64_t launches = times(repeats, typical_launches(step));
             put_kernel(walk, step, launches);
@@ -107,6 +110,8 @@ static void put_variant(yajl_gen json, const Program *program, ArenaSizes arenas
     json_put_integer(json, "launches", launches);
     json_put(json, "waits");
     yajl_gen_bool(json, run.waits);
+    json_put(json, "has_checks");
+    yajl_gen_bool(json, run.has_checks);
     yajl_gen_map_close(json);
 }
 

@@ -178,7 +178,7 @@ typedef struct FxcApi {
      *    "symbols": [{"name", "minimum", "maximum" (each null for none), "typical", "definition" (or null)}],
      *    "guards": ["batch % 4 == 0"], "python_call" (only if fxc.export recorded a nested call),
      *    "variants": [{"name": "sm_80", "device": "cuda" or "cpu", "prepared_bytes", "arena_bytes", "waits",
-     *                  "launches", "prepare_launches", "distinct_kernels",
+     *                  "launches", "prepare_launches", "distinct_kernels", "has_checks" (in a run's kernels),
      *                  "kernels": [{"name", "form", "phase": "run" or "prepare", "launches", "boundary" (or null),
      *                               "nodes": [{"name", "target", "origin" (if known)}]}]}]} */
     const char *(*describe)(void);
