@@ -2,7 +2,9 @@
 
 import copy
 import logging
+from types import SimpleNamespace
 
+import fxc
 import pytest
 
 pytestmark = [pytest.mark.needs_torch, pytest.mark.loads_library]
@@ -101,3 +103,54 @@ def test_a_refused_partition_runs_in_eager_with_a_warning(torch):
     image = torch.randint(200, (1, 3, 4, 4), dtype=torch.uint8)
     with pytest.warns(UserWarning, match="fxc refused a partition"):
         assert compiled(torch, function)(image).equal(function(image))
+
+
+@pytest.fixture
+def gpu(torch, monkeypatch):
+    """PyTorch's fake CUDA tensors make the graph, and the simulator's memory runs it."""
+    import cuda_torch
+    from fxc import _arrays
+    from fxc._torch import partition
+
+    stand_in = cuda_torch.Torch()
+    framework = _arrays.Torch(stand_in)
+    monkeypatch.setitem(_arrays.KINDS, cuda_torch.Tensor, framework)
+    monkeypatch.setattr(_arrays, "_framework", lambda _name: framework)
+    monkeypatch.setattr("fxc._stream.sys", SimpleNamespace(modules={"torch": stand_in}))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _device: (8, 0))
+    monkeypatch.setattr(partition, "_models", {})
+    yield stand_in
+    for model in partition._models.values():  # while their stream lives
+        model.close()
+    stand_in.close()
+
+
+def on_gpu(torch, function, *types):
+    from fxc._torch.backend import _Splitter
+    from fxc._torch.partition import Options
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with torch._subclasses.FakeTensorMode():
+        graph = make_fx(function)(*(torch.empty(3, dtype=dtype, device="cuda:0") for dtype in types))
+    return _Splitter(graph, Options(allow_eager=False)).split()
+
+
+def test_a_bad_index_on_a_gpu_is_reported(torch, gpu):
+    run = on_gpu(torch, lambda x, index: torch.index_select(x, 0, index), torch.float32, torch.int64)
+    x = gpu.tensor([1, 2, 3])
+    with pytest.raises(fxc.InputError, match="out of range"):
+        run(x, gpu.tensor([0, 3, 1], "int64"))
+    assert run(x, gpu.tensor([2, 2, 0], "int64")).read(gpu.stream) == [3, 3, 1]
+
+
+def test_a_partition_without_checks_does_not_wait(torch, gpu):
+    run = on_gpu(torch, lambda x: torch.ops.aten.mul(x, 2), torch.float32)
+    run(gpu.tensor([0, 0, 0]))
+    x = gpu.later([1, 2, 3], gpu.stream)
+    result = run(x)
+    assert (x.read(gpu.other), result.read(gpu.stream)) == ([0, 0, 0], [2, 4, 6])
+
+
+def test_a_partition_without_inputs_returns_tensors_on_its_gpu(torch, gpu):
+    result = on_gpu(torch, lambda: torch.ops.aten.arange(3, device=torch.device("cuda:0")))()
+    assert (result.device.type, result.read(gpu.stream)) == ("cuda", [0, 1, 2])

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 from fxc import _abi
 from fxc._errors import Error, InputError
+from fxc._stream import current_stream
+
+_DLPACK_DEFAULT_STREAM = 1  # it forbids 0, which could also mean the thread's own
 
 
 class Layout(NamedTuple):
@@ -56,9 +59,6 @@ class Framework(Kind):
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         raise NotImplementedError
 
-    def stream(self, device_id: int) -> int:
-        return 0
-
 
 class Torch(Framework):
     def __init__(self, torch: Any) -> None:
@@ -86,9 +86,6 @@ class Torch(Framework):
         shape = tuple(layout.shape)
         strides = tuple(math.prod(max(size, 1) for size in shape[d + 1 :]) for d in range(len(shape)))
         return partial(torch.empty_strided, shape, strides, dtype=getattr(torch, layout.dtype), device=device)
-
-    def stream(self, device_id: int) -> int:
-        return int(self._torch.cuda.current_stream(device_id).cuda_stream)
 
 
 class NumPy(Framework):
@@ -137,7 +134,11 @@ class Borrowed:
     """Any other array, through DLPack. The capsule is never consumed, so it releases the memory when we drop it."""
 
     def __init__(self, array: Any) -> None:
-        self._capsule = array.__dlpack__()
+        device_type, device_id = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (_abi.CPU, 0)
+        if device_type == _abi.CUDA:  # the producer makes our stream wait for its own work
+            self._capsule = array.__dlpack__(stream=current_stream(device_id) or _DLPACK_DEFAULT_STREAM)
+        else:
+            self._capsule = array.__dlpack__()
         tensor = _abi.Tensor.from_address(_capsule_pointer(self._capsule, b"dltensor"))
         code = (tensor.dtype.code, tensor.dtype.bits)
         if code not in _abi.TYPE_NAMES or tensor.dtype.lanes != 1:

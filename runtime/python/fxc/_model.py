@@ -14,10 +14,11 @@ from functools import partial
 from typing import Any, Self
 
 from fxc import _abi
-from fxc._arrays import KINDS, Framework, Layout, adopt, framework_of
+from fxc._arrays import KINDS, Borrowed, Framework, Layout, adopt, framework_of
 from fxc._errors import Error, InputError
 from fxc._library import Library
 from fxc._nesting import Nesting
+from fxc._stream import current_stream, wait_for_current_stream
 
 _MOST_CALL_PLANS = 1024
 _DEVICE_TYPES = {"auto": _abi.AUTO, "cpu": _abi.CPU, "cuda": _abi.CUDA}
@@ -53,6 +54,7 @@ class _CallPlan:
     inputs: list[tuple[_abi.Tensor, Callable[[Any], int]]]
     outputs: list[tuple[_abi.Tensor, Callable[[], Any] | None]]  # no allocator where the sizes depend on data
     has_late_sizes: bool
+    borrows_device_memory: bool  # whose owner may reuse it, on any stream, once the call has returned
     run: Callable[..., int]  # takes the stream and the error
 
 
@@ -134,6 +136,8 @@ class Model:
         device = api.model_device(model)
         self.path = path
         self.device: str = f"cuda:{device.id}" if device.type == _abi.CUDA else "cpu"
+        self._gpu: int | None = device.id if device.type == _abi.CUDA else None
+        self._result_device = (_abi.CPU, 0)  # when no input decides
         self.variant: str = api.model_variant(model).decode()
         self.inputs = _tensor_infos(api, _abi.INPUT)
         self.outputs = _tensor_infos(api, _abi.OUTPUT)
@@ -166,9 +170,11 @@ class Model:
                     result = allocate()
                     tensor.data = framework.address(result)
                 results.append(result)
-            status = plan.run(framework.stream(plan.device[1]) if plan.device[0] == _abi.CUDA else None, self._error)
+            status = plan.run(None if self._gpu is None else current_stream(self._gpu), self._error)
             if status:
                 raise self._message.exception(status)
+            if plan.borrows_device_memory:
+                self._check(self._api.synchronize(self._instance, self._error))
             if plan.has_late_sizes:
                 results = [self._fetch(plan, k) if result is None else result for k, result in enumerate(results)]
         return results[0] if len(results) == 1 else tuple(results)
@@ -179,7 +185,7 @@ class Model:
         info = self.state[index]
         framework = self._latest_framework or framework_of([])
         array = adopt(framework.allocator(Layout(info.dtype, [int(size) for size in info.shape]))())
-        with self._open():
+        with self._idle():
             self._check(self._api.get_state(self._instance, index, byref(_describe(array)), self._error))
         return array
 
@@ -188,22 +194,22 @@ class Model:
         with _about(f"state '{name}'"):
             array = adopt(value)
             tensor = _describe(array)
-        with self._open():
+        with self._idle():
             self._check(self._api.set_state(self._instance, index, byref(tensor), self._error))
 
     def reset_state(self) -> None:
         """Gives all state the values that it had in the weights."""
-        with self._open():
+        with self._idle():
             self._check(self._api.reset_state(self._instance, self._error))
 
     def seed(self, seed: int) -> None:
         """Restarts the random numbers. A model starts from fresh entropy, unless FXC_SEED is set."""
-        with self._open():
+        with self._idle():
             self._check(self._api.seed(self._instance, seed, self._error))
 
     def synchronize(self) -> None:
         """Waits for work that is queued on the GPU, and raises InputError if a check failed in it."""
-        with self._open():
+        with self._idle():
             self._check(self._api.synchronize(self._instance, self._error))
 
     def describe(self) -> dict[str, Any]:
@@ -247,6 +253,13 @@ class Model:
             self._require_open()
             yield
 
+    @contextmanager
+    def _idle(self) -> Iterator[None]:
+        with self._open():
+            if self._gpu is not None:
+                wait_for_current_stream(self._gpu)
+            yield
+
     def _state_index(self, name: str) -> int:
         names = [info.name for info in self.state]
         if name not in names:
@@ -286,7 +299,7 @@ class Model:
 
         framework = framework_of(kinds)
         devices = [(t.device.type, t.device.id) for t, kind in zip(described, kinds, strict=True) if kind is framework]
-        device = max(devices, default=(_abi.CPU, 0))
+        device = max(devices, default=self._result_device)
         layouts = [_layout_on(device, output) for output in outputs]
         allocators = [None if -1 in layout.shape else framework.allocator(layout) for layout in layouts]
         for index, layout in enumerate(layouts):
@@ -300,6 +313,7 @@ class Model:
             [(tensor, kind.address) for tensor, kind in zip(inputs, kinds, strict=True)],
             list(zip(outputs, allocators, strict=True)),
             None in allocators,
+            any(type(each) is Borrowed and each.layout.device[0] == _abi.CUDA for each in arguments),
             partial(self._api.run, self._instance, *tensors),
         )
         return plan
@@ -316,6 +330,8 @@ class Model:
         provided = _abi.Tensor()
         self._check(self._api.get_output(self._instance, index, byref(provided), self._error))
         result = adopt(plan.framework.allocator(_layout_on(plan.device, provided))())
+        if self._gpu is not None:  # memory from PyTorch's allocator is free only for the current stream's later work
+            wait_for_current_stream(self._gpu)
         self._check(self._api.copy_output(self._instance, index, byref(_describe(result)), self._error))
         return result
 
@@ -330,6 +346,12 @@ class _NestedModel(Model):
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._nesting.nest(super().__call__(*self._nesting.flatten(arguments, keywords, self._scalars)))
+
+
+def keep_results_on_device(model: Model) -> None:
+    """Also in a call that has no tensor to say where they belong."""
+    if model._gpu is not None:
+        model._result_device = (_abi.CUDA, model._gpu)
 
 
 def load(

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import fxc
+from fxc._model import keep_results_on_device
 from fxc._torch.graph_file import dtype_name, graph_text, permutation_of, value_of
 from fxc._torch.sizes import expression_of, inverse
 
@@ -46,6 +47,7 @@ def _compile(text: str, device: Any, options: Options) -> fxc.Model:
             log.debug("partition.graph: %s", text)
             library = fxc.compile(source, source.with_suffix(".so"), flags=flags)
             model = _models[key] = fxc.load(library, str(device), torch.get_num_threads())
+            keep_results_on_device(model)
             log.info("compiled a partition with %d inputs and %d outputs", len(model.inputs), len(model.outputs))
     return model
 
@@ -88,6 +90,8 @@ class Partition:
             warnings.warn(f"fxc refused a partition, which runs in eager PyTorch: {refusal}", stacklevel=2)
             return self._make_eager()
         self._is_random = any(info.name == "fxc.generator" for info in self._model.state)
+        variants = self._model.describe()["variants"]
+        self._must_wait = any(variant["device"] == "cuda" and variant["has_checks"] for variant in variants)
         return self._run_compiled
 
     def _check_outputs(self) -> None:
@@ -111,6 +115,8 @@ class Partition:
         if self._is_random:  # so that torch.manual_seed decides
             self._model.seed(int(torch.randint(2**62, (), device="cpu")))
         results = self._model(*inputs)
+        if self._must_wait:  # a GPU clamps a bad index, and nobody else would ask whether it did
+            self._model.synchronize()
         outputs = list(results) if type(results) is tuple else [results]
         for place, order in self._output_orders:
             outputs[place] = outputs[place].permute(order).detach()  # autograd must not take it for a view
