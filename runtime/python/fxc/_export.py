@@ -27,10 +27,8 @@ def export(
     """
     if not importlib.util.find_spec("torch"):
         raise Error("fxc.export needs PyTorch")
-    from fxc._torch.archive import save, trace
-    from fxc._torch.joint import add_backward
+    from fxc._torch.archive import write_archive
 
     arguments = example if type(example) is tuple else (example,)
-    program = trace(module, arguments, dict(keywords or {}), free or {}, dynamic_shapes)
-    save(add_backward(program) if backward else program, Path(path))
+    write_archive(module, arguments, keywords or {}, free or {}, dynamic_shapes, backward, Path(path))
     return Path(path)

@@ -1,9 +1,13 @@
 """The nested form of a call, as fxc.export records it and a library's description returns it.
 
-    {"fxc_python_call": 1, "arguments": [[NAME, FORM], ...], "result": FORM}
+    {"fxc_python_call": 1, "arguments": [[NAME, FORM], ...], "result": FORM,
+     "positional": [NAME, ...], "last": NAME or null, "defaults": {NAME: FORM, ...}, "takes_flat": true or false}
 
 A form is [KIND, CONTENT]: "tensor" or "integer" with a place among the flat inputs or outputs; "constant" with its
 value, or "float" with its text; "tuple" or "list" with forms; "dict" or "fields" with [KEY, FORM] pairs.
+
+The second line is optional, and says how the module binds its arguments: their names by place, one that comes after
+however many of those a call passes, the values of those that it leaves out, and whether it may pass the flat inputs.
 """
 
 import json
@@ -16,6 +20,8 @@ from fxc._errors import InputError, LoadError
 
 VERSION = 1
 ARCHIVE_ENTRY = "fxc_python_call.json"
+
+_CONSTANTS = ("constant", "float")
 
 Form = Sequence[Any]
 
@@ -50,10 +56,11 @@ def _gather(form: Form, value: Any, where: str, flat: list[Any]) -> None:
     kind, content = form
     if kind in ("tensor", "integer"):
         flat[content] = value
-    elif kind in ("constant", "float"):
+    elif kind in _CONSTANTS:
         fixed = _build(form, ())
         if repr(value) != repr(fixed):
-            raise InputError(f"input '{where}': the export fixed it at {fixed!r}, got {value!r}")
+            got = "an array" if _is_array(value) else repr(value)
+            raise InputError(f"input '{where}': the export fixed it at {fixed!r}, got {got}")
     elif kind in ("tuple", "list"):
         if not isinstance(value, tuple | list) or len(value) != len(content):
             got = f"{len(value)} items" if isinstance(value, tuple | list) else type(value).__name__
@@ -83,29 +90,49 @@ class Nesting:
                 raise LoadError(f"the library's python_call has version {version}, and this package reads {VERSION}")
             self._arguments: dict[str, Form] = dict(record["arguments"])
             self._result: Form = record["result"]
-        except (ValueError, KeyError, TypeError) as error:
+            self._positional = list(record.get("positional", self._arguments))
+            self._last: str | None = record.get("last")
+            constants = {name: form for name, form in self._arguments.items() if form[0] in _CONSTANTS}
+            self._defaults = {name: _build(form, ()) for name, form in dict(record.get("defaults", constants)).items()}
+            self._takes_flat = record.get("takes_flat", True)
+        except (ValueError, LookupError, TypeError) as error:
             raise LoadError(f"the library's python_call is malformed: {error!r}") from None
 
     def flatten(self, arguments: Sequence[Any], keywords: Mapping[str, Any], scalars: Sequence[bool]) -> Sequence[Any]:
         """`scalars` says which of the flat inputs are integers. Arguments that are flat already pass through."""
-        if not keywords and len(arguments) == len(scalars):
+        if self._takes_flat and not keywords and len(arguments) == len(scalars):
             pairs = zip(arguments, scalars, strict=True)
             if all(_is_array(value) or (is_scalar and type(value) is int) for value, is_scalar in pairs):
                 return arguments
-        names = list(self._arguments)
-        takes = f"the model takes ({', '.join(names)})"
-        if len(arguments) > len(names):
-            raise TypeError(f"{takes}, but got {len(arguments)} inputs")
-        if surplus := [name for name in keywords if name not in names[len(arguments) :]]:
-            raise TypeError(f"{takes}; {surplus[0]!r} is unknown or given twice")
-        given = dict(zip(names, arguments, strict=False)) | dict(keywords)
+        given = self._bind(arguments, keywords)
         flat: list[Any] = [None] * len(scalars)
         for name, form in self._arguments.items():
             if name in given:
                 _gather(form, given[name], name, flat)
-            elif form[0] not in ("constant", "float"):
-                raise TypeError(f"{takes}; missing: {name}")
+            elif name in self._defaults:
+                _gather(form, self._defaults[name], name, flat)
+            else:
+                fixed = f", which the export fixed at {_build(form, ())!r}" if form[0] in _CONSTANTS else ""
+                raise TypeError(f"{self._takes()}; missing: {name}{fixed}")
         return flat
+
+    def _takes(self) -> str:
+        names = [name for name in self._arguments if name not in self._positional and name != self._last]
+        last = [self._last] if self._last else []
+        return f"the model takes ({', '.join([*self._positional, *last, *(f'{name}=...' for name in names)])})"
+
+    def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._positional
+        if self._last and self._last not in keywords and arguments:
+            names = [*names[: len(arguments) - 1], self._last]
+        if len(arguments) > len(names):
+            raise TypeError(f"{self._takes()}, but got {len(arguments)} positional inputs")
+        given = dict(zip(names, arguments, strict=False))
+        if surplus := [name for name in keywords if name in given or name not in self._arguments]:
+            raise TypeError(f"{self._takes()}; {surplus[0]!r} is unknown or given twice")
+        if unexported := [name for name in given if name not in self._arguments]:
+            raise TypeError(f"{self._takes()}; the export did not pass {unexported[0]!r}, so a call cannot")
+        return given | dict(keywords)
 
     def nest(self, results: Any) -> Any:
         return _build(self._result, results if type(results) is tuple else (results,))

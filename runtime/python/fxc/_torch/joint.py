@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import is_fake
 from torch.export.graph_signature import (
     ExportGraphSignature,
     InputKind,
@@ -13,8 +13,12 @@ from torch.export.graph_signature import (
     OutputSpec,
     TensorArgument,
 )
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
+
+from fxc._errors import Error
+from fxc._torch.joint_trace import trace_joint
+
+ADDED_ARGUMENT = "parameters"
 
 
 def _trained(program: Any) -> tuple[dict[str, Any], dict[str, str]]:
@@ -28,42 +32,55 @@ def _trained(program: Any) -> tuple[dict[str, Any], dict[str, str]]:
     return {owner.target: owner.arg for owner in owners.values()}, tied
 
 
-def _trace(program: Any, names: list[str], tied: dict[str, str]) -> Any:
-    """Traces on the export's own symbolic tensors, so that its sizes and guards carry over."""
-    examples = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
-
-    def step(*inputs: Any) -> list[Any]:
-        values = dict(zip(names, inputs, strict=True))
-        leaves = {name: values[name].detach().requires_grad_() for name in names if name in tied}
-        results = program.graph_module(*(leaves[tied[name]] if name in tied else values[name] for name in examples))
-        loss = next((result for result in results if isinstance(result, torch.Tensor)), None)
-        if loss is None or loss.dim() or not loss.requires_grad:
-            raise ValueError("backward: the module's first result must be a 0-d loss that depends on a parameter")
-        gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-        return [*pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, results), *gradients]
-
-    with detect_fake_mode(list(examples.values())), torch.enable_grad():
-        traced = make_fx(step, tracing_mode="symbolic")(*(examples[name] for name in names))
+def _name_inputs(traced: Any, examples: dict[str, Any]) -> None:
     for node in traced.graph.nodes:
         if node.name in examples:  # such as the op t, beside an input t
             node._rename(f"{node.name}_result")
-    for node, name in zip(traced.graph.find_nodes(op="placeholder"), names, strict=True):
+    for node, name in zip(traced.graph.find_nodes(op="placeholder"), examples, strict=True):
         node.name = node.target = name
         node.meta.setdefault("val", examples[name])
-    traced.recompile()
-    return traced
 
 
-def add_backward(program: Any) -> Any:
+def _lift_constants(traced: Any, program: Any) -> tuple[list[InputSpec], dict[str, Any]]:
+    """Makes a first input of each tensor that the trace met beside its inputs. An attribute keeps its name."""
+    known = {id(tensor): target for target, tensor in program.constants.items()}
+    graph = traced.graph
+    inputs: dict[str, Any] = {}
+    constants = {}
+    for node in graph.find_nodes(op="get_attr"):
+        tensor = getattr(traced, node.target)
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if is_fake(tensor):
+            raise Error("backward: the module uses a tensor that an earlier call of it kept")
+        target = known.get(id(tensor), f"lifted{node.target}")
+        if target not in inputs:
+            with graph.inserting_before(next(iter(graph.nodes))):
+                inputs[target] = graph.placeholder(f"c_{target.replace('.', '_').lower()}")
+            inputs[target].meta["val"], constants[target] = node.meta["val"], tensor
+        node.replace_all_uses_with(inputs[target])
+        graph.erase_node(node)
+    lifted = [InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), name) for name, node in inputs.items()]
+    return lifted[::-1], constants
+
+
+def add_backward(module: Any, program: Any) -> Any:
     """The parameters that need gradients become a last argument, and the result becomes (result, gradients)."""
     signature, entry = program.graph_signature, program.module_call_graph[0]
     call = entry.signature
-    if "parameters" in call.forward_arg_names:
+    if ADDED_ARGUMENT in call.forward_arg_names:
         raise ValueError("backward: the module has an argument 'parameters', which is the name of the added one")
     trained, tied = _trained(program)
-    inputs = [specification for specification in signature.input_specs if specification.arg.name not in tied]
+    inputs = [each for each in signature.input_specs if each.arg.name not in tied]
+    inputs = [each for each in inputs if each.kind != InputKind.CONSTANT_TENSOR]
     inputs += [InputSpec(InputKind.USER_INPUT, argument, None) for argument in trained.values()]
-    traced = _trace(program, [specification.arg.name for specification in inputs], tied)
+    records = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+    examples = {specification.arg.name: records[specification.arg.name] for specification in inputs}
+    traced = trace_joint(module, program, examples, tied)
+    _name_inputs(traced, examples)
+    lifted, constants = _lift_constants(traced, program)
+    inputs = lifted + inputs
+    traced.recompile()
 
     results = traced.graph.output_node().args[0]
     arguments = [specification.arg for specification in signature.output_specs] + [TensorArgument("")] * len(trained)
@@ -76,9 +93,9 @@ def add_backward(program: Any) -> Any:
     by_name = dict.fromkeys(trained, 0)
     joint_call = dataclasses.replace(
         call,
-        in_spec=pytree.tree_structure((positional, {**keywords, "parameters": by_name})),
+        in_spec=pytree.tree_structure((positional, {**keywords, ADDED_ARGUMENT: by_name})),
         out_spec=pytree.tree_structure((result, by_name)),
-        forward_arg_names=[*call.forward_arg_names, "parameters"],
+        forward_arg_names=[*call.forward_arg_names, ADDED_ARGUMENT],
     )
     kept = {specification.target for specification in inputs}
     return torch.export.ExportedProgram(
@@ -88,6 +105,6 @@ def add_backward(program: Any) -> Any:
         state_dict={name: tensor for name, tensor in program.state_dict.items() if name in kept},
         range_constraints=program.range_constraints,
         module_call_graph=[dataclasses.replace(entry, signature=joint_call)],
-        constants=program.constants,
+        constants={name: value for name, value in program.constants.items() if name in kept} | constants,
         verifiers=program.verifiers,
     )
