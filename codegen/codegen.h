@@ -47,7 +47,12 @@ typedef struct {
     bool cubins;          /* CUDA variants hold what ptxas makes of their PTX too */
     StringList libraries; /* for the linker, such as -lcublas */
     const char *python_call;
+    const char *graph_digest; /* as in SourceModel; may be NULL */
 } Artifact;
+
+/* "model.weights" for the library "model.so" and the stub "model.c". Any other name stays whole, so that "libm.so.1"
+ * and "libm.so.2" get a file each. runtime/weights.c has the same rule. */
+const char *weights_path_of(Arena *arena, const char *output, bool is_stub);
 
 typedef struct Linking Linking;
 

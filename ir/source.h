@@ -133,6 +133,7 @@ typedef struct {
     LIST(SourceBody) bodies;
     struct CustomOps *custom; /* the user's definitions of ops; may be NULL */
     const char *python_call;  /* how fxc.load nests inputs and outputs; opaque here, and NULL for a flat call */
+    const char *digest;       /* of its nodes as they were read, before any --size */
 } SourceModel;
 
 #endif

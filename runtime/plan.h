@@ -211,7 +211,8 @@ typedef struct {
     const char *identity;          /* as in the metadata of the model's own weights file */
     const unsigned char *embedded; /* a safetensors file; NULL if the weights are external or there are none */
     uint64_t embedded_bytes;
-    const char *weights_file; /* its name when the library was built; NULL unless the weights are external */
+    const char *weights_file;  /* its name when the library was built; NULL unless the weights are external */
+    const char *graph, *build; /* as in that file's metadata */
 
     const PlanVariant *const *variants; /* in order of preference within a device */
     int32_t variant_count;

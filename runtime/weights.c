@@ -30,20 +30,6 @@ static bool find_library(const void *inside, char path[PATH_MAX])
     return found;
 }
 
-/* A library and its weights may have been renamed together, or the library alone. */
-static FxcStatus find_weights(const PlanLibrary *library, char path[PATH_MAX], FxcError *error)
-{
-    if (!find_library(library, path))
-        return FAIL(error, FXC_ERROR_WEIGHTS, "cannot tell where the library is: give the path of %s",
-                    library->weights_file);
-    char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
-    char *extension = dot && dot != name ? dot : name + strlen(name);
-    snprintf(extension, (size_t)(path + PATH_MAX - extension), ".weights");
-    if (access(path, F_OK))
-        snprintf(name, (size_t)(path + PATH_MAX - name), "%s", library->weights_file);
-    return FXC_OK;
-}
-
 static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -69,25 +55,69 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     return problem ? FAIL(error, failure, "%s: cannot read the weights: %s", path, problem) : FXC_OK;
 }
 
+static FxcStatus read_file(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
+{
+    TRY(map_file(weights, path, error));
+    FxcError cause;
+    FxcStatus status = fxc_weights_index(weights, library, weights->mapping, weights->mapping_bytes, &cause);
+    return status == FXC_OK ? FXC_OK : FAIL(error, status, "%s: %s", path, cause.message);
+}
+
+/* Another build's file in the place of the library's own was swapped in. Beside a renamed library it is as likely to be
+ * the file of whatever had, or now has, one of the two names. */
+static FxcStatus read_neighbour(Weights *weights, const PlanLibrary *library, const char *path, bool is_renamed,
+                                FxcError *error)
+{
+    TRY(read_file(weights, library, path, error));
+    if (weights->origin != ORIGIN_OTHER_GRAPH && (weights->origin != ORIGIN_OTHER_BUILD || !is_renamed))
+        return FXC_OK;
+    return FAIL(error, FXC_ERROR_WEIGHTS,
+                "%s: these weights do not belong to this model: they were written for another %s; to use them all the "
+                "same, give their path",
+                path, weights->origin == ORIGIN_OTHER_GRAPH ? "graph" : "build, and the library has been renamed");
+}
+
+/* Turns "model.so" into "model.weights", and "libm.so.1" into "libm.so.1.weights". Returns the name in the path. */
+static char *name_weights(char path[PATH_MAX])
+{
+    char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    char *end = dot && dot != name && !strcmp(dot, ".so") ? dot : name + strlen(name);
+    snprintf(end, (size_t)(path + PATH_MAX - end), ".weights");
+    return name;
+}
+
+/* A library and its weights may have been renamed together, or the library alone. A link to it is no renaming. */
+static FxcStatus find_weights(Weights *weights, const PlanLibrary *library, FxcError *error)
+{
+    char named[PATH_MAX], built[PATH_MAX], real[PATH_MAX];
+    if (!find_library(library, named))
+        return FAIL(error, FXC_ERROR_WEIGHTS, "cannot tell where the library is: give the path of %s",
+                    library->weights_file);
+    bool is_link_to_built = realpath(named, real) && !strcmp(name_weights(real), library->weights_file);
+    const char *name = name_weights(named);
+    snprintf(built, sizeof built, "%.*s%s", (int)(name - named), named, library->weights_file);
+    bool has_other_name = strcmp(named, built) != 0;
+    if (has_other_name && !access(named, F_OK)) {
+        FxcStatus status = read_neighbour(weights, library, named, true, error);
+        if (weights->origin != ORIGIN_OTHER_GRAPH || access(built, F_OK))
+            return status;
+        munmap(weights->mapping, weights->mapping_bytes);
+        memset((void *)weights->data, 0, (size_t)library->weight_count * sizeof *weights->data);
+        *weights = (Weights){weights->data};
+    }
+    return read_neighbour(weights, library, built, has_other_name && !is_link_to_built, error);
+}
+
 FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
 {
     weights->data = ALLOCATE(const char *, library->weight_count);
     if (!weights->data)
         return OUT_OF_MEMORY(error);
-    if (!path && library->embedded)
+    if (path)
+        return read_file(weights, library, path, error);
+    if (library->embedded)
         return fxc_weights_index(weights, library, (const char *)library->embedded, library->embedded_bytes, error);
-    if (!path && !library->weights_file)
-        return FXC_OK;
-
-    char beside[PATH_MAX];
-    if (!path) {
-        TRY(find_weights(library, beside, error));
-        path = beside;
-    }
-    TRY(map_file(weights, path, error));
-    FxcError cause;
-    FxcStatus status = fxc_weights_index(weights, library, weights->mapping, weights->mapping_bytes, &cause);
-    return status == FXC_OK ? FXC_OK : FAIL(error, status, "%s: %s", path, cause.message);
+    return library->weights_file ? find_weights(weights, library, error) : FXC_OK;
 }
 
 void fxc_weights_close(Weights *weights)

@@ -6,10 +6,19 @@
 
 #pragma GCC visibility push(hidden)
 
+/* What a file's metadata says of where it came from. */
+typedef enum {
+    ORIGIN_CHECKPOINT,  /* fxc did not write it */
+    ORIGIN_OTHER_BUILD, /* of this graph, or of one that it does not name */
+    ORIGIN_OTHER_GRAPH,
+    ORIGIN_THIS_BUILD,
+} WeightsOrigin;
+
 typedef struct {
     const char **data; /* by the library's index; set for every owner, with any alignment */
     void *mapping;     /* NULL when embedded */
     size_t mapping_bytes;
+    WeightsOrigin origin;
 } Weights;
 
 /* `path` is NULL for the library's own. Close the weights even after a failure. */

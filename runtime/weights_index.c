@@ -32,16 +32,25 @@ static FxcStatus damaged(FxcError *error)
 
 static FxcStatus read_metadata(Reader *reader, FxcError *error)
 {
+    const PlanLibrary *library = reader->library;
+    WeightsOrigin *origin = &reader->weights->origin;
     JsonCursor *cursor = &reader->cursor;
     fxc_json_open(cursor, '{');
     while (fxc_json_next_member(cursor)) {
         bool is_version = !strcmp(cursor->string, "fxc_weights"), is_identity = !strcmp(cursor->string, "fxc_identity");
+        bool is_graph = !strcmp(cursor->string, "fxc_graph"), is_build = !strcmp(cursor->string, "fxc_build");
         const char *value = fxc_json_string(cursor);
         if (cursor->failed)
             break;
+        if (is_version && *origin == ORIGIN_CHECKPOINT)
+            *origin = ORIGIN_OTHER_BUILD;
+        if (is_graph && library->graph && strcmp(value, library->graph) != 0)
+            *origin = ORIGIN_OTHER_GRAPH;
+        if (is_build && library->build && !strcmp(value, library->build))
+            *origin = ORIGIN_THIS_BUILD;
         if (is_version && strcmp(value, "1") != 0)
             return REFUSE("the weights have format %.20s, and this library reads format 1", value);
-        if (is_identity && strcmp(value, reader->library->identity) != 0)
+        if (is_identity && strcmp(value, library->identity) != 0)
             return REFUSE(FOREIGN "they were written for one with other inputs, outputs or weights");
     }
     return FXC_OK;

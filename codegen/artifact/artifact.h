@@ -18,6 +18,9 @@ typedef struct {
     int *index_of;            /* from a position in the graph to one in `sorted` */
     IntList stored;           /* the owners, in the file's order */
     const char *identity;
+    const char *name;          /* of the file */
+    const char *graph, *build; /* digests of the graph, and of it with the values; NULL if only ever embedded */
+    const char *owner_suffix;  /* what the output's name has in place of ".weights" */
     Text header;
     uint64_t payload_bytes;
 } WeightsFile;
@@ -39,7 +42,7 @@ typedef struct {
 
 /* ---- package.c ---- */
 
-Package *package_create(Arena *arena, const Artifact *artifact, Diagnostics *diagnostics);
+Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Diagnostics *diagnostics);
 /* The name of a file that goes with the main one: "my-model.h" for ".h". */
 const char *companion_name(const Package *package, const char *suffix);
 
@@ -58,8 +61,10 @@ bool outputs_commit(Package *package, OutputList outputs);
 
 /* Every weights file that fxc writes has this, right after the length of its header. */
 #define WEIGHTS_MARK "{\"__metadata__\":{\"fxc_weights\":"
+#define OWNER_KEY "fxc_owner"
 
-void weights_plan(Package *package);
+/* `is_written` says whether the weights get a file of their own. */
+void weights_plan(Package *package, bool is_written);
 /* 0 when no variant uses a weight, so that there is no file. */
 uint64_t weights_file_bytes(const WeightsFile *weights);
 void weights_write(const WeightsFile *weights, FILE *stream);

@@ -228,7 +228,7 @@ static bool add_weights_task(Linking *linking, TaskList *tasks)
 Linking *linking_begin(Arena *arena, const Artifact *artifact, TaskList *tasks, Diagnostics *diagnostics)
 {
     Linking *linking = NEW(arena, Linking);
-    Package *package = linking->package = package_create(arena, artifact, diagnostics);
+    Package *package = linking->package = package_create(arena, artifact, false, diagnostics);
     FILE *stream = outputs_add(package, &linking->outputs, artifact->path);
     if (!stream)
         return NULL;

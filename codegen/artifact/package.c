@@ -6,7 +6,19 @@
 #include "codegen/artifact/artifact.h"
 #include "lib/base/output_set.h"
 
-Package *package_create(Arena *arena, const Artifact *artifact, Diagnostics *diagnostics)
+static const char *replaced_suffix(const char *output, bool is_stub)
+{
+    const char *name = path_base_name(output), *dot = strrchr(name, '.');
+    return dot && dot != name && !strcmp(dot, is_stub ? ".c" : ".so") ? dot : "";
+}
+
+const char *weights_path_of(Arena *arena, const char *output, bool is_stub)
+{
+    return arena_format(arena, "%.*s.weights", (int)(strlen(output) - strlen(replaced_suffix(output, is_stub))),
+                        output);
+}
+
+Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Diagnostics *diagnostics)
 {
     REQUIRE(artifact->variant_count > 0);
     Package *package = NEW(arena, Package);
@@ -17,7 +29,9 @@ Package *package_create(Arena *arena, const Artifact *artifact, Diagnostics *dia
                          .graph = artifact->variants[0].program->graph,
                          .stem = stem,
                          .identifier = c_identifier(arena, stem)};
-    weights_plan(package);
+    package->weights.name = path_base_name(weights_path_of(arena, artifact->path, is_stub));
+    package->weights.owner_suffix = replaced_suffix(artifact->path, is_stub);
+    weights_plan(package, is_stub || artifact->external_weights);
     return package;
 }
 
@@ -65,35 +79,65 @@ bool outputs_add_bytes(Package *package, OutputList *outputs, const char *name, 
     return stream != NULL;
 }
 
-/* The user named only the main output, so a file of theirs that happens to have a companion's name must stay. */
-static bool may_replace(Package *package, const char *name, long offset, const char *mark)
+enum { START_BYTES = 512 };
+
+/* Of a companion that is there already, from `offset` on. False if there is nothing to lose. */
+static bool read_start(const Package *package, const char *name, long offset, char start[START_BYTES])
 {
     const char *path = companion_path(package, name);
     struct stat status;
     if (stat(path, &status) || !S_ISREG(status.st_mode) || status.st_size == 0 ||
         !strcmp(path, package->artifact->path))
-        return true;
-    char start[64] = "";
+        return false;
     FILE *file = fopen(path, "re");
-    bool ours = file && !fseek(file, offset, SEEK_SET) && fread(start, 1, strlen(mark), file) && !strcmp(start, mark);
+    start[file && !fseek(file, offset, SEEK_SET) ? fread(start, 1, START_BYTES - 1, file) : 0] = 0;
     if (file)
         fclose(file);
-    return ours ||
-           refuse(package->diagnostics, (Location){path},
+    return true;
+}
+
+/* The user named only the main output, so a file of theirs that happens to have a companion's name must stay. */
+static bool is_ours(Package *package, const char *name, const char *start, const char *mark)
+{
+    return !strncmp(start, mark, strlen(mark)) ||
+           refuse(package->diagnostics, (Location){companion_path(package, name)},
                   "fxc did not write this file, and will not replace it; move it, or name the output otherwise");
+}
+
+/* "model", "model.so" and the stub "model.c" all have "model.weights". */
+static bool spares_other_output(Package *package, const char *start)
+{
+    static const char *const suffixes[] = {"", ".so", ".c"};
+    Arena *arena = package->arena;
+    const WeightsFile *weights = &package->weights;
+    for (int k = 0; k < COUNT_OF(suffixes) && !strstr(start, weights->build); k++) {
+        const char *other = path_with_extension(arena, weights->name, suffixes[k]);
+        struct stat status;
+        if (strcmp(suffixes[k], weights->owner_suffix) != 0 &&
+            strstr(start, arena_format(arena, "\"" OWNER_KEY "\":\"%s\"", suffixes[k])) &&
+            !stat(companion_path(package, other), &status) && S_ISREG(status.st_mode))
+            return refuse(package->diagnostics, (Location){companion_path(package, weights->name)},
+                          "these are the weights of %s; remove that, or name the output otherwise", other);
+    }
+    return true;
 }
 
 bool outputs_add_header(Package *package, OutputList *outputs)
 {
     const char *name = companion_name(package, ".h");
+    char start[START_BYTES];
     Text header = header_text(package);
-    return may_replace(package, name, 0, HEADER_MARK) && outputs_add_bytes(package, outputs, name, text_bytes(&header));
+    return (!read_start(package, name, 0, start) || is_ours(package, name, start, HEADER_MARK)) &&
+           outputs_add_bytes(package, outputs, name, text_bytes(&header));
 }
 
 FILE *outputs_open_weights(Package *package, OutputList *outputs)
 {
-    const char *name = companion_name(package, ".weights");
-    return may_replace(package, name, sizeof(uint64_t), WEIGHTS_MARK) ? add_companion(package, outputs, name) : NULL;
+    const char *name = package->weights.name;
+    char start[START_BYTES];
+    bool may_replace = !read_start(package, name, sizeof(uint64_t), start) ||
+                       (is_ours(package, name, start, WEIGHTS_MARK) && spares_other_output(package, start));
+    return may_replace ? add_companion(package, outputs, name) : NULL;
 }
 
 bool outputs_add_weights(Package *package, OutputList *outputs)

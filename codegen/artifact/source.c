@@ -109,11 +109,13 @@ static void define_weights(const Package *package, WeightsPlace place, Text *tex
                 table_define(text, &rows, "PlanWeight", "weights"), rows.count, package->weights.identity);
 
     uint64_t bytes = weights_file_bytes(&package->weights);
-    const char *file = companion_name(package, ".weights");
+    const char *file = package->weights.name;
     if (!bytes)
         return;
     if (place == WEIGHTS_EXTERNAL) {
         text_format(library, "    .weights_file = %s,\n", c_string(arena, file));
+        text_format(library, "    .graph = \"%s\",\n    .build = \"%s\",\n", package->weights.graph,
+                    package->weights.build);
         return;
     }
     if (place == WEIGHTS_INCLUDED)

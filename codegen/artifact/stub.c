@@ -70,7 +70,7 @@ static void write_preface(const Package *package, const char *kernels, Text *tex
 
 bool write_stub(Arena *arena, const Artifact *artifact, Diagnostics *diagnostics)
 {
-    Package *package = package_create(arena, artifact, diagnostics);
+    Package *package = package_create(arena, artifact, true, diagnostics);
     OutputList outputs = {0};
     const char *kernels = NULL;
     FILE *stream = outputs_add(package, &outputs, artifact->path);

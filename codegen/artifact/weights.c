@@ -5,6 +5,7 @@
 
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/json.h"
+#include "lib/base/digest.h"
 #include "lib/base/map.h"
 #include "lib/base/quoting.h"
 
@@ -154,14 +155,21 @@ static void put_entry(Arena *arena, yajl_gen json, const NamedWeight *weight, ui
     yajl_gen_map_close(json);
 }
 
-static void make_header(Arena *arena, WeightsFile *file)
+static void make_header(Package *package)
 {
+    Arena *arena = package->arena;
+    WeightsFile *file = &package->weights;
     file->header = (Text){arena};
     yajl_gen json = json_write_to(&file->header);
     yajl_gen_map_open(json);
     json_put(json, "__metadata__");
     yajl_gen_map_open(json);
     json_put_string(json, "fxc_weights", "1");
+    if (file->build) { /* first, since a reader stops at an identity that is not its own */
+        json_put_string(json, "fxc_graph", file->graph);
+        json_put_string(json, "fxc_build", file->build);
+        json_put_string(json, OWNER_KEY, file->owner_suffix);
+    }
     json_put_string(json, "fxc_identity", file->identity);
     yajl_gen_map_close(json);
     FOR_EACH (index, file->stored) {
@@ -174,30 +182,30 @@ static void make_header(Arena *arena, WeightsFile *file)
         text_append(&file->header, " ");
 }
 
-void weights_plan(Package *package)
-{
-    name_weights(package);
-    choose_owners(package);
-    order_weights(package);
-    package->weights.identity = identity_of(package);
-    make_header(package->arena, &package->weights);
-}
-
 uint64_t weights_file_bytes(const WeightsFile *weights)
 {
     return weights->stored.count ? sizeof(uint64_t) + weights->header.length + weights->payload_bytes : 0;
 }
 
-/* Gathers short runs, for which a call of fwrite each would be slow. */
+/* Gathers short runs, for which a call of fwrite each would be slow. Without a stream, it takes their digest. */
 typedef struct {
     FILE *stream;
+    Digest digest;
     size_t length;
     char bytes[1 << 16];
 } Batch;
 
+static void deliver(Batch *batch, const char *bytes, size_t length)
+{
+    if (batch->stream)
+        fwrite(bytes, 1, length, batch->stream);
+    else
+        batch->digest = digest_bytes(batch->digest, (Bytes){(const unsigned char *)bytes, length});
+}
+
 static void flush_batch(Batch *batch)
 {
-    fwrite(batch->bytes, 1, batch->length, batch->stream);
+    deliver(batch, batch->bytes, batch->length);
     batch->length = 0;
 }
 
@@ -206,7 +214,7 @@ static void add_run(Batch *batch, const char *run, size_t length)
     if (batch->length + length > sizeof batch->bytes)
         flush_batch(batch);
     if (length > sizeof batch->bytes) {
-        fwrite(run, 1, length, batch->stream);
+        deliver(batch, run, length);
     } else {
         memcpy(batch->bytes + batch->length, run, length);
         batch->length += length;
@@ -239,6 +247,31 @@ static void add_dense(Batch *batch, const SourceWeight *source)
     add_runs(batch, source, source->data, 0, outer_rank, (size_t)(run * dtype_bytes(source->dtype)));
 }
 
+static void add_payload(Batch *batch, const WeightsFile *weights)
+{
+    FOR_EACH (index, weights->stored)
+        if (weights->sorted.items[*index].bytes)
+            add_dense(batch, weights->sorted.items[*index].source);
+    flush_batch(batch);
+}
+
+void weights_plan(Package *package, bool is_written)
+{
+    WeightsFile *file = &package->weights;
+    name_weights(package);
+    choose_owners(package);
+    order_weights(package);
+    file->identity = identity_of(package);
+    if (is_written) {
+        file->graph = package->artifact->graph_digest ? package->artifact->graph_digest : "";
+        Batch batch = {NULL};
+        batch.digest = digest_string(digest_string(batch.digest, file->graph), file->identity);
+        add_payload(&batch, file);
+        file->build = arena_string(package->arena, digest_text(batch.digest).text);
+    }
+    make_header(package);
+}
+
 void weights_write(const WeightsFile *weights, FILE *stream)
 {
     Batch batch = {stream};
@@ -246,8 +279,5 @@ void weights_write(const WeightsFile *weights, FILE *stream)
     output_reserve(stream, weights_file_bytes(weights));
     add_run(&batch, (const char *)&header_bytes, sizeof header_bytes);
     add_run(&batch, weights->header.bytes, weights->header.length);
-    FOR_EACH (index, weights->stored)
-        if (weights->sorted.items[*index].bytes)
-            add_dense(&batch, weights->sorted.items[*index].source);
-    flush_batch(&batch);
+    add_payload(&batch, weights);
 }

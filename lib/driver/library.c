@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <string.h>
 
+#include "codegen/codegen.h"
 #include "lib/base/file.h"
 
 static bool is_within(Bytes file, uint64_t offset, uint64_t length)
@@ -121,8 +122,8 @@ bool output_spares_library(Arena *arena, const char *output, const Options *opti
 {
     const char *weights = options->weights_path;
     return output_spares(output, options->operand, "the library", diagnostics) &&
-           output_spares(output, weights ? weights : path_with_extension(arena, options->operand, ".weights"),
-                         "the weights", diagnostics);
+           output_spares(output, weights ? weights : weights_path_of(arena, options->operand, false), "the weights",
+                         diagnostics);
 }
 
 bool library_succeeded(FxcStatus status, const FxcError *error, const char *file, Diagnostics *diagnostics)

@@ -63,7 +63,7 @@ static StringList files_written(Arena *arena, const Options *options, const Sour
     } else if (options->command == COMMAND_COMPILE && !emits_text(options)) {
         PUSH(arena, paths, path_with_extension(arena, options->output, ".h"));
         if (emits(options, "stub") || !strcmp(options->weight_storage, "external"))
-            PUSH(arena, paths, path_with_extension(arena, options->output, ".weights"));
+            PUSH(arena, paths, weights_path_of(arena, options->output, emits(options, "stub")));
     }
     return paths;
 }
@@ -172,6 +172,7 @@ static bool pass_llvm(Build *build)
     build->artifact = (Artifact){options->output, build->variants.items, count,
                                  !strcmp(options->weight_storage, "external"), options->cubin};
     build->artifact.python_call = build->model->python_call;
+    build->artifact.graph_digest = build->model->digest;
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
         return false;

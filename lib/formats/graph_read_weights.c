@@ -77,7 +77,8 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
         return;
     }
     bool is_view = tree_find(entry, "strides") || tree_find(entry, "offset");
-    if (tensor->dtype != view.dtype || (!is_view && !has_shape(tensor, shape)))
+    bool is_raw = is_view && tensor->dtype == DTYPE_U8; /* bytes that weights of several types share */
+    if ((tensor->dtype != view.dtype && !is_raw) || (!is_view && !has_shape(tensor, shape)))
         document_refuse(reader->document, entry, "weight '%s' is declared as %s, but '%s' in %s is %s", name, text,
                         data, path, stored_type(reader->arena, tensor));
     view.storage = (Bytes){tensor->data, tensor->bytes};

@@ -65,8 +65,10 @@ SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadO
     SourceModel *model = NEW(arena, SourceModel);
     model->path = arena_string(arena, path);
     model->table = options->table ? options->table : sym_table_create(arena);
-    bool done = read_contents(arena, model, file, options, diagnostics) &&
-                apply_size_overrides(model, options, diagnostics) && check_inputs(model, diagnostics);
+    if (!read_contents(arena, model, file, options, diagnostics))
+        return NULL;
+    model->digest = model_digest(arena, model);
+    bool done = apply_size_overrides(model, options, diagnostics) && check_inputs(model, diagnostics);
     return done ? model : NULL;
 }
 

@@ -13,6 +13,8 @@ bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Di
 bool is_printed_graph(Bytes text);
 bool printed_graph_read(SourceModel *model, Bytes text, Diagnostics *diagnostics);
 
+const char *model_digest(Arena *arena, const SourceModel *model);
+
 /* Replaces the symbols that the options name by narrower ones, or by constants. */
 bool apply_size_overrides(SourceModel *model, const ReadOptions *options, Diagnostics *diagnostics);
 

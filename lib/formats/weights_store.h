@@ -11,7 +11,7 @@ typedef struct {
     bool is_view; /* otherwise the weight is exactly that tensor */
 } WeightPlace;
 
-/* Returns one place for each weight. The tensors point into the weights' own data. */
+/* Returns one place for each weight. The tensors hold the weights' elements, and zeros between them. */
 const WeightPlace *weights_store(Arena *arena, const SourceModel *model, StoredTensorList *tensors);
 
 #endif
