@@ -129,8 +129,9 @@ typedef struct Node {
 typedef struct {
     const char *name;
     Value value;
-    Sym scalar;   /* as in SourceInput */
-    Value update; /* what the caller's tensor holds afterwards; NULL if the graph does not write it */
+    Sym scalar;       /* as in SourceInput */
+    Value update;     /* what the caller's tensor holds afterwards; NULL if the graph does not write it */
+    const int *order; /* when the results depend on its strides: those that it must have, as in SourceLayout */
 } GraphInput;
 
 typedef struct {
@@ -188,6 +189,10 @@ void shape_indices(Shape shape, Sym *indices);
 /* Whether `position`, an expression of those indices, numbers the elements row-major for some order of the dimensions,
  * which then goes to `order`, the slowest first. */
 bool shape_order_of_position(Shape shape, Sym position, int *order);
+/* Whether some order of the dimensions, which then goes to `order`, gives these strides without gaps or overlaps. */
+typedef enum { NOT_DENSE, DENSE_BUT_FOR_ONES, DENSE } Density;
+Density shape_dense_order(Shape shape, const Sym *strides, int *order);
+bool order_is_identity(const int *order, int rank);
 const char *shape_string(Arena *arena, Shape shape);             /* "[batch, 768]" */
 const char *type_string(Arena *arena, DType dtype, Shape shape); /* "f32[batch, 768]" */
 

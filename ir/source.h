@@ -13,6 +13,25 @@ typedef struct {
     const Sym *sizes;
 } Shape;
 
+/* How PyTorch laid a tensor out. With neither an order nor strides, that was not recorded. */
+typedef struct {
+    const int *order;   /* of a tensor without gaps or overlaps: its dimensions from the outermost in */
+    const Sym *strides; /* of any other, in elements; NULL for one that depends on data */
+    Sym offset;         /* of its first element in its storage; NULL for 0 */
+} SourceLayout;
+
+static inline bool layout_is_recorded(SourceLayout layout)
+{
+    return layout.order || layout.strides;
+}
+
+/* What PyTorch recorded of a node's result. A size that is NULL is not checked. */
+typedef struct {
+    DType dtype;
+    Shape shape;
+    SourceLayout layout;
+} SourceType;
+
 typedef struct Argument Argument;
 typedef struct SourceGraph SourceGraph;
 typedef LIST(Argument) ArgumentList;
@@ -58,6 +77,8 @@ typedef struct {
     bool unpacks;     /* the names take the items of a tuple or list; otherwise one name takes the whole result */
     Location location;
     const char *origin; /* "model.py:41, in forward", or NULL */
+    /* One for the result, or for each item of a list or tuple; NULL for what is no tensor. Empty without a record. */
+    LIST(const SourceType *) results;
 } SourceNode;
 
 /* Its first name, or its target if it has none. */
@@ -83,6 +104,7 @@ typedef struct {
     Shape shape;
     Sym scalar; /* not NULL for an integer argument, which the caller passes as a 0-d i64 tensor in host memory */
     Location location;
+    SourceLayout layout; /* of the example, which decides what aliases; contiguous unless recorded */
 } SourceInput;
 
 /* Tied weights have the same data, sizes and strides. */
@@ -94,6 +116,7 @@ typedef struct {
     const int64_t *strides; /* in elements */
     const void *data;       /* the first element, mapped and bounds-checked; may be unaligned */
     Location location;
+    int64_t storage_offset; /* of its first element in PyTorch's storage, from whose start as_strided counts */
 } SourceWeight;
 
 typedef struct {
@@ -134,6 +157,7 @@ typedef struct {
     struct CustomOps *custom; /* the user's definitions of ops; may be NULL */
     const char *python_call;  /* how fxc.load nests inputs and outputs; opaque here, and NULL for a flat call */
     const char *digest;       /* of its nodes as they were read, before any --size */
+    DType default_dtype;      /* PyTorch's default float type while tracing; no float type when that is not known */
 } SourceModel;
 
 #endif

@@ -168,6 +168,20 @@ static bool arguments_repeat(const Finder *f, const Repetition *r, const Argumen
     return same;
 }
 
+/* Sizes and strides may move from trip to trip. */
+static bool results_repeat(const SourceNode *first, const SourceNode *node)
+{
+    bool same = first->results.count == node->results.count;
+    for (int k = 0; same && k < node->results.count; k++) {
+        const SourceType *x = first->results.items[k], *y = node->results.items[k];
+        same = x == y || (x && y && x->dtype == y->dtype && x->shape.rank == y->shape.rank &&
+                          !x->layout.strides == !y->layout.strides && !x->layout.order == !y->layout.order);
+        for (int d = 0; same && x && y && x->layout.order && y->layout.order && d < x->shape.rank; d++)
+            same = x->layout.order[d] == y->layout.order[d];
+    }
+    return same;
+}
+
 static const SourceNode *node_at(const Finder *f, const Repetition *r, int trip, int offset)
 {
     return f->graph->nodes.items[r->first + trip * r->period + offset];
@@ -179,7 +193,8 @@ static bool trip_repeats(const Finder *f, const Repetition *r, int trip)
         const SourceNode *first = node_at(f, r, 0, offset), *node = node_at(f, r, trip, offset);
         ArgumentList lists[3] = {first->arguments, node_at(f, r, 1, offset)->arguments, node->arguments};
         if (node->regions.count || strcmp(node->target, first->target) != 0 || node->unpacks != first->unpacks ||
-            node->names.count != first->names.count || !arguments_repeat(f, r, lists, trip))
+            node->names.count != first->names.count || !results_repeat(first, node) ||
+            !arguments_repeat(f, r, lists, trip))
             return false;
     }
     return true;
@@ -285,6 +300,33 @@ static int first_outliving_trip(const Finder *f, const Repetition *r, int offset
     return r->trips;
 }
 
+static void forget_differences(Sym *common, const Sym *others, int count)
+{
+    for (int d = 0; d < count; d++)
+        common[d] = common[d] == others[d] ? common[d] : NULL;
+}
+
+/* What the records of all the trips say of one result. */
+static const SourceType *common_type(const Finder *f, const Repetition *r, int offset, int result)
+{
+    const SourceType *first = node_at(f, r, 0, offset)->results.items[result];
+    if (!first)
+        return NULL;
+    int rank = first->shape.rank;
+    SourceType *common = COPY_ARRAY(f->arena, SourceType, first, 1);
+    Sym *sizes = COPY_ARRAY(f->arena, Sym, first->shape.sizes, rank);
+    Sym *strides = first->layout.strides ? COPY_ARRAY(f->arena, Sym, first->layout.strides, rank) : NULL;
+    for (int trip = 1; trip < r->trips; trip++) {
+        const SourceType *type = node_at(f, r, trip, offset)->results.items[result];
+        forget_differences(sizes, type->shape.sizes, rank);
+        forget_differences(strides, type->layout.strides, strides ? rank : 0);
+        forget_differences(&common->layout.offset, &type->layout.offset, 1);
+    }
+    common->shape.sizes = sizes;
+    common->layout.strides = strides;
+    return common;
+}
+
 static void write_body(Finder *f, Repetition *r)
 {
     BodyWriter w = {f, r};
@@ -297,6 +339,9 @@ static void write_body(Finder *f, Repetition *r)
         node->names.items = NEW_ARRAY(f->arena, const char *, node->names.count);
         for (int result = 0; result < node->names.count; result++)
             node->names.items[result] = local_name(f->arena, offset, result);
+        node->results.items = NEW_ARRAY(f->arena, const SourceType *, node->results.count);
+        for (int result = 0; result < node->results.count; result++)
+            node->results.items[result] = common_type(f, r, offset, result);
         PUSH(f->arena, r->body.nodes, node);
     }
     FOR_EACH (name, w.row_inputs)

@@ -134,6 +134,8 @@ FxcStatus fxc_guards_check(Sizes *sizes, const FxcTensor *inputs, FxcError *erro
         const FxcTensorInfo *info = input_info(sizes, input);
         const FxcTensor *tensor = &inputs[input];
         TRY(fxc_tensor_check_type(tensor, FXC_INPUT, info, error));
+        if (sizes->library->input_orders && sizes->library->input_orders[input])
+            TRY(fxc_tensor_check_order(tensor, info, sizes->library->input_orders[input], error));
         for (int32_t dimension = 0; dimension < info->ndim; dimension++)
             give(sizes, given++, tensor->shape[dimension]);
         if (info->flags & FXC_TENSOR_SCALAR) {

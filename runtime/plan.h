@@ -205,6 +205,9 @@ typedef struct {
     const FxcTensorInfo *tensors[3]; /* by FxcRole */
     int32_t tensor_counts[3];
     const int32_t *state_weights; /* the weight that each state starts as */
+    /* For an input on whose strides the results depend, its example's dimensions from the outermost in. May be NULL,
+     * and so may each entry. */
+    const int32_t *const *input_orders;
 
     const PlanWeight *weights; /* sorted by name */
     int32_t weight_count;

@@ -65,6 +65,23 @@ static bool is_empty(const FxcTensor *tensor)
     return false;
 }
 
+FxcStatus fxc_tensor_check_order(const FxcTensor *tensor, const FxcTensorInfo *info, const int32_t *order,
+                                 FxcError *error)
+{
+    FxcRole role = FXC_INPUT;
+    uint64_t expected = 1;
+    for (int32_t place = tensor->ndim - 1; tensor->strides && place >= 0; place--) {
+        int32_t d = order[place];
+        if (tensor->shape[d] > 1 && (uint64_t)tensor->strides[d] != expected && !is_empty(tensor))
+            return REFUSE("stride mismatch at dimension %d: expected %" PRIu64 ", got %" PRId64
+                          "; the model's results depend on how this input lies in memory, so lay it out as the "
+                          "example was",
+                          d, expected, tensor->strides[d]);
+        expected *= (uint64_t)tensor->shape[d];
+    }
+    return FXC_OK;
+}
+
 /* False if the elements do not fit in the address space. */
 static bool locate_elements(const FxcTensor *tensor, Footprint *footprint)
 {

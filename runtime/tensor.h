@@ -32,6 +32,9 @@ FxcStatus fxc_tensor_check_type(const FxcTensor *tensor, FxcRole role, const Fxc
 /* That, and the sizes are `shape`. */
 FxcStatus fxc_tensor_check_shape(const FxcTensor *tensor, FxcRole role, const FxcTensorInfo *info, const int64_t *shape,
                                  FxcError *error);
+/* That an input's strides, if it has any, are dense in this order of dimensions. */
+FxcStatus fxc_tensor_check_order(const FxcTensor *tensor, const FxcTensorInfo *info, const int32_t *order,
+                                 FxcError *error);
 /* Refuses memory that a model on `device` cannot read or, if `written`, write. */
 FxcStatus fxc_tensor_measure(const FxcTensor *tensor, FxcRole role, const FxcTensorInfo *info, FxcDevice device,
                              bool written, Footprint *footprint, FxcError *error);

@@ -93,6 +93,21 @@ static void define_tensors(const Package *package, Text *text, Text *library)
     text_format(library, "    .state_weights = %s,\n", table_define(text, &state_weights, "int32_t", "state_weights"));
 }
 
+static void define_input_orders(const Package *package, Text *text, Text *library)
+{
+    Table rows = {{package->arena}};
+    bool is_needed = false;
+    FOR_EACH (input, package->graph->inputs) {
+        Text order = {package->arena};
+        for (int d = 0; input->order && d < input->value->shape.rank; d++)
+            text_format(&order, "%s%d", d ? ", " : "(const int32_t[]){", input->order[d]);
+        table_add(&rows, input->name, "%s%s", text_string(&order), input->order ? "}" : "NULL");
+        is_needed |= input->order != NULL;
+    }
+    if (is_needed)
+        text_format(library, "    .input_orders = %s,\n", table_define(text, &rows, "const int32_t *", "input_orders"));
+}
+
 /* ---- Weights ---- */
 
 static void define_weights(const Package *package, WeightsPlace place, Text *text, Text *library)
@@ -179,6 +194,7 @@ bool source_write(Package *package, const char *plan_header, WeightsPlace weight
     Text library = {package->arena};
     ArenaSizes *sizes = NEW_ARRAY(package->arena, ArenaSizes, package->artifact->variant_count);
     define_tensors(package, text, &library);
+    define_input_orders(package, text, &library);
     define_weights(package, weights, text, &library);
     if (!define_variants(package, source, &library, sizes))
         return false;

@@ -139,8 +139,10 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
     if (builder_failed(b))
         return NULL;
 
-    for (int k = 0; k < graph->inputs.count; k++)
+    for (int k = 0; k < graph->inputs.count; k++) {
         copy->inputs.items[k].update = copy_of(&copier, graph->inputs.items[k].update);
+        copy->inputs.items[k].order = graph->inputs.items[k].order;
+    }
     for (int k = 0; k < graph->weights.count; k++)
         copy->weights.items[k].update = copy_of(&copier, graph->weights.items[k].update);
     FOR_EACH (output, graph->outputs)

@@ -89,13 +89,14 @@ static void read_input(GraphReader *reader, SizeParser *parser, const Tree *entr
     if (!*rest && !can_name_symbol(input.name))
         document_refuse(reader->document, entry, "'%s' cannot name a symbol; write 'int = n' to give it another name",
                         input.name);
+    SizeParser *known = &reader->records.parser;
     if (!*rest || *rest == '=')
         input.scalar = size_parse(parser, *rest ? rest + 1 : input.name);
-    else
-        type_parse(parser, type, &input.dtype, &input.shape, NULL);
-    if (parser->problem)
+    else if (type_parse(parser, type, &input.dtype, &input.shape, &rest))
+        layout_parse(known, rest, input.shape.rank, &input.layout);
+    if (parser->problem || known->problem)
         document_refuse(reader->document, entry, "input '%s': cannot read the type '%s': %s", input.name, type,
-                        parser->problem);
+                        parser->problem ? parser->problem : known->problem);
     for (int d = 0; d < input.shape.rank; d++)
         if (input.shape.sizes[d]->kind == SYM_SYMBOL && input.shape.sizes[d]->range.minimum < 0)
             document_refuse(reader->document, entry, "input '%s': the size '%s' has a negative min", input.name,
@@ -186,6 +187,15 @@ static void read_op_bodies(GraphReader *reader, const Tree *root)
     }
 }
 
+static void read_default_dtype(GraphReader *reader, const Tree *tree)
+{
+    if (is_absent_or_null(tree))
+        return;
+    const char *text = document_text(reader->document, tree, "'default_dtype'");
+    if (!dtype_parse(text, &reader->model->default_dtype) || !dtype_is_float(reader->model->default_dtype))
+        document_refuse(reader->document, tree, "'default_dtype' is '%s', and must be a float type", text);
+}
+
 bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(model->table);
@@ -200,9 +210,11 @@ bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Di
     document_check_keys(
         &document, root, "the file",
         "fxc_graph, symbols, inputs, guards, weights_file, weights, op_bodies, nodes, outputs, updates, "
-        "python_call");
+        "python_call, default_dtype");
+    read_default_dtype(&reader, tree_find(root, "default_dtype"));
     if (!is_absent_or_null(tree_find(root, "python_call")))
         model->python_call = document_text(&document, tree_find(root, "python_call"), "python_call");
+    record_parser_start(&reader.records, graph_size_parser(&reader));
     read_inputs(&reader, root);
     if (document.failed)
         return false;

@@ -185,13 +185,25 @@ static SourceGraph *read_region(GraphReader *reader, const Tree *map)
     return graph;
 }
 
+static const SourceType *read_type(GraphReader *reader, const Tree *tree)
+{
+    if (is_absent_or_null(tree))
+        return NULL;
+    const char *text = document_text(reader->document, tree, "a node's type");
+    void **slot = map_slot_string(reader->arena, &reader->types, text);
+    if (!*slot && !(*slot = record_parse(&reader->records, text)))
+        document_refuse(reader->document, tree, "cannot read the type '%s': %s", text, reader->records.parser.problem);
+    return *slot;
+}
+
 static SourceNode *read_node(GraphReader *reader, const Tree *map)
 {
     static const char *const roles[] = {"then", "else", "test", "body"};
     Arena *arena = reader->arena;
     SourceNode *node = NEW(arena, SourceNode);
     node->location = document_location(reader->document, map);
-    document_check_keys(reader->document, map, "a node", "name, target, args, kwargs, origin, then, else, test, body");
+    document_check_keys(reader->document, map, "a node",
+                        "name, target, args, kwargs, type, origin, then, else, test, body");
     if (!tree_find(map, "target"))
         document_refuse(reader->document, map, "the node has no 'target'");
     node->target = normal_target(arena, document_text(reader->document, tree_find(map, "target"), "'target'"));
@@ -211,6 +223,13 @@ static SourceNode *read_node(GraphReader *reader, const Tree *map)
     for (int k = 0; k < COUNT_OF(roles); k++)
         if (tree_find(map, roles[k]))
             PUSH(arena, node->regions, (SourceRegion){roles[k], read_region(reader, tree_find(map, roles[k]))});
+
+    const Tree *types = tree_find(map, "type");
+    if (tree_is(types, TREE_LIST))
+        FOR_EACH (type, types->children)
+            PUSH(arena, node->results, read_type(reader, type));
+    else if (!is_absent_or_null(types))
+        PUSH(arena, node->results, read_type(reader, types));
 
     const Tree *names = tree_find(map, "name");
     node->unpacks = tree_is(names, TREE_LIST);

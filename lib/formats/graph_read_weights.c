@@ -51,7 +51,7 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     const char *name = entry->key;
     const Tree *type = entry;
     if (entry->kind == TREE_MAP) {
-        document_check_keys(reader->document, entry, "a weight", "type, key, data, strides, offset");
+        document_check_keys(reader->document, entry, "a weight", "type, key, data, strides, offset, storage_offset");
         if (!(type = tree_find(entry, "type")))
             document_refuse(reader->document, entry, "weight '%s' needs a 'type'", name);
     }
@@ -60,6 +60,9 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
                            .location = document_location(reader->document, entry)};
     const char *data = optional_text(reader, entry, "data", weight.key);
     graph_define(reader, entry, name);
+    weight.storage_offset = document_integer(reader->document, tree_find(entry, "storage_offset"), 0);
+    if (weight.storage_offset < 0)
+        document_refuse(reader->document, entry, "weight '%s': its storage_offset is negative", name);
 
     SizeParser constants = {reader->model->table};
     StorageView view = {0};

@@ -4,6 +4,7 @@
 
 #include "lib/formats/document.h"
 #include "lib/formats/readers.h"
+#include "lib/formats/record.h"
 #include "lib/formats/scope.h"
 
 enum { GRAPH_FORMAT_VERSION = 1 };
@@ -16,6 +17,8 @@ typedef struct {
     Map inputs; /* to SourceInput, once all are read */
     Scope scope;
     Map plain_keys; /* the inputs and weights whose names have no quotes */
+    RecordParser records;
+    Map types; /* the SourceType of each node's `type`, by its text */
 } GraphReader;
 
 /* Brings a value's name into scope. */

@@ -167,6 +167,41 @@ static void write_names(GraphWriter *writer, StringList names)
     text_append(&writer->text, "]");
 }
 
+/* A size that would not read back is left unchecked, as one that depends on data is. */
+static const Sym *readable_sizes(GraphWriter *writer, const Sym *sizes, int count)
+{
+    Sym *readable = sizes ? COPY_ARRAY(writer->arena, Sym, sizes, count) : NULL;
+    SizeParser parser = graph_size_parser(&writer->reader);
+    for (int d = 0; readable && d < count; d++)
+        if (sizes[d] && sizes[d]->count && !size_parse(&parser, sym_whole_string(sizes[d])))
+            readable[d] = NULL;
+    return readable;
+}
+
+static void write_type(GraphWriter *writer, const SourceType *type)
+{
+    if (!type) {
+        text_append(&writer->text, "null");
+        return;
+    }
+    int rank = type->shape.rank;
+    SourceType readable = {type->dtype,
+                           {rank, readable_sizes(writer, type->shape.sizes, rank)},
+                           {type->layout.order, readable_sizes(writer, type->layout.strides, rank),
+                            *readable_sizes(writer, &type->layout.offset, 1)}};
+    text_append_quoted(&writer->text, record_text(writer->arena, &readable));
+}
+
+static void write_types(GraphWriter *writer, const SourceNode *node)
+{
+    bool is_list = node->unpacks || node->results.count > 1 || !node->results.items[0];
+    for (int k = 0; k < node->results.count; k++) {
+        text_append(&writer->text, k ? ", " : is_list ? "[" : "");
+        write_type(writer, node->results.items[k]);
+    }
+    text_append(&writer->text, is_list ? "]" : "");
+}
+
 static void write_fields(GraphWriter *writer, const SourceNode *node, const char *separator)
 {
     Text *text = &writer->text;
@@ -194,6 +229,10 @@ static void write_fields(GraphWriter *writer, const SourceNode *node, const char
         write_argument(writer, argument);
     }
     text_append(text, keywords ? "}" : "");
+    if (node->results.count) {
+        text_format(text, "%stype: ", separator);
+        write_types(writer, node);
+    }
     if (node->origin) {
         text_format(text, "%sorigin: ", separator);
         text_append_quoted(text, node->origin);
@@ -277,7 +316,8 @@ static void write_inputs(GraphWriter *writer)
     text_append(&writer->text, writer->model->inputs.count || writer->model->constants.count ? "inputs:\n" : "");
     FOR_EACH (input, writer->model->inputs) {
         constant = write_constants(writer, constant, (int)(input - writer->model->inputs.items));
-        const char *type = format_type(writer->arena, input->dtype, input->shape);
+        const char *type = arena_format(writer->arena, "%s%s", format_type(writer->arena, input->dtype, input->shape),
+                                        layout_text(writer->arena, input->layout, input->shape.rank));
         for (int d = 0; d < input->shape.rank; d++)
             note_identifiers(writer->arena, &mentioned, size_text(writer, input->shape.sizes[d]));
         if (input->scalar) {
@@ -315,7 +355,7 @@ static void write_weight(GraphWriter *writer, const SourceWeight *weight, Weight
     const char *type = format_type(writer->arena, weight->dtype, weight->shape);
     bool has_key = strcmp(weight->key, weight->name) != 0, has_data = strcmp(place.tensor, weight->key) != 0;
     write_key(writer, "  ", weight->name);
-    if (!has_key && !has_data && !place.is_view) {
+    if (!has_key && !has_data && !place.is_view && !weight->storage_offset) {
         text_format(text, "%s\n", type);
         return;
     }
@@ -334,6 +374,8 @@ static void write_weight(GraphWriter *writer, const SourceWeight *weight, Weight
             text_format(text, "%s%" PRId64, d ? ", " : "", weight->strides[d]);
         text_format(text, "], offset: %" PRId64, place.offset);
     }
+    if (weight->storage_offset)
+        text_format(text, ", storage_offset: %" PRId64, weight->storage_offset);
     text_append(text, "}\n");
 }
 
@@ -393,6 +435,8 @@ const char *graph_file_text(Arena *arena, const SourceModel *model, const char *
     GraphWriter writer = {arena, model, {arena}, .reader = {arena, (SourceModel *)model}};
     note_names(&writer);
     text_format(&writer.text, "fxc_graph: %d\n", GRAPH_FORMAT_VERSION);
+    if (dtype_is_float(model->default_dtype))
+        text_format(&writer.text, "default_dtype: %s\n", dtype_name(model->default_dtype));
     write_symbols(&writer);
     write_inputs(&writer);
     write_guards(&writer);

@@ -1,6 +1,7 @@
 /* The statements that GraphModule.print_readable() and PyTorch's graph logs print. They are parsed, never run. */
 #include <string.h>
 
+#include "ir/graph.h"
 #include "lib/formats/printed_reader.h"
 #include "lib/formats/size_parser.h"
 #include "lib/formats/spelling.h"
@@ -50,22 +51,28 @@ static Sym find_symbol(SizeParser *parser, const SizePath *path)
     return map_find_string(&reader->symbols, path->name);
 }
 
-/* `strides` is what follows the shape in a type, which is "[4, 1]cpu" in a log. */
-static bool is_contiguous(PrintedReader *reader, Shape shape, const char *strides)
+/* A type is "f32[2, 4]", or in a log "f32[2, 4][4, 1]cpu". NULL for any other annotation. Without its strides, an input
+ * is contiguous, and nothing is known of how a result lies. */
+static const SourceType *recorded_type(PrintedReader *reader, const char *text, bool is_input)
 {
-    SizeParser parser = {reader->model->table, find_symbol, reader};
-    DType ignored;
-    Shape given;
-    if (*strides != '[')
-        return true;
-    if (!type_parse(&parser, arena_format(reader->arena, "i64%s", strides), &ignored, &given, &strides) ||
-        given.rank != shape.rank)
-        return false;
-    for (int d = 0; d < shape.rank; d++)
-        if (!sym_is(shape.sizes[d], 1) &&
-            given.sizes[d] != sym_product(parser.table, shape.sizes + d + 1, shape.rank - d - 1))
-            return false;
-    return true;
+    SizeParser *parser = &reader->records.parser;
+    DType dtype;
+    Shape shape, strides;
+    if (!text || !type_parse(parser, text, &dtype, &shape, &text))
+        return NULL;
+    if (shape_parse(parser, text, &strides, &text) && strides.rank == shape.rank)
+        return record_create(parser->table, dtype, shape, strides.sizes, NULL);
+    SourceType *type = record_create(parser->table, dtype, shape, NULL, NULL);
+    if (!is_input && shape.rank > 1)
+        type->layout.strides = NEW_ARRAY(reader->arena, Sym, shape.rank);
+    return type;
+}
+
+static SourceLayout input_layout(PrintedReader *reader, const char *text)
+{
+    const SourceType *type = recorded_type(reader, text, true);
+    bool is_plain = !type || (type->layout.order && order_is_identity(type->layout.order, type->shape.rank));
+    return is_plain ? (SourceLayout){0} : type->layout;
 }
 
 static void add_input(PrintedReader *reader, const char *name, const char *type)
@@ -79,8 +86,8 @@ static void add_input(PrintedReader *reader, const char *name, const char *type)
         type_parse(&parser, type, &input.dtype, &input.shape, &strides_and_device);
     if (parser.problem)
         printed_refuse(reader, "input '%s': %s", name, parser.problem);
-    else if (!is_contiguous(reader, input.shape, strides_and_device))
-        reader->strided_input = name;
+    else
+        input.layout = input_layout(reader, type);
     define(reader, name);
     PUSH(reader->arena, reader->model->inputs, input);
 }
@@ -188,12 +195,6 @@ static void parse_call(PrintedReader *reader, SourceNode *node, const char *call
         printed_refuse(reader, "'%s' is no ATen op; print a graph from torch.export, or log with TORCH_LOGS=aot_graphs",
                        callee);
     node->target = normal_target(reader->arena, callee);
-    if (reader->strided_input &&
-        (after_prefix(node->target, "aten.as_strided") || after_prefix(node->target, "prims.as_strided")))
-        printed_refuse(reader,
-                       "as_strided may rely on the strides of input '%s', which fxc takes as contiguous; trace with "
-                       "contiguous inputs",
-                       reader->strided_input);
     ArgumentList arguments = printed_items(reader, ")", true);
     FOR_EACH (argument, arguments) {
         PrintedSubgraph *subgraph =
@@ -238,13 +239,16 @@ static void parse_operation(PrintedReader *reader, SourceNode *node, const char 
     printed_refuse_expecting(reader, "a call or an operator");
 }
 
-/* `name` may be NULL, and `word` starts what is computed. */
-static void parse_node(PrintedReader *reader, const char *name, const char *word)
+/* `name` and `type` may be NULL, and `word` starts what is computed. */
+static void parse_node(PrintedReader *reader, const char *name, const char *type, const char *word)
 {
     SourceNode *node = NEW(reader->arena, SourceNode);
     node->location = here(reader);
     if (name)
         PUSH(reader->arena, node->names, name);
+    const SourceType *result = recorded_type(reader, type, false);
+    if (result)
+        PUSH(reader->arena, node->results, result);
     if (printed_accept(reader, "(")) {
         parse_call(reader, node, word);
     } else if (*word == '-' && scope_has(&reader->function->scope, word + 1)) {
@@ -287,7 +291,7 @@ static void parse_assignment(PrintedReader *reader, const char *name, const char
     else if (at_statement_end(reader) && scope_has(&reader->function->scope, word))
         define_alias(reader, name, word);
     else
-        parse_node(reader, name, word);
+        parse_node(reader, name, type, word);
 }
 
 /* `word` starts it. */
@@ -308,7 +312,7 @@ static void parse_statement(PrintedReader *reader, const char *word)
     else if (printed_accept(reader, ","))
         parse_flattening(reader, word);
     else
-        parse_node(reader, NULL, word);
+        parse_node(reader, NULL, NULL, word);
 }
 
 /* Returns whether the result is a tuple or a list. */
@@ -399,6 +403,7 @@ bool printed_graph_read(SourceModel *model, Bytes text, Diagnostics *diagnostics
                       "this is part of an FX graph, without the line '" PRINTED_HEADER
                       "' that gives the inputs; use all that print_readable() prints");
     PrintedReader reader = {arena, model, diagnostics, header, 1};
+    record_parser_start(&reader.records, (SizeParser){model->table, find_symbol, &reader});
     for (; code < header; code++)
         reader.line += *code == '\n';
     parse_function(&reader, &model->graph, 0);

@@ -3,6 +3,7 @@
 #define FXC_FORMATS_PRINTED_READER_H
 
 #include "lib/formats/readers.h"
+#include "lib/formats/record.h"
 #include "lib/formats/scope.h"
 
 #define PRINTED_HEADER "def forward("
@@ -39,7 +40,7 @@ typedef struct {
     int line, brackets; /* inside brackets, a line break is a space */
     bool failed;
     Map symbols;
-    const char *strided_input; /* one whose printed strides are not contiguous, or NULL */
+    RecordParser records;
     PrintedFunction *function;
 } PrintedReader;
 

@@ -80,7 +80,6 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
         return false;
     pt2_read_guards(reader, root, slots);
     pt2_read_weights(reader, input_specs);
-    reader->has_plain_examples = pt2_examples_are_plain(reader, graph);
     pt2_read_nodes(reader, graph, &reader->model->graph);
     TreeList output_specs = pt2_field(reader, signature, "output_specs", TREE_LIST)->children;
     read_outputs(reader, output_specs, pt2_field(reader, graph, "outputs", TREE_LIST)->children);

@@ -86,6 +86,19 @@ static void read_python_call(Pt2Reader *reader)
         reader->model->python_call = arena_substring(reader->arena, (const char *)text.bytes, text.length);
 }
 
+/* fxc.export notes it, since a comparison of integers with a float depends on it and leaves no trace. */
+static void read_default_dtype(Pt2Reader *reader)
+{
+    const char *name = "extra/fxc_default_dtype";
+    Bytes text;
+    if (!pt2_has_entry(reader, name) || !pt2_read_entry(reader, name, ZIP_DOCUMENT, &text))
+        return;
+    DType *dtype = &reader->model->default_dtype;
+    if (!dtype_parse(arena_substring(reader->scratch, (const char *)text.bytes, text.length), dtype) ||
+        !dtype_is_float(*dtype))
+        pt2_refuse(reader, "the archive is malformed: '%s' names no float type", name);
+}
+
 /* Sets the top folder, by the entry that marks each layout. A marker further in is one of the user's extra files. */
 static void find_export(Pt2Reader *reader)
 {
@@ -122,6 +135,7 @@ const Tree *pt2_open(Pt2Reader *reader, Bytes file)
     check_archive_version(reader);
     pt2_check(reader, check_byte_order(reader->scratch, reader->zip, reader->folder));
     read_python_call(reader);
+    read_default_dtype(reader);
     if (reader->failed)
         return NULL;
     if (pt2_has_entry(reader, arena_format(reader->scratch, "data/weights/%s.pt", reader->model_name)))

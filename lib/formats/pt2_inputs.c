@@ -86,7 +86,10 @@ static SourceInput read_tensor(InputReader *inputs, const char *name)
     Sym *sizes = NEW_ARRAY(reader->arena, Sym, list.count);
     for (int d = 0; d < list.count && !reader->failed; d++)
         sizes[d] = read_size(inputs, &list.items[d], arena_format(reader->scratch, "%s_%d", name, d));
-    return (SourceInput){name, dtype, {list.count, sizes}, NULL, {reader->model->path}};
+    SourceInput input = {name, dtype, {list.count, sizes}, NULL, {reader->model->path}};
+    if (!inputs->learning && !reader->failed)
+        input.layout = pt2_input_layout(reader, meta, input.shape);
+    return input;
 }
 
 static SourceInput read_input(InputReader *inputs, const Tree *json)
@@ -173,6 +176,7 @@ InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root, TreeList specs)
     read_slots(&inputs, specs);
     create_symbols(&inputs, pt2_field(reader, root, "range_constraints", TREE_MAP));
 
+    pt2_start_records(reader);
     inputs.learning = false;
     inputs.parser.table = reader->model->table;
     InputSlots slots = read_slots(&inputs, specs);

@@ -188,8 +188,7 @@ static void read_node(Pt2Reader *reader, const Map *tensors, const Tree *json, S
     node->target = normal_target(reader->arena, target);
     node->location = (Location){reader->model->path};
     node->origin = read_origin(reader, tree_text(tree_find(tree_find(json, "metadata"), "stack_trace")));
-    if (!reader->has_plain_examples)
-        pt2_assert_strides(reader, tensors, json, node, graph);
+    int first = graph->nodes.count;
     PUSH(reader->arena, graph->nodes, node);
 
     TreeList inputs = pt2_field(reader, json, "inputs", TREE_LIST)->children;
@@ -203,12 +202,14 @@ static void read_node(Pt2Reader *reader, const Map *tensors, const Tree *json, S
     FOR_EACH (input, inputs)
         add_input(reader, node, input, after_prefix(target, "torch.ops."));
     name_results(reader, graph, node, outputs, is_tuple);
+    for (int k = first; k < graph->nodes.count; k++)
+        pt2_record_results(reader, tensors, graph->nodes.items[k]);
 }
 
 void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph)
 {
     TreeList nodes = pt2_field(reader, json, "nodes", TREE_LIST)->children;
-    Map tensors = tree_index(reader->scratch, reader->has_plain_examples ? NULL : tree_find(json, "tensor_values"));
+    Map tensors = tree_index(reader->scratch, tree_find(json, "tensor_values"));
     for (int k = 0; k < nodes.count && !reader->failed; k++)
         read_node(reader, &tensors, &nodes.items[k], graph);
     pt2_enter(reader, NULL, NULL);

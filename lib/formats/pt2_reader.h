@@ -3,6 +3,7 @@
 #define FXC_FORMATS_PT2_READER_H
 
 #include "lib/formats/readers.h"
+#include "lib/formats/record.h"
 #include "lib/formats/tree.h"
 #include "lib/formats/zip.h"
 
@@ -24,7 +25,8 @@ typedef struct {
     Map symbols; /* by the exporter's names */
     Map tokens;  /* names of the values that only order effects */
     int depth;
-    bool has_plain_examples;
+    RecordParser records;
+    Map expressions; /* the Sym of each expression in the records, by its text */
 } Pt2Reader;
 
 bool pt2_refuse(Pt2Reader *reader, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -62,11 +64,11 @@ typedef LIST(SourceInput) InputSlots;
 InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root, TreeList specs);
 void pt2_read_guards(Pt2Reader *reader, const Tree *root, InputSlots slots);
 
-/* Whether every tensor that the graph takes was contiguous at export, and started its storage. */
-bool pt2_examples_are_plain(Pt2Reader *reader, const Tree *graph);
-/* Adds what must precede the node when they were not. `tensors` indexes the graph's tensor_values. */
-void pt2_assert_strides(Pt2Reader *reader, const Map *tensors, const Tree *json, const SourceNode *node,
-                        SourceGraph *graph);
+/* Once the symbols exist. `meta` is an entry of a graph's tensor_values, which `tensors` indexes. */
+void pt2_start_records(Pt2Reader *reader);
+const SourceType *pt2_record(Pt2Reader *reader, const Tree *meta);
+SourceLayout pt2_input_layout(Pt2Reader *reader, const Tree *meta, Shape shape);
+void pt2_record_results(Pt2Reader *reader, const Map *tensors, SourceNode *node);
 
 Argument pt2_argument(Pt2Reader *reader, const Tree *argument);
 void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph);

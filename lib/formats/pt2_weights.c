@@ -76,7 +76,7 @@ static void read_weight(Pt2Reader *reader, const WeightGroup *group, const char 
         read_raw_view(reader, entry, group->name, &view);
     else
         pt2_check(reader, checkpoint_view(&group->checkpoint, entry, &view));
-    SourceWeight weight = {name, key, .location = {reader->model->path}};
+    SourceWeight weight = {name, key, .location = {reader->model->path}, .storage_offset = view.offset};
     if (!reader->failed && pt2_check(reader, weight_from_view(reader->model->table, &view, &weight)))
         PUSH(reader->arena, reader->model->weights, weight);
     pt2_enter(reader, NULL, NULL);

@@ -17,6 +17,7 @@ typedef struct {
     SymList replaced, substitutes;
     Map fixed; /* from a symbol's name to its constant */
     Scope scope;
+    bool is_traced; /* no size was fixed below 2 */
 } Narrowing;
 
 bool read_options_add_size(Arena *arena, ReadOptions *options, const char *text, Diagnostics *diagnostics)
@@ -126,6 +127,31 @@ static Sym substitute(const Narrowing *narrowing, Sym expression)
                           narrowing->replaced.count);
 }
 
+/* Any of them may be NULL, and so may `sizes`. */
+static const Sym *substitute_all(const Narrowing *narrowing, const Sym *sizes, int count)
+{
+    Sym *results = sizes ? NEW_ARRAY(narrowing->arena, Sym, count) : NULL;
+    for (int d = 0; results && d < count; d++)
+        results[d] = sizes[d] ? substitute(narrowing, sizes[d]) : NULL;
+    return results;
+}
+
+static SourceLayout substitute_layout(const Narrowing *narrowing, SourceLayout layout, int rank)
+{
+    return (SourceLayout){layout.order, substitute_all(narrowing, layout.strides, rank),
+                          *substitute_all(narrowing, &layout.offset, 1)};
+}
+
+/* PyTorch takes a free size to be 2 or more, so below that the sizes that it recorded may be wrong. */
+static const SourceType *substitute_type(const Narrowing *narrowing, const SourceType *type)
+{
+    int rank = type->shape.rank;
+    const Sym *sizes = narrowing->is_traced ? substitute_all(narrowing, type->shape.sizes, rank)
+                                            : NEW_ARRAY(narrowing->arena, Sym, rank);
+    SourceType result = {type->dtype, {rank, sizes}, substitute_layout(narrowing, type->layout, rank)};
+    return COPY_ARRAY(narrowing->arena, SourceType, &result, 1);
+}
+
 static void rewrite_arguments(Narrowing *narrowing, ArgumentList arguments)
 {
     FOR_EACH (argument, arguments) {
@@ -157,6 +183,8 @@ static void rewrite_graph(Narrowing *narrowing, const SourceGraph *graph)
     bind_names(narrowing, graph->inputs);
     FOR_EACH (node, graph->nodes) {
         rewrite_arguments(narrowing, (*node)->arguments);
+        FOR_EACH (type, (*node)->results)
+            *type = *type ? substitute_type(narrowing, *type) : NULL;
         FOR_EACH (region, (*node)->regions)
             rewrite_graph(narrowing, region->graph);
         bind_names(narrowing, (*node)->names);
@@ -196,14 +224,13 @@ static void replace_symbols(Narrowing *narrowing)
                                 : model_add_symbol(model, wanted->name, wanted->range, wanted->typical);
         if (is_fixed)
             *map_slot_string(narrowing->arena, &narrowing->fixed, wanted->name) = (void *)narrower;
+        narrowing->is_traced &= !is_fixed || wanted->range.minimum >= 2;
         PUSH(narrowing->arena, narrowing->replaced, narrowing->old.items[k]);
         PUSH(narrowing->arena, narrowing->substitutes, narrower);
     }
     FOR_EACH (input, model->inputs) {
-        Sym *sizes = NEW_ARRAY(narrowing->arena, Sym, input->shape.rank);
-        for (int d = 0; d < input->shape.rank; d++)
-            sizes[d] = substitute(narrowing, input->shape.sizes[d]);
-        input->shape.sizes = sizes;
+        input->shape.sizes = substitute_all(narrowing, input->shape.sizes, input->shape.rank);
+        input->layout = substitute_layout(narrowing, input->layout, input->shape.rank);
         input->scalar = input->scalar ? substitute(narrowing, input->scalar) : NULL;
         scope_bind(&narrowing->scope, input->name, 0);
     }
@@ -218,7 +245,7 @@ bool apply_size_overrides(SourceModel *model, const ReadOptions *options, Diagno
         return true;
     Arena *arena = sym_table_arena(model->table);
     int count = model->symbols.count;
-    Narrowing narrowing = {arena, model, diagnostics, model->symbols, .scope = {arena}};
+    Narrowing narrowing = {arena, model, diagnostics, model->symbols, .scope = {arena}, .is_traced = true};
     narrowing.wanted = NEW_ARRAY(arena, Symbol, count);
     narrowing.named = NEW_ARRAY(arena, bool, count);
     for (int k = 0; k < count; k++)

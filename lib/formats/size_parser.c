@@ -219,7 +219,10 @@ static Quantity parse_primary(Cursor *cursor)
         return constant(cursor, 1);
     if (accept(cursor, "False") || accept(cursor, "false"))
         return constant(cursor, 0);
-    const char *start = cursor->next, *name = parse_name(cursor);
+    const char *start = cursor->next;
+    if (accept(cursor, "?"))
+        return resolve(cursor, &(SizePath){"?"}, start);
+    const char *name = parse_name(cursor);
     bool is_module = !strcmp(name, "math") || !strcmp(name, "torch");
     if (is_module && accept(cursor, "."))
         name = arena_format(cursor->arena, "%s.%s", name, parse_name(cursor));
@@ -390,6 +393,14 @@ static Shape parse_shape(Cursor *cursor)
     }
     expect(cursor, "]");
     return (Shape){sizes.count, sizes.items};
+}
+
+bool shape_parse(SizeParser *parser, const char *text, Shape *shape, const char **rest)
+{
+    Cursor cursor = start_parsing(parser, text);
+    *shape = parse_shape(&cursor);
+    *rest = cursor.next;
+    return !parser->problem;
 }
 
 bool type_parse(SizeParser *parser, const char *text, DType *dtype, Shape *shape, const char **rest)

@@ -35,6 +35,8 @@ struct SizeParser {
 Sym size_parse(SizeParser *parser, const char *text);
 Sym condition_parse(SizeParser *parser, const char *text);
 
+/* "[batch, 3]". `rest` gets what follows. */
+bool shape_parse(SizeParser *parser, const char *text, Shape *shape, const char **rest);
 /* "f32[batch, 3]". With `rest` NULL nothing may follow the type; otherwise it gets what does. */
 bool type_parse(SizeParser *parser, const char *text, DType *dtype, Shape *shape, const char **rest);
 

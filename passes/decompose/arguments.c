@@ -119,7 +119,7 @@ Pair arg_pair(const Call *call, DType dtype)
 
 Pair arg_float_pair(const Call *call)
 {
-    return arg_pair(call, float_type(result_type(call->arguments, 2)));
+    return arg_pair(call, float_type(call->b, result_type(call->b, call->arguments, 2)));
 }
 
 Sym arg_sym(const Call *call, const char *name)

@@ -88,7 +88,7 @@ typedef struct {
 } Pair;
 
 Pair arg_pair(const Call *call, DType dtype);
-Pair arg_float_pair(const Call *call); /* of their promoted type, or f32 for integers */
+Pair arg_float_pair(const Call *call); /* of their promoted type, or the default for integers */
 
 /* Results, beside fresh and TUPLE. An elementwise result follows the stride order of the call's tensors. */
 Datum pointwise(const Call *call, Value value);

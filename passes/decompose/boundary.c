@@ -9,6 +9,11 @@ static Value respell(Builder *b, Value x, Shape shape)
     return shape_equal(x->shape, shape) ? x : ir_view(b, x, shape, indices);
 }
 
+static uint64_t input_bit(int position)
+{
+    return UINT64_C(1) << (position < 63 ? position : 63);
+}
+
 static void define_input(Decomposer *decomposer, int position)
 {
     Builder *b = decomposer->b;
@@ -18,6 +23,8 @@ static void define_input(Decomposer *decomposer, int position)
         domain_add(b, &domain, apply_shape_facts(&decomposer->facts, input->shape.sizes[d]));
     Value value = respell(b, ir_input(b, input), domain_shape(b, &domain));
     Datum datum = fresh(b, value);
+    lay_out(decomposer, datum.tensor, input->layout);
+    datum.tensor->doubt.inputs = input_bit(position);
     decomposer->input_storages[position] = datum.tensor->storage;
     PUSH(b->arena, decomposer->initial_inputs, value);
     if (input->scalar)
@@ -39,8 +46,9 @@ void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied
     void **slot = map_slot(b->arena, tied, key, (size_t)(2 + 2 * rank) * sizeof *key);
     if (!*slot) {
         Tensor *tensor = tensor_create(b, ir_weight(b, weight), strides);
-        if (tensor_has_strides(b, tensor, NULL))
+        if (shape_equal((Shape){rank, strides}, (Shape){rank, dense_strides(b, weight->shape, NULL)}))
             tensor->strides = tensor->storage->strides = NULL;
+        tensor->storage->offset = ir_size(b, weight->storage_offset);
         PUSH(b->arena, decomposer->weight_storages, tensor->storage);
         *slot = tensor;
     }
@@ -92,18 +100,38 @@ void apply_updates(Decomposer *decomposer, const SourceModel *model)
     }
 }
 
+/* The caller reads the storage as it is. */
+static Value final_value(Builder *b, Storage *storage)
+{
+    return tensor_read(b, &(Tensor){storage, storage->value->dtype, storage->value->shape});
+}
+
+/* An example with gaps or overlaps is no layout that a call could be held to. */
+static void pin_inputs(Decomposer *decomposer)
+{
+    Builder *b = decomposer->b;
+    for (int i = 0; i < decomposer->initial_inputs.count; i++) {
+        Shape shape = decomposer->initial_inputs.items[i]->shape;
+        const Sym *strides = decomposer->input_storages[i]->strides;
+        int order[MAXIMUM_RANK];
+        if ((decomposer->pinned_inputs & input_bit(i)) && shape.rank &&
+            shape_dense_order(shape, strides ? strides : dense_strides(b, shape, NULL), order))
+            b->graph->inputs.items[i].order = COPY_ARRAY(b->arena, int, order, shape.rank);
+    }
+}
+
 static void record_writes(Decomposer *decomposer)
 {
     Builder *b = decomposer->b;
     for (int i = 0; i < decomposer->initial_inputs.count; i++) {
         GraphInput *input = &b->graph->inputs.items[i];
-        Value last = decomposer->input_storages[i]->value;
+        Value last = final_value(b, decomposer->input_storages[i]);
         if (last != decomposer->initial_inputs.items[i])
             input->update = respell(b, last, input->value->shape);
     }
     for (int i = 0; i < decomposer->weight_storages.count; i++) {
         GraphWeight *weight = &b->graph->weights.items[i];
-        Value last = decomposer->weight_storages.items[i]->value;
+        Value last = final_value(b, decomposer->weight_storages.items[i]);
         if (last != weight->value)
             weight->update = last;
     }
@@ -165,6 +193,7 @@ void define_results(Decomposer *decomposer, Datum outputs)
     define_output(decomposer, outputs, &(int){0});
     apply_updates(decomposer, decomposer->model);
     record_writes(decomposer);
+    pin_inputs(decomposer);
     graph_remove_dead(graph);
     remove_unused_weights(graph);
     refuse_overlapping_state(graph, decomposer->b->diagnostics);

@@ -105,10 +105,12 @@ const char *datum_string(Arena *arena, Datum datum);
 
 /* PyTorch's promotion. Tensors with dimensions outrank 0-d ones, and those outrank Python numbers, except where
  * the lower rank brings a higher category (bool, integer, float). None is skipped. */
-DType result_type(const Datum *operands, int count);
+DType result_type(Builder *b, const Datum *operands, int count);
 DType promote_types(DType x, DType y);
-/* f32 for integers and bool, otherwise `dtype`. */
-DType float_type(DType dtype);
+/* What torch.get_default_dtype() gave when the current node was traced. */
+DType default_float(Builder *b);
+/* That for integers and bool, otherwise `dtype`. */
+DType float_type(Builder *b, DType dtype);
 /* Whether a result may be stored in a tensor of type `to`: its category must not fall. */
 bool can_cast(DType from, DType to);
 

@@ -67,7 +67,10 @@ static Graph *attempt(Decomposer *decomposer, Diagnostics *diagnostics)
     decomposer->scope = NEW(graph->arena, Scope);
     decomposer->table->custom = model->custom;
     if (!decomposer->meets_unsupported && refuse_unsupported(decomposer, diagnostics)) {
-        Decomposer probe = {.model = model, .options = decomposer->options, .meets_unsupported = true};
+        Decomposer probe = {.model = model,
+                            .options = decomposer->options,
+                            .meets_unsupported = true,
+                            .default_float = decomposer->default_float};
         attempt(&probe, &(Diagnostics){{graph->arena}});
         decomposer->suggestion = probe.suggestion;
         return NULL;
@@ -83,7 +86,8 @@ static Graph *attempt(Decomposer *decomposer, Diagnostics *diagnostics)
 
 /* Rolling up repeated nodes is a guess that only translation can confirm. After a failure the repetition at fault
  * starts one trip later, since first trips often differ; in the end the graph is taken as it was written. */
-Graph *decompose(const SourceModel *model, const DecomposeOptions *options, Diagnostics *diagnostics)
+static Graph *roll_and_translate(const SourceModel *model, const DecomposeOptions *options, DefaultFloat *default_float,
+                                 Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(model->table);
     StringList updates = {0};
@@ -91,18 +95,31 @@ Graph *decompose(const SourceModel *model, const DecomposeOptions *options, Diag
         PUSH(arena, updates, update->value);
     Map avoided = {0};
     for (int round = 0; round < ROLLING_ATTEMPTS; round++) {
-        Decomposer rolling = {.model = model, .options = options};
+        Decomposer rolling = {.model = model, .options = options, .default_float = *default_float};
         rolling.repetitions = find_repetitions(arena, &model->graph, updates, options->max_unroll_nodes, &avoided);
         Graph *graph = rolling.repetitions.count ? attempt(&rolling, &(Diagnostics){{arena}}) : NULL;
-        if (graph)
+        if (graph) {
+            *default_float = rolling.default_float;
             return graph;
+        }
         if (!rolling.rolling)
             break;
         *map_slot(arena, &avoided, &rolling.rolling, sizeof(SourceNode *)) = &avoided;
     }
-    Decomposer straight = {.model = model, .options = options};
+    Decomposer straight = {.model = model, .options = options, .default_float = *default_float};
     Graph *graph = attempt(&straight, diagnostics);
     if (straight.suggestion)
         explain(diagnostics, "%s", straight.suggestion);
+    *default_float = straight.default_float;
     return graph;
+}
+
+Graph *decompose(const SourceModel *model, const DecomposeOptions *options, Diagnostics *diagnostics)
+{
+    bool is_stated = dtype_is_float(model->default_dtype);
+    DefaultFloat found = {is_stated ? model->default_dtype : DTYPE_F32, .shown = is_stated};
+    Graph *graph = roll_and_translate(model, options, &found, diagnostics);
+    if (!graph || !found.misled)
+        return graph;
+    return roll_and_translate(model, options, &(DefaultFloat){found.first_shown, .shown = true}, diagnostics);
 }

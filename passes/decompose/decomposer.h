@@ -80,7 +80,15 @@ typedef struct Region {
 typedef struct {
     bool enabled[2];
     DType dtype[2];
+    bool implied; /* by the recorded type of an earlier product, where no region says so */
 } Autocast;
+
+/* PyTorch's default float type, which an archive shows only through the types of some results. */
+typedef struct {
+    DType dtype, first_shown;
+    bool guessed, shown;
+    bool misled; /* an op took the default before a record showed it to be another */
+} DefaultFloat;
 
 struct Decomposer {
     Builder builder;
@@ -95,6 +103,10 @@ struct Decomposer {
     Storage *generator;              /* made by the first random op */
     ValueList initial_inputs;
     Autocast autocast;
+    DefaultFloat default_float;
+    int64_t time, changed_at;   /* counts forks and writes; when a storage last changed */
+    Doubt doubt_read;           /* of the tensors that the current node has read */
+    uint64_t pinned_inputs;     /* as in Doubt: those whose layout the results depend on */
     Call blamed;                /* the current node's call, once its arguments are bound */
     Region *region;             /* the innermost branch or loop that is being built */
     int64_t copies;             /* of the current node that the unrolled loops around it make */
@@ -138,8 +150,17 @@ void define_name(Decomposer *decomposer, const char *name, Datum datum);
 bool find_name(const Decomposer *decomposer, const char *name, Datum *datum);
 Datum lookup_name(Decomposer *decomposer, const char *name);
 Datum literal_datum(Decomposer *decomposer, const Argument *argument);
+void inherit_doubt(const Decomposer *decomposer, Datum result);
 /* In the current scope. Returns a list: the graph's outputs. */
 Datum run_graph(Decomposer *decomposer, const SourceGraph *graph);
+
+/* record.c */
+void hold_to_record(Decomposer *decomposer, const SourceNode *node, Datum result);
+/* Gives a tensor that has no alias this layout. */
+void lay_out(Decomposer *decomposer, Tensor *tensor, SourceLayout layout);
+bool tensor_has_layout(Decomposer *decomposer, const Tensor *tensor, SourceLayout layout);
+/* The current node's first result, if it is recorded as a float tensor; otherwise NULL. */
+const SourceType *recorded_float(const Builder *b);
 
 /* custom/ */
 bool has_definition(const CustomOps *ops, const char *target);

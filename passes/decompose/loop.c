@@ -95,6 +95,7 @@ static const Datum *enter_trip(Builder *b, const Rolled *rolled)
         carried[k] = datum_like(b, initial, rolled->carried.items[rolled->written.count + k]);
         if (rolled->loop->must_be_transparent && initial.kind == DATUM_TENSOR) {
             carried[k].tensor->strides = initial.tensor->strides;
+            carried[k].tensor->doubt = initial.tensor->doubt;
             seal(b, carried[k].tensor->storage);
         }
     }
@@ -151,6 +152,22 @@ static void build_regions(Builder *b, Rolled *rolled)
     leave_region(b, rolled->body);
 }
 
+/* Those of the body's output, on which the ops after the loop decide whether to copy. */
+static const Sym *strides_after_loop(Builder *b, const Rolled *rolled, const Tensor *output, int position)
+{
+    if (!output->strides)
+        return NULL;
+    bool stacked = position >= rolled->loop->carried_count + rolled->loop->final_count;
+    Sym *strides = NEW_ARRAY(b->arena, Sym, output->shape.rank + 1);
+    strides[0] = shape_elements(b->table, output->shape);
+    for (int d = 0; d < output->shape.rank; d++) {
+        if (is_local(rolled->body, rolled->counter, output->strides[d]))
+            fail(b, "the strides of a result change from trip to trip");
+        strides[d + stacked] = output->strides[d];
+    }
+    return strides;
+}
+
 /* In straight code a result may be a view of an outer tensor, or of another result; a loop gives copies. The two
  * agree for as long as nobody writes either side, or asks how it lies in memory. */
 static void keep_transparent(Builder *b, const Rolled *rolled, Datum *results)
@@ -160,29 +177,30 @@ static void keep_transparent(Builder *b, const Rolled *rolled, Datum *results)
         const Datum *output = &rolled->outputs.items[k];
         if (output->kind != DATUM_TENSOR)
             fail(b, "a number leaves the loop");
-        Storage *storage = output->tensor->storage;
+        Storage *storage = original_storage(output->tensor->storage);
         bool views_carried = storage->block == rolled->body->block && storage->sealed_by;
         bool aliases = storage->block != rolled->body->block || views_carried;
         if (k < loop->carried_count) {
             const Tensor *initial = loop->initial[k].tensor;
-            if (find_write(rolled->written, initial->storage) ||
+            if (find_write(rolled->written, original_storage(initial->storage)) ||
                 !tensor_has_strides(b, output->tensor, tensor_strides(b, initial)))
                 fail(b, "the first trip differs from the others");
         }
         /* A view of a carried value may, some trips on, be a view of any value that entered the loop. */
         for (int entered = 0; views_carried && entered < loop->carried_count; entered++)
-            seal(b, loop->initial[entered].tensor->storage);
+            seal(b, original_storage(loop->initial[entered].tensor->storage));
         if (find_write(rolled->written, storage))
             fail(b, "a result is a view of a tensor that the loop writes");
         if (storage->block != rolled->body->block)
             seal(b, storage);
         for (int other = 0; other < rolled->outputs.count; other++)
             aliases |= other != k && rolled->outputs.items[other].kind == DATUM_TENSOR &&
-                       rolled->outputs.items[other].tensor->storage == storage;
+                       original_storage(rolled->outputs.items[other].tensor->storage) == storage;
         /* Nor does a copy, or a row of a stack, lie in memory as the original did. */
         if (aliases || k >= loop->carried_count + loop->final_count || output->tensor->coordinates ||
             !tensor_has_strides(b, output->tensor, dense_strides(b, output->tensor->shape, NULL)))
             seal(b, results[k].tensor->storage);
+        results[k].tensor->strides = strides_after_loop(b, rolled, output->tensor, k);
     }
 }
 

@@ -27,7 +27,7 @@ DType promote_types(DType x, DType y)
     return without == DTYPE_U16 ? DTYPE_I32 : DTYPE_I64;
 }
 
-DType result_type(const Datum *operands, int count)
+DType result_type(Builder *b, const Datum *operands, int count)
 {
     enum { NUMBER, NO_DIMENSIONS, DIMENSIONS, RANKS };
     DType best[RANKS] = {DTYPE_BOOL, DTYPE_BOOL, DTYPE_BOOL};
@@ -42,13 +42,13 @@ DType result_type(const Datum *operands, int count)
     DType result = best[DIMENSIONS];
     for (int rank = NO_DIMENSIONS; rank >= NUMBER; rank--)
         if (category(best[rank]) > category(result))
-            result = best[rank];
+            result = rank == NUMBER && dtype_is_float(best[rank]) ? default_float(b) : best[rank];
     return result;
 }
 
-DType float_type(DType dtype)
+DType float_type(Builder *b, DType dtype)
 {
-    return dtype_is_float(dtype) ? dtype : DTYPE_F32;
+    return dtype_is_float(dtype) ? dtype : default_float(b);
 }
 
 bool can_cast(DType from, DType to)

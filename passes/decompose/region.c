@@ -19,6 +19,14 @@ void require_unsealed(Builder *b, const Storage *storage)
     }
 }
 
+void rely_on_layout(Builder *b, const Tensor *tensor)
+{
+    require_unsealed(b, tensor->storage);
+    if (layout_is_unknown(tensor))
+        fail(b, "needs the strides of a tensor for which PyTorch has not recorded them; clone it first");
+    decomposer_of(b)->pinned_inputs |= tensor->doubt.inputs;
+}
+
 void tensor_replace(Builder *b, Tensor *tensor, const Tensor *replacement)
 {
     if (tensor->storage != replacement->storage || tensor->coordinates != replacement->coordinates) {
@@ -36,6 +44,7 @@ void storage_update(Builder *b, Storage *storage, Value value)
     if (storage->block != b->block && !find_write(region->writes, storage))
         PUSH(b->arena, region->writes, (Write){storage, storage->value});
     storage->value = value;
+    decomposer_of(b)->changed_at = ++decomposer_of(b)->time;
 }
 
 Region *open_region(Builder *b)
@@ -54,6 +63,7 @@ void leave_region(Builder *b, Region *region)
     }
     b->block = region->block->parent;
     decomposer_of(b)->region = region->outer;
+    decomposer_of(b)->changed_at = ++decomposer_of(b)->time;
 }
 
 void yield_from(Builder *b, Region *region, ValueList yields)

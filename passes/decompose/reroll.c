@@ -102,6 +102,7 @@ void run_repetition(Decomposer *decomposer, const Repetition *repetition)
     loop.context = &(Reroll){decomposer, repetition};
     loop.must_be_transparent = true;
     Datum results = run_loop(b, &loop);
+    inherit_doubt(decomposer, results);
 
     for (int k = loop.carried_count; k < results.count; k++) {
         StringList names = repetition->names.items[k];

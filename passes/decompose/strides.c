@@ -39,6 +39,50 @@ bool tensor_has_strides(Builder *b, const Tensor *tensor, const Sym *strides)
     return same;
 }
 
+Sym strides_match(Builder *b, const Tensor *tensor, const Sym *strides)
+{
+    Sym one = ir_size(b, 1), all = one;
+    if (tensor_has_strides(b, tensor, strides))
+        return all;
+    const Sym *own = tensor_strides(b, tensor);
+    strides = strides ? strides : dense_strides(b, tensor->shape, NULL);
+    for (int d = 0; d < tensor->shape.rank; d++)
+        all = sym_and(all, sym_or(sym_equal(tensor->shape.sizes[d], one), sym_equal(own[d], strides[d])));
+    return all;
+}
+
+/* The strides must rise from the channels, through the spatial dimensions, to the batch. Where all but the batch have
+ * one element, PyTorch prefers the contiguous format. */
+Sym suggests_channels_last(Builder *b, const Tensor *tensor)
+{
+    int rank = tensor->shape.rank;
+    if ((rank != 4 && rank != 5) || shape_is_empty(tensor->shape))
+        return ir_size(b, 0);
+    const Sym *strides = tensor_strides(b, tensor), *sizes = tensor->shape.sizes;
+    Sym rises = sym_less(ir_size(b, 0), strides[1]), extent = sym_multiply(strides[1], sizes[1]);
+    for (int d = rank - 1; d > 1; d--) {
+        rises = sym_and(rises, sym_less_equal(extent, strides[d]));
+        extent = sym_multiply(strides[d], sizes[d]);
+    }
+    return sym_and(rises, sym_and(sym_less_equal(extent, strides[0]), sym_not(sym_equal(extent, strides[1]))));
+}
+
+Sym tensor_offset(Builder *b, const Tensor *tensor)
+{
+    const Storage *storage = tensor->storage;
+    Shape whole = storage->value->shape;
+    const Sym *strides = storage->strides ? storage->strides : dense_strides(b, whole, NULL);
+    Sym offset = storage->offset ? storage->offset : ir_size(b, 0), indices[MAXIMUM_RANK], origin[MAXIMUM_RANK];
+    shape_indices(tensor->shape, indices);
+    for (int d = 0; d < tensor->shape.rank; d++)
+        origin[d] = ir_size(b, 0);
+    for (int d = 0; tensor->coordinates && d < whole.rank; d++) {
+        Sym first = sym_substitute(tensor->coordinates[d], indices, origin, tensor->shape.rank);
+        offset = sym_add(offset, sym_multiply(first, strides[d]));
+    }
+    return offset;
+}
+
 static bool stride_exceeds(Sym x, Sym y)
 {
     int64_t left = sym_typical(x), right = sym_typical(y);
@@ -92,8 +136,5 @@ const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, 
             }
         }
     }
-    for (int d = 0; d < shape.rank; d++)
-        if (order[d] != d)
-            return dense_strides(b, shape, order);
-    return NULL;
+    return order_is_identity(order, shape.rank) ? NULL : dense_strides(b, shape, order);
 }

@@ -44,8 +44,7 @@ Tensor *tensor_alias(Builder *b, const Tensor *tensor)
     return COPY_ARRAY(b->arena, Tensor, tensor, 1);
 }
 
-/* From coordinates in the tensor to coordinates in its storage. */
-static const Sym *compose(Builder *b, const Tensor *tensor, const Sym *coordinates)
+const Sym *storage_coordinates(Builder *b, const Tensor *tensor, const Sym *coordinates)
 {
     if (!tensor->coordinates)
         return COPY_ARRAY(b->arena, Sym, coordinates, tensor->shape.rank);
@@ -57,54 +56,21 @@ static const Sym *compose(Builder *b, const Tensor *tensor, const Sym *coordinat
     return composed;
 }
 
-Value tensor_read(Builder *b, const Tensor *tensor)
-{
-    Value value = tensor->storage->value;
-    if (tensor->coordinates)
-        value = ir_view(b, value, tensor->shape, tensor->coordinates);
-    return value->dtype == tensor->dtype ? value : ir_bitcast(b, value, tensor->dtype);
-}
-
-static void check_writable(Builder *b, const Tensor *tensor)
-{
-    if (tensor->storage->twinned_by)
-        fail(b, "writing to memory after %s is not supported; clone the tensor first", tensor->storage->twinned_by);
-    bool overlaps = tensor->overlaps;
-    for (int d = 0; tensor->strides && d < tensor->shape.rank; d++)
-        overlaps |= sym_is(tensor->strides[d], 0) && tensor->shape.sizes[d]->range.maximum > 1;
-    if (overlaps && !sym_is(shape_elements(b->table, tensor->shape), 0))
-        fail(b, "writes to a tensor whose elements share memory, such as the result of expand; clone it first");
-}
-
-void tensor_write(Builder *b, const Tensor *tensor, Value value)
-{
-    check_writable(b, tensor);
-    Value base = tensor->storage->value;
-    value = ir_broadcast(b, value, tensor->shape);
-    if (value->dtype != base->dtype)
-        value = ir_bitcast(b, value, base->dtype);
-
-    if (!tensor->coordinates) {
-        base = value;
-    } else if (value->op == OP_SCATTER && value->operands.items[0] == tensor_read(b, tensor)) {
-        /* An update of part of a view goes straight to the storage, so that the rest of the view is not rewritten. */
-        IndexMap map = value->scatter.map;
-        map.coordinates = compose(b, tensor, map.coordinates);
-        base = ir_scatter(b, base, value->operands.items[1], map, value->operands.items + 2, value->operands.count - 2,
-                          value->scatter.combine, value->scatter.distinct);
-    } else {
-        base = ir_scatter(b, base, value, (IndexMap){tensor->coordinates}, NULL, 0, OP_NONE, true);
-    }
-    storage_update(b, tensor->storage, base);
-}
-
 static Tensor *derive(Builder *b, const Tensor *tensor, Shape shape, const Sym *coordinates, const Sym *strides)
 {
     Tensor *view = tensor_alias(b, tensor);
     view->shape = shape;
-    view->coordinates = compose(b, tensor, coordinates);
+    view->coordinates = storage_coordinates(b, tensor, coordinates);
     view->strides = strides;
     return view;
+}
+
+/* As unsqueeze does it. */
+static void place_unit_dimensions(Builder *b, Shape shape, Sym *strides)
+{
+    for (int d = shape.rank - 1; d >= 0; d--)
+        if (sym_is(shape.sizes[d], 1))
+            strides[d] = d + 1 < shape.rank ? sym_multiply(strides[d + 1], shape.sizes[d + 1]) : ir_size(b, 1);
 }
 
 Tensor *tensor_view(Builder *b, const Tensor *tensor, Shape shape, const Sym *coordinates)
@@ -122,27 +88,42 @@ Tensor *tensor_view(Builder *b, const Tensor *tensor, Shape shape, const Sym *co
             strides[d] = sym_add(strides[d], sym_multiply(step, outer[k]));
         }
     }
+    place_unit_dimensions(b, shape, strides);
     return derive(b, tensor, shape, coordinates, strides);
+}
+
+Tensor *tensor_permute(Builder *b, const Tensor *tensor, const int *order, int rank)
+{
+    const Sym *outer = tensor_strides(b, tensor);
+    Domain domain = {0};
+    Sym at[MAXIMUM_RANK], *strides = NEW_ARRAY(b->arena, Sym, rank);
+    for (int d = 0; d < tensor->shape.rank; d++)
+        at[d] = ir_size(b, 0);
+    for (int d = 0; d < rank; d++) {
+        at[order[d]] = domain_add(b, &domain, tensor->shape.sizes[order[d]]);
+        strides[d] = outer[order[d]];
+    }
+    return derive(b, tensor, domain_shape(b, &domain), at, strides);
 }
 
 Tensor *tensor_slice(Builder *b, const Tensor *tensor, int axis, Sym start, Sym length, Sym step)
 {
     Domain domain = {0};
-    Sym at[MAXIMUM_RANK];
+    Sym at[MAXIMUM_RANK], *strides = COPY_ARRAY(b->arena, Sym, tensor_strides(b, tensor), tensor->shape.rank);
     domain_add_range(b, &domain, tensor->shape, 0, axis, at);
     at[axis] = sym_add(start, sym_multiply(domain_add(b, &domain, length), step));
     domain_add_range(b, &domain, tensor->shape, axis + 1, tensor->shape.rank, at);
-    return tensor_view(b, tensor, domain_shape(b, &domain), at);
+    strides[axis] = sym_multiply(strides[axis], step);
+    return derive(b, tensor, domain_shape(b, &domain), at, strides);
 }
 
 Tensor *tensor_select(Builder *b, const Tensor *tensor, int axis, Sym index)
 {
-    Domain domain = {0};
-    Sym at[MAXIMUM_RANK];
-    domain_add_range(b, &domain, tensor->shape, 0, axis, at);
-    at[axis] = index;
-    domain_add_range(b, &domain, tensor->shape, axis + 1, tensor->shape.rank, at);
-    return tensor_view(b, tensor, domain_shape(b, &domain), at);
+    int order[MAXIMUM_RANK];
+    for (int d = 0; d + 1 < tensor->shape.rank; d++)
+        order[d] = d + (d >= axis);
+    Sym one = ir_size(b, 1);
+    return tensor_permute(b, tensor_slice(b, tensor, axis, index, one, one), order, tensor->shape.rank - 1);
 }
 
 /* Dimensions [first, end) of a shape. */
@@ -194,7 +175,31 @@ static Sym merged_stride(Builder *b, const Run *run, const Sym *strides)
     return innermost ? innermost : ir_size(b, 1);
 }
 
-Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, bool *copies)
+/* The sizes at which such a run needs no copy after all: after each dimension either no gap is left to the next one
+ * that is not 1, or a dimension of the new shape ends too. */
+static Sym needs_no_copy(Builder *b, const Run *from, const Run *to, const Sym *strides)
+{
+    const Sym *sizes = from->shape.sizes;
+    Sym one = ir_size(b, 1), all = one, inner = one;
+    for (int d = from->end - 2; d >= from->first; d--) {
+        inner = sym_multiply(inner, sizes[d + 1]);
+        Sym fits = sym_equal(sizes[d], one), only_ones = one, new_inner = one;
+        for (int next = d + 1; next < from->end && !sym_is(only_ones, 0); next++) {
+            Sym is_one = sym_equal(sizes[next], one);
+            Sym adjoins = sym_equal(strides[d], sym_multiply(strides[next], sizes[next]));
+            fits = sym_or(fits, sym_and(only_ones, sym_and(sym_not(is_one), adjoins)));
+            only_ones = sym_and(only_ones, is_one);
+        }
+        for (int k = to->end - 1; k > to->first; k--) {
+            new_inner = sym_multiply(new_inner, to->shape.sizes[k]);
+            fits = sym_or(fits, sym_equal(inner, new_inner));
+        }
+        all = sym_and(all, sym_or(fits, only_ones));
+    }
+    return all;
+}
+
+Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, Sym *aliases)
 {
     const Sym *outer = tensor_strides(b, tensor);
     Sym indices[MAXIMUM_RANK], at[MAXIMUM_RANK], *strides = NEW_ARRAY(b->arena, Sym, shape.rank);
@@ -204,6 +209,8 @@ Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, bool *copi
     for (int d = 0; d < shape.rank; d++)
         strides[d] = ir_size(b, 0);
 
+    if (aliases)
+        *aliases = ir_size(b, 1);
     bool strided = true, empty = sym_is(shape_elements(b->table, shape), 0);
     for (Run from = {tensor->shape}, to = {shape}; !empty && next_runs(b, &from, &to);) {
         if (from.first < from.end && to.first < to.end) {
@@ -212,13 +219,14 @@ Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, bool *copi
         }
         Sym stride = merged_stride(b, &from, outer);
         strided &= stride != NULL;
+        if (aliases && !stride)
+            *aliases = sym_and(*aliases, needs_no_copy(b, &from, &to, outer));
         for (int d = to.end - 1; stride && d >= to.first; d--) {
             strides[d] = stride;
             stride = sym_multiply(stride, shape.sizes[d]);
         }
     }
-    if (copies)
-        *copies = !strided;
+    place_unit_dimensions(b, shape, strides);
     Tensor *view = derive(b, tensor, shape, at, strided && !empty && tensor->strides ? strides : NULL);
     for (int d = 0; !strided && d < tensor->shape.rank; d++)
         view->overlaps |= sym_is(outer[d], 0) && !sym_is(tensor->shape.sizes[d], 1);

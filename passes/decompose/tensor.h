@@ -8,12 +8,26 @@
 
 #include "ir/builder.h"
 
+/* When eager PyTorch may lay a tensor out otherwise than its strides say. */
 typedef struct {
-    Value value;
+    Sym sizes;       /* at the sizes that meet this condition; may be NULL */
+    uint64_t inputs; /* or when one of these inputs lies otherwise than its example; the last bit is all the rest */
+} Doubt;
+
+typedef struct Fork Fork;
+typedef struct Link Link;
+
+typedef struct {
+    Value value;                 /* see storage_value */
     const Sym *strides;          /* NULL when contiguous */
     Block *block;                /* where it was made */
     const SourceNode *sealed_by; /* a write shows that the repetition which starts here must not be rolled up */
     const char *twinned_by;      /* why another storage stands for the same memory; forbids writes */
+    Sym offset;                  /* of its first element in PyTorch's storage; may be NULL for 0 */
+    bool has_name;               /* so a node that gives it gives an alias */
+    Link *link;                  /* to the tensor that it is a copy of at some sizes, and an alias of at others */
+    const Fork *writer;          /* the fork of the tensor that was written last, and when */
+    int64_t written_at;
 } Storage;
 
 typedef struct {
@@ -23,6 +37,9 @@ typedef struct {
     const Sym *coordinates; /* in the storage, as in IndexMap; NULL for the storage as it is */
     const Sym *strides;     /* NULL when contiguous; see tensor_strides */
     bool overlaps;          /* set by a view whose elements may share places, such as unfold; forbids writes */
+    const char *unreadable; /* why a node that reads it is refused */
+    Doubt doubt;
+    const Fork *fork; /* the latest op, among those that made this view, that copies for other strides */
 } Tensor;
 
 /* Refuses the model and leaves the node at once. In this pass every error of the builder does the same, so no
@@ -47,14 +64,30 @@ Value tensor_read(Builder *b, const Tensor *tensor);
 /* `value` has the tensor's type, and is broadcast to its shape. */
 void tensor_write(Builder *b, const Tensor *tensor, Value value);
 
+/* `view` where the condition `aliases` holds, and elsewhere a copy of it with these strides, which may be NULL.
+ * `lies_alike` is the condition under which the view has those strides too. */
+Tensor *alias_or_copy(Builder *b, const Tensor *view, Sym aliases, Sym lies_alike, const Sym *strides);
+/* Refuses from now on whatever would show whether the tensor is an alias or a copy. */
+void tensor_doubt_aliasing(Builder *b, Tensor *tensor);
+bool layout_is_unknown(const Tensor *tensor);
+Doubt doubt_of_either(Doubt x, Doubt y);
+
+/* What it holds now, with the writes to any tensor that it may be an alias of. */
+Value storage_value(Builder *b, const Storage *storage);
+/* The storage that every write to this one may reach. */
+Storage *original_storage(Storage *storage);
+/* From coordinates in the tensor to coordinates in its storage. */
+const Sym *storage_coordinates(Builder *b, const Tensor *tensor, const Sym *coordinates);
 /* Gives a storage a new value of the same type and shape, also from within a branch or a loop. */
 void storage_update(Builder *b, Storage *storage, Value value);
 
 Tensor *tensor_alias(Builder *b, const Tensor *tensor);
 /* `coordinates` has one entry for each dimension of `tensor`, linear in the indices of `shape`. */
 Tensor *tensor_view(Builder *b, const Tensor *tensor, Shape shape, const Sym *coordinates);
-/* Always an alias. `copies`, unless NULL, tells whether PyTorch's reshape would have had to copy. */
-Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, bool *copies);
+/* Dimension d of the result is order[d] of the tensor. Those that are left out have the size 1. */
+Tensor *tensor_permute(Builder *b, const Tensor *tensor, const int *order, int rank);
+/* Always an alias. `aliases`, unless NULL, gets the condition under which PyTorch's reshape is one too. */
+Tensor *tensor_reshape(Builder *b, const Tensor *tensor, Shape shape, Sym *aliases);
 /* The bounds are taken as they are. */
 Tensor *tensor_slice(Builder *b, const Tensor *tensor, int axis, Sym start, Sym length, Sym step);
 Tensor *tensor_select(Builder *b, const Tensor *tensor, int axis, Sym index);
@@ -63,8 +96,14 @@ const Sym *tensor_strides(Builder *b, const Tensor *tensor);
 /* Strides without gaps. `order` lists the dimensions from the outermost in; NULL is 0, 1, 2, ... */
 const Sym *dense_strides(Builder *b, Shape shape, const int *order);
 const Sym *channels_last_strides(Builder *b, Shape shape);
-/* Dimensions of size 1 may have any stride. */
+/* Of its first element in PyTorch's storage. */
+Sym tensor_offset(Builder *b, const Tensor *tensor);
+/* Dimensions of size 1 may have any stride, and NULL is contiguous. The first asks whether that holds at all sizes, and
+ * the second gives the condition. */
 bool tensor_has_strides(Builder *b, const Tensor *tensor, const Sym *strides);
+Sym strides_match(Builder *b, const Tensor *tensor, const Sym *strides);
+/* The condition under which PyTorch takes the tensor's memory format to be channels-last. It may have gaps. */
+Sym suggests_channels_last(Builder *b, const Tensor *tensor);
 /* The strides that an elementwise op gives its result: dense, in the order of the operands'. May be NULL. */
 const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, int count);
 

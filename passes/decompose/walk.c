@@ -8,6 +8,8 @@ void define_name(Decomposer *decomposer, const char *name, Datum datum)
     Arena *arena = decomposer->b->arena;
     datum.name = name;
     datum.keyword = NULL;
+    if (datum.kind == DATUM_TENSOR)
+        datum.tensor->storage->has_name = true;
     if (name)
         *map_slot_string(arena, &decomposer->scope->names, name) = COPY_ARRAY(arena, Datum, &datum, 1);
 }
@@ -81,29 +83,50 @@ static void name_results(Decomposer *decomposer, const SourceNode *node, Datum r
         define_name(decomposer, names->items[i], result.items[i]);
 }
 
+/* A new tensor's layout follows its operands' in ways that only the record tells, so it shares their doubt. */
+void inherit_doubt(const Decomposer *decomposer, Datum result)
+{
+    for (int k = 0; result.kind == DATUM_LIST && k < result.count; k++)
+        inherit_doubt(decomposer, result.items[k]);
+    if (result.kind == DATUM_TENSOR && !result.tensor->storage->has_name && result.tensor->shape.rank > 1)
+        result.tensor->doubt = doubt_of_either(result.tensor->doubt, decomposer->doubt_read);
+}
+
+static void run_node(Decomposer *decomposer, const SourceNode *node)
+{
+    Datum arguments = evaluate_list(decomposer, node->arguments, true);
+    Datum result = dispatch(decomposer, node->target, arguments.items, arguments.count, true);
+    inherit_doubt(decomposer, result);
+    hold_to_record(decomposer, node, result);
+    name_results(decomposer, node, result);
+    builder_failed(decomposer->b); /* blames this node if a size has overflowed */
+    note_results(decomposer, node);
+}
+
 static void run_nodes(Decomposer *decomposer, const SourceGraph *graph)
 {
     Builder *b = decomposer->b;
     const SourceNode *outer_node = b->origin;
     Call outer_call = decomposer->blamed;
+    Doubt doubt_read = decomposer->doubt_read;
     RepetitionList repetitions = graph == &decomposer->model->graph ? decomposer->repetitions : (RepetitionList){0};
     for (int n = 0, next = 0; n < graph->nodes.count; n++) {
         SourceNode *const *node = &graph->nodes.items[n];
         b->origin = *node;
         decomposer->blamed = (Call){0};
+        decomposer->doubt_read = (Doubt){0};
         if (next < repetitions.count && repetitions.items[next].first == n) {
             const Repetition *repetition = &repetitions.items[next++];
             decomposer->rolling = *node;
             run_repetition(decomposer, repetition);
             decomposer->rolling = NULL;
             n += repetition->trips * repetition->period - 1;
-            continue;
+        } else {
+            run_node(decomposer, *node);
         }
-        Datum arguments = evaluate_list(decomposer, (*node)->arguments, true);
-        name_results(decomposer, *node, dispatch(decomposer, (*node)->target, arguments.items, arguments.count, true));
-        builder_failed(b); /* blames this node if a size has overflowed */
-        note_results(decomposer, *node);
+        doubt_read = doubt_of_either(doubt_read, decomposer->doubt_read);
     }
+    decomposer->doubt_read = doubt_read;
     b->origin = outer_node;
     decomposer->blamed = outer_call;
 }

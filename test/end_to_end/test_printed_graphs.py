@@ -139,24 +139,38 @@ def test_the_ranges_of_an_exported_program_are_guards(tmp_path):
     assert "17" in model.refusal(inputs(20, 9))
 
 
-def test_as_strided_needs_contiguous_inputs(tmp_path):
+def test_printed_strides_decide_what_as_strided_sees(tmp_path):
     text = """\
 def forward(self, x: "f32[s0, 1, s1][s1, 7, 1]cpu"):
     as_strided: "f32[1][1]cpu" = torch.ops.aten.as_strided.default(x, [1], [1], 1)
     return (as_strided,)
 """
-    assert "aten.as_strided" in fxc("convert", saved(tmp_path, text), "-o", "-").stdout
+    x = random_tensor(2, 1, 3)
+    Model.compile(saved(tmp_path, text), devices=["cpu"]).check([{"x": x}], [x[0, :, 1]])
     transposed = saved(tmp_path, text.replace("[s1, 7, 1]", "[1, 7, s0]"))
-    assert (
-        ":2: error: as_strided may rely on the strides of input 'x'"
-        in fxc("convert", transposed, "-o", "-", status=1).stderr
-    )
+    Model.compile(transposed, devices=["cpu"]).check([{"x": x}], [x[1, :, 0]])
+
+
+def test_a_write_that_strides_would_decide_needs_them(tmp_path):
+    text = """\
+def forward(self, x: "f32[2, 3]"):
+    y: "f32[2, 3][1, 2]cpu" = torch.ops.aten.neg.default(x)
+    flat: "f32[6]" = torch.ops.aten.flatten.using_ints(y)
+    relu_: "f32[6]" = torch.ops.aten.relu_.default(flat)
+    return (y,)
+"""
+    x = random_tensor(2, 3)
+    Model.compile(saved(tmp_path, text), devices=["cpu"]).check([{"x": x}], [-x])
+    bare = saved(tmp_path, text.replace("[1, 2]cpu", ""))
+    assert "whether 'flat' made a copy" in fxc("compile", bare, "-o", tmp_path / "bare.so", status=1).stderr
 
 
 @pytest.mark.parametrize("way", WAYS_TO_PASTE)
 def test_ways_to_paste(tmp_path, way):
     for text in (READABLE, NESTED_ARGUMENTS, CONTROL_FLOW, RANGES):
         clean, pasted = (fxc("convert", saved(tmp_path, t), "-o", "-").stdout for t in (text, WAYS_TO_PASTE[way](text)))
+        if way == "strides_and_devices":
+            clean, pasted = (re.sub(r" contiguous| strides\[.*?\]", "", t) for t in (clean, pasted))
         assert pasted == clean
 
 

@@ -111,17 +111,12 @@ def test_an_update_takes_its_value_from_the_graph(path):
     assert converted(path, zipped(entries | {GRAPH: json.dumps(program).encode()})) == expected
 
 
-@pytest.mark.parametrize(("name", "words"), [("turned", "strides that 'x'"), ("sliced", "storage offset that 'c_row'")])
-def test_as_strided_over_memory_that_lay_differently(path, name, words):
-    """fxc would pick other elements than PyTorch did."""
-    flags = ["--model", name, "--target", "cpu", "-o", path.with_suffix(".so")]
-    assert words in fxc("compile", FIXTURES / "strided.pt2", *flags, status=1).stderr
-
-
-def test_as_strided_beside_memory_that_lay_differently(path):
-    graph, x = path.with_suffix(".graph"), random_tensor(4, 2)
-    fxc("convert", FIXTURES / "strided.pt2", "--model", "elsewhere", "-o", graph)
-    Model.compile(graph, devices=["cpu"]).check([{"x": x, "other": x[:3]}], [x[0] + [3, 4] + x[:3].sum()])
+@pytest.mark.parametrize("name", ["elsewhere", "turned", "sliced"])
+def test_as_strided_sees_the_memory_that_export_saw(path, name):
+    graph, x = path.with_suffix(".graph"), random_tensor(3 + (name != "sliced"), 2)
+    fxc("convert", FIXTURES / "strided.pt2", "--model", name, "-o", graph)
+    first = x[:2, 0] if name == "turned" else x[0]
+    Model.compile(graph, devices=["cpu"]).check([{"x": x, "other": x[:3]}], [first + [3, 4] + x[:3].sum()])
 
 
 def write_zip64(path, entries, holes=None, claims=None):
@@ -157,7 +152,7 @@ def test_weights_beyond_4_gib(path):
     write_zip64(path, entries | {WEIGHTS_CONFIG: json.dumps(config).encode()}, holes={table: hole})
     fxc("convert", path, "-o", path.with_suffix(".graph"), preexec_fn=capped)
     path.unlink()
-    assert path.with_suffix(".graph").read_text() == expected[0]
+    assert path.with_suffix(".graph").read_text().replace(f", storage_offset: {hole // 4}", "") == expected[0]
     assert load_tensors(path.with_suffix(".graph.safetensors"))["table"].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 

@@ -94,13 +94,13 @@ static void types_promote_as_in_pytorch(void **state)
     const int64_t three[] = {3};
     Tensor *halves = input(b, DTYPE_F16, 1, three), *bytes = input(b, DTYPE_U8, 1, three);
     Tensor *one_double = input(b, DTYPE_F64, 0, NULL), *one_long = input(b, DTYPE_I64, 0, NULL);
-    assert_int_equal(result_type(DATUMS(b, halves, one_double)), DTYPE_F16);
-    assert_int_equal(result_type(DATUMS(b, halves, input(b, DTYPE_BF16, 1, three))), DTYPE_F32);
-    assert_int_equal(result_type(DATUMS(b, bytes, one_long)), DTYPE_U8);
-    assert_int_equal(result_type(DATUMS(b, bytes, one_double)), DTYPE_F64);
-    assert_int_equal(result_type(DATUMS(b, bytes, 0.5)), DTYPE_F32);
-    assert_int_equal(result_type(DATUMS(b, bytes, input(b, DTYPE_I8, 1, three))), DTYPE_I16);
-    assert_int_equal(result_type(DATUMS(b, input(b, DTYPE_BOOL, 1, three), 1)), DTYPE_I64);
+    assert_int_equal(result_type(b, DATUMS(b, halves, one_double)), DTYPE_F16);
+    assert_int_equal(result_type(b, DATUMS(b, halves, input(b, DTYPE_BF16, 1, three))), DTYPE_F32);
+    assert_int_equal(result_type(b, DATUMS(b, bytes, one_long)), DTYPE_U8);
+    assert_int_equal(result_type(b, DATUMS(b, bytes, one_double)), DTYPE_F64);
+    assert_int_equal(result_type(b, DATUMS(b, bytes, 0.5)), DTYPE_F32);
+    assert_int_equal(result_type(b, DATUMS(b, bytes, input(b, DTYPE_I8, 1, three))), DTYPE_I16);
+    assert_int_equal(result_type(b, DATUMS(b, input(b, DTYPE_BOOL, 1, three), 1)), DTYPE_I64);
 }
 
 static bool shares_memory(Datum x, Datum y)

@@ -265,7 +265,8 @@ Candidate make_candidate(const Minifier *minifier, Arena *arena, NodeFate *fates
     const SourceModel *whole = minifier->model;
     Cutter cutter = {minifier, arena, fates, NEW_ARRAY(arena, bool, minifier->values.count)};
     SourceModel *model = &cutter.result.model;
-    *model = (SourceModel){.path = whole->path, .table = whole->table, .bodies = whole->bodies};
+    *model = (SourceModel){
+        .path = whole->path, .table = whole->table, .bodies = whole->bodies, .default_dtype = whole->default_dtype};
     for (int k = whole->graph.nodes.count - 1; k >= 0; k--)
         settle_fate(&cutter, k);
     for (int k = 0; k < whole->graph.nodes.count; k++) {

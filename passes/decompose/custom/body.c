@@ -20,6 +20,26 @@ static void define_body_weights(Decomposer *decomposer, const CustomOp *op)
     b->block = block;
 }
 
+static bool was_traced(const SourceModel *body)
+{
+    FOR_EACH (node, body->graph.nodes)
+        FOR_EACH (type, (*node)->results)
+            if (*type && layout_is_recorded((*type)->layout))
+                return true;
+    return false;
+}
+
+/* Tracing has dropped each `contiguous` that the body's example did not need. */
+static Datum body_argument(Decomposer *decomposer, const SourceModel *body, const char *name, const Tensor *given)
+{
+    Builder *b = decomposer->b;
+    Tensor *tensor = tensor_alias(b, given);
+    FOR_EACH (input, body->inputs)
+        if (!strcmp(input->name, name) && !tensor_has_layout(decomposer, tensor, input->layout) && was_traced(body))
+            tensor->doubt.sizes = ir_size(b, 1);
+    return of_tensor(b, tensor);
+}
+
 static void define_arguments(Decomposer *decomposer, const CustomOp *op, const Fit *fit)
 {
     Builder *b = decomposer->b;
@@ -31,7 +51,8 @@ static void define_arguments(Decomposer *decomposer, const CustomOp *op, const F
         if (parameter->kind == TAKES_INTEGER)
             define_name(decomposer, parameter->name, of_sym(b, datum.integer));
         else if (parameter->kind == TAKES_TENSOR && datum.kind == DATUM_TENSOR)
-            define_name(decomposer, parameter->name, of_tensor(b, tensor_alias(b, datum.tensor)));
+            define_name(decomposer, parameter->name,
+                        body_argument(decomposer, op->body, parameter->name, datum.tensor));
         else if (parameter->kind == TAKES_TENSOR)
             define_name(decomposer, parameter->name, fresh(b, datum_as(b, datum, parameter->type.dtype)));
     }

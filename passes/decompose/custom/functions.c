@@ -16,8 +16,8 @@ Datum apply_elementwise(Builder *b, const CustomOp *op, const Fit *fit)
     }
     Value value = ir_apply(b, op, operands, count);
     /* Like an ATen op, it computes 16-bit tensors in f32 and rounds once. */
-    if (value->dtype == DTYPE_F32 && float_count && dtype_is_half(result_type(floats, float_count)))
-        value = ir_cast(b, value, result_type(floats, float_count));
+    if (value->dtype == DTYPE_F32 && float_count && dtype_is_half(result_type(b, floats, float_count)))
+        value = ir_cast(b, value, result_type(b, floats, float_count));
     return of_tensor(b, tensor_create(b, value, strides_like(b, value->shape, tensors, tensor_count)));
 }
 

@@ -9,7 +9,7 @@ typedef struct {
 
 static Backward operands(Builder *b, const Call *call, const char *name)
 {
-    DType dtype = result_type((Datum[]){call->arguments[0], arg(call, name)}, 2);
+    DType dtype = result_type(b, (Datum[]){call->arguments[0], arg(call, name)}, 2);
     Value gradient = ir_widen(b, datum_as(b, call->arguments[0], dtype));
     return (Backward){dtype, gradient, ir_widen(b, arg_as(call, name, dtype))};
 }

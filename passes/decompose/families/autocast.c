@@ -1,4 +1,5 @@
-/* Autocast regions. An exported one holds no casts, so PyTorch's rules are applied to each call inside it. */
+/* Autocast. An exported region holds no casts, so PyTorch's rules are applied to each call inside it. An export that
+ * was itself made under autocast has no region either, and there the recorded types show which rule applied. */
 #include "passes/decompose/decomposer.h"
 
 #include <string.h>
@@ -96,12 +97,13 @@ static bool is_eligible(Datum datum)
     return datum.kind == DATUM_TENSOR && dtype_widened(datum.tensor->dtype) == DTYPE_F32;
 }
 
-static bool holds_float(const Datum *items, int count)
+/* Whether an operand that autocast would convert has this type, or else whether one has another. */
+static bool holds(const Datum *items, int count, bool same, DType dtype)
 {
     bool found = false;
     for (int k = 0; k < count; k++)
-        found |= items[k].kind == DATUM_LIST ? holds_float(items[k].items, items[k].count)
-                                             : is_eligible(items[k]) && items[k].tensor->dtype == DTYPE_F32;
+        found |= items[k].kind == DATUM_LIST ? holds(items[k].items, items[k].count, same, dtype)
+                                             : is_eligible(items[k]) && (items[k].tensor->dtype == dtype) == same;
     return found;
 }
 
@@ -122,16 +124,40 @@ static const Datum *convert_all(const Call *call, const Datum *items, int count,
     return results;
 }
 
+static void apply_recorded_autocast(Call *call, const char *target)
+{
+    Autocast *state = &call->decomposer->autocast;
+    const SourceType *type = recorded_float(call->b);
+    if (!type || type->dtype == DTYPE_F64 || !holds(call->arguments, call->count, false, type->dtype) ||
+        has_arg(call, "out_dtype"))
+        return;
+    /* Attention takes a wider mask without autocast too, so that alone shows nothing. */
+    bool only_mask = has_arg(call, "attn_mask") && !holds(call->arguments, 3, false, type->dtype);
+    for (int device = CPU; device <= CUDA; device++) {
+        Policy policy = find_policy(call, device, target);
+        if (type->dtype == DTYPE_F32 ? policy == TO_FLOAT || policy == TO_WIDEST
+                                     : policy == TO_HALF && (state->implied || !only_mask)) {
+            state->implied |= policy == TO_HALF;
+            call->arguments = convert_all(call, call->arguments, call->count, type->dtype);
+            return;
+        }
+    }
+}
+
 void apply_autocast(Call *call, const char *target)
 {
     const Autocast *state = &call->decomposer->autocast;
     if (state->enabled[CPU] && state->enabled[CUDA])
         fail(call->b, "autocast is on for both the CPU and CUDA here; keep only that of the model's device");
     int device = state->enabled[CUDA] ? CUDA : CPU;
-    Policy policy = state->enabled[device] ? find_policy(call, device, target) : UNCHANGED;
+    if (!state->enabled[device]) {
+        apply_recorded_autocast(call, target);
+        return;
+    }
+    Policy policy = find_policy(call, device, target);
     if (policy == REFUSED)
         fail(call->b, "is not supported under autocast; run it with autocast off, on operands of one type");
-    bool widens = policy == TO_FLOAT || (policy == TO_WIDEST && holds_float(call->arguments, call->count));
+    bool widens = policy == TO_FLOAT || (policy == TO_WIDEST && holds(call->arguments, call->count, true, DTYPE_F32));
     if (policy != UNCHANGED)
         call->arguments = convert_all(call, call->arguments, call->count, widens ? DTYPE_F32 : state->dtype[device]);
 }
@@ -140,6 +166,7 @@ static Datum autocast_region(Builder *b, const Call *call)
 {
     Autocast *state = &call->decomposer->autocast, outer = *state;
     int device = arg_choice(call, "device_type", "cpu|cuda");
+    state->implied = false;
     state->enabled[device] = arg_bool(call, "enabled");
     state->dtype[device] = arg_dtype(call, "dtype", device == CPU ? DTYPE_BF16 : DTYPE_F16);
     Datum operands = arg(call, "operands");

@@ -3,7 +3,7 @@
 
 static Pair promoted_pair(const Call *call)
 {
-    return arg_pair(call, result_type(call->arguments, 2));
+    return arg_pair(call, result_type(call->b, call->arguments, 2));
 }
 
 /* In a product or a quotient, PyTorch does not round a scalar second operand to 16 bits. */
@@ -51,7 +51,7 @@ static Datum reverse_subtract(Builder *b, const Call *call)
 
 static Datum multiply(Builder *b, const Call *call)
 {
-    Pair pair = scaling_pair(b, call, result_type(call->arguments, 2));
+    Pair pair = scaling_pair(b, call, result_type(b, call->arguments, 2));
     return finish(call, pair, ir_binary(b, op_for_dtype(OP_MULTIPLY, pair.dtype), pair.x, pair.y));
 }
 
@@ -87,8 +87,8 @@ enum { ROUND_TRUNC, ROUND_FLOOR, ROUND_NOT };
 static Datum divide(Builder *b, const Call *call)
 {
     int mode = has_arg(call, "rounding_mode") ? arg_choice(call, "rounding_mode", "trunc|floor") : call->variant;
-    DType dtype = result_type(call->arguments, 2);
-    Pair pair = scaling_pair(b, call, mode == ROUND_NOT ? float_type(dtype) : dtype);
+    DType dtype = result_type(b, call->arguments, 2);
+    Pair pair = scaling_pair(b, call, mode == ROUND_NOT ? float_type(b, dtype) : dtype);
     Value y = checked_divisor(b, pair.y);
     if (mode == ROUND_FLOOR)
         return finish(call, pair, floor_quotient(b, pair.x, y));
@@ -173,7 +173,7 @@ static Datum logical(Builder *b, const Call *call)
 
 static Datum where(Builder *b, const Call *call)
 {
-    DType dtype = result_type(call->arguments + 1, 2);
+    DType dtype = result_type(b, call->arguments + 1, 2);
     Value condition = arg_as(call, "condition", DTYPE_BOOL), x = arg_as(call, "self", dtype);
     return pointwise(call, ir_select(b, condition, x, arg_as(call, "other", dtype)));
 }
@@ -186,7 +186,7 @@ static Datum masked_fill(Builder *b, const Call *call)
 
 static Datum clamp(Builder *b, const Call *call)
 {
-    DType dtype = result_type(call->arguments, call->count);
+    DType dtype = result_type(b, call->arguments, call->count);
     Value x = arg_as(call, "self", dtype);
     if (!has_arg(call, "min") && !has_arg(call, "max"))
         fail(b, "at least one of 'min' and 'max' must be given");
@@ -261,16 +261,16 @@ static Datum double_power(Builder *b, const Call *call)
 static Datum lerp(Builder *b, const Call *call)
 {
     arg_float(call, "self");
-    Pair pair = arg_pair(call, result_type(call->arguments, 3));
+    Pair pair = arg_pair(call, result_type(b, call->arguments, 3));
     return finish(call, pair, interpolate(b, pair.x, pair.y, arg_as(call, "weight", pair.x->dtype)));
 }
 
 /* self + value * tensor1 OP tensor2 */
 static Datum add_combined(Builder *b, const Call *call)
 {
-    if (call->variant == OP_DIVIDE && !dtype_is_float(result_type(call->arguments + 1, 2)))
+    if (call->variant == OP_DIVIDE && !dtype_is_float(result_type(b, call->arguments + 1, 2)))
         fail(b, "does not divide integers; convert an operand to a floating-point type");
-    Pair pair = arg_pair(call, result_type(call->arguments, 3));
+    Pair pair = arg_pair(call, result_type(b, call->arguments, 3));
     Value scaled = ir_multiply(b, arg_as(call, "value", pair.x->dtype), pair.y);
     Value term = ir_binary(b, (Op)call->variant, scaled, ir_widen(b, arg_as(call, "tensor2", pair.dtype)));
     return finish(call, pair, ir_add(b, pair.x, term));

@@ -110,7 +110,7 @@ static Datum derivative(const Call *call, Value self, int axis, Datum spacing)
 {
     Builder *b = call->b;
     bool has_places = spacing.kind == DATUM_TENSOR && spacing.tensor->shape.rank;
-    DType dtype = float_type(has_places ? promote_types(self->dtype, spacing.tensor->dtype) : self->dtype);
+    DType dtype = float_type(b, has_places ? promote_types(self->dtype, spacing.tensor->dtype) : self->dtype);
     Samples samples = {ir_cast(b, self, dtype_widened(dtype)), .axis = axis};
     samples.widths = datum_as(b, spacing, samples.y->dtype);
     Sym size = self->shape.sizes[axis], zero = ir_size(b, 0), one = ir_size(b, 1);

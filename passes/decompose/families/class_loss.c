@@ -115,7 +115,7 @@ static Datum cross_entropy(Builder *b, const Call *call)
         Value target = arg_like(call, "target", scores->dtype, scores->shape);
         target = smoothing > 0 ? ir_add(b, multiply_real(b, target, 1 - smoothing), share) : target;
         Value losses = summed(b, ir_multiply(b, surprises, target), only_axis(axis), false);
-        return reduced_loss(call, losses, result_type(call->arguments, 3));
+        return reduced_loss(call, losses, result_type(b, call->arguments, 3));
     }
     Labels labels = read_labels(b, call, scores);
     Value losses = negative_likelihoods(b, &labels, scores);

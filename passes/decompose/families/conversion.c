@@ -14,17 +14,26 @@ static Datum clone_tensor(Builder *b, const Call *call)
     return copy_as(b, call, arg_dtype(call, "dtype", arg_tensor(call, "self")->dtype));
 }
 
-/* The tensor itself when nothing would change. */
+static Datum contiguous(Builder *b, const Call *call)
+{
+    const Tensor *self = arg_tensor(call, "self");
+    const Sym *strides = arg_format_strides(call, self);
+    Sym matches = strides_match(b, self, strides);
+    return of_tensor(b, alias_or_copy(b, self, matches, matches, strides));
+}
+
+/* The tensor itself when nothing would change. Unlike contiguous, it asks only which format the strides suggest. */
 static Datum convert(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     DType dtype = has_arg(call, "other") ? arg_tensor(call, "other")->dtype : arg_dtype(call, "dtype", self->dtype);
-    bool keeps_format = !has_arg(call, "memory_format") ||
-                        !strcmp(arg_string(call, "memory_format"), "preserve_format") ||
-                        tensor_has_strides(b, self, arg_format_strides(call, self));
-    if (dtype == self->dtype && keeps_format && !arg_bool(call, "copy"))
+    if (dtype != self->dtype || arg_bool(call, "copy"))
+        return copy_as(b, call, dtype);
+    if (!has_arg(call, "memory_format") || !strcmp(arg_string(call, "memory_format"), "preserve_format"))
         return arg(call, "self");
-    return copy_as(b, call, dtype);
+    const Sym *strides = arg_format_strides(call, self);
+    Sym aliases = strides ? suggests_channels_last(b, self) : sym_not(suggests_channels_last(b, self));
+    return of_tensor(b, alias_or_copy(b, self, aliases, strides_match(b, self, strides), strides));
 }
 
 /* The functional form of copy_ and fill_: the second argument, in the first one's type and shape. */
@@ -47,7 +56,7 @@ static Datum unchanged(Builder *b, const Call *call)
 const AtenRow conversion_rows[] = {
     {"clone lift_fresh_copy(Tensor self, *, " MEMORY_FORMAT ")", clone_tensor},
     {"_to_copy(Tensor self, *, " TENSOR_OPTIONS ", bool non_blocking=False, " MEMORY_FORMAT ")", clone_tensor},
-    {"contiguous(Tensor self, *, MemoryFormat memory_format=contiguous_format)", convert},
+    {"contiguous(Tensor self, *, MemoryFormat memory_format=contiguous_format)", contiguous},
     {"to.dtype(Tensor self, ScalarType dtype, " COPY_OPTIONS, convert},
     {"to.other(Tensor self, Tensor other, " COPY_OPTIONS, convert},
     {"to.device(Tensor self, Device device, ScalarType dtype, " COPY_OPTIONS, convert},

@@ -25,7 +25,7 @@ static Value covariance_matrix(const Call *call)
     Builder *b = call->b;
     Value x = ATEN_VALUE(call, "atleast_2d", arg(call, "self"));
     require_rank(b, x, "self", 2, 2);
-    x = ir_cast(b, x, dtype_widened(float_type(x->dtype)));
+    x = ir_cast(b, x, dtype_widened(float_type(b, x->dtype)));
     Value frequencies = arg_weights(call, "fweights", x), reliabilities = arg_weights(call, "aweights", x);
     Value weights = ir_multiply(b, frequencies, reliabilities), total = weighted_sum(b, frequencies, reliabilities);
     Value centred = ir_subtract(b, x, ir_divide(b, weighted_sum(b, x, weights), total));
@@ -46,7 +46,7 @@ static Datum covariance(Builder *b, const Call *call)
         matrix = ir_divide(b, matrix, with_trailing(b, deviations, 1));
         matrix = clamp_real(b, ir_divide(b, matrix, deviations), -1, 1);
     }
-    return ATEN(call, "squeeze", ir_cast(b, matrix, float_type(arg_tensor(call, "self")->dtype)));
+    return ATEN(call, "squeeze", ir_cast(b, matrix, float_type(b, arg_tensor(call, "self")->dtype)));
 }
 
 const AtenRow covariance_rows[] = {

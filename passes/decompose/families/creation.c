@@ -6,7 +6,7 @@ static Datum filled(Builder *b, const Call *call)
 {
     const Tensor *like = has_arg(call, "self") ? arg_tensor(call, "self") : NULL;
     Datum fill = has_arg(call, "fill_value") ? arg(call, "fill_value") : of_real(b, call->variant);
-    DType dtype = arg_dtype(call, "dtype", like ? like->dtype : result_type(&fill, 1));
+    DType dtype = arg_dtype(call, "dtype", like ? like->dtype : result_type(b, &fill, 1));
     Tensor model = like && !has_arg(call, "size") ? *like : (Tensor){.shape = arg_shape(call, "size")};
     Value value = ir_broadcast(b, datum_as(b, fill, dtype), model.shape);
     return of_tensor(b, tensor_create(b, value, arg_format_strides(call, &model)));
@@ -14,7 +14,7 @@ static Datum filled(Builder *b, const Call *call)
 
 static Datum scalar_tensor(Builder *b, const Call *call)
 {
-    return fresh(b, arg_as(call, "s", arg_dtype(call, "dtype", DTYPE_F32)));
+    return fresh(b, arg_as(call, "s", arg_dtype(call, "dtype", default_float(b))));
 }
 
 static Sym range_length(const Call *call, Datum start, Datum end, Datum step)
@@ -38,7 +38,7 @@ static Datum arange(Builder *b, const Call *call)
 {
     Datum start = has_arg(call, "start") ? arg(call, "start") : of_int(b, 0), end = arg(call, "end");
     Datum step = has_arg(call, "step") ? arg(call, "step") : of_int(b, 1);
-    DType dtype = arg_dtype(call, "dtype", promote_types(result_type(DATUMS(b, start, end, step)), DTYPE_I64));
+    DType dtype = arg_dtype(call, "dtype", promote_types(result_type(b, DATUMS(b, start, end, step)), DTYPE_I64));
     if (dtype == DTYPE_I64) { /* for this type alone, PyTorch truncates the bounds before it counts */
         start = ATEN(call, "math::trunc", start);
         end = ATEN(call, "math::trunc", end);
@@ -67,7 +67,8 @@ static Datum closed_range(Builder *b, const Call *call)
     ir_require(b, sym_less_equal(ir_size(b, 0), count), "the step leads away from the end");
     Value position = ir_cast(b, counting(b, sym_add_int(count, 1)), DTYPE_F64);
     Value offset = ir_multiply(b, position, datum_as(b, step, DTYPE_F64));
-    return fresh(b, ir_cast(b, ir_add(b, offset, datum_as(b, start, DTYPE_F64)), arg_dtype(call, "dtype", DTYPE_F32)));
+    return fresh(
+        b, ir_cast(b, ir_add(b, offset, datum_as(b, start, DTYPE_F64)), arg_dtype(call, "dtype", default_float(b))));
 }
 
 /* A GPU's pow may fall just short of a whole number, which a cast to an integer would then lose. */
@@ -83,7 +84,7 @@ static Value whole_power(Builder *b, Value base, Value exponent)
 static Datum spaced(Builder *b, const Call *call)
 {
     bool logarithmic = has_arg(call, "base");
-    DType dtype = arg_dtype(call, "dtype", DTYPE_F32);
+    DType dtype = arg_dtype(call, "dtype", default_float(b));
     DType wide = dtype_is_float(dtype) && !logarithmic ? dtype_widened(dtype) : DTYPE_F64;
     DType given = logarithmic && sym_is(arg_sym(call, "steps"), 1) ? DTYPE_F64 : dtype;
     Value start = ir_cast(b, arg_as(call, "start", given), wide), end = ir_cast(b, arg_as(call, "end", given), wide);
@@ -104,7 +105,7 @@ static Datum spaced(Builder *b, const Call *call)
 static Datum eye(Builder *b, const Call *call)
 {
     Sym sizes[] = {arg_size(call, "n"), arg_size(call, has_arg(call, "m") ? "m" : "n")};
-    return fresh(b, identity_matrices(b, arg_dtype(call, "dtype", DTYPE_F32), ir_shape(b, sizes, 2)));
+    return fresh(b, identity_matrices(b, arg_dtype(call, "dtype", default_float(b)), ir_shape(b, sizes, 2)));
 }
 
 enum { BY_ARGUMENT, INCREASING };

@@ -233,7 +233,7 @@ static Datum einsum_view(const Equation *equation, const Tensor *tensor, const L
 static Datum einsum(Builder *b, const Call *call)
 {
     Datum tensors = arg_tensors(call);
-    DType dtype = result_type(tensors.items, tensors.count);
+    DType dtype = result_type(b, tensors.items, tensors.count);
     Equation equation = {b};
     const char *next = arg_string(call, "equation");
     int uses[LABEL_COUNT] = {0};
@@ -313,7 +313,7 @@ static Datum vector_dot(Builder *b, const Call *call)
 
 static Datum kronecker(Builder *b, const Call *call)
 {
-    DType dtype = result_type(call->arguments, 2);
+    DType dtype = result_type(b, call->arguments, 2);
     Value x = arg_value(call, "self"), y = arg_value(call, "other");
     if (x->shape.rank || y->shape.rank)
         dtype = promote_types(x->dtype, y->dtype);

@@ -30,7 +30,7 @@ static Datum sign_bit(Builder *b, const Call *call)
 /* Floats of one sign are ordered as their bits are. */
 static Datum next_after(Builder *b, const Call *call)
 {
-    DType dtype = result_type(call->arguments, 2);
+    DType dtype = result_type(b, call->arguments, 2);
     require_float(b, dtype);
     Value x = arg_as(call, "self", dtype), y = arg_as(call, "other", dtype), zero = is_exactly(b, x, 0);
     Value rises = ir_binary(b, OP_LESS, x, y), grows = either(b, zero, ir_binary(b, OP_XOR, rises, is_below(b, x, 0)));
@@ -111,7 +111,7 @@ static Datum is_close(Builder *b, const Call *call)
         close = either(b, close, both(b, x_is_nan, is_nan(b, y)));
     if (rtol == 0 && atol == 0)
         return pointwise(call, close);
-    y = ir_cast(b, y, float_type(y->dtype));
+    y = ir_cast(b, y, float_type(b, y->dtype));
     Value allowed = add_real(b, absolute(b, ATEN_VALUE(call, "mul", y, rtol)), atol);
     Value error = absolute(b, ir_subtract(b, ir_cast(b, x, y->dtype), y)), finite = is_below(b, error, INFINITY);
     return pointwise(call, either(b, close, both(b, finite, ir_binary(b, OP_LESS_EQUAL, error, allowed))));

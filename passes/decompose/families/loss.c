@@ -4,7 +4,7 @@
 /* The promoted type of the call's first `count` arguments. */
 static DType common_type(const Call *call, int count)
 {
-    return result_type(call->arguments, count);
+    return result_type(call->b, call->arguments, count);
 }
 
 static Value hinge(Builder *b, Value x)
@@ -178,7 +178,7 @@ static Value weighted(Builder *b, const Call *call, Value x)
 static Datum elementwise_loss(Builder *b, const Call *call)
 {
     LossType type = formulas[call->variant].type;
-    DType common = type == PROMOTED_TO_FLOAT ? float_type(common_type(call, 2)) : common_type(call, 2);
+    DType common = type == PROMOTED_TO_FLOAT ? float_type(b, common_type(call, 2)) : common_type(call, 2);
     DType dtype = type >= OF_INPUT ? call->arguments[type == OF_TARGET].tensor->dtype : common;
     if (!dtype_is_float(dtype) && (call->variant != L1 || dtype == DTYPE_BOOL))
         fail(b, "the loss needs a floating-point type, got %s", dtype_name(dtype));
@@ -196,7 +196,7 @@ static Datum elementwise_loss_backward(Builder *b, const Call *call)
 
 static Datum margin_ranking(Builder *b, const Call *call)
 {
-    DType dtype = float_type(common_type(call, 3)), exact = dtype_widened(common_type(call, 3));
+    DType dtype = float_type(b, common_type(call, 3)), exact = dtype_widened(common_type(call, 3));
     Value first = arg_as(call, "input1", exact), lead = ir_subtract(b, first, arg_as(call, "input2", exact));
     lead = ir_cast(b, ir_multiply(b, lead, arg_as(call, "target", exact)), dtype_widened(dtype));
     return reduced_loss(call, hinge(b, ir_subtract(b, arg_as(call, "margin", lead->dtype), lead)), dtype);
@@ -209,7 +209,7 @@ static Value inner_product(Builder *b, Value x, Value y)
 
 static Datum cosine_embedding(Builder *b, const Call *call)
 {
-    DType dtype = float_type(common_type(call, 2)), wide = dtype_widened(dtype);
+    DType dtype = float_type(b, common_type(call, 2)), wide = dtype_widened(dtype);
     Value x = arg_as(call, "input1", wide), y = arg_as(call, "input2", wide), target = arg_as(call, "target", wide);
     require_rank(b, target, "target", 0, 1);
     require_rank(b, x, "input1", target->shape.rank + 1, target->shape.rank + 1);
@@ -224,7 +224,7 @@ static Datum cosine_embedding(Builder *b, const Call *call)
 
 static Datum triplet_margin(Builder *b, const Call *call)
 {
-    DType dtype = float_type(common_type(call, 3)), wide = dtype_widened(common_type(call, 3));
+    DType dtype = float_type(b, common_type(call, 3)), wide = dtype_widened(common_type(call, 3));
     Value anchor = arg_as(call, "anchor", wide), positive = arg_as(call, "positive", wide);
     Value negative = arg_as(call, "negative", wide);
     Datum power = arg(call, "p"), eps = arg(call, "eps");

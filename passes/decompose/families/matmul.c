@@ -95,7 +95,7 @@ static Datum outer(Builder *b, const Call *call)
 
 static Datum add_outer(Builder *b, const Call *call)
 {
-    DType dtype = result_type(call->arguments, 3), wide = dtype_widened(dtype);
+    DType dtype = result_type(b, call->arguments, 3), wide = dtype_widened(dtype);
     Value self = arg_as(call, "self", dtype), x = arg_as(call, "vec1", wide), y = arg_as(call, "vec2", wide);
     return fresh(b, ir_cast(b, with_bias(call, self, ATEN_VALUE(call, "outer", x, y)), dtype));
 }

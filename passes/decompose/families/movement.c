@@ -12,7 +12,7 @@ enum { CONCATENATE, STACK };
 static Datum join(Builder *b, const Call *call)
 {
     Datum tensors = arg_tensors(call);
-    DType dtype = result_type(tensors.items, tensors.count);
+    DType dtype = result_type(b, tensors.items, tensors.count);
     ValueList pieces = {0};
     for (int i = 0; i < tensors.count; i++)
         if (call->variant == STACK || !is_empty_vector(tensors.items[i].tensor)) /* cat skips these at any rank */

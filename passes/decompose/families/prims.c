@@ -63,7 +63,7 @@ static Datum renamed(Builder *b, const Call *call)
 /* Integers divide toward zero. */
 static Datum divide(Builder *b, const Call *call)
 {
-    Datum mode = dtype_is_float(result_type(call->arguments, 2)) ? NONE : of_string(b, "trunc");
+    Datum mode = dtype_is_float(result_type(b, call->arguments, 2)) ? NONE : of_string(b, "trunc");
     return ATEN(call, "div", arg(call, "self"), arg(call, "other"), with_keyword("rounding_mode", mode));
 }
 
@@ -148,7 +148,7 @@ static Datum create(Builder *b, const Call *call)
     static const char *const ops[] = {"empty", "empty_strided", "empty_permuted", "full", "full_like", "scalar_tensor"};
     Datum first = call->arguments[0], dtype = with_keyword("dtype", arg(call, "dtype"));
     if (call->variant == SCALAR_TENSOR && dtype.kind == DATUM_NONE)
-        dtype = with_keyword("dtype", of_dtype(result_type(&first, 1)));
+        dtype = with_keyword("dtype", of_dtype(result_type(b, &first, 1)));
     if (call->variant == EMPTY || call->variant == SCALAR_TENSOR)
         return call_op(call, ops[call->variant], DATUMS(b, first, dtype));
     return ATEN(call, ops[call->variant], first, call->arguments[1], dtype);

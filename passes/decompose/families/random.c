@@ -14,7 +14,7 @@ static Tensor drawn_like(const Call *call, DType fallback)
 
 static Tensor drawn_floats(const Call *call)
 {
-    Tensor like = drawn_like(call, DTYPE_F32);
+    Tensor like = drawn_like(call, default_float(call->b));
     require_float(call->b, like.dtype);
     return like;
 }
@@ -50,7 +50,7 @@ static Datum normal(Builder *b, const Call *call)
     if (!has_arg(call, "self") && !has_arg(call, "size")) {
         Shape mean_shape = datum_value(b, parameters[0])->shape;
         like.shape = ir_broadcast_shape(b, mean_shape, datum_value(b, parameters[1])->shape);
-        like.dtype = float_type(result_type(parameters, 2));
+        like.dtype = float_type(b, result_type(b, parameters, 2));
     }
     DType wide = dtype_widened(like.dtype);
     Value mean = datum_as(b, parameters[0], wide), deviation = datum_as(b, parameters[1], wide);
@@ -89,9 +89,9 @@ static Datum integers(Builder *b, const Call *call)
 
 static Datum bernoulli(Builder *b, const Call *call)
 {
-    Tensor like = drawn_like(call, DTYPE_F32);
+    Tensor like = drawn_like(call, default_float(b));
     Datum given = arg(call, has_arg(call, "p") ? "p" : "self");
-    Value p = datum_as(b, given, float_type(result_type(&given, 1)));
+    Value p = datum_as(b, given, given.kind == DATUM_TENSOR ? float_type(b, given.tensor->dtype) : DTYPE_F32);
     Value in_range = is_between(b, p, 0, 1);
     return drawn(call, &like, random_trial(b, ir_check(b, p, in_range, "a probability is outside [0, 1]"), like.shape));
 }

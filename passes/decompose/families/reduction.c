@@ -118,7 +118,7 @@ static Datum count_nonzero(Builder *b, const Call *call)
 /* The largest element is taken out first, so that nothing overflows, unless it is infinite. */
 static Datum log_sum_exp(Builder *b, const Call *call)
 {
-    DType dtype = float_type(arg_tensor(call, "self")->dtype);
+    DType dtype = float_type(b, arg_tensor(call, "self")->dtype);
     Value x = arg_as(call, "self", dtype_widened(dtype));
     Value peak = ir_reduce(b, OP_MAXIMUM, x, arg_axes(call, "dim", x->shape.rank), true);
     peak = except_where(b, peak, is_infinite(b, peak), 0);

@@ -5,7 +5,7 @@
 static Datum found_places(const Call *call, Value sorted, SearchSide side)
 {
     Builder *b = call->b;
-    DType dtype = result_type(DATUMS(b, sorted, arg(call, "self")));
+    DType dtype = result_type(b, DATUMS(b, sorted, arg(call, "self")));
     Value values = arg_as(call, "self", dtype);
     if (sorted->shape.rank > 1) {
         require_rank(b, values, "self", sorted->shape.rank, sorted->shape.rank);
@@ -38,7 +38,7 @@ static Datum bucketize(Builder *b, const Call *call)
 static Datum is_in(Builder *b, const Call *call)
 {
     enum { MOST_COMPARED = 64 }; /* beyond this, sorting and searching is cheaper than comparing with each */
-    DType dtype = result_type(call->arguments, 2);
+    DType dtype = result_type(b, call->arguments, 2);
     Value x = datum_as(b, call->arguments[0], dtype), set = as_vector(b, datum_as(b, call->arguments[1], dtype)), found;
     if (set->shape.sizes[0]->range.maximum <= MOST_COMPARED || !x->shape.rank) {
         Value matches = ir_binary(b, OP_EQUAL, with_trailing(b, x, 1), set);

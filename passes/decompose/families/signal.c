@@ -22,7 +22,7 @@ static Value window_height(const Call *call, Value place)
 
 static Datum signal_window(Builder *b, const Call *call)
 {
-    DType dtype = arg_dtype(call, "dtype", DTYPE_F32), wide = dtype_widened(dtype);
+    DType dtype = arg_dtype(call, "dtype", default_float(b)), wide = dtype_widened(dtype);
     require_float(b, dtype);
     Sym length = arg_size(call, "window_length");
     Value place = ir_cast(b, counting(b, length), wide);
@@ -35,7 +35,7 @@ enum { BOTH_SIGNS, NONNEGATIVE };
 
 static Datum frequencies(Builder *b, const Call *call)
 {
-    DType dtype = arg_dtype(call, "dtype", DTYPE_F32);
+    DType dtype = arg_dtype(call, "dtype", default_float(b));
     require_float(b, dtype);
     Sym n = arg_size(call, "n"), half = sym_divide_int(n, 2);
     Sym length = call->variant == NONNEGATIVE ? sym_add_int(half, 1) : n, index = sym_index(0, length);

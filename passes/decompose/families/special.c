@@ -4,12 +4,12 @@
 
 static Value widened_self(const Call *call)
 {
-    return arg_as(call, "self", dtype_widened(float_type(arg_tensor(call, "self")->dtype)));
+    return arg_as(call, "self", dtype_widened(float_type(call->b, arg_tensor(call, "self")->dtype)));
 }
 
 static Datum finish(const Call *call, Value result)
 {
-    return pointwise(call, ir_cast(call->b, result, float_type(arg_tensor(call, "self")->dtype)));
+    return pointwise(call, ir_cast(call->b, result, float_type(call->b, arg_tensor(call, "self")->dtype)));
 }
 
 static Value entropy(Builder *b, Value x)
@@ -85,7 +85,7 @@ enum { FIRST_ORDER = 1, SCALED = 2, SECOND_KIND = 4 };
 static Datum modified_bessel(Builder *b, const Call *call)
 {
     Value (*const function)(Builder *, Value, int, bool) = call->variant & SECOND_KIND ? bessel_k : bessel_i;
-    DType dtype = float_type(call->arguments[0].tensor->dtype);
+    DType dtype = float_type(b, call->arguments[0].tensor->dtype);
     Value x = datum_as(b, call->arguments[0], dtype_widened(dtype));
     return pointwise(call, ir_cast(b, function(b, x, call->variant & FIRST_ORDER, call->variant & SCALED), dtype));
 }
@@ -97,7 +97,7 @@ static Datum bessel(Builder *b, const Call *call)
 
 static Datum spherical_bessel_j0(Builder *b, const Call *call)
 {
-    DType dtype = float_type(arg_tensor(call, "x")->dtype);
+    DType dtype = float_type(b, arg_tensor(call, "x")->dtype);
     Value x = arg_as(call, "x", dtype_widened(dtype)), result = spherical_bessel(b, x);
     return pointwise(call, ir_cast(b, except_where(b, result, is_infinite(b, x), 0), dtype));
 }

@@ -1,62 +1,37 @@
-/* Ops that see a tensor's memory as PyTorch lays it out. An input counts as contiguous, and an input or a weight as
- * all of its storage. */
+/* Ops that see a tensor's memory as PyTorch lays it out. Of an input's or a weight's storage, there is only the part
+ * that the tensor itself covers. */
 #include "passes/decompose/region.h"
 
 /* The storage as a tensor. */
 static Tensor whole_storage(Builder *b, const Tensor *tensor)
 {
     Storage *storage = tensor->storage;
-    require_unsealed(b, storage);
-    return (Tensor){storage, tensor->dtype, storage->value->shape, .strides = storage->strides};
-}
-
-/* Whether some order of the dimensions gives these strides, which then leave no gap and do not overlap. */
-static bool find_dense_order(Builder *b, Shape shape, const Sym *strides, int *order)
-{
-    Sym expected = ir_size(b, 1);
-    Axes taken = 0;
-    for (int place = shape.rank - 1; place >= 0; place--) {
-        int d = shape.rank - 1;
-        while (d >= 0 && (has_axis(taken, d) || (strides[d] != expected && !sym_is(shape.sizes[d], 1))))
-            d--;
-        if (d < 0)
-            return false;
-        order[place] = d;
-        taken |= only_axis(d);
-        expected = sym_multiply(expected, shape.sizes[d]);
-    }
-    return true;
+    rely_on_layout(b, tensor);
+    return (Tensor){storage,
+                    tensor->dtype,
+                    storage->value->shape,
+                    .strides = storage->strides,
+                    .doubt = tensor->doubt,
+                    .fork = tensor->fork};
 }
 
 /* The storage as a vector, in the order of its memory. */
 static Tensor *memory_of(Builder *b, const Tensor *tensor)
 {
     Tensor whole = whole_storage(b, tensor);
-    Sym elements = shape_elements(b->table, whole.shape), at[MAXIMUM_RANK];
+    Sym elements = shape_elements(b->table, whole.shape);
     if (sym_is(elements, 0))
         return tensor_reshape(b, &whole, ir_shape(b, &elements, 1), NULL);
     int order[MAXIMUM_RANK];
-    if (!find_dense_order(b, whole.shape, tensor_strides(b, &whole), order))
+    if (!shape_dense_order(whole.shape, tensor_strides(b, &whole), order))
         fail(b, "needs the memory of a tensor that was stored with gaps or overlaps; clone it first");
-    Domain domain = {0};
-    for (int place = 0; place < whole.shape.rank; place++)
-        at[order[place]] = domain_add(b, &domain, whole.shape.sizes[order[place]]);
-    return tensor_reshape(b, tensor_view(b, &whole, domain_shape(b, &domain), at), ir_shape(b, &elements, 1), NULL);
+    return tensor_reshape(b, tensor_permute(b, &whole, order, whole.shape.rank), ir_shape(b, &elements, 1), NULL);
 }
 
 static Sym storage_offset(Builder *b, const Tensor *tensor)
 {
-    Tensor whole = whole_storage(b, tensor);
-    const Sym *strides = tensor_strides(b, &whole);
-    Sym offset = ir_size(b, 0), indices[MAXIMUM_RANK], origin[MAXIMUM_RANK];
-    shape_indices(tensor->shape, indices);
-    for (int d = 0; d < tensor->shape.rank; d++)
-        origin[d] = offset;
-    for (int d = 0; tensor->coordinates && d < whole.shape.rank; d++) {
-        Sym first = sym_substitute(tensor->coordinates[d], indices, origin, tensor->shape.rank);
-        offset = sym_add(offset, sym_multiply(first, strides[d]));
-    }
-    return offset;
+    rely_on_layout(b, tensor);
+    return tensor_offset(b, tensor);
 }
 
 /* How far the last element of dimension d lies from its first. */
@@ -90,11 +65,15 @@ static Sym memory_span(Builder *b, Shape shape, const Sym *strides)
 
 static Tensor *strided_view(Builder *b, const Tensor *memory, Shape shape, const Sym *strides, Sym offset)
 {
-    Sym zero = ir_size(b, 0), span = memory_span(b, shape, strides), position = offset;
+    Sym zero = ir_size(b, 0), span = memory_span(b, shape, strides), first = tensor_offset(b, memory);
+    Sym position = sym_subtract(offset, first), end = sym_add(first, memory->shape.sizes[0]);
     ir_require(b, sym_less_equal(zero, offset), "the storage offset is negative");
-    ir_require(b, sym_or(sym_equal(span, zero), sym_less_equal(sym_add(offset, span), memory->shape.sizes[0])),
-               "the view ends at element %s of a storage of %s", sym_string(sym_add(offset, span)),
-               sym_string(memory->shape.sizes[0]));
+    ir_require(
+        b, sym_or(sym_equal(span, zero), sym_less_equal(first, offset)),
+        "the view starts at element %s of a storage that is known only from element %s on; clone the tensor first",
+        sym_string(offset), sym_string(first));
+    ir_require(b, sym_or(sym_equal(span, zero), sym_less_equal(sym_add(offset, span), end)),
+               "the view ends at element %s of a storage of %s", sym_string(sym_add(offset, span)), sym_string(end));
     for (int d = 0; d < shape.rank; d++)
         position = sym_add(position, sym_multiply(sym_index(d, shape.sizes[d]), strides[d]));
     Tensor *view = tensor_view(b, memory, shape, &position);
@@ -130,9 +109,9 @@ static Datum empty_strided(Builder *b, const Call *call)
 {
     Shape shape = arg_shape(call, "size");
     const Sym *strides = arg_strides(call, shape);
-    DType dtype = arg_dtype(call, "dtype", has_arg(call, "self") ? arg_tensor(call, "self")->dtype : DTYPE_F32);
+    DType dtype = arg_dtype(call, "dtype", has_arg(call, "self") ? arg_tensor(call, "self")->dtype : default_float(b));
     int order[MAXIMUM_RANK];
-    if (find_dense_order(b, shape, strides, order))
+    if (shape_dense_order(shape, strides, order))
         return of_tensor(b, tensor_create(b, zeros_of(b, dtype, shape), strides));
     Sym span = memory_span(b, shape, strides);
     Tensor *memory = tensor_create(b, zeros_of(b, dtype, ir_shape(b, &span, 1)), NULL);
@@ -149,7 +128,7 @@ static Datum empty_permuted(Builder *b, const Call *call)
     int order[MAXIMUM_RANK];
     for (int d = 0; d < shape.rank; d++)
         order[d] = wrap_axis(b, layout.items[d], shape.rank);
-    Value zeros = zeros_of(b, arg_dtype(call, "dtype", DTYPE_F32), shape);
+    Value zeros = zeros_of(b, arg_dtype(call, "dtype", default_float(b)), shape);
     return of_tensor(b, tensor_create(b, zeros, dense_strides(b, shape, order)));
 }
 
@@ -158,7 +137,8 @@ static Tensor *twin_of(Builder *b, const Tensor *original, Value value, const ch
 {
     Tensor *twin = tensor_create(b, value, NULL);
     if (!shape_is_empty(original->storage->value->shape))
-        twin->storage->twinned_by = original->storage->twinned_by = cause;
+        twin->storage->twinned_by = original->storage->twinned_by = original_storage(original->storage)->twinned_by =
+            cause;
     return twin;
 }
 
@@ -176,11 +156,13 @@ static Datum resize(Builder *b, const Call *call)
     model.strides = arg_format_strides(call, &model);
     const Tensor *memory = memory_of(b, self);
     Sym offset = storage_offset(b, self), none = ir_size(b, 0);
-    Sym missing = sym_subtract(sym_add(offset, shape_elements(b->table, model.shape)), memory->shape.sizes[0]);
+    Sym first = tensor_offset(b, memory), end = sym_add(first, memory->shape.sizes[0]);
+    Sym missing = sym_subtract(sym_add(offset, shape_elements(b->table, model.shape)), end);
     if (!sym_proves(sym_less_equal(missing, none))) {
         Value old = tensor_read(b, memory), grown = ir_pad(b, old, &none, &missing, ir_integer(b, old->dtype, 0));
         memory =
             call->variant == COPIES ? tensor_create(b, grown, NULL) : twin_of(b, self, grown, "a resize_ that grows");
+        memory->storage->offset = first;
     }
     tensor_replace(b, self, strided_view(b, memory, model.shape, tensor_strides(b, &model), offset));
     return of_tensor(b, self);
@@ -236,7 +218,7 @@ static Datum view_bits(Builder *b, const Call *call)
 static Datum stride_of(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
-    require_unsealed(b, self->storage);
+    rely_on_layout(b, self);
     Shape strides = {self->shape.rank, tensor_strides(b, self)};
     Datum all = of_shape(b, strides);
     if (!has_arg(call, "dim"))
@@ -252,11 +234,11 @@ static Datum offset_of(Builder *b, const Call *call)
 static Datum is_contiguous(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
-    require_unsealed(b, self->storage);
+    rely_on_layout(b, self);
     int format = arg_choice(call, "memory_format", "contiguous_format|channels_last|channels_last_3d");
     if (format && self->shape.rank != 3 + format)
         return of_bool(b, false);
-    return of_bool(b, tensor_has_strides(b, self, arg_format_strides(call, self)));
+    return of_condition(b, strides_match(b, self, arg_format_strides(call, self)));
 }
 
 const AtenRow storage_rows[] = {

@@ -5,7 +5,7 @@
 static Datum float_function(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self");
-    return pointwise(call, ir_unary(b, (Op)call->variant, ir_cast(b, x, float_type(x->dtype))));
+    return pointwise(call, ir_unary(b, (Op)call->variant, ir_cast(b, x, float_type(b, x->dtype))));
 }
 
 enum { RECIPROCAL, RECIPROCAL_ROOT, SIGMOID };
@@ -13,7 +13,7 @@ enum { RECIPROCAL, RECIPROCAL_ROOT, SIGMOID };
 static Datum float_formula(Builder *b, const Call *call)
 {
     static Value (*const formulas[])(Builder *, Value) = {reciprocal, reciprocal_root, sigmoid};
-    DType dtype = float_type(arg_tensor(call, "self")->dtype);
+    DType dtype = float_type(b, arg_tensor(call, "self")->dtype);
     return pointwise(call, ir_cast(b, formulas[call->variant](b, arg_as(call, "self", dtype_widened(dtype))), dtype));
 }
 
@@ -42,7 +42,7 @@ static Datum test_nan(Builder *b, const Call *call)
 static Datum test_magnitude(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self");
-    Value magnitude = absolute(b, ir_cast(b, x, float_type(x->dtype)));
+    Value magnitude = absolute(b, ir_cast(b, x, float_type(b, x->dtype)));
     return pointwise(call, binary_real(b, (Op)call->variant, magnitude, INFINITY));
 }
 
@@ -68,7 +68,7 @@ static Datum sign(Builder *b, const Call *call)
 
 static Datum angle(Builder *b, const Call *call)
 {
-    Value x = arg_as(call, "self", float_type(arg_tensor(call, "self")->dtype));
+    Value x = arg_as(call, "self", float_type(b, arg_tensor(call, "self")->dtype));
     Value zero_or_nan = only_where(b, x, is_nan(b, x), 0);
     return pointwise(call, except_where(b, zero_or_nan, is_below(b, x, 0), M_PI));
 }
@@ -100,7 +100,7 @@ static Datum convert_angle(Builder *b, const Call *call)
 /* The variant is the sign. */
 static Datum test_infinity(Builder *b, const Call *call)
 {
-    Value x = arg_as(call, "self", float_type(arg_tensor(call, "self")->dtype));
+    Value x = arg_as(call, "self", float_type(b, arg_tensor(call, "self")->dtype));
     return pointwise(call, is_exactly(b, x, copysign(INFINITY, call->variant)));
 }
 

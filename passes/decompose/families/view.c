@@ -8,9 +8,11 @@ static Datum reshaped(const Call *call, Shape shape)
     Builder *b = call->b;
     const Tensor *self = arg_tensor(call, "self");
     require_equal(b, shape_elements(b->table, self->shape), shape_elements(b->table, shape), "the numbers of elements");
-    bool copies;
-    Tensor *view = tensor_reshape(b, self, shape, &copies);
-    return copies && call->variant == MAY_COPY ? fresh(b, tensor_read(b, view)) : of_tensor(b, view);
+    if (call->variant == ALWAYS_ALIASES)
+        return of_tensor(b, tensor_reshape(b, self, shape, NULL));
+    Sym aliases;
+    Tensor *view = tensor_reshape(b, self, shape, &aliases);
+    return of_tensor(b, alias_or_copy(b, view, aliases, strides_match(b, self, NULL), NULL));
 }
 
 /* Appends `sizes`, where one may be -1: whatever makes their product `elements`. */
@@ -102,31 +104,27 @@ static Datum squeeze(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     Axes axes = has_arg(call, "dim") && !arg(call, "dim").count ? 0 : arg_axes(call, "dim", self->shape.rank);
-    Domain domain = {0};
-    Sym at[MAXIMUM_RANK];
+    int kept[MAXIMUM_RANK], rank = 0;
     for (int d = 0; d < self->shape.rank; d++) {
-        Sym size = self->shape.sizes[d], is_one = sym_equal(size, ir_size(b, 1));
-        if (has_axis(axes, d) && sym_proves(is_one)) {
-            at[d] = ir_size(b, 0);
+        Sym is_one = sym_equal(self->shape.sizes[d], ir_size(b, 1));
+        if (has_axis(axes, d) && sym_proves(is_one))
             continue;
-        }
         if (has_axis(axes, d))
             ir_require(b, sym_not(is_one), "dimension %d is 1, so squeezing it would change the rank", d);
-        at[d] = domain_add(b, &domain, size);
+        kept[rank++] = d;
     }
-    return of_tensor(b, tensor_view(b, self, domain_shape(b, &domain), at));
+    return of_tensor(b, tensor_permute(b, self, kept, rank));
 }
 
 static Datum permuted(Builder *b, const Tensor *self, const int *order)
 {
-    Domain domain = {0};
-    Sym at[MAXIMUM_RANK] = {0};
+    Axes seen = 0;
     for (int d = 0; d < self->shape.rank; d++) {
-        if (at[order[d]])
+        if (has_axis(seen, order[d]))
             fail(b, "dimension %d appears twice", order[d]);
-        at[order[d]] = domain_add(b, &domain, self->shape.sizes[order[d]]);
+        seen |= only_axis(order[d]);
     }
-    return of_tensor(b, tensor_view(b, self, domain_shape(b, &domain), at));
+    return of_tensor(b, tensor_permute(b, self, order, self->shape.rank));
 }
 
 static Datum permute(Builder *b, const Call *call)

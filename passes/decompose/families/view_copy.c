@@ -33,7 +33,8 @@ static Datum scatter_into_view(Builder *b, const Call *call)
     if (call->variant != AS_STRIDED)
         return write_through_view(call, like_self(call, tensor_read(b, self)), arg_value(call, "src"));
     Tensor *copy = tensor_alias(b, self);
-    copy->storage = tensor_create(b, self->storage->value, self->storage->strides)->storage;
+    copy->storage = tensor_create(b, storage_value(b, self->storage), self->storage->strides)->storage;
+    copy->storage->offset = self->storage->offset;
     return write_through_view(call, of_tensor(b, copy), arg_value(call, "src"));
 }
 

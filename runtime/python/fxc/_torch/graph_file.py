@@ -106,6 +106,13 @@ def _node_entry(node: Any) -> dict[str, Any]:
     return {"name": node.name} | entry if node.users else entry
 
 
+def _recorded_type(value: Any) -> Any:
+    """Without strides, on which nothing in a functional graph depends."""
+    if isinstance(value, tuple | list):
+        return [_recorded_type(item) for item in value]
+    return _type_text(value, range(value.dim())) if isinstance(value, torch.Tensor) else None
+
+
 def device_for(node: Any) -> Any:
     """The device on which fxc would run an op. Raises Unsupported if it cannot."""
     if not isinstance(node.target, torch._ops.OpOverload):
@@ -157,11 +164,13 @@ def graph_text(symbols: Mapping[Any, Any], inputs: Sequence[Any], nodes: Sequenc
         types[name] = _type_text(value_of(node), order or range(value_of(node).dim()))
         if order:
             entries.append({"name": node.name, "target": "aten.permute", "args": [name, inverse(order)]})
-    entries += map(_node_entry, [*_floats_for(nodes, {}), *nodes])
+    entries += map(_node_entry, _floats_for(nodes, {}))
+    entries += (_node_entry(node) | {"type": _recorded_type(value_of(node))} for node in nodes)
     for node in outputs:
         order = permutation_of(node)
         results.append(f"{node.name}__stored" if order else node.name)
         if order:
             entries.append({"name": results[-1], "target": "aten.permute", "args": [node.name, order]})
     limits = {str(symbol): symbol_limits(size) for symbol, size in symbols.items()}
-    return json.dumps({"fxc_graph": 1, "symbols": limits, "inputs": types, "nodes": entries, "outputs": results})
+    header = {"fxc_graph": 1, "default_dtype": dtype_name(torch.get_default_dtype())}
+    return json.dumps(header | {"symbols": limits, "inputs": types, "nodes": entries, "outputs": results})
