@@ -21,6 +21,8 @@ from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
 from fxc._torch.size_one import trace_with_guards
 
+DEFAULT_DTYPE_ENTRY = "fxc_default_dtype"
+
 
 def _path_text(keys: Sequence[Any]) -> str:
     return ".".join(str(dataclasses.astuple(key)[0]) for key in keys)
@@ -78,9 +80,10 @@ def _trace_joint(module: Any, *how: Any) -> list[Any]:
 def _save(program: Any, record: str | None, path: Path) -> None:
     """A failed torch.export.save leaves a broken archive, which must not replace a good one."""
     program.example_inputs = None  # a pickle of the user's data, which no reader needs
+    extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())} | ({ARCHIVE_ENTRY: record} if record else {})
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         staged = Path(scratch, "model.pt2")
-        torch.export.save(program, staged, extra_files={ARCHIVE_ENTRY: record} if record else None)
+        torch.export.save(program, staged, extra_files=extras)
         os.replace(staged, path)
 
 
