@@ -26,6 +26,7 @@ static int set_up(void **state)
     fixture->b = &fixture->decomposer.builder;
     fixture->decomposer = (Decomposer){*builder_create(graph_create(sym_table_create(arena)), &fixture->diagnostics),
                                        fixture->b, &options, .table = fixture->table};
+    fixture->decomposer.default_float.dtype = DTYPE_F32;
     *state = fixture;
     return 0;
 }
