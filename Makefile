@@ -51,8 +51,7 @@ LLVM_FLAGS := -isystem $(shell $(LLVM_CONFIG) --includedir)
 LIBRARIES  := -L$(shell $(LLVM_CONFIG) --libdir) -lLLVM-22 -lyaml -lyajl -ldeflate -lm -ldl -pthread
 
 objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
-COMPILER_OBJECTS := $(call objects_of,$(sort $(shell find lib ir passes codegen -name '*.c' -not -path '*/bitcode/*')))
-COMMAND_OBJECTS  := $(call objects_of,$(wildcard cmd/*.c))
+COMPILER_OBJECTS := $(call objects_of,$(sort $(shell find lib ir passes codegen cmd -name '*.c' -not -path cmd/main.c)))
 
 .PHONY: all clean
 all: $(BUILD)/fxc
@@ -68,7 +67,7 @@ $(BUILD)/libfxc.a: $(COMPILER_OBJECTS)
 	@rm -f $@
 	$(AR) qcsT $@ $^
 
-$(BUILD)/fxc: $(COMMAND_OBJECTS) $(BUILD)/libfxc.a
+$(BUILD)/fxc: $(BUILD)/objects/cmd/main.o $(BUILD)/libfxc.a
 	$(CC) $(SANITIZERS) -Wl,--build-id $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
 clean:

@@ -1,9 +1,9 @@
 #include <stdio.h>
 
-#include "cmd/commands.h"
+#include "cmd/library/compare.h"
+#include "cmd/library/invocation.h"
+#include "cmd/options/commands.h"
 #include "lib/base/quoting.h"
-#include "lib/driver/compare.h"
-#include "lib/driver/invocation.h"
 
 static void check_tensor(Arena *arena, const Options *options, const StoredTensor *got, const StoredTensor *expected,
                          const char *path, Diagnostics *diagnostics)

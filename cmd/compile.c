@@ -1,5 +1,5 @@
-#include "cmd/commands.h"
-#include "lib/driver/pipeline.h"
+#include "cmd/driver/pipeline.h"
+#include "cmd/options/commands.h"
 
 void command_compile(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "cmd/commands.h"
+#include "cmd/options/commands.h"
 
 void command_completion(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {

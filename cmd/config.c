@@ -2,10 +2,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/commands.h"
+#include "cmd/driver/cache.h"
+#include "cmd/options/commands.h"
 #include "lib/base/quoting.h"
-#include "lib/driver/reuse.h"
-#include "lib/driver/words.h"
+#include "lib/base/words.h"
 
 static const char *value_text(Arena *arena, const Options *options, int row)
 {

@@ -1,8 +1,8 @@
-#include "cmd/commands.h"
+#include "cmd/driver/custom_ops.h"
+#include "cmd/driver/pipeline.h"
+#include "cmd/options/commands.h"
+#include "ir/formats/model.h"
 #include "lib/base/output_set.h"
-#include "lib/driver/custom_ops.h"
-#include "lib/driver/pipeline.h"
-#include "lib/formats/model.h"
 
 void command_convert(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {

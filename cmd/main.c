@@ -2,13 +2,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cmd/commands.h"
+#include "cmd/driver/process.h"
+#include "cmd/options/commands.h"
 #include "lib/base/quoting.h"
-#include "lib/driver/process.h"
 
 static CommandFunction *const functions[COMMAND_COUNT] = {
 #define COMMAND(constant, name, ...) command_##name,
-#include "lib/driver/commands.def"
+#include "cmd/options/commands.def"
 #undef COMMAND
 };
 

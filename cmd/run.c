@@ -1,6 +1,6 @@
-#include "cmd/commands.h"
+#include "cmd/library/invocation.h"
+#include "cmd/options/commands.h"
 #include "lib/base/file.h"
-#include "lib/driver/invocation.h"
 
 static bool write_results(Arena *arena, const Options *options, const StoredTensorList *results, const char *path,
                           Diagnostics *diagnostics)

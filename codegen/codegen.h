@@ -2,7 +2,7 @@
 #ifndef FXC_CODEGEN_CODEGEN_H
 #define FXC_CODEGEN_CODEGEN_H
 
-#include "ir/kernel.h"
+#include "ir/program/program.h"
 #include "lib/base/cache.h"
 #include "lib/base/tasks.h"
 

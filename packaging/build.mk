@@ -1,7 +1,7 @@
 # `make install`, `make deb` and `make wheel`. fxc carries its runtime inside, so it reads no file of the checkout.
 
 PREFIX     ?= /usr/local
-VERSION    := $(shell sed -n 's/^.define FXC_RELEASE "\(.*\)"/\1/p' lib/driver/options.h)
+VERSION    := $(shell sed -n 's/^.define FXC_RELEASE "\(.*\)"/\1/p' cmd/options/options.h)
 # Debian's Python looks under /usr without its minor version, and under /usr/local with it.
 PYTHON_DIR ?= $(PREFIX)/lib/$(if $(filter /usr,$(PREFIX)),python3/dist-packages,$(shell \
                   $(PYTHON) packaging/site_folder.py "$(PREFIX)"))

@@ -1,5 +1,5 @@
 /* Recognises softmax(f(query key^T)) value, whether it was one ATen op or written by hand, for any elementwise f. */
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/passes.h"
 
 enum { LONGEST_CHAIN = 16 }; /* of elementwise nodes between the first product and the softmax */
@@ -51,8 +51,8 @@ static Value softmax_operand(Builder *b, Value weights, bool *masked)
 
 static bool is_plain_product(Value x)
 {
-    return x->op == OP_CONTRACT && x->dtype == DTYPE_F32 && x->contraction.depth_rank == 1 &&
-           x->shape.rank == x->contraction.batch_rank + 2;
+    return x->op == OP_MATMUL && x->dtype == DTYPE_F32 && x->matmul.k_rank == 1 &&
+           x->shape.rank == x->matmul.batch_rank + 2;
 }
 
 /* x with the first product found beneath it replaced by a score; NULL if there is none. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/passes.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef FXC_PASSES_NOTES_H
 #define FXC_PASSES_NOTES_H
 
-#include "ir/source.h"
+#include "ir/source/source.h"
 #include "lib/base/map.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
-/* The passes, in the order in which lib/driver/pipeline.c runs them. */
+/* The passes, in the order in which cmd/driver/pipeline.c runs them. */
 #ifndef FXC_PASSES_PASSES_H
 #define FXC_PASSES_PASSES_H
 
-#include "ir/kernel.h"
+#include "ir/program/program.h"
 #include "passes/notes.h"
 
 typedef struct {
@@ -28,9 +28,6 @@ Graph *use_winograd(const Graph *graph, const Target *target, Diagnostics *diagn
  * want: packed operands, and narrow ones as plain reductions. */
 Graph *lay_out_for_cpu(const Graph *graph, const Target *target, Diagnostics *diagnostics);
 Graph *lay_out_for_cuda(const Graph *graph, const Target *target, Diagnostics *diagnostics);
-
-/* For each node id: whether its value depends on frozen weights and constants alone, and has a constant shape. */
-bool *find_frozen(const Graph *graph);
 
 /* Groups the nodes into kernels, moves those that depend on frozen weights alone to the prepare steps, and gives
  * each stored value a buffer, updating in place where the old value is dead. */

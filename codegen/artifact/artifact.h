@@ -1,6 +1,6 @@
 /* The parts that a library and a stub are both made of. */
-#ifndef FXC_ARTIFACT_ARTIFACT_H
-#define FXC_ARTIFACT_ARTIFACT_H
+#ifndef FXC_CODEGEN_ARTIFACT_ARTIFACT_H
+#define FXC_CODEGEN_ARTIFACT_ARTIFACT_H
 
 #include "codegen/codegen.h"
 

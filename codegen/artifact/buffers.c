@@ -56,7 +56,7 @@ typedef struct {
 } Slot;
 typedef LIST(Slot *) SlotList;
 
-/* Sums of sizes below this cannot overflow here; larger ones are left to the runtime, which checks. */
+/* Accumulator of sizes below this cannot overflow here; larger ones are left to the runtime, which checks. */
 static const int64_t MODEST_BYTES = INT64_C(1) << 40;
 
 static void add_to_slot(Arena *arena, Slot *slot, TableBuffer *entry)

@@ -1,6 +1,6 @@
 /* What a library says of itself to tools; runtime/include/fxc.h gives the form. */
 #include "codegen/artifact/artifact.h"
-#include "codegen/artifact/json.h"
+#include "lib/codecs/json_writer.h"
 
 typedef struct {
     yajl_gen json;

@@ -1,6 +1,6 @@
 /* The runtime, as fxc carries it so that it needs no files of its own. */
-#ifndef FXC_ARTIFACT_EMBEDDED_H
-#define FXC_ARTIFACT_EMBEDDED_H
+#ifndef FXC_CODEGEN_ARTIFACT_EMBEDDED_H
+#define FXC_CODEGEN_ARTIFACT_EMBEDDED_H
 
 #include <string.h>
 

@@ -9,7 +9,7 @@
 
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/embedded.h"
-#include "codegen/kir/instruction.h"
+#include "ir/kir/instruction.h"
 
 #define LINKER_HINT "hint: embedded weights need GNU ld or LLD; with another linker, use --weights external"
 

@@ -1,6 +1,6 @@
 /* One variant's program as the C tables of runtime/plan.h, whose terms these files use. */
-#ifndef FXC_ARTIFACT_TABLES_H
-#define FXC_ARTIFACT_TABLES_H
+#ifndef FXC_CODEGEN_ARTIFACT_TABLES_H
+#define FXC_CODEGEN_ARTIFACT_TABLES_H
 
 #include "codegen/artifact/artifact.h"
 #include "lib/base/map.h"

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "codegen/artifact/artifact.h"
-#include "codegen/artifact/json.h"
 #include "lib/base/digest.h"
 #include "lib/base/map.h"
 #include "lib/base/quoting.h"
+#include "lib/codecs/json_writer.h"
 
 enum { WEIGHT_ALIGNMENT = 64 };
 

@@ -2,8 +2,8 @@
 #ifndef FXC_CODEGEN_CPU_CPU_H
 #define FXC_CODEGEN_CPU_CPU_H
 
-#include "codegen/schedule.h"
-#include "codegen/sizes.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/sizes.h"
 
 enum {
     TILE_STEPS = 16, /* along a tiled axis: one cache line of f32 */

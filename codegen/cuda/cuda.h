@@ -3,8 +3,8 @@
 #define FXC_CODEGEN_CUDA_CUDA_H
 
 #include "codegen/cuda/parameters.h"
-#include "codegen/schedule.h"
-#include "codegen/sizes.h"
+#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/sizes.h"
 
 enum {
     WARP_THREADS = 32,
@@ -107,15 +107,15 @@ typedef struct {
     Sym number;     /* the team's place in the grid, given the block's */
     int slot_bytes; /* of shared memory for one exchange between warps */
     int exchanges;
-} Team;
+} ThreadGroup;
 
 /* Values may have up to `lanes` lanes. */
-Team team_create(Grid grid, Sym block, int size, int stride, int lanes);
+ThreadGroup group_create(Grid grid, Sym block, int size, int stride, int lanes);
 /* Every member gets the same result. The whole block takes part. A loop around an odd number of exchanges needs a
  * barrier after them. */
-KirValue team_reduce(Team *team, Op op, KirValue value);
+KirValue group_reduce(ThreadGroup *team, Op op, KirValue value);
 /* Combines the values of the earlier members, and gives all of them in `total`. The whole block takes part. */
-KirValue team_scan(Team *team, Op op, KirValue value, KirValue *total);
+KirValue group_scan(ThreadGroup *team, Op op, KirValue value, KirValue *total);
 /* Over `count` threads of a warp, `stride` apart. */
 KirValue warp_reduce(Op op, KirValue value, int count, int stride);
 

@@ -10,7 +10,7 @@ typedef struct {
     RowPlan plan;
     Buffer **partials; /* by reduction, when rows are split: a value for each part of each row */
     Lowering *lowering;
-    Team team;
+    ThreadGroup team;
     Point *row;
     Sym part;
     Point **held;     /* the runs of a resident row */
@@ -169,7 +169,7 @@ static void run_pass(Rows *rows, int pass)
     FOR_EACH (each, rows->kernel->expressions) {
         if (!reduces_in(rows, *each, pass))
             continue;
-        KirValue total = team_reduce(&rows->team, (*each)->op, kir_get(totals[(*each)->id]));
+        KirValue total = group_reduce(&rows->team, (*each)->op, kir_get(totals[(*each)->id]));
         if (rows->partials)
             lower_write(leader_of_row(rows), &(Pointer){rows->partials[(*each)->id], .written = true},
                         partial_index(rows->kernel, rows->part), total, OP_NONE);
@@ -190,7 +190,7 @@ static void gather_parts(Rows *rows, const Expression *reduction)
         lower_read(rows->row, &(Pointer){rows->partials[reduction->id]}, partial_index(rows->kernel, part), NULL);
     kir_set(total, kir_binary(reduction->op, kir_get(total), term));
     kir_end(lowering->function);
-    point_define(rows->row, reduction, team_reduce(&rows->team, reduction->op, kir_get(total)));
+    point_define(rows->row, reduction, group_reduce(&rows->team, reduction->op, kir_get(total)));
 }
 
 static void store_rows(Rows *rows)
@@ -225,7 +225,7 @@ static void launch_passes(Rows *rows, int first_pass, int last_pass)
     block = sym_multiply_int(named_index(lowering, block, blocks), plan->rounds);
     if (plan->rounds > 1)
         block = sym_add(block, lower_for(lowering, sym_constant(lowering->table, plan->rounds)));
-    rows->team = team_create(grid, block, plan->size, plan->stride, row_lanes(plan));
+    rows->team = group_create(grid, block, plan->size, plan->stride, row_lanes(plan));
     rows->row = point_create(lowering);
     bind_run(lowering, rows->row, rows->kernel->outer, rows->team.number, row_lanes(plan));
     rows->held = plan->resident ? points_of_trip(rows, sym_constant(lowering->table, 0)) : NULL;

@@ -51,7 +51,7 @@ static Sym total_index(const Scan *scan, Sym part)
     return sym_add(sym_multiply(flat_position(part->table, scan->kernel->outer), scan->parts), part);
 }
 
-static KirValue total_of_earlier_parts(const Scan *scan, Team *team, Point *row, Sym part)
+static KirValue total_of_earlier_parts(const Scan *scan, ThreadGroup *team, Point *row, Sym part)
 {
     Lowering *lowering = team->grid.lowering;
     Op op = scan->scan->op;
@@ -60,11 +60,11 @@ static KirValue total_of_earlier_parts(const Scan *scan, Team *team, Point *row,
     KirValue term = lower_read(row, &(Pointer){scan->partials}, total_index(scan, earlier), NULL);
     kir_set(total, kir_binary(op, kir_get(total), term));
     kir_end(lowering->function);
-    return team_reduce(team, op, kir_get(total));
+    return group_reduce(team, op, kir_get(total));
 }
 
 /* Fills `points`, and `prefixes` with the running values among the thread's own elements. Gives the last. */
-static KirValue scan_neighbours(const Scan *scan, const Team *team, Point *row, Sym trip, Point **points,
+static KirValue scan_neighbours(const Scan *scan, const ThreadGroup *team, Point *row, Sym trip, Point **points,
                                 KirValue *prefixes)
 {
     Lowering *lowering = team->grid.lowering;
@@ -85,7 +85,7 @@ static KirValue scan_neighbours(const Scan *scan, const Team *team, Point *row, 
     return running;
 }
 
-static void run_trip(const Scan *scan, Team *team, Point *row, Sym trip, KirVariable carry, bool stores)
+static void run_trip(const Scan *scan, ThreadGroup *team, Point *row, Sym trip, KirVariable carry, bool stores)
 {
     Arena *arena = team->grid.lowering->arena;
     Op op = scan->scan->op;
@@ -93,7 +93,7 @@ static void run_trip(const Scan *scan, Team *team, Point *row, Sym trip, KirVari
     KirValue *prefixes = NEW_ARRAY(arena, KirValue, scan->copies);
     KirValue total = scan_neighbours(scan, team, row, trip, points, prefixes), carried = kir_get(carry);
     if (stores) {
-        KirValue before = kir_cast(team_scan(team, op, total, &total), kir_dtype(carried));
+        KirValue before = kir_cast(group_scan(team, op, total, &total), kir_dtype(carried));
         before = kir_cast(kir_binary(op, carried, before), scan->scan->dtype);
         for (int copy = 0; copy < scan->copies; copy++) {
             point_define(points[copy], scan->scan, kir_binary(op, before, prefixes[copy]));
@@ -110,7 +110,7 @@ static void launch_scan(const Scan *scan, bool stores)
                           scan->scheduler->cuda_parameters->threads);
     Lowering *lowering = grid.lowering;
     Sym block = grid.block, part = take_coordinate(lowering, &block, scan->parts);
-    Team team = team_create(grid, named_index(lowering, block, scan->blocks), scan->size, scan->stride, 1);
+    ThreadGroup team = group_create(grid, named_index(lowering, block, scan->blocks), scan->size, scan->stride, 1);
     Point *row = point_create(lowering);
     bind_run(lowering, row, scan->kernel->outer, team.number, 1);
 
@@ -124,7 +124,7 @@ static void launch_scan(const Scan *scan, bool stores)
     kir_end(lowering->function);
 
     if (!stores) {
-        KirValue total = team_reduce(&team, op, kir_get(carry));
+        KirValue total = group_reduce(&team, op, kir_get(carry));
         Point *leader = point_child(row);
         point_require(leader, sym_less(team.member, one));
         lower_write(leader, &(Pointer){scan->partials, .written = true}, total_index(scan, part), total, OP_NONE);

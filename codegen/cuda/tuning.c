@@ -1,7 +1,7 @@
 #include "codegen/cuda/tuning.h"
 
 #include "codegen/cuda/parameters.h"
-#include "codegen/schedule.h"
+#include "codegen/schedule/schedule.h"
 
 /* The same number of blocks for each multiprocessor as before. */
 static void set_multiprocessors(CudaParameters *parameters, int count)

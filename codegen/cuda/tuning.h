@@ -3,7 +3,7 @@
 #ifndef FXC_CODEGEN_CUDA_TUNING_H
 #define FXC_CODEGEN_CUDA_TUNING_H
 
-#include "ir/kernel.h"
+#include "ir/program/program.h"
 
 enum { TUNABLE_COUNT = 13, MOST_CHOICES = 6 };
 

@@ -5,7 +5,7 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
 
-#include "codegen/kir/instruction.h"
+#include "ir/kir/instruction.h"
 #include "lib/base/file.h"
 
 /* Adds the kernel to a module that has its target's data layout. */

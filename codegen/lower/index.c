@@ -1,5 +1,5 @@
-/* Turns symbolic integers into instructions. Sums and products are right in any type that holds their result, since
- * wrapping cancels; what is divided or compared is computed in a type that holds it. */
+/* Turns symbolic integers into instructions. Accumulator and products are right in any type that holds their result,
+ * since wrapping cancels; what is divided or compared is computed in a type that holds it. */
 #include "codegen/lower/state.h"
 
 static bool fits_32_bits(const Point *point, Sym value)

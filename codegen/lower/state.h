@@ -2,8 +2,8 @@
 #ifndef FXC_CODEGEN_LOWER_STATE_H
 #define FXC_CODEGEN_LOWER_STATE_H
 
-#include "codegen/kir/instruction.h"
-#include "codegen/lower.h"
+#include "codegen/lower/lower.h"
+#include "ir/kir/instruction.h"
 
 static inline bool range_fits_32_bits(Sym value)
 {

@@ -4,8 +4,8 @@
 
 #include <math.h>
 
-#include "codegen/kir/instruction.h"
 #include "codegen/math/coefficients.h"
+#include "ir/kir/instruction.h"
 
 /* Adding this to a small f32 rounds it to an integer, and leaves that integer in the sum's low bits. */
 #define ROUNDER 0x1.8p23

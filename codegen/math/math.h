@@ -2,7 +2,7 @@
 #ifndef FXC_CODEGEN_MATH_MATH_H
 #define FXC_CODEGEN_MATH_MATH_H
 
-#include "codegen/kir/kir.h"
+#include "ir/kir/kir.h"
 
 /* Whether every target has an instruction for this op on floats. */
 bool math_is_instruction(Op op);

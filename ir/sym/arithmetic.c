@@ -1,4 +1,4 @@
-/* Sums and products, and the operations written with them. */
+/* Accumulator and products, and the operations written with them. */
 #include <math.h>
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #ifndef FXC_IR_SYM_INTERNAL_H
 #define FXC_IR_SYM_INTERNAL_H
 
-#include "ir/sym.h"
+#include "ir/sym/sym.h"
 #include "lib/base/map.h"
 
 enum { SAMPLE_COUNT = 3, MAXIMUM_NESTING = 48, MAXIMUM_DEGREE = 64, MAXIMUM_TERMS = 2048, INLINE_TERMS = 16 };

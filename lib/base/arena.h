@@ -1,6 +1,6 @@
 /* Memory that is released all at once. One arena belongs to one thread. */
-#ifndef FXC_BASE_ARENA_H
-#define FXC_BASE_ARENA_H
+#ifndef FXC_LIB_BASE_ARENA_H
+#define FXC_LIB_BASE_ARENA_H
 
 #include <stdarg.h>
 #include <stddef.h>

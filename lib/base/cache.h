@@ -1,7 +1,7 @@
 /* A bounded folder of entries, named by digests, which threads and processes may share. A cache only ever saves time,
  * so nothing that goes wrong with it is an error. */
-#ifndef FXC_BASE_CACHE_H
-#define FXC_BASE_CACHE_H
+#ifndef FXC_LIB_BASE_CACHE_H
+#define FXC_LIB_BASE_CACHE_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* Keeps the paths that a file names to the folders that the user named. */
-#ifndef FXC_BASE_CONFINEMENT_H
-#define FXC_BASE_CONFINEMENT_H
+#ifndef FXC_LIB_BASE_CONFINEMENT_H
+#define FXC_LIB_BASE_CONFINEMENT_H
 
 #include "lib/base/file.h"
 

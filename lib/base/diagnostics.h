@@ -1,6 +1,6 @@
 /* Errors for the user, collected until the command prints them. */
-#ifndef FXC_BASE_DIAGNOSTICS_H
-#define FXC_BASE_DIAGNOSTICS_H
+#ifndef FXC_LIB_BASE_DIAGNOSTICS_H
+#define FXC_LIB_BASE_DIAGNOSTICS_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* BLAKE3, for naming things by their contents. */
-#ifndef FXC_BASE_DIGEST_H
-#define FXC_BASE_DIGEST_H
+#ifndef FXC_LIB_BASE_DIGEST_H
+#define FXC_LIB_BASE_DIGEST_H
 
 #include "lib/base/file.h"
 

@@ -1,6 +1,6 @@
 /* Reading whole files, and writing them so that a reader never sees half of one. */
-#ifndef FXC_BASE_FILE_H
-#define FXC_BASE_FILE_H
+#ifndef FXC_LIB_BASE_FILE_H
+#define FXC_LIB_BASE_FILE_H
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* A client of Make's jobserver. A process may do one thing at a time by right, and takes a token for each other. */
-#ifndef FXC_BASE_JOBSERVER_H
-#define FXC_BASE_JOBSERVER_H
+#ifndef FXC_LIB_BASE_JOBSERVER_H
+#define FXC_LIB_BASE_JOBSERVER_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* Growable arrays in an arena. A zeroed list is empty. */
-#ifndef FXC_BASE_LIST_H
-#define FXC_BASE_LIST_H
+#ifndef FXC_LIB_BASE_LIST_H
+#define FXC_LIB_BASE_LIST_H
 
 #include <stdint.h>
 

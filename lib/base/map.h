@@ -1,7 +1,7 @@
 /* A hash table from byte strings to pointers, in an arena. A zeroed map is empty. It cannot be iterated, so no
  * output can come to depend on the order of hashes. */
-#ifndef FXC_BASE_MAP_H
-#define FXC_BASE_MAP_H
+#ifndef FXC_LIB_BASE_MAP_H
+#define FXC_LIB_BASE_MAP_H
 
 #include <stdint.h>
 

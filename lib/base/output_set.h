@@ -1,6 +1,6 @@
 /* Output files that replace the old ones together or not at all, also when two processes write them at once. */
-#ifndef FXC_BASE_OUTPUT_SET_H
-#define FXC_BASE_OUTPUT_SET_H
+#ifndef FXC_LIB_BASE_OUTPUT_SET_H
+#define FXC_LIB_BASE_OUTPUT_SET_H
 
 #include "lib/base/file.h"
 

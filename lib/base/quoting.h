@@ -1,6 +1,6 @@
 /* Keeps a model's words and a user's paths from being acted on by whatever reads them next. */
-#ifndef FXC_BASE_QUOTING_H
-#define FXC_BASE_QUOTING_H
+#ifndef FXC_LIB_BASE_QUOTING_H
+#define FXC_LIB_BASE_QUOTING_H
 
 #include <stdbool.h>
 #include <stdio.h>

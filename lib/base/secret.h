@@ -1,6 +1,6 @@
 /* Random bytes that only this user can read. */
-#ifndef FXC_BASE_SECRET_H
-#define FXC_BASE_SECRET_H
+#ifndef FXC_LIB_BASE_SECRET_H
+#define FXC_LIB_BASE_SECRET_H
 
 #include "lib/base/digest.h"
 

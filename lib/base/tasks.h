@@ -1,6 +1,6 @@
 /* Independent pieces of work, shared among threads. */
-#ifndef FXC_BASE_TASKS_H
-#define FXC_BASE_TASKS_H
+#ifndef FXC_LIB_BASE_TASKS_H
+#define FXC_LIB_BASE_TASKS_H
 
 #include <stdatomic.h>
 

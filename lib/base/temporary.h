@@ -1,6 +1,6 @@
 /* Paths that must not outlive the process, even when a signal or an internal fault ends it. */
-#ifndef FXC_BASE_TEMPORARY_H
-#define FXC_BASE_TEMPORARY_H
+#ifndef FXC_LIB_BASE_TEMPORARY_H
+#define FXC_LIB_BASE_TEMPORARY_H
 
 #include "lib/base/diagnostics.h"
 

@@ -54,3 +54,9 @@ Bytes string_bytes(const char *string)
 {
     return (Bytes){(const unsigned char *)string, strlen(string)};
 }
+
+const char *after_prefix(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) ? NULL : text + length;
+}

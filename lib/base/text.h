@@ -1,6 +1,6 @@
 /* A string, or any bytes, built by appending. Start from `Text text = {arena}`. */
-#ifndef FXC_BASE_TEXT_H
-#define FXC_BASE_TEXT_H
+#ifndef FXC_LIB_BASE_TEXT_H
+#define FXC_LIB_BASE_TEXT_H
 
 #include "lib/base/arena.h"
 
@@ -25,5 +25,11 @@ const char *text_string(const Text *text);
 /* Each without the terminator. */
 Bytes text_bytes(const Text *text);
 Bytes string_bytes(const char *string);
+
+/* Text pasted from a web page has these, and they look like spaces. */
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+/* What follows `prefix` in `text`; NULL when the text starts otherwise. */
+const char *after_prefix(const char *text, const char *prefix);
 
 #endif

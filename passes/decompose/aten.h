@@ -1,10 +1,10 @@
 /* What a decomposition is written with. docs/adding-an-op.md is the guide. */
-#ifndef FXC_DECOMPOSE_ATEN_H
-#define FXC_DECOMPOSE_ATEN_H
+#ifndef FXC_PASSES_DECOMPOSE_ATEN_H
+#define FXC_PASSES_DECOMPOSE_ATEN_H
 
-#include "passes/decompose/datum.h"
 #include "passes/decompose/formula.h"
 #include "passes/decompose/shapes.h"
+#include "passes/decompose/tensors/datum.h"
 
 typedef struct Call Call;
 typedef struct Decomposer Decomposer;

@@ -1,12 +1,12 @@
 /* The inner workings of the pass. Families need only aten.h. */
-#ifndef FXC_DECOMPOSE_DECOMPOSER_H
-#define FXC_DECOMPOSE_DECOMPOSER_H
+#ifndef FXC_PASSES_DECOMPOSE_DECOMPOSER_H
+#define FXC_PASSES_DECOMPOSE_DECOMPOSER_H
 
-#include "ir/custom.h"
+#include "ir/source/custom.h"
+#include "passes/cap_loops/repetition.h"
 #include "passes/decompose/aten.h"
-#include "passes/decompose/table.h"
+#include "passes/decompose/calls/table.h"
 #include "passes/passes.h"
-#include "passes/repetition.h"
 
 typedef enum {
     TYPE_ANY,

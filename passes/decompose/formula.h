@@ -1,10 +1,10 @@
 /* Shorthand for writing formulas. A double takes the type of the value beside it. */
-#ifndef FXC_DECOMPOSE_FORMULA_H
-#define FXC_DECOMPOSE_FORMULA_H
+#ifndef FXC_PASSES_DECOMPOSE_FORMULA_H
+#define FXC_PASSES_DECOMPOSE_FORMULA_H
 
 #include <math.h>
 
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 
 Value negated(Builder *b, Value x);
 Value absolute(Builder *b, Value x);

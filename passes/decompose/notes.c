@@ -1,8 +1,8 @@
 /* Keeps the notes that `fxc explain` and `fxc minify` ask for. */
 #include <inttypes.h>
 
+#include "passes/decompose/control/region.h"
 #include "passes/decompose/decomposer.h"
-#include "passes/decompose/region.h"
 
 void note_results(const Decomposer *decomposer, const SourceNode *node)
 {

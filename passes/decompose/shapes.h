@@ -1,8 +1,8 @@
 /* Shapes, sets of axes, and the views and pads of values that several families need. */
-#ifndef FXC_DECOMPOSE_SHAPES_H
-#define FXC_DECOMPOSE_SHAPES_H
+#ifndef FXC_PASSES_DECOMPOSE_SHAPES_H
+#define FXC_PASSES_DECOMPOSE_SHAPES_H
 
-#include "passes/decompose/tensor.h"
+#include "passes/decompose/tensors/tensor.h"
 
 Axes only_axis(int axis);
 Axes last_axis(Value x);

@@ -117,13 +117,13 @@ static Value spread(Builder *b, Value x, Shape shape, const int *places)
 }
 
 /* Reducing over a dimension of size 1 would put a view between the reduction and the windows that it reads. */
-static Value without_unit_depth(Builder *b, Value x, int depth_rank)
+static Value without_unit_depth(Builder *b, Value x, int k_rank)
 {
     Sym sizes[MAXIMUM_RANK], coordinates[MAXIMUM_RANK];
     int rank = 0;
     for (int d = 0; d < x->shape.rank; d++) {
         coordinates[d] = sym_index(rank, x->shape.sizes[d]);
-        if (d < x->shape.rank - depth_rank || !sym_is(x->shape.sizes[d], 1))
+        if (d < x->shape.rank - k_rank || !sym_is(x->shape.sizes[d], 1))
             sizes[rank++] = x->shape.sizes[d];
     }
     return ir_view(b, x, ir_shape(b, sizes, rank), coordinates);
@@ -131,16 +131,16 @@ static Value without_unit_depth(Builder *b, Value x, int depth_rank)
 
 Value sum_of_products(Builder *b, Operands operands, bool batch_inside)
 {
-    operands.a = without_unit_depth(b, operands.a, operands.depth_rank);
-    operands.b = without_unit_depth(b, operands.b, operands.depth_rank);
-    operands.depth_rank = operands.b->shape.rank - operands.batch_rank - 1;
+    operands.a = without_unit_depth(b, operands.a, operands.k_rank);
+    operands.b = without_unit_depth(b, operands.b, operands.k_rank);
+    operands.k_rank = operands.b->shape.rank - operands.batch_rank - 1;
     int batch = operands.batch_rank, rows = operands.row_rank, kept = batch + rows + 1;
-    REQUIRE(batch >= 0 && rows >= 0 && rows < MAXIMUM_RANK && kept + operands.depth_rank <= MAXIMUM_RANK);
+    REQUIRE(batch >= 0 && rows >= 0 && rows < MAXIMUM_RANK && kept + operands.k_rank <= MAXIMUM_RANK);
     /* places[d] is where dimension d of [batch..., rows..., columns, depth...] goes. */
     int places[MAXIMUM_RANK] = {0}, a_places[MAXIMUM_RANK], b_places[MAXIMUM_RANK];
     Sym sizes[MAXIMUM_RANK];
     Axes depth = 0;
-    for (int d = 0; d < kept + operands.depth_rank; d++) {
+    for (int d = 0; d < kept + operands.k_rank; d++) {
         places[d] = !batch_inside || d >= kept - 1 ? d : d < batch ? d + rows : d - batch;
         depth |= (Axes)(d >= kept) << d;
     }
@@ -152,7 +152,7 @@ Value sum_of_products(Builder *b, Operands operands, bool batch_inside)
         b_places[d] = places[d < batch ? d : d + rows];
         sizes[b_places[d]] = operands.b->shape.sizes[d];
     }
-    Shape shape = ir_shape(b, sizes, kept + operands.depth_rank);
+    Shape shape = ir_shape(b, sizes, kept + operands.k_rank);
     Value left = spread(b, operands.a, shape, a_places), right = spread(b, operands.b, shape, b_places);
     return ir_permute(b, ir_reduce(b, OP_ADD, ir_multiply(b, left, right), depth, false), places);
 }

@@ -2,12 +2,12 @@
 #ifndef FXC_PASSES_LAYOUT_OPERANDS_H
 #define FXC_PASSES_LAYOUT_OPERANDS_H
 
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 
 /* a[batch..., rows..., depth...] and b[batch..., columns, depth...] */
 typedef struct {
     Value a, b;
-    int batch_rank, row_rank, depth_rank;
+    int batch_rank, row_rank, k_rank;
 } Operands;
 
 int64_t typical_product(const Sym *sizes, int count);

@@ -59,7 +59,7 @@ const Sym *extend_point(Arena *arena, const Sym *at, int rank, Shape shape)
 
 const Sym *column_point(Arena *arena, Value contraction, const Sym *at, const Sym *row_point)
 {
-    int batch = contraction->contraction.batch_rank, depth = contraction->contraction.depth_rank;
+    int batch = contraction->matmul.batch_rank, depth = contraction->matmul.k_rank;
     int column = contraction->shape.rank - 1;
     Sym *point = NEW_ARRAY(arena, Sym, batch + 1 + depth);
     for (int d = 0; d < batch + 1 + depth; d++)
@@ -192,7 +192,7 @@ static void find_in_operands(Finder *f, Value node, const Sym *at)
         IndexMap map = map_at(arena, &node->map, operands[0]->shape.rank, node->shape, at, data, data_count);
         find_in(f, operands[0], map.coordinates);
         first_at_point = 1;
-    } else if (node->op == OP_CONTRACT) {
+    } else if (node->op == OP_MATMUL) {
         const Sym *row_point = extend_point(arena, at, node->shape.rank - 1, operands[0]->shape);
         find_in(f, operands[0], row_point);
         find_in(f, operands[1], column_point(arena, node, at, row_point));

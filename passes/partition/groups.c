@@ -22,7 +22,7 @@ typedef struct {
 static KernelForm form_of(const Partition *p, Value stage)
 {
     switch (stage->op) {
-    case OP_CONTRACT: return FORM_CONTRACTION;
+    case OP_MATMUL: return FORM_CONTRACTION;
     case OP_ATTENTION: return FORM_ATTENTION;
     case OP_REDUCE: return plan_of(p, stage)->fold ? FORM_POINTWISE : FORM_ROW;
     case OP_SCAN: return FORM_SCAN;
@@ -257,8 +257,7 @@ static bool join_as_twin(const Joiner *j)
         return false;
     Value first = group->members.items[0];
     if (first->operands.items[0] != stage->operands.items[0] || !shape_equal(first->shape, stage->shape) ||
-        first->contraction.batch_rank != stage->contraction.batch_rank ||
-        !plan_of(p, stage->operands.items[1])->frozen ||
+        first->matmul.batch_rank != stage->matmul.batch_rank || !plan_of(p, stage->operands.items[1])->frozen ||
         sym_typical(shape_elements(p->table, stage->shape)) < TWIN_ELEMENTS)
         return false;
     group->has_twin = true;

@@ -246,9 +246,9 @@ static Expression *evaluate_contraction(Outliner *o, Value node, const Sym *at)
     if (!o->row_point)
         o->row_point = extend_point(o->p->arena, at, column, operands[0]->shape);
     const Sym *row_point = o->row_point;
-    kernel->inner = axes_among(o, row_point + column, node->contraction.depth_rank);
-    kernel->batch_rank = node->contraction.batch_rank;
-    kernel->panel_width = node->contraction.panel_width;
+    kernel->inner = axes_among(o, row_point + column, node->matmul.k_rank);
+    kernel->batch_rank = node->matmul.batch_rank;
+    kernel->panel_width = node->matmul.panel_width;
     return product_of(o, node, row_point, column_point(o->p->arena, node, at, row_point));
 }
 
@@ -280,7 +280,7 @@ static Expression *compute(Outliner *o, Value node, const Sym *at, Sym valid)
     case OP_GATHER: return evaluate_gather(o, node, at, valid);
     case OP_REDUCE:
     case OP_SCAN: return evaluate_reduction(o, node, at);
-    case OP_CONTRACT: return evaluate_contraction(o, node, at);
+    case OP_MATMUL: return evaluate_contraction(o, node, at);
     case OP_ATTENTION: return evaluate_attention(o, node, at);
     case OP_SCORE: return o->kernel->product;
     default: return evaluate_elementwise(o, node, at, valid);

@@ -6,8 +6,8 @@
  *   outline.c  turns a group into a kernel, and axes.c orders and simplifies that kernel's axes.
  *   failures.c keeps a failed check from damaging state.
  *   steps.c    runs the others, and writes the program. */
-#ifndef FXC_PASSES_PARTITION_H
-#define FXC_PASSES_PARTITION_H
+#ifndef FXC_PASSES_PARTITION_PARTITION_H
+#define FXC_PASSES_PARTITION_PARTITION_H
 
 #include "lib/base/map.h"
 #include "passes/passes.h"

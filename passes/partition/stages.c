@@ -159,7 +159,7 @@ static bool is_index_operand(Value node, int position)
 static bool needs_load(const Chooser *c, Value node, int position)
 {
     int first = c->p->program->target->device == DEVICE_CUDA;
-    return node->op == OP_CONTRACT || (node->op == OP_ATTENTION && position >= first && position < 3);
+    return node->op == OP_MATMUL || (node->op == OP_ATTENTION && position >= first && position < 3);
 }
 
 static void inform_operand(Chooser *c, Value node, int position)
@@ -201,7 +201,7 @@ static void look_backwards(Chooser *c, Value node)
 
 static int epilogue_cost(Chooser *c, Value node)
 {
-    if (node->op == OP_CONTRACT || node->op == OP_ATTENTION || plan_of(c->p, node)->fold)
+    if (node->op == OP_MATMUL || node->op == OP_ATTENTION || plan_of(c->p, node)->fold)
         return 1;
     if (value_class(node) != CLASS_ELEMENTWISE && node->op != OP_VIEW)
         return 0;

@@ -6,7 +6,7 @@ FUZZ_BUILD   := build-fuzz
 FUZZ_TARGETS ?= $(patsubst test/fuzz/%_fuzz.c,%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS   := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-FUZZ_OBJECTS := $(patsubst %.c,$(FUZZ_BUILD)/objects/%.o,$(sort $(shell find lib/base lib/formats ir -name '*.c')))
+FUZZ_OBJECTS := $(patsubst %.c,$(FUZZ_BUILD)/objects/%.o,$(sort $(shell find lib ir -name '*.c')))
 FUZZ_OBJECTS += $(FUZZ_BUILD)/objects/codegen/llvm/ptxas_faults.o
 
 $(FUZZ_BUILD)/objects/%.o: %.c

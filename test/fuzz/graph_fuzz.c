@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "lib/base/temporary.h"
-#include "lib/formats/tree.h"
+#include "lib/codecs/tree.h"
 #include "test/fuzz/round_trip.h"
 #include "test/fuzz/word_mutator.h"
 

@@ -1,5 +1,5 @@
 /* Guard text. Each line is one guard of a program with nested arguments, or, after a '#', the key of a range. */
-#include "lib/formats/tree.h"
+#include "lib/codecs/tree.h"
 #include "test/fuzz/pt2_checks.h"
 
 #define JSON(...) #__VA_ARGS__

@@ -1,5 +1,5 @@
 /* Op libraries. One that is taken has every part that the compiler goes on to use. */
-#include "lib/formats/op_library.h"
+#include "ir/formats/op_library/op_library.h"
 #include "test/fuzz/word_mutator.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);

@@ -1,5 +1,5 @@
 /* The pickle of a torch.save file, whose storages "0", "1", ... have 24 bytes each. */
-#include "lib/formats/checkpoint.h"
+#include "ir/formats/weights/checkpoint.h"
 #include "test/fuzz/pt2_checks.h"
 
 enum { STORAGES = 4, STORAGE_BYTES = 24 };

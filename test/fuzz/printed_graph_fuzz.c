@@ -1,6 +1,6 @@
 /* The text of print_readable() and of PyTorch's graph logs. */
-#include "lib/formats/encoding.h"
-#include "lib/formats/readers.h"
+#include "ir/formats/common/readers.h"
+#include "lib/codecs/encoding.h"
 #include "test/fuzz/round_trip.h"
 #include "test/fuzz/word_mutator.h"
 

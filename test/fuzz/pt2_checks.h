@@ -2,8 +2,8 @@
 #ifndef FXC_TEST_PT2_CHECKS_H
 #define FXC_TEST_PT2_CHECKS_H
 
-#include "lib/formats/readers.h"
-#include "lib/formats/weights.h"
+#include "ir/formats/common/readers.h"
+#include "ir/formats/weights/view.h"
 #include "test/fuzz/zip_builder.h"
 
 /* Reads the weight's first and last byte, for ASan to judge. */

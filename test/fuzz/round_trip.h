@@ -5,8 +5,8 @@
 
 #include <string.h>
 
+#include "ir/formats/model.h"
 #include "lib/base/quoting.h"
-#include "lib/formats/model.h"
 
 static inline void require_same_arguments(Arena *arena, ArgumentList first, ArgumentList second);
 

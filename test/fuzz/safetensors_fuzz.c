@@ -2,7 +2,7 @@
  * so that a mutation may change that. */
 #include <string.h>
 
-#include "lib/formats/safetensors.h"
+#include "ir/formats/weights/safetensors.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

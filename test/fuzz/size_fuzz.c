@@ -1,7 +1,7 @@
 /* Size expressions and types. What is read must print as an expression with the same values. */
 #include <string.h>
 
-#include "lib/formats/size_parser.h"
+#include "ir/formats/common/size_parser.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 

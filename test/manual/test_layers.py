@@ -15,12 +15,12 @@ def test_the_checkout_follows_the_table():
 @pytest.mark.parametrize(
     "path, line, complaint",
     [
-        ("passes/a.c", '#include "ir/graph.h"', None),
+        ("passes/a.c", '#include "ir/graph/graph.h"', None),
         ("lib/driver/deep/a.c", '#include "passes/passes.h"', None),
         ("passes/a.c", '#include "codegen/codegen.h"', "passes may not include codegen/codegen.h"),
-        ("ir/a.h", "  #  include <lib/formats/model.h>", "ir may not include"),
-        ("lib/base/a.def", '#include "ir/sym.h"', "lib/base may not include"),
-        ("lib/formats/a.c", '#include "lib/driver/words.h"', "lib/formats may not include"),
+        ("ir/a.h", "  #  include <ir/formats/model.h>", "ir may not include"),
+        ("lib/base/a.def", '#include "ir/sym/sym.h"', "lib/base may not include"),
+        ("lib/formats/a.c", '#include "lib/base/words.h"', "lib/formats may not include"),
         ("runtime/a.c", '#include "../lib/base/list.h"', "from the top"),
         ("cmd/a.c", '#include "lib/../ir/sym.h"', "from the top"),
         ("test/ptxsim/a.c", '#include "runtime/cuda.h"', "test/ptxsim may not include"),

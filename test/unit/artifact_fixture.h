@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "codegen/codegen.h"
-#include "codegen/kir/instruction.h"
+#include "ir/kir/instruction.h"
 #include "lib/base/temporary.h"
 #include "runtime/include/fxc.h"
 #include "test/unit/unit.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ir/builder.h"
+#include "ir/builder/builder.h"
 #include "test/unit/unit.h"
 
 static Builder *b;
@@ -77,7 +77,7 @@ static void structured_ops_verify(void **state)
     (void)state;
     Value few = ir_concat(b, (Value[]){x, x}, 2, 0), many = ir_concat(b, (Value[]){x, x, x, x, few}, 5, 0);
     assert_true(few->op == OP_PAD && many->op == OP_SCATTER);
-    Value product = ir_contract(b, ir_scan(b, OP_ADD, many, 0), x, 0, 1);
+    Value product = ir_matmul(b, ir_scan(b, OP_ADD, many, 0), x, 0, 1);
     assert_non_null(strstr(finish(ir_reduce(b, OP_MAXIMUM, product, 1, true)), ": f32[1, n]\n  return"));
 }
 
@@ -116,7 +116,7 @@ static void sizes_are_guarded_or_refused(void **state)
     assert_non_null(strstr(finish(ir_multiply(b, ir_add(b, x, y), y)), "guard n == m\n"));
     assert_int_equal(b->graph->guards.count, 1);
     Value harmless = ir_add(b, x, input("z", DTYPE_F32, n, 5));
-    assert_ptr_equal(ir_contract(b, ir_scan(b, OP_ADD, ir_permute(b, harmless, NULL), 7), x, 3, 3), harmless);
+    assert_ptr_equal(ir_matmul(b, ir_scan(b, OP_ADD, ir_permute(b, harmless, NULL), 7), x, 3, 3), harmless);
     assert_string_equal(text_string(&diagnostics.text),
                         "fxc: error: sizes 6 and 5 must be equal, in the shapes [n, 6] and [n, 5]\n");
 }

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "lib/formats/model.h"
+#include "ir/formats/model.h"
 #include "passes/passes.h"
 
 static int set_up(void **state)

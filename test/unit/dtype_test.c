@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "ir/op.h"
+#include "ir/core/op.h"
 #include "test/unit/unit.h"
 
 static void half_types_round_trip(void **state)

@@ -12,8 +12,8 @@
 
 #include <cmocka.h>
 
+#include "ir/formats/model.h"
 #include "lib/base/file.h"
-#include "lib/formats/model.h"
 
 static Arena *arena;
 static Diagnostics diagnostics;

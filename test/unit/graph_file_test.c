@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "lib/formats/safetensors.h"
+#include "ir/formats/weights/safetensors.h"
 #include "test/unit/formats_fixture.h"
 
 #define HEAD "fxc_graph: 1\ninputs:\n  x: f32[n, 4]\n"

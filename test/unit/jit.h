@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "codegen/codegen.h"
-#include "codegen/kir/instruction.h"
+#include "ir/kir/instruction.h"
 #include "test/unit/unit.h"
 
 typedef void CpuKernel(void *const *pointers, const int64_t *scalars, int64_t first_task, int64_t end_task,

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "codegen/lower.h"
+#include "codegen/lower/lower.h"
 #include "test/unit/jit.h"
 
 enum { LENGTH = 37, WIDTH = 5 };

@@ -1,4 +1,4 @@
-#include "lib/formats/size_parser.h"
+#include "ir/formats/common/size_parser.h"
 #include "test/unit/formats_fixture.h"
 
 static Sym resolve_n(SizeParser *parser, const SizePath *path)

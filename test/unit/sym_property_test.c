@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ir/sym.h"
+#include "ir/sym/sym.h"
 #include "test/unit/unit.h"
 
 enum { ROUNDS = 1500, POINTS = 24, SYMBOLS = 5, VARIABLES = 10, STEPS = 40, LARGEST_VALUE = 20000 };

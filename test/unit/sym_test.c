@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/sym.h"
+#include "ir/sym/sym.h"
 #include "test/unit/unit.h"
 
 static SymTable *table;

@@ -7,8 +7,8 @@
  *   body.c       inlines a body.
  *   missing.c    writes the declaration of an op that has none.
  *   families/functionalized.c undoes the wrapper that export puts around an op that writes. */
-#ifndef FXC_DECOMPOSE_CUSTOM_H
-#define FXC_DECOMPOSE_CUSTOM_H
+#ifndef FXC_PASSES_DECOMPOSE_CUSTOM_CUSTOM_H
+#define FXC_PASSES_DECOMPOSE_CUSTOM_CUSTOM_H
 
 #include "passes/decompose/decomposer.h"
 

@@ -64,7 +64,7 @@ static Attention read_attention(Builder *b, const Call *call)
     require_equal(b, width, key->shape.sizes[batch.rank + 1], "the head sizes of the query and the key");
     require_equal(b, key->shape.sizes[batch.rank], value->shape.sizes[batch.rank], "the numbers of keys and values");
 
-    Value scores = ir_contract(b, query, key, batch.rank, 1);
+    Value scores = ir_matmul(b, query, key, batch.rank, 1);
     Value scale = has_arg(call, "scale")
                       ? arg_as(call, "scale", scores->dtype)
                       : reciprocal_root(b, ir_symbolic(b, scores->dtype, sym_maximum(width, ir_size(b, 1))));
@@ -75,7 +75,7 @@ static Attention read_attention(Builder *b, const Call *call)
 static Value rounded_product(Builder *b, Value x, Value y)
 {
     x = ir_cast(b, x, y->dtype);
-    return ir_contract(b, x, transposed(b, y), y->shape.rank - 2, 1);
+    return ir_matmul(b, x, transposed(b, y), y->shape.rank - 2, 1);
 }
 
 /* 0 for a row that is hidden altogether. */
@@ -110,7 +110,7 @@ static Datum attention(Builder *b, const Call *call)
                  normalizer);
 }
 
-/* Sums over the query heads that share each of the operand's. */
+/* Accumulator over the query heads that share each of the operand's. */
 static Datum operand_gradient(Builder *b, Value gradient, const Tensor *operand)
 {
     gradient = sum_of_runs(b, gradient, 1, sym_divide(gradient->shape.sizes[1], operand->shape.sizes[1]));
@@ -129,7 +129,7 @@ static Datum attention_backward(Builder *b, const Call *call)
     /* The weighted mean of a row of the weights' gradient is the product of the output with its gradient. */
     Value y = arg_like(call, "out", wide, output);
     Value mean = summed(b, ir_multiply(b, ir_widen(b, gradient), y), axes_from(3, 4), true);
-    Value of_scores = ir_multiply(b, weights, ir_subtract(b, ir_contract(b, gradient, inputs.value, 2, 1), mean));
+    Value of_scores = ir_multiply(b, weights, ir_subtract(b, ir_matmul(b, gradient, inputs.value, 2, 1), mean));
     Value results[3] = {ir_multiply(b, rounded_product(b, of_scores, inputs.key), inputs.scale)};
     results[1] = ir_multiply(b, rounded_product(b, transposed(b, of_scores), inputs.query), inputs.scale);
     results[2] = rounded_product(b, transposed(b, weights), gradient);
@@ -162,7 +162,7 @@ static Datum multi_head_attention(Builder *b, const Call *call)
     Value operands[3];
     for (int k = 0; k < 3; k++)
         operands[k] = project_heads(b, call, names[k], k);
-    Value scores = ir_contract(b, operands[0], operands[1], 2, 1);
+    Value scores = ir_matmul(b, operands[0], operands[1], 2, 1);
     scores = ir_multiply(b, scores, reciprocal_root(b, ir_symbolic(b, scores->dtype, operands[0]->shape.sizes[3])));
     Value weights = has_arg(call, "mask")
                         ? ATEN_VALUE(call, "_masked_softmax", scores, arg(call, "mask"), 3, arg(call, "mask_type"))

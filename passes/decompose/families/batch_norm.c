@@ -1,5 +1,5 @@
 /* The norms that keep running statistics: batch norm and instance norm. */
-#include "passes/decompose/standardize.h"
+#include "passes/decompose/algorithms/standardize.h"
 
 /* A row's variant says what follows the normalised tensor in its result, and whether it always trains. */
 enum { SAVED = 1, RESERVE = 2, RUNNING = 4, IMPLEMENTATION = 8, TRAINS = 16 };

@@ -15,7 +15,7 @@ static Datum bilinear(Builder *b, const Call *call)
 
     /* One matrix product gives [..., outputs, width of input2]. */
     Sym sizes[] = {sym_multiply(weight->shape.sizes[0], weight->shape.sizes[2]), weight->shape.sizes[1]};
-    Value half = ir_contract(b, x, ir_reshape(b, transposed(b, weight), ir_shape(b, sizes, 2)), 0, 1);
+    Value half = ir_matmul(b, x, ir_reshape(b, transposed(b, weight), ir_shape(b, sizes, 2)), 0, 1);
     y = unsqueezed(b, y, last);
     half = ir_reshape(b, half, shape_with_size(b->arena, y->shape, last, weight->shape.sizes[0]));
     Value result = summed(b, ir_multiply(b, half, y), only_axis(last + 1), false);

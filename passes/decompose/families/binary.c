@@ -1,5 +1,5 @@
 /* Elementwise ops of two or more operands, which broadcast and promote. */
-#include "passes/decompose/region.h"
+#include "passes/decompose/control/region.h"
 
 static Pair promoted_pair(const Call *call)
 {

@@ -1,6 +1,6 @@
 /* The losses whose targets name classes, and their gradients. */
-#include "passes/decompose/loss.h"
-#include "passes/decompose/places.h"
+#include "passes/decompose/algorithms/loss.h"
+#include "passes/decompose/algorithms/places.h"
 
 enum { LOSS_ONLY, WITH_SAVED };
 

@@ -1,6 +1,6 @@
 /* Ops that keep the elements a mask picks. Where the number of those is a size, the plan waits to read it. */
-#include "passes/decompose/places.h"
-#include "passes/decompose/region.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/control/region.h"
 
 static Value running_count(Builder *b, Value flags)
 {

@@ -1,5 +1,5 @@
 /* Higher-order ops: branches, loops, and wrappers whose graph is simply inlined. */
-#include "passes/decompose/region.h"
+#include "passes/decompose/control/region.h"
 
 static Datum inline_body(Builder *b, const Call *call)
 {

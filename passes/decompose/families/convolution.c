@@ -1,5 +1,5 @@
 /* Convolution, its transpose and their gradients. Each is a contraction with a view of patches. */
-#include "passes/decompose/window.h"
+#include "passes/decompose/algorithms/window.h"
 
 /* A row's variant is its number of spatial dimensions, or 0 where the weight tells, and perhaps this. */
 enum { TRANSPOSED = 4 };
@@ -73,7 +73,7 @@ static Value convolve(Builder *b, Value x, Value weight, Value bias, const Windo
 {
     Value rows = patches(b, x, window, groups, weight->shape.sizes[1]);
     Value columns = filters(b, weight, groups, sym_divide(weight->shape.sizes[0], groups));
-    Value y = ir_contract(b, rows, columns, !sym_is(groups, 1), window->rank + 1);
+    Value y = ir_matmul(b, rows, columns, !sym_is(groups, 1), window->rank + 1);
     return channels_first(b, ir_cast(b, bias ? add_bias(b, y, bias, groups) : y, x->dtype), groups);
 }
 
@@ -94,7 +94,7 @@ static Value correlate(Builder *b, Value x, Value gradient, const Window *window
     Value columns = ir_view(b, gradient, domain_shape(b, &domain), at);
 
     /* [groups, kernel..., channels, output channels] */
-    Value y = ir_cast(b, ir_contract(b, rows, columns, grouped, depth), x->dtype);
+    Value y = ir_cast(b, ir_matmul(b, rows, columns, grouped, depth), x->dtype);
     domain = (Domain){0};
     merge_groups(b, &domain, y, groups, at);
     at[grouped + window->rank] = domain_add(b, &domain, y->shape.sizes[grouped + window->rank]);

@@ -33,7 +33,7 @@ static Value covariance_matrix(const Call *call)
     if (has_arg(call, "aweights"))
         correction = ir_divide(b, ir_multiply(b, correction, weighted_sum(b, weights, reliabilities)), total);
     Value freedom = binary_real(b, OP_MAXIMUM, ir_subtract(b, total, correction), 0);
-    return ir_divide(b, ir_contract(b, centred, ir_multiply(b, centred, weights), 0, 1), freedom);
+    return ir_divide(b, ir_matmul(b, centred, ir_multiply(b, centred, weights), 0, 1), freedom);
 }
 
 enum { COVARIANCE, CORRELATION };

@@ -1,8 +1,8 @@
 /* Connectionist temporal classification. A path visits states, which are the target's labels with a blank before,
  * between and after them. A loop over time sums the probabilities of all paths, in logarithms. */
-#include "passes/decompose/loss.h"
-#include "passes/decompose/places.h"
-#include "passes/decompose/region.h"
+#include "passes/decompose/algorithms/loss.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/control/region.h"
 
 enum { LOSS, WITH_PATHS };
 

@@ -1,5 +1,5 @@
 /* Distances and similarities between vectors. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/algorithms/places.h"
 
 static double arg_power(const Call *call)
 {

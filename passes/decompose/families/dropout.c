@@ -1,6 +1,6 @@
 /* Dropout in its several forms. */
+#include "passes/decompose/algorithms/generator.h"
 #include "passes/decompose/aten.h"
-#include "passes/decompose/generator.h"
 
 enum { BY_CHANNEL = 1, KEEPS_MOMENTS = 2, IN_PLACE = 4, WITH_MASK = 8 };
 

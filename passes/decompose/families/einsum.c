@@ -1,4 +1,4 @@
-/* Sums of products over labelled dimensions, and the products that are short ways to write them. */
+/* Accumulator of products over labelled dimensions, and the products that are short ways to write them. */
 #include "passes/decompose/aten.h"
 
 #include <string.h>
@@ -95,7 +95,7 @@ static bool is_needed(const Equation *equation, int label)
     return needed;
 }
 
-/* Sums over the labels that neither `partner` nor the rest of the equation has. */
+/* Accumulator over the labels that neither `partner` nor the rest of the equation has. */
 static Term without_unneeded(const Equation *equation, Term term, const Labels *partner)
 {
     Builder *b = equation->b;
@@ -138,7 +138,7 @@ static Term multiplied(const Equation *equation, Term left, Term right)
     domain_add_range(b, &merged, y->shape, 0, batch.count, NULL);
     domain_add(b, &merged, shape_elements(b->table, shape_of(equation, &columns)));
     domain_add_range(b, &merged, y->shape, batch.count + columns.count, y->shape.rank, NULL);
-    Value product = ir_contract(b, x, ir_reshape(b, y, domain_shape(b, &merged)), batch.count, depth.count);
+    Value product = ir_matmul(b, x, ir_reshape(b, y, domain_shape(b, &merged)), batch.count, depth.count);
     return (Term){ir_reshape(b, ir_cast(b, product, x->dtype), shape_of(equation, &all)), all};
 }
 

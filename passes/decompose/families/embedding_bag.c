@@ -1,5 +1,5 @@
-/* Sums, means and maxima over bags of a table's rows, and their gradients. */
-#include "passes/decompose/places.h"
+/* Accumulator, means and maxima over bags of a table's rows, and their gradients. */
+#include "passes/decompose/algorithms/places.h"
 
 typedef enum { BAG_SUM, BAG_MEAN, BAG_MAXIMUM } BagMode;
 

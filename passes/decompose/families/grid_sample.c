@@ -1,7 +1,7 @@
 /* Sampling an image at the points of a grid, and making such grids. */
-#include "passes/decompose/cubic.h"
-#include "passes/decompose/places.h"
-#include "passes/decompose/window.h"
+#include "passes/decompose/algorithms/cubic.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/window.h"
 
 typedef enum { LINEAR, NEAREST, CUBIC } Interpolation;
 typedef enum { ZEROS, BORDER, REFLECTION } Padding;

@@ -1,5 +1,5 @@
 /* Python's indexing by tensors, and the other ops that read at indices. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/algorithms/places.h"
 
 static bool is_mask(Datum index)
 {

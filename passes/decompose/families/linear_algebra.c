@@ -1,5 +1,5 @@
 /* Factorizations, and the determinants, inverses and solutions that follow from them. */
-#include "passes/decompose/factorization.h"
+#include "passes/decompose/algorithms/factorization.h"
 
 enum { ANY_SHAPE, SQUARE };
 

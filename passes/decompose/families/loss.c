@@ -1,5 +1,5 @@
 /* The losses that compare element with element, or vector with vector, and their gradients. */
-#include "passes/decompose/loss.h"
+#include "passes/decompose/algorithms/loss.h"
 
 /* The promoted type of the call's first `count` arguments. */
 static DType common_type(const Call *call, int count)

@@ -1,5 +1,5 @@
 /* One direction of one LSTM layer and its gradients: the form in which an LSTM is traced on the CPU. */
-#include "passes/decompose/region.h"
+#include "passes/decompose/control/region.h"
 
 enum { LSTM_MODE = 2 };
 enum { ADMIT, KEEP, CANDIDATE, EMIT, GATE_COUNT };
@@ -64,8 +64,8 @@ static History recompute(Builder *b, const Call *call, Value x, Value earlier_hi
     Sym width = earlier_hidden->shape.sizes[2], rows = sym_multiply_int(width, GATE_COUNT);
     Value input_weight = arg_like(call, "weight1", x->dtype, ir_shape(b, (Sym[]){rows, x->shape.sizes[2]}, 2));
     history.hidden_weight = arg_like(call, "weight2", x->dtype, ir_shape(b, (Sym[]){rows, width}, 2));
-    Value sums = ir_contract(b, x, input_weight, 0, 1);
-    sums = ir_add(b, sums, ir_contract(b, earlier_hidden, history.hidden_weight, 0, 1));
+    Value sums = ir_matmul(b, x, input_weight, 0, 1);
+    sums = ir_add(b, sums, ir_matmul(b, earlier_hidden, history.hidden_weight, 0, 1));
     for (int k = 0; k < 2 && arg_bool(call, "has_biases"); k++)
         sums = ir_add(b, sums, arg_like(call, k ? "weight4" : "weight3", wide, ir_shape(b, &rows, 1)));
     for (int k = 0; k < GATE_COUNT; k++) {
@@ -107,7 +107,7 @@ static Datum step_back(const Loop *loop, Sym counter, const Datum *carried)
         of_gates[k] = through_activation(b, of_gate, gates[k], k == CANDIDATE);
     }
     Value of_sums = ir_cast(b, ir_concat(b, of_gates, GATE_COUNT, 1), history->hidden_weight->dtype);
-    of_hidden = ir_contract(b, of_sums, transposed(b, history->hidden_weight), 0, 1);
+    of_hidden = ir_matmul(b, of_sums, transposed(b, history->hidden_weight), 0, 1);
     return TUPLE(b, of_hidden, ir_multiply(b, of_cell, gates[KEEP]), of_sums);
 }
 
@@ -116,11 +116,11 @@ static Value gradient_or_zeros(const Call *call, const char *name, DType dtype, 
     return has_arg(call, name) ? arg_like(call, name, dtype, shape) : zeros_of(call->b, dtype, shape);
 }
 
-/* Sums over time and batch. */
+/* Accumulator over time and batch. */
 static Value weight_gradient(Builder *b, Value of_sums, Value operand)
 {
     Value rows = ir_permute(b, of_sums, (int[]){2, 0, 1});
-    return ir_contract(b, rows, ir_permute(b, operand, (int[]){2, 0, 1}), 0, 2);
+    return ir_matmul(b, rows, ir_permute(b, operand, (int[]){2, 0, 1}), 0, 2);
 }
 
 static Datum lstm_layer_backward(Builder *b, const Call *call)
@@ -139,7 +139,7 @@ static Datum lstm_layer_backward(Builder *b, const Call *call)
     Loop loop = {shape.sizes[0], .initial = last, .carried_count = 2, .body = step_back, .context = &history};
     Datum carried = run_loop(b, &loop);
     Value of_sums = rows_reversed(b, datum_value(b, carried.items[2])), gradients[7];
-    gradients[0] = in_running_order(call, ir_contract(b, of_sums, transposed(b, arg_value(call, "weight1")), 0, 1));
+    gradients[0] = in_running_order(call, ir_matmul(b, of_sums, transposed(b, arg_value(call, "weight1")), 0, 1));
     gradients[1] = weight_gradient(b, of_sums, x);
     gradients[2] = weight_gradient(b, of_sums, earlier_hidden);
     gradients[3] = gradients[4] = summed(b, ir_widen(b, of_sums), axes_from(0, 2), false);

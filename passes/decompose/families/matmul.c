@@ -19,7 +19,7 @@ static Value product(Builder *b, Value x, Value y)
         x = with_batch(b, x, batch);
         y = with_batch(b, y, batch);
     }
-    Value result = ir_contract(b, x, y, batch.rank, 1);
+    Value result = ir_matmul(b, x, y, batch.rank, 1);
     result = one_row ? selected(b, result, result->shape.rank - 2, ir_size(b, 0)) : result;
     return one_column ? selected(b, result, result->shape.rank - 1, ir_size(b, 0)) : result;
 }
@@ -81,7 +81,7 @@ static Datum add_batch_products(Builder *b, const Call *call)
     require_rank(b, y, "batch2", 3, 3);
     require_same_type(b, self, x);
     x = moved_axis(b, x, 1, 0);
-    Value result = ir_contract(b, x, moved_axis(b, y, 2, 0), 0, 2);
+    Value result = ir_matmul(b, x, moved_axis(b, y, 2, 0), 0, 2);
     return fresh(b, ir_cast(b, with_bias(call, self, result), self->dtype));
 }
 

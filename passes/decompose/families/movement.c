@@ -1,6 +1,6 @@
 /* Ops that rearrange elements into new memory. */
-#include "passes/decompose/places.h"
-#include "passes/decompose/rows.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/rows.h"
 
 static bool is_empty_vector(const Tensor *tensor)
 {

@@ -1,5 +1,5 @@
 /* The norms that keep no running statistics, and their gradients. */
-#include "passes/decompose/standardize.h"
+#include "passes/decompose/algorithms/standardize.h"
 
 #include <float.h>
 

@@ -1,5 +1,5 @@
 /* Packs padded sequences, and pads packed ones. */
-#include "passes/decompose/packing.h"
+#include "passes/decompose/algorithms/packing.h"
 
 /* Waits for a size that is a reduction of a vector. */
 static Sym read_size(Builder *b, Op combine, Value vector, const char *name, Sym typical)

@@ -1,5 +1,5 @@
 /* Ops that move an image's pixels to and from its channels. */
-#include "passes/decompose/window.h"
+#include "passes/decompose/algorithms/window.h"
 
 static Window read_window(Builder *b, const Call *call, Shape image)
 {

@@ -1,7 +1,7 @@
 /* Pooling, as a reduction over a view of windows. A gradient is one too: each element sums over the windows that hold
  * it, so nothing is scattered. A row's variant is its number of spatial dimensions. */
-#include "passes/decompose/places.h"
-#include "passes/decompose/window.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/window.h"
 
 static Value pooled_self(Builder *b, const Call *call)
 {

@@ -1,5 +1,5 @@
 /* Python's operators and functions, on numbers and on tensors; and the ops that give numbers. */
-#include "passes/decompose/region.h"
+#include "passes/decompose/control/region.h"
 
 /* The Python number in a tensor of one element. */
 static Datum number_of(Builder *b, Value x)

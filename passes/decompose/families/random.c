@@ -1,6 +1,6 @@
 /* Ops that draw random numbers. They follow PyTorch's distributions, not its sequence. */
+#include "passes/decompose/algorithms/generator.h"
 #include "passes/decompose/aten.h"
-#include "passes/decompose/generator.h"
 
 /* A new tensor's type and shape: those of `self`, where the other arguments leave them out. */
 static Tensor drawn_like(const Call *call, DType fallback)

@@ -1,6 +1,6 @@
 /* Recurrent cells, and the stacks of layers that run them along a sequence. A row's variant is its Cell. */
-#include "passes/decompose/packing.h"
-#include "passes/decompose/region.h"
+#include "passes/decompose/algorithms/packing.h"
+#include "passes/decompose/control/region.h"
 
 typedef enum { CELL_TANH, CELL_RELU, CELL_GRU, CELL_LSTM } Cell;
 
@@ -32,7 +32,7 @@ static Value project(Builder *b, Value x, Value weight, Value bias)
     require_same_type(b, x, weight);
     require_rank(b, weight, "weight", 2, 2);
     require_equal(b, last_size(x), weight->shape.sizes[1], "the widths of a layer and its weight");
-    Value y = ir_contract(b, x, weight, 0, 1);
+    Value y = ir_matmul(b, x, weight, 0, 1);
     return bias ? ir_add(b, y, ir_broadcast(b, ir_cast(b, bias, y->dtype), y->shape)) : y;
 }
 

@@ -1,6 +1,6 @@
 /* Running reductions along a dimension. */
-#include "passes/decompose/region.h"
-#include "passes/decompose/rows.h"
+#include "passes/decompose/algorithms/rows.h"
+#include "passes/decompose/control/region.h"
 
 static int scanned_axis(const Call *call)
 {

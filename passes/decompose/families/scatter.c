@@ -1,5 +1,5 @@
 /* Writes at indices, and the backwards of the ops that read at them. Among equal indices the last write wins. */
-#include "passes/decompose/places.h"
+#include "passes/decompose/algorithms/places.h"
 
 enum { SUM, PRODUCT, MEAN, LARGEST, SMALLEST };
 

@@ -1,6 +1,6 @@
 /* Finding values among others, and counting them. */
-#include "passes/decompose/places.h"
-#include "passes/decompose/rows.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/rows.h"
 
 static Datum found_places(const Call *call, Value sorted, SearchSide side)
 {

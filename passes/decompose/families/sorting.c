@@ -1,5 +1,5 @@
 /* Sorting, and the statistics that depend on order. */
-#include "passes/decompose/rows.h"
+#include "passes/decompose/algorithms/rows.h"
 
 /* `self` with the call's dimension last. A 0-d tensor is one row of one element. */
 typedef struct {

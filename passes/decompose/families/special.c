@@ -1,6 +1,6 @@
 /* Special functions and orthogonal polynomials. Integers become f32. */
-#include "passes/decompose/special.h"
-#include "passes/decompose/region.h"
+#include "passes/decompose/algorithms/special.h"
+#include "passes/decompose/control/region.h"
 
 static Value widened_self(const Call *call)
 {

@@ -1,6 +1,6 @@
 /* Ops that see a tensor's memory as PyTorch lays it out. Of an input's or a weight's storage, there is only the part
  * that the tensor itself covers. */
-#include "passes/decompose/region.h"
+#include "passes/decompose/control/region.h"
 
 /* The storage as a tensor. */
 static Tensor whole_storage(Builder *b, const Tensor *tensor)

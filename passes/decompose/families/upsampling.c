@@ -1,9 +1,9 @@
 /* Interpolation, one dimension at a time: an output is a weighted sum of a few inputs, its taps. Positions are
  * computed in PyTorch's own precision, since a rounding can move one across a pixel's edge. */
-#include "passes/decompose/cubic.h"
-#include "passes/decompose/places.h"
-#include "passes/decompose/special.h"
-#include "passes/decompose/window.h"
+#include "passes/decompose/algorithms/cubic.h"
+#include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/special.h"
+#include "passes/decompose/algorithms/window.h"
 
 typedef enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, SMOOTH_LINEAR, SMOOTH_CUBIC, SMOOTH_LANCZOS } Filter;
 

@@ -1,0 +1,23 @@
+/* From a model's file to the file that the options ask for. */
+#ifndef FXC_CMD_DRIVER_PIPELINE_H
+#define FXC_CMD_DRIVER_PIPELINE_H
+
+#include "cmd/options/options.h"
+#include "passes/passes.h"
+
+/* Reads the options' operand, with their sizes, unless writing their output would destroy it. NULL after an error. */
+SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics);
+
+bool pipeline_compile(Arena *arena, const Options *options, Diagnostics *diagnostics);
+
+typedef struct {
+    const SourceModel *model;
+    const Graph *primitives;
+    DecomposeNotes notes;
+    LIST(const Program *) programs; /* one for each target, scheduled */
+} Analysis;
+
+/* Runs the passes that come before LLVM, and writes nothing. */
+bool pipeline_analyse(Arena *arena, const Options *options, Analysis *analysis, Diagnostics *diagnostics);
+
+#endif

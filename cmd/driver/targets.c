@@ -1,0 +1,72 @@
+#include "cmd/driver/targets.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/codegen.h"
+#include "lib/base/words.h"
+
+static int by_preference(const void *left, const void *right)
+{
+    const Target *a = *(const Target *const *)left, *b = *(const Target *const *)right;
+    if (a->device != b->device)
+        return a->device == DEVICE_CUDA ? -1 : 1;
+    if (a->compute_capability != b->compute_capability)
+        return b->compute_capability - a->compute_capability;
+    if (a->vector_bytes != b->vector_bytes)
+        return b->vector_bytes - a->vector_bytes;
+    return strverscmp(b->name, a->name);
+}
+
+/* Names are checked even for a device that is not wanted, so that a mistake does not lie hidden. */
+static bool add_targets(Arena *arena, TargetList *targets, Device device, StringList names, bool wanted,
+                        Diagnostics *diagnostics)
+{
+    FOR_EACH (name, names) {
+        const Target *target = target_find(device, *name, diagnostics);
+        if (!target)
+            return false;
+        bool is_new = true;
+        FOR_EACH (chosen, *targets) {
+            if ((*chosen)->device == device && strcmp((*chosen)->triple, target->triple) != 0)
+                return refuse_usage(diagnostics,
+                                    "'%s' and '%s' are different kinds of processor; build a library for each",
+                                    (*chosen)->name, target->name);
+            is_new &= strcmp((*chosen)->name, target->name) != 0;
+        }
+        if (wanted && is_new)
+            PUSH(arena, *targets, target);
+    }
+    return true;
+}
+
+static StringList cpu_levels(Arena *arena, StringList names)
+{
+    StringList levels = {0};
+    FOR_EACH (name, names) {
+        bool portable = !strcmp(*name, "portable");
+        for (int k = 0; portable ? portable_levels[k] != NULL : k < 1; k++)
+            PUSH(arena, levels, portable ? portable_levels[k] : *name);
+    }
+    return levels;
+}
+
+bool choose_targets(Arena *arena, const Options *options, TargetList *targets, Diagnostics *diagnostics)
+{
+    bool only_ptx = !strcmp(options->emit, "ptx");
+    bool cuda = words_contain(options->targets, "cuda"), cpu = words_contain(options->targets, "cpu") && !only_ptx;
+    if (!add_targets(arena, targets, DEVICE_CUDA, options->architectures, cuda, diagnostics) ||
+        !add_targets(arena, targets, DEVICE_CPU, cpu_levels(arena, options->cpus), cpu, diagnostics))
+        return false;
+    FOR_EACH (target, *targets)
+        if (target_is_foreign(*target) && !strcmp(options->emit, "so"))
+            return refuse_usage(diagnostics,
+                                "'%s' is not this machine's architecture; use --emit stub and a cross compiler",
+                                (*target)->name);
+    if (only_ptx && !cuda)
+        return refuse_usage(diagnostics, "--emit ptx needs cuda in --target");
+    if (only_ptx && targets->count > 1)
+        return refuse_usage(diagnostics, "--emit ptx writes one module, so it takes one --arch");
+    qsort((void *)targets->items, (size_t)targets->count, sizeof(const Target *), by_preference);
+    return true;
+}

@@ -1,0 +1,66 @@
+/* The work that a kernel stands for, whatever its schedule: each value counts once for each point that it varies over.
+ */
+#include <math.h>
+
+#include "cmd/explain/explanation.h"
+
+/* Subtracting the maximum, the exponential, and the sum. */
+enum { SOFTMAX_OPERATIONS = 3 };
+
+static double points(SymList axes)
+{
+    double count = 1;
+    FOR_EACH (axis, axes)
+        count *= fmax(0, (double)sym_typical(sym_extent(*axis)));
+    return count;
+}
+
+static double operations(const Kernel *kernel, const Expression *expression)
+{
+    if (!dtype_is_float(expression->dtype))
+        return 0;
+    double count = points(expression->variables);
+    switch (expression->kind) {
+    case EXPRESSION_OPERATION: return expression->op == OP_CAST || expression->op == OP_BITCAST ? 0 : count;
+    case EXPRESSION_SCAN: return count;
+    case EXPRESSION_FOLD: return count * points(expression->axes);
+    case EXPRESSION_REDUCE: return count * points(kernel->inner);
+    case EXPRESSION_PRODUCT:
+        return 2 * count * points(kernel->depth ? (SymList){(Sym *)&kernel->depth, 1} : kernel->inner);
+    case EXPRESSION_ATTENTION:
+        return 2 * count * points(kernel->inner) + SOFTMAX_OPERATIONS * points(expression->operands[0]->variables);
+    default: return 0;
+    }
+}
+
+/* An element that is touched twice still moves once, so the whole buffer is the most. */
+static double bytes_of(const Pointer *pointer, double elements)
+{
+    return fmin(elements, fmax(0, (double)sym_typical(pointer->buffer->elements))) *
+           dtype_bytes(pointer->buffer->dtype);
+}
+
+KernelCost kernel_cost(const Kernel *kernel)
+{
+    KernelCost cost = {0};
+    FOR_EACH (expression, kernel->expressions)
+        cost.operations += operations(kernel, *expression);
+    bool stores_inner = kernel->form != FORM_CONTRACTION && kernel->form != FORM_ATTENTION;
+    FOR_EACH (pointer, kernel->pointers) {
+        double loaded = 0, stored = 0;
+        FOR_EACH (expression, kernel->expressions)
+            if ((*expression)->kind == EXPRESSION_LOAD && (*expression)->pointer == *pointer)
+                loaded += points((*expression)->variables);
+        FOR_EACH (store, kernel->stores) {
+            if (store->pointer != *pointer)
+                continue;
+            double count = points(kernel->outer) * (stores_inner && !store->per_row ? points(kernel->inner) : 1);
+            stored += count;
+            loaded += store->combine != OP_NONE ? count : 0;
+            cost.operations += store->combine != OP_NONE && dtype_is_float(store->value->dtype) ? count : 0;
+        }
+        cost.bytes_read += bytes_of(*pointer, loaded);
+        cost.bytes_written += bytes_of(*pointer, stored);
+    }
+    return cost;
+}

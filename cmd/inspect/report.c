@@ -1,0 +1,107 @@
+#include "cmd/inspect/report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cmd/library/description.h"
+#include "cmd/library/tensors.h"
+
+static const char *bytes_member(Arena *arena, const Tree *object, const char *key)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)integer_member(object, key);
+    int unit = 0;
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1024;
+    return arena_format(arena, "%.*f %s", unit > 0, amount, units[unit]);
+}
+
+static void describe_tensors(Text *text, const FxcApi *api, FxcRole role, const char *heading)
+{
+    text_format(text, "%s:%s\n", heading, api->tensor_count(role) ? "" : " none");
+    for (int k = 0; k < api->tensor_count(role); k++) {
+        const FxcTensorInfo *info = api->tensor_info(role, k);
+        text_format(text, "  %s: %s%s%s%s\n", info->name, declared_type_text(text->arena, info),
+                    role == FXC_INPUT && info->flags & FXC_TENSOR_MUTATED ? " (mutated)" : "",
+                    info->flags & FXC_TENSOR_SCALAR ? " (an integer argument)" : "",
+                    info->flags & FXC_TENSOR_LATE_SIZES ? " (sizes depend on data)" : "");
+    }
+}
+
+static void describe_symbol(Text *text, const Tree *symbol)
+{
+    text_append(text, "  ");
+    if (tree_is(tree_find(symbol, "minimum"), TREE_INTEGER))
+        text_format(text, "%" PRId64 " <= ", integer_member(symbol, "minimum"));
+    text_append(text, string_member(symbol, "name"));
+    if (tree_is(tree_find(symbol, "maximum"), TREE_INTEGER))
+        text_format(text, " <= %" PRId64, integer_member(symbol, "maximum"));
+    if (*string_member(symbol, "definition"))
+        text_format(text, ", which is %s\n", string_member(symbol, "definition"));
+    else
+        text_format(text, ", typically %" PRId64 "\n", integer_member(symbol, "typical"));
+}
+
+static void describe_guards(Text *text, const Tree *root)
+{
+    TreeList symbols = array_member(root, "symbols"), guards = array_member(root, "guards");
+    text_format(text, "guards:%s\n", symbols.count || guards.count ? "" : " none but the inputs' types");
+    FOR_EACH (symbol, symbols)
+        describe_symbol(text, symbol);
+    FOR_EACH (guard, guards)
+        if (tree_text(guard))
+            text_format(text, "  %s\n", guard->text);
+}
+
+static void describe_kernel(Text *text, const Tree *kernel)
+{
+    enum { MOST_NODES = 8 };
+    text_format(text, "    %s (%s)", string_member(kernel, "name"), string_member(kernel, "form"));
+    TreeList nodes = array_member(kernel, "nodes");
+    for (int k = 0; k < nodes.count && k < MOST_NODES; k++)
+        text_format(text, "%s%s", k ? ", " : ": ", string_member(&nodes.items[k], "name"));
+    if (nodes.count > MOST_NODES)
+        text_format(text, " and %d more", nodes.count - MOST_NODES);
+    text_append(text, "\n");
+}
+
+static void describe_variant(Text *text, const Tree *variant)
+{
+    text_format(text, "variant %s (%s):\n", string_member(variant, "name"), string_member(variant, "device"));
+    text_format(text, "  memory: %s of prepared weights; %s for each instance at the typical sizes\n",
+                bytes_member(text->arena, variant, "prepared_bytes"),
+                bytes_member(text->arena, variant, "arena_bytes"));
+    text_format(text, "  waits: %s\n",
+                integer_member(variant, "waits") ? "yes, a run reads a value back before it goes on" : "no");
+    text_format(text, "  launches: %" PRId64 " in a run, %" PRId64 " at load; distinct kernels: %" PRId64 "\n",
+                integer_member(variant, "launches"), integer_member(variant, "prepare_launches"),
+                integer_member(variant, "distinct_kernels"));
+    TreeList kernels = array_member(variant, "kernels");
+    const char *heading = "  kernels of a run:\n";
+    FOR_EACH (kernel, kernels) {
+        if (strcmp(string_member(kernel, "phase"), "run") != 0)
+            continue;
+        text_append(text, heading);
+        heading = "";
+        describe_kernel(text, kernel);
+    }
+}
+
+bool report_library(Text *text, const Library *library, Diagnostics *diagnostics)
+{
+    const Tree *root = library_description(text->arena, library, diagnostics);
+    if (!root)
+        return false;
+    text_format(text, "model: %s (C API version %u)\n", string_member(root, "name"), library->api->version);
+    describe_tensors(text, library->api, FXC_INPUT, "inputs");
+    describe_tensors(text, library->api, FXC_OUTPUT, "outputs");
+    describe_tensors(text, library->api, FXC_STATE, "state");
+    describe_guards(text, root);
+    text_format(text, "memory: %s of %s weights; %s of state for each instance\n",
+                bytes_member(text->arena, root, "weight_bytes"), string_member(root, "weights"),
+                bytes_member(text->arena, root, "state_bytes"));
+    TreeList variants = array_member(root, "variants");
+    FOR_EACH (variant, variants)
+        describe_variant(text, variant);
+    return true;
+}

@@ -1,0 +1,142 @@
+#include "cmd/library/library.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <string.h>
+
+#include "codegen/codegen.h"
+#include "lib/base/file.h"
+
+static bool is_within(Bytes file, uint64_t offset, uint64_t length)
+{
+    return offset <= file.length && length <= file.length - offset;
+}
+
+/* The dynamic loader maps segments without looking at the file's length, and then faults on the missing part. */
+static bool is_whole(Bytes file)
+{
+    Elf64_Ehdr header;
+    if (file.length < sizeof header)
+        return false;
+    memcpy(&header, file.bytes, sizeof header);
+    if (!is_within(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+        return false;
+    for (size_t k = 0; k < header.e_phnum; k++) {
+        Elf64_Phdr segment;
+        memcpy(&segment, file.bytes + header.e_phoff + k * sizeof segment, sizeof segment);
+        if (segment.p_type == PT_LOAD && !is_within(file, segment.p_offset, segment.p_filesz))
+            return false;
+    }
+    return true;
+}
+
+static bool refuse_foreign(const char *path, const char *reason, Diagnostics *diagnostics)
+{
+    refuse(diagnostics, (Location){path}, "not a library that fxc compiled: %s", reason);
+    explain(diagnostics, "hint: 'fxc compile MODEL -o model.so' makes one");
+    return false;
+}
+
+/* Loading a library runs its code, so another program's is refused before that. */
+static bool check_contents(Bytes file, const char *path, Diagnostics *diagnostics)
+{
+    if (file.length < SELFMAG || memcmp(file.bytes, ELFMAG, SELFMAG) != 0)
+        return refuse_foreign(path, "it is not a shared library", diagnostics);
+    if (!is_whole(file))
+        return refuse(diagnostics, (Location){path}, "the library is truncated or damaged; compile it again");
+    return memmem(file.bytes, file.length, FXC_ENTRY_NAME, sizeof FXC_ENTRY_NAME) ||
+           refuse_foreign(path, "it has no function " FXC_ENTRY_NAME, diagnostics);
+}
+
+static bool check_file(const char *path, Diagnostics *diagnostics)
+{
+    Arena *arena = arena_create();
+    Bytes file;
+    bool acceptable = file_map(arena, path, &file, diagnostics) && check_contents(file, path, diagnostics);
+    arena_destroy(arena);
+    return acceptable;
+}
+
+static void stop(void *resource)
+{
+    Library *library = resource;
+    library->api->destroy_instance(library->instance);
+    library->api->release_model(library->model);
+}
+
+/* The library is never unloaded, so that profilers and sanitizers can name its functions when the process ends. */
+Library *library_open(Arena *arena, const char *path, Diagnostics *diagnostics)
+{
+    if (!check_file(path, diagnostics))
+        return NULL;
+    /* Without a slash, dlopen would search the system's folders. */
+    void *handle = dlopen(strchr(path, '/') ? path : arena_format(arena, "./%s", path), RTLD_NOW | RTLD_LOCAL);
+    if (!handle) {
+        refuse(diagnostics, (Location){path}, "cannot load the library: %s", dlerror());
+        return NULL;
+    }
+    FxcEntry *entry = (FxcEntry *)dlsym(handle, FXC_ENTRY_NAME);
+    const FxcApi *api = entry ? entry(1) : NULL; /* the first version has all that the commands use */
+    if (!api) {
+        refuse_foreign(path, "it has no function " FXC_ENTRY_NAME, diagnostics);
+        return NULL;
+    }
+    Library *library = NEW(arena, Library);
+    *library = (Library){path, api};
+    arena_defer(arena, stop, library);
+    return library;
+}
+
+static int32_t device_named(const char *name)
+{
+    if (!strcmp(name, "auto"))
+        return FXC_DEVICE_AUTO;
+    return !strcmp(name, "cuda") ? FXC_DEVICE_CUDA : FXC_DEVICE_CPU;
+}
+
+Library *library_start(Arena *arena, const Options *options, Diagnostics *diagnostics)
+{
+    Library *library = library_open(arena, options->operand, diagnostics);
+    if (!library)
+        return NULL;
+    FxcModelOptions loading = {
+        .struct_size = sizeof loading,
+        .device_type = device_named(options->device),
+        .variant = options->variant,
+        .weights_path = options->weights_path,
+        .threads = options->threads,
+        .checking = options->checking,
+    };
+    FxcError error;
+    set_activity("loading the model");
+    FxcStatus status = library->api->load_model(&loading, &library->model, &error);
+    if (status == FXC_OK)
+        status = library->api->create_instance(library->model, NULL, &library->instance, &error);
+    if (status == FXC_OK)
+        status = library->api->seed(library->instance, (uint64_t)options->seed, &error);
+    set_activity("running the model");
+    return library_succeeded(status, &error, library->path, diagnostics) ? library : NULL;
+}
+
+bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics)
+{
+    const char *weights = options->weights_path;
+    return output_spares(output, options->operand, "the library", diagnostics) &&
+           output_spares(output, weights ? weights : weights_path_of(arena, options->operand, false), "the weights",
+                         diagnostics);
+}
+
+bool library_succeeded(FxcStatus status, const FxcError *error, const char *file, Diagnostics *diagnostics)
+{
+    Status exit_status = STATUS_FAULT;
+    switch (status) {
+    case FXC_OK: return true;
+    case FXC_ERROR_USAGE: exit_status = STATUS_USAGE; break;
+    case FXC_ERROR_INPUT:
+    case FXC_ERROR_UNAVAILABLE:
+    case FXC_ERROR_WEIGHTS: exit_status = STATUS_REFUSED; break;
+    case FXC_ERROR_FAULT:
+    case FXC_ERROR_MEMORY: break;
+    }
+    return report(diagnostics, exit_status, (Location){file}, "%s", error->message);
+}

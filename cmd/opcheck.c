@@ -1,8 +1,0 @@
-#include "lib/driver/opcheck.h"
-
-#include "cmd/commands.h"
-
-void command_opcheck(Arena *arena, const Options *options, Diagnostics *diagnostics)
-{
-    opcheck(arena, options, diagnostics);
-}

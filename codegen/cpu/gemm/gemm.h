@@ -1,0 +1,70 @@
+/* How a contraction is cut into register tiles. contraction_plan.c chooses, microkernel.c computes one tile,
+ * epilogue.c stores it, and contraction.c makes the loops around them. */
+#ifndef FXC_CODEGEN_CPU_GEMM_GEMM_H
+#define FXC_CODEGEN_CPU_GEMM_GEMM_H
+
+#include "codegen/cpu/cpu.h"
+#include "codegen/cpu/gemm/register_tile.h"
+
+/* Axes as nested loops, outermost first, with neighbours that run on in memory merged into one. */
+typedef struct {
+    SymList all;
+    int count;                 /* at least 1 */
+    Sym axes[MAXIMUM_RANK];    /* the last of each merged run, which steps for all of it */
+    Sym extents[MAXIMUM_RANK]; /* of each run */
+} Nest;
+
+void nest_bind(Point *point, const Nest *nest, const Sym *positions);
+void nest_bind_flat(Point *point, const Nest *nest, Sym position);
+
+/* A task is one tile. Tasks are in the order [batch, row block, column tile, tile in the block], and those that
+ * differ in the last alone are a strip: they share their part of b. */
+typedef struct {
+    const Expression *product;
+    const Expression *a, *b; /* the loads under its operands */
+    DType dtype;             /* of the sums */
+    SymList batch;
+    Nest rows, stored_rows, depth; /* rows as the product sees them, and as the epilogue does */
+    Sym column;
+    Sym row_count, depth_count;
+
+    int lanes, vectors, width; /* width = lanes * vectors columns in a tile */
+    int unit;                  /* columns of b that may be read together: a panel or one vector */
+    bool masks_columns;
+
+    /* The first `short_tiles` tiles have one row less than `height`, so that all end exactly at the last row. */
+    int height;
+    Sym row_blocks, block_tiles, short_tiles;
+    bool has_short_code; /* otherwise short tiles compute a row that they drop */
+
+    int unroll;
+    Sym depth_blocks;     /* along the outermost depth loop */
+    int64_t depth_length; /* of one; 0 when the depth is not blocked */
+    int group_strips;     /* strips that go through the depth blocks together */
+} Tiling;
+
+/* With `few_rows` not 0, the plan holds only for that many rows or fewer. */
+Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, int few_rows);
+
+typedef struct {
+    Point *batch; /* binds the batch axes */
+    Sym column_tile, first_row;
+    int rows;
+    bool may_pass_end;            /* of the rows */
+    Sym depth_begin, depth_steps; /* of the outermost depth loop */
+    KirValue upcoming;            /* bytes of b to prefetch meanwhile, or NULL... */
+    KirValue upcoming_step;       /* ...and how far to move along them in each trip of the innermost loop */
+    int upcoming_lines;           /* prefetches in each trip */
+    KirValue a_rows; /* if not NULL, a is read from here, in rows of `a_stride` that start at the tile's first */
+    Sym a_stride;
+    KirValue sums; /* where the result goes, in rows of `sums_stride` that are aligned as vectors */
+    Sym sums_stride;
+    KirValue adds;   /* whether the result is added to what is there; NULL for never */
+    KirValue scales; /* if not NULL, a factor for each row of the result */
+} Tile;
+
+void multiply_tile(Lowering *lowering, const Tiling *plan, const Tile *tile);
+/* Runs the kernel's stores on the tile's first `rows` rows, with its sums as the value of `result`. */
+void run_epilogue(Lowering *lowering, const Tiling *plan, const Tile *tile, Sym rows, const Expression *result);
+
+#endif

@@ -1,0 +1,20 @@
+/* The shape of a CPU contraction's register tile, on which the layout of its operands and its schedule agree. */
+#ifndef FXC_CODEGEN_CPU_GEMM_REGISTER_TILE_H
+#define FXC_CODEGEN_CPU_GEMM_REGISTER_TILE_H
+
+#include "ir/core/dtype.h"
+#include "ir/core/target.h"
+#include "ir/sym/sym.h"
+
+/* Each row of a tile may need a general register for its address. */
+enum { MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 8 };
+
+int tile_lanes(const Target *target, DType dtype);
+/* The width that needs the fewest loads for each multiply-add. */
+int best_tile_vectors(const Target *target);
+/* How many rows of that many vectors the registers hold. */
+int tile_rows(const Target *target, int vectors);
+/* In columns, for sums of `dtype`. */
+int choose_panel_width(const Target *target, DType dtype, Sym columns);
+
+#endif

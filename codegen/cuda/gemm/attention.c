@@ -1,0 +1,453 @@
+/* Attention in one kernel. A block keeps a tile of queries, and walks the keys with a running maximum and total for
+ * each row, so the scores never leave its registers. A few rows are also split along the keys. */
+#include <math.h>
+
+#include "codegen/cuda/gemm/tile.h"
+
+enum { THIN_ROWS = 16 };
+
+typedef struct {
+    Scheduler *scheduler;
+    Step *step;
+    const Kernel *kernel;
+    SymList batch;
+    Operand query, key, value;
+    Operand weights; /* off the tensor cores, they reach the second product through shared memory */
+    Output output;
+    Sym condition;
+    int depth, columns; /* of a head, rounded up to what a warp's threads can share */
+    TileShape shape;
+
+    /* A weight is 2^(score * scale), for the keys below `limit`. */
+    const Expression *score;
+    double scale;
+    Sym limit; /* an expression of the row that never falls */
+
+    TilePlace place;
+    Buffer *statistics; /* the maximum and the total of each part of each row */
+    KirValue headroom;  /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
+    Accumulator sums;
+    KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
+} Attention;
+
+static Sym size_of(const Attention *a, SymList axes)
+{
+    return axes_size(a->scheduler->table, axes);
+}
+
+static Sym row_axis(const Attention *a)
+{
+    return a->kernel->outer.items[a->kernel->batch_rank];
+}
+
+static bool is_minus_infinity(const Expression *expression)
+{
+    return expression->kind == EXPRESSION_CONSTANT && expression->constant.real == -INFINITY;
+}
+
+static bool is_operation(const Expression *expression, Op op)
+{
+    return expression->kind == EXPRESSION_OPERATION && expression->op == op;
+}
+
+/* Takes off the score what the schedule can do for less: a causal mask, which most tiles do not need, and a positive
+ * factor, which joins the exponential's own. */
+static void peel_score(Attention *a)
+{
+    const Kernel *kernel = a->kernel;
+    const Expression *score = kernel->attention->operands[0];
+    a->limit = size_of(a, kernel->inner);
+    if (kernel->key_limit) {
+        a->limit = sym_minimum(a->limit, kernel->key_limit);
+        Sym visible = sym_less(kernel->inner.items[0], kernel->key_limit);
+        if (is_operation(score, OP_SELECT) && score->operands[0]->kind == EXPRESSION_INDEX) {
+            Sym condition = score->operands[0]->index;
+            if (condition == visible && is_minus_infinity(score->operands[2]))
+                score = score->operands[1];
+            else if (condition == sym_not(visible) && is_minus_infinity(score->operands[1]))
+                score = score->operands[2];
+        }
+    }
+    a->score = score;
+    a->scale = M_LOG2E;
+    for (int k = 0; k < 2 && is_operation(score, OP_MULTIPLY); k++) {
+        const Expression *factor = score->operands[k];
+        if (factor->kind == EXPRESSION_CONSTANT && factor->constant.real > 0x1p-60 && factor->constant.real <= 1) {
+            a->score = score->operands[!k];
+            a->scale = M_LOG2E * factor->constant.real;
+        }
+    }
+}
+
+static int rounded_head(Sym size, int unit)
+{
+    return (int)divide_up(larger(size->range.maximum, 1), unit) * unit;
+}
+
+static Attention plan_accesses(Scheduler *scheduler, Step *step, bool proved)
+{
+    const Kernel *kernel = step->kernel;
+    SymTable *table = scheduler->table;
+    Attention a = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank)};
+    SymList depth = varying_axes(scheduler->arena, &kernel->depth, 1);
+    a.output = output_plan(scheduler, kernel, kernel->attention, proved);
+    a.query = operand_plan(table, kernel->product->operands[0], a.output.rows, depth, proved);
+    a.key = operand_plan(table, kernel->product->operands[1], varying_axes(scheduler->arena, kernel->inner.items, 1),
+                         depth, proved);
+    a.value = operand_plan(table, kernel->attention->operands[1], a.output.columns, a.key.breadth, proved);
+    a.weights.tile.dtype = a.value.tile.dtype;
+    a.condition = sym_and(a.query.vectors.condition, a.key.vectors.condition);
+    a.condition = sym_and(sym_and(a.condition, a.value.vectors.condition), a.output.vectors.condition);
+    bool tensor_cores = a.value.tensor_cores;
+    a.depth = rounded_head(size_of(&a, depth), tensor_cores ? 16 : 4);
+    a.columns = rounded_head(size_of(&a, a.output.columns), tensor_cores ? 16 : 8);
+    peel_score(&a);
+    return a;
+}
+
+static Sym tile_count(const Attention *a, TileShape shape)
+{
+    return sym_multiply(size_of(a, a->batch), sym_divide_up_int(size_of(a, a->output.rows), shape.rows));
+}
+
+/* The first shape that takes the head and keeps the device busy, or else the last that has several warps. One warp
+ * serves rows that can never be more than its own. */
+static TileShape choose_shape(const Attention *a)
+{
+    const CudaParameters *parameters = a->scheduler->cuda_parameters;
+    Sym rows = size_of(a, a->output.rows);
+    TileShape best = {0};
+    for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->rows; shape++) {
+        if (larger(a->depth, a->columns) > shape->depth)
+            continue;
+        bool is_busy = best.rows && 4 * typical_size(rows) > 3 * best.rows &&
+                       2 * typical_size(tile_count(a, best)) >= parameters->multiprocessors;
+        if (!best.rows ||
+            (shape->row_warps == 1 ? size_at_most(rows, shape->rows) : !is_busy && shape->rows < best.rows))
+            best = *shape;
+    }
+    REQUIRE(best.rows);
+    return best;
+}
+
+static Sym choose_parts(const Attention *a)
+{
+    const CudaParameters *parameters = a->scheduler->cuda_parameters;
+    Sym keys = size_of(a, a->kernel->inner);
+    if (typical_size(size_of(a, a->output.rows)) > THIN_ROWS)
+        return sym_constant(keys->table, 1);
+    return part_count(tile_count(a, a->shape), keys, parameters->part_keys,
+                      parameters->blocks_wanted / a->shape.row_warps);
+}
+
+/* One step of keys. */
+
+static Sym limit_at(const Attention *a, Sym row)
+{
+    Sym axis = row_axis(a);
+    return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
+}
+
+static Sym row_of(const Attention *a, int k)
+{
+    return sym_add(a->place.row, share_position(&a->sums.rows, k));
+}
+
+static Point *point_of_row(const Attention *a, int k)
+{
+    Point *point = point_child(a->place.batch);
+    bind_run(a->sums.grid.lowering, point, a->output.rows, row_of(a, k), 1);
+    return point;
+}
+
+static void bind_clamped(Point *point, Sym axis, Sym position)
+{
+    point_bind(point, axis, sym_minimum(position, sym_add_int(sym_extent(axis), -1)));
+}
+
+/* Positions past the ends repeat the last one, so a mask's loads need no guards, and rows can share them. */
+static void evaluate_scores(const Attention *a, const Accumulator *scores, Sym first_key)
+{
+    int run = scores->columns.run;
+    for (int i = 0; i < scores->rows.count && a->score != a->kernel->product; i++) {
+        Point *row = point_child(a->place.batch);
+        bind_clamped(row, row_axis(a), row_of(a, i));
+        for (int j = 0; j < scores->columns.count; j += run) {
+            const KirVariable *entries = &scores->entries[i * scores->columns.count + j];
+            Point *point = point_child(row);
+            Sym key = sym_add(first_key, share_position(&scores->columns, j));
+            bind_clamped(point, a->kernel->inner.items[0], sym_add(key, point_add_lanes(point, run)));
+            KirValue products[MOST_LANES];
+            for (int k = 0; k < run; k++)
+                products[k] = kir_get(entries[k]);
+            point_define(point, a->kernel->product, kir_vector(products, run));
+            KirValue values = lower_value(point, a->score);
+            for (int k = 0; k < run; k++)
+                kir_set(entries[k], kir_extract(values, k));
+        }
+    }
+}
+
+/* Only a tile that reaches past the limit of the warp's first row has keys to hide. */
+static void hide_keys(const Attention *a, const Accumulator *scores, Sym first_key)
+{
+    Lowering *lowering = scores->grid.lowering;
+    Sym first_row = sym_add(a->place.row, scores->rows.first);
+    Sym is_whole = sym_less_equal(sym_add_int(first_key, a->shape.columns), limit_at(a, first_row));
+    if (sym_proves(is_whole))
+        return;
+    kir_if(kir_not(lower_condition(lowering, is_whole)));
+    KirValue hidden = kir_real(lowering->function, DTYPE_F32, -INFINITY);
+    Sym own_first = share_position(&scores->columns, 0);
+    for (int i = 0; i < scores->rows.count; i++) {
+        KirValue visible = lower_sym(lowering, sym_subtract(limit_at(a, row_of(a, i)), sym_add(first_key, own_first)));
+        for (int j = 0; j < scores->columns.count; j++) {
+            KirVariable entry = scores->entries[i * scores->columns.count + j];
+            int64_t distance = sym_subtract(share_position(&scores->columns, j), own_first)->value;
+            KirValue is_hidden = kir_binary_int(OP_LESS_EQUAL, visible, distance);
+            kir_set(entry, kir_select(is_hidden, hidden, kir_get(entry)));
+        }
+    }
+    kir_end(lowering->function);
+}
+
+/* What to subtract from scores whose maximum is this: while all of them are hidden, anything finite. */
+static KirValue reference_for(KirValue maximum)
+{
+    KirFunction *function = kir_function(maximum);
+    KirValue is_hidden = kir_equal(maximum, kir_real(function, DTYPE_F32, -INFINITY));
+    return kir_select(is_hidden, kir_real(function, DTYPE_F32, 0), maximum);
+}
+
+/* Subtracting before scaling keeps huge scores exact. */
+static KirValue weight_of(const Attention *a, KirValue score, KirValue reference, KirValue exponent)
+{
+    KirValue scale = kir_real(kir_function(score), DTYPE_F32, a->scale), gap = kir_subtract(score, reference);
+    return kir_approximate_exp2(exponent ? kir_multiply_add(gap, scale, exponent) : kir_multiply(gap, scale));
+}
+
+static void scale_row(const Accumulator *sums, int row, KirValue factor)
+{
+    for (int j = 0; j < sums->columns.count; j++) {
+        KirVariable entry = sums->entries[row * sums->columns.count + j];
+        kir_set(entry, kir_multiply(kir_get(entry), factor));
+    }
+}
+
+/* Turns one row's scores into weights, and brings what the row has so far to its new maximum. */
+static void weigh_row(const Attention *a, const Accumulator *scores, int row, KirValue *weights)
+{
+    int width = scores->columns.count;
+    KirValue before = kir_get(a->maxima[row]), maximum = before;
+    for (int j = 0; j < width; j++) {
+        weights[j] = kir_get(scores->entries[row * width + j]);
+        maximum = kir_binary(OP_MAXIMUM, maximum, weights[j]);
+    }
+    maximum = warp_reduce(OP_MAXIMUM, maximum, scores->columns.threads, 1);
+    kir_set(a->maxima[row], maximum);
+    KirValue reference = reference_for(maximum), shrink = weight_of(a, before, reference, NULL);
+    KirValue total = kir_multiply(kir_get(a->totals[row]), shrink);
+    for (int j = 0; j < width; j++) {
+        weights[j] = weight_of(a, weights[j], reference, a->headroom);
+        total = kir_add(total, weights[j]);
+    }
+    kir_set(a->totals[row], total);
+    scale_row(&a->sums, row, shrink);
+}
+
+static void share_weights(const Attention *a, const Accumulator *scores, const KirValue *weights)
+{
+    Lowering *lowering = scores->grid.lowering;
+    for (int k = 0; k < scores->rows.count * scores->columns.count; k++) {
+        Sym row = share_position(&scores->rows, k / scores->columns.count);
+        Sym key = share_position(&scores->columns, k % scores->columns.count);
+        kir_store(tile_address(lowering, &a->weights.tile, row, key, NULL), weights[k], 0, NULL);
+    }
+    kir_warp_barrier(lowering->function);
+}
+
+static void attend_to_keys(void *context, Sym step, KirValue stage)
+{
+    const Attention *a = context;
+    Sym first_key = sym_multiply_int(step, a->shape.columns);
+    Accumulator scores = accumulator_create(a->sums.grid, a->shape, &a->query, &a->key);
+    accumulate_tiles(&scores, &a->query, NULL, &a->key, stage);
+    evaluate_scores(a, &scores, first_key);
+    hide_keys(a, &scores, first_key);
+
+    KirValue *weights = NEW_ARRAY(a->sums.grid.lowering->arena, KirValue, scores.rows.count * scores.columns.count);
+    for (int row = 0; row < scores.rows.count; row++)
+        weigh_row(a, &scores, row, weights + row * scores.columns.count);
+    if (a->value.tensor_cores) {
+        accumulate_held(&a->sums, weights, &a->value, stage);
+    } else {
+        share_weights(a, &scores, weights);
+        accumulate_tiles(&a->sums, &a->weights, NULL, &a->value, stage);
+    }
+}
+
+static void fetch_keys(void *context, Sym step, KirValue stage)
+{
+    const Attention *a = context;
+    Sym first_key = sym_multiply_int(step, a->shape.columns), zero = sym_constant(step->table, 0);
+    operand_fetch(a->sums.grid, &a->key, a->place.batch, first_key, zero, stage);
+    operand_fetch(a->sums.grid, &a->value, a->place.batch, zero, first_key, stage);
+}
+
+/* The ends of the rows. */
+
+/* A row with nothing visible gives zeros if it is masked or has no keys, and otherwise NaN. */
+static KirValue normaliser(const Attention *a, Lowering *lowering, KirValue total)
+{
+    KirValue zero = kir_real(lowering->function, DTYPE_F32, 0), one = kir_real(lowering->function, DTYPE_F32, 1);
+    Sym gives_zeros = sym_less(size_of(a, a->kernel->inner), sym_constant(lowering->table, 1));
+    KirValue is_empty = a->kernel->masked ? kir_equal(total, zero) : lower_condition(lowering, gives_zeros);
+    return kir_select(is_empty, zero, kir_binary(OP_DIVIDE, one, total));
+}
+
+/* Of the maximum; the total comes next. */
+static Sym statistic_index(const Attention *a, Sym part)
+{
+    SymList rows = a->kernel->outer;
+    rows.count--;
+    return sym_multiply_int(sym_add(sym_multiply(flat_position(part->table, rows), a->place.parts), part), 2);
+}
+
+static void finish_row(const Attention *a, int row)
+{
+    Lowering *lowering = a->sums.grid.lowering;
+    KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->sums.columns.threads, 1);
+    KirValue factor = normaliser(a, lowering, total);
+    if (a->statistics) {
+        Sym one = sym_constant(lowering->table, 1), is_split = sym_less(one, a->place.parts);
+        Point *leader = point_of_row(a, row);
+        point_require(leader, sym_and(is_split, sym_less(a->sums.columns.thread, one)));
+        Pointer statistics = {a->statistics, .written = true};
+        Sym index = statistic_index(a, a->place.part);
+        lower_write(leader, &statistics, index, kir_get(a->maxima[row]), OP_NONE);
+        lower_write(leader, &statistics, sym_add(index, one), total, OP_NONE);
+        KirValue unchanged = kir_real(lowering->function, DTYPE_F32, 1);
+        factor = kir_select(lower_condition(lowering, is_split), unchanged, factor);
+    }
+    scale_row(&a->sums, row, factor);
+}
+
+static void join_parts(Lowering *lowering, Point *point, const void *context)
+{
+    const Attention *a = context;
+    KirFunction *function = lowering->function;
+    Pointer statistics = {a->statistics}, partials = {a->place.partials};
+    /* The lanes go along the rows when there is one column. */
+    KirValue zeros = kir_splat(kir_real(function, DTYPE_F32, 0), point_lanes(point));
+    KirVariable maximum = kir_variable(kir_splat(kir_real(function, DTYPE_F32, -INFINITY), point_lanes(point)));
+    KirValue own = lower_read(point, &statistics, statistic_index(a, lower_for(lowering, a->place.parts)), NULL);
+    kir_set(maximum, kir_binary(OP_MAXIMUM, kir_get(maximum), own));
+    kir_end(function);
+
+    KirValue reference = reference_for(kir_get(maximum));
+    KirVariable total = kir_variable(zeros), sum = kir_variable(zeros);
+    Sym part = lower_for(lowering, a->place.parts), index = statistic_index(a, part);
+    KirValue weight = weight_of(a, lower_read(point, &statistics, index, NULL), reference, NULL);
+    KirValue own_total = lower_read(point, &statistics, sym_add_int(index, 1), NULL);
+    kir_set(total, kir_multiply_add(own_total, weight, kir_get(total)));
+    KirValue own_sum = lower_read(point, &partials, partial_index(a->kernel, part), NULL);
+    kir_set(sum, kir_multiply_add(own_sum, weight, kir_get(sum)));
+    kir_end(function);
+    KirValue factor = normaliser(a, lowering, kir_get(total));
+    point_define(point, a->kernel->attention, kir_multiply(kir_get(sum), factor));
+}
+
+/* The launches. */
+
+/* Under a causal mask the last rows have the most keys, so they start first. */
+static void place_tile(Attention *a, Grid grid)
+{
+    Lowering *lowering = grid.lowering;
+    Sym tiles = sym_divide_up_int(size_of(a, a->output.rows), a->shape.rows), rest = grid.block;
+    Sym tile = sym_subtract(sym_add_int(tiles, -1), take_coordinate(lowering, &rest, tiles));
+    a->place.row = sym_multiply_int(named_index(lowering, tile, tiles), a->shape.rows);
+    a->place.column = sym_constant(lowering->table, 0);
+    a->place.part = take_coordinate(lowering, &rest, a->place.parts);
+    a->place.batch = point_create(lowering);
+    bind_run(lowering, a->place.batch, a->batch, named_index(lowering, rest, size_of(a, a->batch)), 1);
+}
+
+static Pipeline plan_pipeline(Attention *a, Lowering *lowering)
+{
+    Pipeline pipeline = {.stages = a->shape.stages, .fetch = fetch_keys, .use = attend_to_keys, .context = a};
+    pipeline.extent = sym_divide_up_int(size_of(a, a->kernel->inner), a->shape.columns);
+    Sym share = sym_divide_up(pipeline.extent, a->place.parts);
+    Sym visible = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.rows - 1)), a->shape.columns);
+    pipeline.first = sym_multiply(a->place.part, share);
+    pipeline.end = sym_minimum(sym_add(pipeline.first, share), visible);
+
+    operand_shape(&a->query, a->shape.rows, a->depth);
+    operand_shape(&a->key, a->shape.columns, a->depth);
+    operand_shape(&a->value, a->columns, a->shape.columns);
+    operand_shape(&a->weights, a->shape.rows, a->shape.columns);
+    a->weights.tile.swizzle = SWIZZLE_SUMS;
+    tile_place(&a->key.tile, &pipeline.stage_bytes);
+    tile_place(&a->value.tile, &pipeline.stage_bytes);
+    lowering->shared_bytes = pipeline.stages * pipeline.stage_bytes;
+    tile_place(&a->query.tile, &lowering->shared_bytes);
+    if (!a->value.tensor_cores)
+        tile_place(&a->weights.tile, &lowering->shared_bytes);
+    return pipeline;
+}
+
+static void start_rows(Attention *a, Grid grid)
+{
+    Lowering *lowering = grid.lowering;
+    TileShape result = a->shape;
+    result.columns = a->columns;
+    a->headroom = a->value.tile.dtype == DTYPE_F16 ? NULL : lower_weight_exponent(lowering);
+    a->sums = accumulator_create(grid, result, &a->query, &a->value);
+    accumulator_reserve_registers(&a->sums, a->shape.rows * a->shape.columns / lowering->threads);
+    a->maxima = NEW_ARRAY(lowering->arena, KirVariable, a->sums.rows.count);
+    a->totals = NEW_ARRAY(lowering->arena, KirVariable, a->sums.rows.count);
+    for (int row = 0; row < a->sums.rows.count; row++) {
+        a->maxima[row] = kir_variable(kir_real(lowering->function, DTYPE_F32, -INFINITY));
+        a->totals[row] = kir_variable(kir_real(lowering->function, DTYPE_F32, 0));
+    }
+    operand_fetch(grid, &a->query, a->place.batch, a->place.row, a->place.column, NULL);
+}
+
+static void launch_attention(Attention *a, Sym condition)
+{
+    Scheduler *scheduler = a->scheduler;
+    if (sym_is(condition, 0))
+        return;
+    a->shape = choose_shape(a);
+    Sym one = sym_constant(scheduler->table, 1), parts = choose_parts(a),
+        is_split = sym_and(condition, sym_less(one, parts));
+    a->place.parts = sym_is(is_split, 0) ? one : parts;
+    if (!sym_is(is_split, 0)) {
+        Sym rows = sym_multiply(sym_multiply(parts, size_of(a, a->batch)), size_of(a, a->output.rows));
+        a->place.partials =
+            add_partials(scheduler, DTYPE_F32, sym_multiply(rows, size_of(a, a->output.columns)), is_split);
+        a->statistics = add_partials(scheduler, DTYPE_F32, sym_multiply_int(rows, 2), is_split);
+    }
+    Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(tile_count(a, a->shape), a->place.parts),
+                          a->shape.row_warps * WARP_THREADS);
+    place_tile(a, grid);
+    Pipeline pipeline = plan_pipeline(a, grid.lowering);
+    start_rows(a, grid);
+    pipeline_run(grid.lowering, &pipeline);
+    for (int row = 0; row < a->sums.rows.count; row++)
+        finish_row(a, row);
+    output_store(&a->output, &a->sums, &a->place);
+    grid_close(scheduler, a->step, grid, "attention");
+    if (a->statistics)
+        cuda_combine(scheduler, a->step, is_split, join_parts, a);
+}
+
+void cuda_attention(Scheduler *scheduler, Step *step)
+{
+    Attention fast = plan_accesses(scheduler, step, false);
+    Sym condition = with_narrow_indices(step->kernel, fast.condition);
+    launch_attention(&fast, condition);
+    if (sym_is(condition, 1))
+        return;
+    Attention general = plan_accesses(scheduler, step, true);
+    launch_attention(&general, sym_not(condition));
+}

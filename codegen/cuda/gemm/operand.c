@@ -1,0 +1,170 @@
+/* Copies tiles of a product's operands to shared memory: with cp.async, 16 bytes a thread where alignment allows, and
+ * through registers where an element is converted or too small. A masked load, as of a convolution's padding, and
+ * whatever lies past the end of an axis become zeros. */
+#include "codegen/cuda/gemm/tile.h"
+
+enum {
+    NARROWEST_ASYNC_BYTES = 4,
+    MOST_UNROLLED_COPIES = 16,
+    COPIES_PER_TRIP = 8,
+    COMPUTED_PER_TRIP = 2,
+};
+
+static DType tile_dtype(DType dtype)
+{
+    return dtype_is_integer(dtype) && dtype_bytes(dtype) < 4 ? DTYPE_I32 : dtype;
+}
+
+const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand)
+{
+    return operand->tensor_cores ? &parameters->tensor_cores : &parameters->multiply_adds;
+}
+
+/* The load under at most a cast, if the axes alone say where it reads; otherwise NULL. */
+static const Expression *plain_load(const Expression *value)
+{
+    const Expression *load = value->kind == EXPRESSION_OPERATION && value->op == OP_CAST ? value->operands[0] : value;
+    if (load->kind != EXPRESSION_LOAD)
+        return NULL;
+    return holds_only(load->index, load->variables) && holds_only(load->valid, load->variables) ? load : NULL;
+}
+
+static bool runs_along(const Expression *load, SymList axes)
+{
+    return load && axes.count && is_contiguous(load->index, LAST(axes));
+}
+
+static Sym at_position(Sym value, Sym axis, Sym position)
+{
+    return sym_substitute(value, &axis, &position, 1);
+}
+
+/* The host condition under which runs of `lanes` along the axis are whole, aligned, and masked all alike. */
+static Sym copy_condition(const Expression *load, Sym axis, int lanes)
+{
+    Sym first = sym_multiply_int(sym_fresh_index(sym_add_int(sym_extent(axis), 1)), lanes);
+    for (int lane = 1; lane < lanes && load->valid; lane++)
+        if (at_position(load->valid, axis, sym_add_int(first, lane)) != at_position(load->valid, axis, first))
+            return sym_constant(axis->table, 0);
+    Sym index = at_position(load->index, axis, first), whole = multiple_condition(sym_extent(axis), lanes);
+    return sym_and(whole, multiple_condition(load->pointer->base ? sym_add(load->pointer->base, index) : index, lanes));
+}
+
+Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, SymList depth, bool proved)
+{
+    const Expression *load = plain_load(value);
+    Operand operand = {value, load, breadth, depth, runs_along(load, breadth) && !runs_along(load, depth)};
+    operand.vectors = (Vectors){1, sym_constant(table, 1)};
+    operand.tile.dtype = tile_dtype(value->dtype);
+    operand.tensor_cores = dtype_is_half(value->dtype);
+    SymList line = operand.transposed ? breadth : depth;
+    /* What is computed leaves the width of its own loads to the lowering. */
+    bool is_computed = !load && line.count;
+    for (int lanes = chunk_elements(operand.tile.dtype); lanes > 1 && (is_computed || runs_along(load, line));
+         lanes /= 2) {
+        Sym condition =
+            is_computed ? multiple_condition(sym_extent(LAST(line)), lanes) : copy_condition(load, LAST(line), lanes);
+        if (proved ? sym_is(condition, 1) : !sym_is(condition, 0)) {
+            operand.vectors = (Vectors){lanes, condition};
+            break;
+        }
+    }
+    return operand;
+}
+
+void operand_shape(Operand *operand, int breadth, int depth)
+{
+    SharedTile *tile = &operand->tile;
+    tile->lines = operand->transposed ? depth : breadth;
+    tile->length = operand->transposed ? breadth : depth;
+    /* Without ldmatrix to turn it, a warp reads a transposed tile four lines at a time for TF32, and otherwise one. */
+    tile->swizzle = SWIZZLE_LINES;
+    if (operand->transposed && !dtype_is_half(tile->dtype))
+        tile->swizzle = operand->tensor_cores ? SWIZZLE_SUMS : SWIZZLE_NONE;
+}
+
+typedef struct {
+    Grid grid;
+    const Operand *operand;
+    Point *batch;
+    Sym first_line, first_run;
+    KirValue stage;
+} Fetch;
+
+/* One run on its way. */
+typedef struct {
+    KirValue destination, exists;
+    KirValue value; /* NULL once it is sent */
+} Copy;
+
+static Copy start_copy(const Fetch *fetch, Sym number)
+{
+    Lowering *lowering = fetch->grid.lowering;
+    const Operand *operand = fetch->operand;
+    const SharedTile *tile = &operand->tile;
+    int lanes = operand->vectors.lanes, bytes = lanes * dtype_bytes(tile->dtype);
+    Sym line, run;
+    sym_divmod(number, sym_constant(lowering->table, tile->length / lanes), &line, &run);
+    Sym exists = sym_less(line, sym_constant(lowering->table, tile->lines));
+    Copy copy = {tile_address(lowering, tile, line, sym_multiply_int(run, lanes), fetch->stage)};
+    copy.exists = lower_condition(lowering, exists);
+
+    Point *point = point_child(fetch->batch);
+    point_require(point, exists);
+    bind_run(lowering, point, operand->transposed ? operand->depth : operand->breadth, sym_add(fetch->first_line, line),
+             1);
+    bind_run(lowering, point, operand->transposed ? operand->breadth : operand->depth, sym_add(fetch->first_run, run),
+             lanes);
+    const Expression *value = operand->value;
+    if (value != operand->load || value->dtype != tile->dtype || bytes < NARROWEST_ASYNC_BYTES) {
+        copy.value = kir_splat(kir_cast(lower_value(point, value), tile->dtype), lanes);
+        KirValue mask = operand->load ? NULL : point_mask(point);
+        if (mask)
+            copy.value = kir_select(mask, copy.value, kir_integer(lowering->function, tile->dtype, 0));
+        return copy;
+    }
+    Point *first = point_child(lanes > 1 ? point_at_lane(point, 0) : point);
+    if (value->valid)
+        point_require(first, value->valid);
+    KirValue source = lower_address(first, value), mask = point_mask(first);
+    if (!sym_is(exists, 1))
+        kir_if(copy.exists);
+    kir_copy_async(copy.destination, source, bytes, mask);
+    if (!sym_is(exists, 1))
+        kir_end(lowering->function);
+    return copy;
+}
+
+static void run_copies(const Fetch *fetch, Sym first, int count)
+{
+    Lowering *lowering = fetch->grid.lowering;
+    int bytes = fetch->operand->vectors.lanes * dtype_bytes(fetch->operand->tile.dtype);
+    Copy copies[MOST_UNROLLED_COPIES];
+    for (int k = 0; k < count; k++)
+        copies[k] =
+            start_copy(fetch, sym_add(sym_multiply_int(sym_add_int(first, k), lowering->threads), fetch->grid.thread));
+    for (int k = 0; k < count; k++)
+        if (copies[k].value)
+            kir_store(copies[k].destination, copies[k].value, bytes, copies[k].exists);
+}
+
+void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym depth, KirValue stage)
+{
+    Lowering *lowering = grid.lowering;
+    int lanes = operand->vectors.lanes;
+    Fetch fetch = {grid,
+                   operand,
+                   batch,
+                   operand->transposed ? depth : breadth,
+                   sym_divide_int(operand->transposed ? breadth : depth, lanes),
+                   stage};
+    int64_t count = divide_up(operand->tile.lines * operand->tile.length / lanes, lowering->threads);
+    int per_trip = operand->load ? COPIES_PER_TRIP : COMPUTED_PER_TRIP;
+    if (count <= (operand->load ? MOST_UNROLLED_COPIES : per_trip)) {
+        run_copies(&fetch, sym_constant(lowering->table, 0), (int)count);
+        return;
+    }
+    Sym trip = lower_for(lowering, sym_constant(lowering->table, divide_up(count, per_trip)));
+    run_copies(&fetch, sym_multiply_int(trip, per_trip), per_trip);
+    kir_end(lowering->function);
+}

@@ -1,0 +1,120 @@
+/* The parts of a tiled product, which contractions and attention share: operands copied to shared memory through a
+ * pipeline, sums in registers, and an epilogue that goes back through shared memory to make its stores wide. */
+#ifndef FXC_CODEGEN_CUDA_GEMM_TILE_H
+#define FXC_CODEGEN_CUDA_GEMM_TILE_H
+
+#include "codegen/cuda/cuda.h"
+
+/* Shared memory (shared.c). */
+
+/* How the 16-byte chunks of a line are permuted, so that the accesses to it meet no bank twice. */
+typedef enum {
+    SWIZZLE_NONE,
+    SWIZZLE_LINES, /* for reading the same chunk of eight lines */
+    SWIZZLE_SUMS,  /* for writing two chunks of four lines, and reading every other chunk of one */
+    SWIZZLE_PAIRS, /* the same, where the four are every other line */
+} Swizzle;
+
+/* Lines of elements, at `start` bytes into the block's dynamic memory. */
+typedef struct {
+    DType dtype;
+    int lines, length;
+    Swizzle swizzle;
+    int start;
+} SharedTile;
+
+static inline int chunk_elements(DType dtype)
+{
+    return CHUNK_BYTES / dtype_bytes(dtype);
+}
+
+int tile_bytes(const SharedTile *tile);
+/* Gives the tile its start, and moves `end` past it. */
+void tile_place(SharedTile *tile, int *end);
+/* `stage` is a further offset in bytes, or NULL. */
+KirValue tile_address(Lowering *lowering, const SharedTile *tile, Sym line, Sym element, KirValue stage);
+
+/* Steps [first, end) of `extent`. While one is used, the next stages - 1 are on their way. */
+typedef struct {
+    Sym first, end, extent;
+    int stages, stage_bytes;
+    void (*fetch)(void *context, Sym step, KirValue stage);
+    void (*use)(void *context, Sym step, KirValue stage);
+    void *context;
+} Pipeline;
+
+/* Also waits for the copies that were started before it. Afterwards shared memory is free. */
+void pipeline_run(Lowering *lowering, const Pipeline *pipeline);
+
+/* Operands (operand.c). */
+
+typedef struct {
+    const Expression *value;
+    const Expression *load; /* that it is, under at most a cast; NULL for a query that is computed */
+    SymList breadth, depth; /* the axes of its rows or columns, and those that are summed over */
+    bool transposed;        /* memory, and so a line of the tile, runs along the breadth */
+    Vectors vectors;        /* of one copy */
+    bool tensor_cores;      /* the half types, and f32 as TF32 if the schedule then sets it */
+    SharedTile tile;
+} Operand;
+
+const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand);
+
+/* `proved` is as in choose_vectors. The tile is left for operand_shape. */
+Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, SymList depth, bool proved);
+void operand_shape(Operand *operand, int breadth, int depth);
+/* Starts to copy the tile at these first positions, with zeros past the ends. `batch` binds the other axes. */
+void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym depth, KirValue stage);
+
+/* Accumulator (multiply.c). */
+
+/* Which rows, or columns, of a tile a thread has: `count` of them, in runs that alternate among `threads` threads. */
+typedef struct {
+    Sym first, thread; /* of the warp's share; and which of those threads this is */
+    int threads, run, count;
+} Share;
+
+Sym share_position(const Share *share, int k);
+
+typedef struct {
+    Grid grid;
+    DType dtype;
+    int tile_rows, tile_columns;
+    Share rows, columns;  /* threads that differ in their columns are neighbours in the warp */
+    KirVariable *entries; /* row by row */
+} Accumulator;
+
+/* Zeros, shared out to suit the operands. */
+Accumulator accumulator_create(Grid grid, TileShape shape, const Operand *a, const Operand *b);
+/* Asks for no more blocks on a multiprocessor than leave each thread registers for its sums and `others`. Left to
+ * itself, ptxas spills to fit one more. */
+void accumulator_reserve_registers(const Accumulator *sums, int others);
+/* Adds the product of two tiles, over their whole depth. */
+void accumulate_tiles(const Accumulator *sums, const Operand *a, KirValue a_stage, const Operand *b, KirValue b_stage);
+/* The same for the half types, where `a` is in registers, as the sums of an earlier product with these rows lie. */
+void accumulate_held(const Accumulator *sums, const KirValue *a, const Operand *b, KirValue b_stage);
+
+/* Epilogues (epilogue.c). */
+
+typedef struct {
+    SymList rows, columns;
+    const Expression *result; /* what the sums are the value of */
+    bool transposed;          /* the stores run along the rows */
+    Vectors vectors;
+} Output;
+
+Output output_plan(Scheduler *scheduler, const Kernel *kernel, const Expression *result, bool proved);
+
+/* Where a block's tile lies. */
+typedef struct {
+    Point *batch;
+    Sym row, column;
+    Sym part, parts;         /* of the depth */
+    Buffer *partials;        /* NULL when there is never more than one part */
+    const Accumulator *twin; /* of the kernel's twin product, which is never split; or NULL */
+} TilePlace;
+
+/* Runs the kernel's stores on the sums; or, when there are several parts, writes the sums among the partials. */
+void output_store(const Output *output, const Accumulator *sums, const TilePlace *place);
+
+#endif

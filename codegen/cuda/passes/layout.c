@@ -1,0 +1,178 @@
+/* Puts contractions in the forms that the CUDA schedules want: convolutions with their channels last and in whole
+ * vectors, frozen weights running along the depth, and products too narrow for a tile as plain reductions. */
+#include "passes/layout/operands.h"
+#include "passes/passes.h"
+
+enum {
+    FEW_COLUMNS = 2,
+    FEW_TERMS = 4,
+    LEAST_CHANNELS = 4, /* an image's three are padded to these, and no further */
+};
+
+typedef struct {
+    const Target *target;
+    const bool *frozen;
+} Layout;
+
+static bool product_is_at_most(const Sym *sizes, int count, int64_t limit)
+{
+    return !count || sym_product(sizes[0]->table, sizes, count)->range.maximum <= limit;
+}
+
+/* With one row or a few columns, no element of the larger operand is used often enough to repay a tile. */
+static bool is_narrow(Operands operands)
+{
+    const Sym *rows = operands.a->shape.sizes + operands.batch_rank;
+    return product_is_at_most(rows, operands.row_rank, 1) ||
+           product_is_at_most(operands.b->shape.sizes + operands.batch_rank, 1, FEW_COLUMNS) ||
+           product_is_at_most(rows + operands.row_rank, operands.k_rank, FEW_TERMS);
+}
+
+/* A depthwise convolution follows its input: if that has its channels last, so do the weights and the result. */
+static Value as_reduction(Builder *b, Operands operands)
+{
+    int last = operands.batch_rank - 1;
+    bool batch_inside = last >= 0 && operands.row_rank && likely_stride(b, operands.a, last) == 1;
+    if (batch_inside && operands.k_rank > 1) {
+        int order[MAXIMUM_RANK];
+        order_with_last(order, operands.b->shape.rank, last);
+        operands.b = stored_in_order(b, operands.b, order);
+    }
+    return sum_of_products(b, operands, batch_inside);
+}
+
+/* x, with zeros after it along a dimension, up to `length`. */
+static Value lengthened(Builder *b, Value x, int dimension, Sym length)
+{
+    if (x->shape.sizes[dimension] == length)
+        return x;
+    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
+    Sym coordinates[MAXIMUM_RANK];
+    shape_indices(shape, coordinates);
+    Sym inside = sym_less(coordinates[dimension], x->shape.sizes[dimension]);
+    return ir_masked_view(b, x, shape, coordinates, inside, ir_integer(b, x->dtype, 0));
+}
+
+static bool is_zero_padding(Value x)
+{
+    return x->op == OP_PAD && value_is_zero(x->operands.items[1]);
+}
+
+/* The dimension of a view's or a pad's operand that moves with dimension `own`; -1 unless there is just one. */
+static int source_dimension(Value x, int own)
+{
+    int found = -1;
+    for (int d = 0; d < x->operands.items[0]->shape.rank && !sym_is(x->shape.sizes[own], 1); d++) {
+        if (!sym_depends_on(x->map.coordinates[d], dimension_index(x, own)))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = d;
+    }
+    return found;
+}
+
+static bool reads_through(Value x, int dimension)
+{
+    return (x->op == OP_VIEW || is_zero_padding(x)) && source_dimension(x, dimension) >= 0;
+}
+
+/* Whether dimension `own` is a whole dimension of x's operand and nothing more, so that both can be lengthened. */
+static bool passes_whole(Value x, int own)
+{
+    int source = source_dimension(x, own);
+    Sym index = dimension_index(x, own);
+    return x->map.coordinates[source] == index && x->operands.items[0]->shape.sizes[source] == x->shape.sizes[own] &&
+           (x->op != OP_PAD || !sym_depends_on(x->map.valid, index));
+}
+
+/* x, lengthened along a dimension, with the tensor beneath its views and zero padding stored so that memory runs along
+ * that dimension. Windows and padding stay in the loads. */
+static Value stored_along(Builder *b, Value x, int dimension, Sym length)
+{
+    bool grows = x->shape.sizes[dimension] != length;
+    if (!reads_through(x, dimension) || (grows && !passes_whole(x, dimension))) {
+        int order[MAXIMUM_RANK];
+        order_with_last(order, x->shape.rank, dimension);
+        return stored_in_order(b, lengthened(b, x, dimension, length), order);
+    }
+    Value source = x->operands.items[0];
+    int inner = source_dimension(x, dimension);
+    source = stored_along(b, source, inner, grows ? length : source->shape.sizes[inner]);
+    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
+    Sym *coordinates = COPY_ARRAY(b->arena, Sym, x->map.coordinates, source->shape.rank);
+    if (grows)
+        coordinates[inner] = sym_index(dimension, length);
+    if (x->op == OP_VIEW)
+        return ir_view(b, source, shape, coordinates);
+    return ir_masked_view(b, source, shape, coordinates, x->map.valid, ir_integer(b, x->dtype, 0));
+}
+
+static Sym in_whole_vectors(const Layout *layout, Value x)
+{
+    Sym size = x->shape.sizes[x->shape.rank - 1];
+    if (!sym_is_constant(size) || size->value == 1)
+        return size;
+    int lanes = layout->target->vector_bytes / dtype_bytes(x->dtype);
+    lanes = size->value <= LEAST_CHANNELS && lanes > LEAST_CHANNELS ? LEAST_CHANNELS : lanes;
+    return sym_multiply_int(sym_divide_up_int(size, lanes), lanes);
+}
+
+/* A row-major copy, with zeros to the end of its last dimension. What it broadcasts is not repeated. */
+static Value stored_along_depth(Builder *b, Value x, int batch_rank, Sym length)
+{
+    Shape whole = shape_with_size(b->arena, x->shape, x->shape.rank - 1, length);
+    for (int d = 0; d < batch_rank; d++)
+        if (is_broadcast(x, d))
+            x = ir_slice(b, x, d, ir_size(b, 0), ir_size(b, 1), ir_size(b, 1));
+    return ir_broadcast(b, ir_copy(b, lengthened(b, x, x->shape.rank - 1, length)), whole);
+}
+
+static Value as_convolution(Builder *b, const Layout *layout, Operands operands)
+{
+    int last = operands.a->shape.rank - 1;
+    Sym channels = operands.a->shape.sizes[last];
+    /* Lengthening what is not a whole dimension, as a group's channels are not, would store every window. */
+    bool can_grow = reads_through(operands.a, last) && passes_whole(operands.a, last);
+    Sym length = can_grow ? in_whole_vectors(layout, operands.a) : channels;
+    if (reads_through(operands.a, last) && (length != channels || likely_stride(b, operands.a, last) != 1))
+        operands.a = stored_along(b, operands.a, last, length);
+    operands.b = stored_along_depth(b, operands.b, operands.batch_rank, length);
+    return ir_matmul(b, operands.a, operands.b, operands.batch_rank, operands.k_rank);
+}
+
+/* The weight gets whole vectors. The other operand stays where it is, and a mask gives it the same depth. */
+static Value with_prepared_weight(Builder *b, const Layout *layout, Operands operands)
+{
+    int last = operands.b->shape.rank - 1;
+    Sym length = in_whole_vectors(layout, operands.b);
+    if (length == operands.b->shape.sizes[last] && likely_stride(b, operands.b, last) == 1)
+        return NULL;
+    Value a = lengthened(b, operands.a, operands.a->shape.rank - 1, length);
+    return ir_matmul(b, a, stored_along_depth(b, operands.b, operands.batch_rank, length), operands.batch_rank, 1);
+}
+
+static Value lay_out_node(Builder *b, Value node, const Value *values, void *context)
+{
+    const Layout *layout = context;
+    if (node->op != OP_MATMUL)
+        return NULL;
+    Operands operands = {values[0], values[1], node->matmul.batch_rank, 0, node->matmul.k_rank};
+    operands.row_rank = operands.a->shape.rank - operands.batch_rank - operands.k_rank;
+    if (is_narrow(operands) && operands.a->shape.rank < MAXIMUM_RANK)
+        return as_reduction(b, operands);
+    if (operands.k_rank > 1)
+        return as_convolution(b, layout, operands);
+    if (operands.k_rank == 1 && reads_frozen(layout->frozen, node->operands.items[1]))
+        return with_prepared_weight(b, layout, operands);
+    return NULL;
+}
+
+Graph *lay_out_for_cuda(const Graph *graph, const Target *target, Diagnostics *diagnostics)
+{
+    graph = merge_sibling_products(graph, diagnostics);
+    if (!graph)
+        return NULL;
+    Layout layout = {target, find_frozen(graph)};
+    return graph_rewrite(graph, lay_out_node, &layout, diagnostics);
+}

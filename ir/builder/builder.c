@@ -1,0 +1,281 @@
+/* Errors, guards, the reuse of equal nodes, and the graph's inputs and weights. */
+#include <string.h>
+
+#include "ir/builder/internal.h"
+
+Builder *builder_create(Graph *graph, Diagnostics *diagnostics)
+{
+    Builder *b = NEW(graph->arena, Builder);
+    *b = (Builder){graph, graph->arena, graph->table, diagnostics, graph->body};
+    return b;
+}
+
+const char *build_message_with_origin(const Builder *b, const char *message)
+{
+    if (!b->origin)
+        return arena_string(b->arena, message);
+    FOR_EACH (name, b->origin->names)
+        if (*name)
+            return arena_format(b->arena, "node '%s' (%s): %s", *name, b->origin->target, message);
+    return arena_format(b->arena, "node (%s): %s", b->origin->target, message);
+}
+
+static void refuse_at_origin(const Builder *b, const char *message)
+{
+    refuse(b->diagnostics, b->origin ? b->origin->location : (Location){0}, "%s",
+           build_message_with_origin(b, message));
+    if (b->escape)
+        longjmp(*b->escape, 1);
+    if (b->origin && b->origin->origin)
+        explain(b->diagnostics, "from %s", b->origin->origin);
+}
+
+bool builder_failed(const Builder *b)
+{
+    if (!failed(b->diagnostics) && sym_table_overflowed(b->table))
+        refuse_at_origin(b, "a size does not fit in 64 bits, or its expression is too large");
+    return failed(b->diagnostics);
+}
+
+Value build_harmless_value(Builder *b)
+{
+    void **slot = map_slot_string(b->arena, &b->known, "harmless");
+    if (!*slot) {
+        /* Callers that have not yet checked for failure may look at any dimension, even one counted from the end. */
+        enum { MARGIN = 2 * MAXIMUM_RANK };
+        Sym *sizes = NEW_ARRAY(b->arena, Sym, 2 * MARGIN);
+        for (int d = 0; d < 2 * MARGIN; d++)
+            sizes[d] = ir_size(b, 1);
+        Node node = {OP_CONSTANT, b->graph->node_count++, DTYPE_F32, {0, sizes + MARGIN}, .block = b->graph->body};
+        *slot = COPY_ARRAY(b->arena, Node, &node, 1);
+    }
+    return *slot;
+}
+
+Value ir_error(Builder *b, const char *format, ...)
+{
+    if (!builder_failed(b)) {
+        va_list arguments;
+        va_start(arguments, format);
+        refuse_at_origin(b, arena_format_list(b->arena, format, arguments));
+        va_end(arguments);
+    }
+    return build_harmless_value(b);
+}
+
+/* A key is this block's address, then what tells its nodes apart. */
+typedef struct {
+    uint64_t words[8 * MAXIMUM_RANK];
+    int count;
+} Key;
+
+static void key_add(Key *key, uint64_t word)
+{
+    REQUIRE(key->count < COUNT_OF(key->words));
+    key->words[key->count++] = word;
+}
+
+static void key_add_syms(Key *key, const Sym *syms, int count)
+{
+    key_add(key, (uint64_t)count);
+    for (int k = 0; k < count; k++)
+        key_add(key, (uint64_t)syms[k]->id);
+}
+
+static void key_start(Key *key, Op op)
+{
+    key->count = 1;
+    key_add(key, op);
+}
+
+static Value find_in_scope(Builder *b, Key *key)
+{
+    for (const Block *block = b->block; block; block = block->parent) {
+        key->words[0] = (uintptr_t)block;
+        Value found = map_find(&b->known, key->words, (size_t)key->count * sizeof(uint64_t));
+        if (found && found->block)
+            return found;
+    }
+    return NULL;
+}
+
+static Value keep_in_scope(Builder *b, Key *key, Value node)
+{
+    key->words[0] = (uintptr_t)b->block;
+    *map_slot(b->arena, &b->known, key->words, (size_t)key->count * sizeof(uint64_t)) = node;
+    return node;
+}
+
+static void add_guard(Builder *b, Sym condition, const char *message)
+{
+    Key key;
+    key_start(&key, OP_ASSERT);
+    key_add_syms(&key, &condition, 1);
+    if (find_in_scope(b, &key))
+        return;
+    FOR_EACH (guard, b->graph->guards)
+        if (guard->condition == condition)
+            return;
+    const char *text =
+        arena_format(b->arena, "%s (needs %s)", build_message_with_origin(b, message), sym_string(condition));
+    if (b->block == b->graph->body && !condition->late)
+        PUSH(b->arena, b->graph->guards, (Guard){condition, text});
+    else
+        keep_in_scope(b, &key, build_add_node(b, (Node){OP_ASSERT, .check = {condition, text}}, NULL, 0));
+}
+
+bool ir_require(Builder *b, Sym condition, const char *format, ...)
+{
+    if (builder_failed(b))
+        return false;
+    if (sym_proves(condition))
+        return true;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_format_list(b->arena, format, arguments);
+    va_end(arguments);
+    if (sym_is(condition, 0))
+        refuse_at_origin(b, message);
+    else
+        add_guard(b, condition, message);
+    return !builder_failed(b);
+}
+
+static void describe(Key *key, Value node)
+{
+    key_start(key, node->op);
+    key_add(key, node->dtype);
+    key_add_syms(key, node->shape.sizes, node->shape.rank);
+    key_add(key, (uint64_t)node->operands.count);
+    FOR_EACH (operand, node->operands)
+        key_add(key, (uint64_t)(*operand)->id);
+    const IndexMap *map = node_map(node);
+    if (map) {
+        key_add_syms(key, map->coordinates, node->operands.items[0]->shape.rank);
+        key_add_syms(key, map->data_extents, node_index_count(node));
+    }
+    switch (node->op) {
+    case OP_CONSTANT: key_add(key, (uint64_t)node->constant.integer); break;
+    case OP_INDEX: key_add_syms(key, &node->expression, 1); break;
+    case OP_PAD: key_add_syms(key, &node->map.valid, 1); break;
+    case OP_APPLY: key_add(key, (uint64_t)node->applied->number); break;
+    case OP_RESULT: key_add(key, (uint64_t)node->position); break;
+    case OP_CHECK: key_add(key, hash_bytes(node->check.message, strlen(node->check.message))); break;
+    case OP_REDUCE:
+    case OP_SCAN: key_add(key, node->reduction.combine); break;
+    case OP_SCATTER: key_add(key, 2 * node->scatter.combine + node->scatter.distinct); break;
+    case OP_ATTENTION: key_add(key, node->masked); break;
+    case OP_MATMUL:
+        key_add(key, (uint64_t)node->matmul.batch_rank);
+        key_add(key, (uint64_t)node->matmul.k_rank);
+        key_add(key, (uint64_t)node->matmul.panel_width);
+        break;
+    default: break;
+    }
+}
+
+static Value append(Builder *b, Block *block, const Node *pattern)
+{
+    Value node = COPY_ARRAY(b->arena, Node, pattern, 1);
+    node->id = b->graph->node_count++;
+    node->block = block;
+    node->origin = b->origin;
+    node->shape = shape_create(b->arena, node->shape.sizes, node->shape.rank);
+    node->operands.items = COPY_ARRAY(b->arena, Value, node->operands.items, node->operands.count);
+    if (node_map(node)) {
+        IndexMap *map = node->op == OP_SCATTER ? &node->scatter.map : &node->map;
+        map->coordinates = COPY_ARRAY(b->arena, Sym, map->coordinates, node->operands.items[0]->shape.rank);
+        map->data_extents = COPY_ARRAY(b->arena, Sym, map->data_extents, node_index_count(node));
+    }
+    PUSH(b->arena, block->nodes, node);
+    return node;
+}
+
+bool build_admit_shape(Builder *b, Shape shape)
+{
+    if (builder_failed(b))
+        return false;
+    if (shape.rank < 0 || shape.rank > MAXIMUM_RANK) {
+        ir_error(b, "a tensor would have %d dimensions, and at most %d are supported", shape.rank, MAXIMUM_RANK);
+        return false;
+    }
+    for (int d = 0; d < shape.rank; d++) {
+        if (shape.sizes[d]->range.maximum < 0) {
+            ir_error(b, "the shape %s has a negative size", shape_string(b->arena, shape));
+            return false;
+        }
+    }
+    /* Every pass counts elements, so find out here whether that overflows. */
+    if (!shape_is_empty(shape))
+        shape_elements(b->table, shape);
+    return !builder_failed(b);
+}
+
+/* Which of two zeros is the maximum may depend on their order. */
+static bool commutes_exactly(const Node *node)
+{
+    bool picks_a_float = (node->op == OP_MAXIMUM || node->op == OP_MINIMUM) && dtype_is_float(node->dtype);
+    return (op_table[node->op].properties & COMMUTATIVE) && !picks_a_float;
+}
+
+Value build_add_node(Builder *b, Node node, const Value *operands, int count)
+{
+    if (!build_admit_shape(b, node.shape))
+        return build_harmless_value(b);
+    bool holds_nothing = shape_is_empty(node.shape);
+    if (holds_nothing && (node.op != OP_CONSTANT || node.constant.integer != 0))
+        return build_zeros(b, node.dtype, node.shape);
+
+    Value defined[count + 1];
+    for (int k = 0; k < count; k++) {
+        bool is_read = operands[k]->op == OP_UNDEFINED && node.op != OP_LOOP && !(node.op == OP_SCATTER && k == 0);
+        defined[k] = is_read ? build_zeros(b, operands[k]->dtype, operands[k]->shape) : operands[k];
+    }
+    node.operands = (ValueList){defined, count, count};
+    if (node.op == OP_UNDEFINED || value_class(&node) == CLASS_CONTROL)
+        return append(b, b->block, &node);
+
+    Key key;
+    describe(&key, &node);
+    Value found = find_in_scope(b, &key);
+    if (!found && commutes_exactly(&node)) {
+        Node swapped = node;
+        swapped.operands.items = (Value[]){defined[1], defined[0]};
+        Key other;
+        describe(&other, &swapped);
+        found = find_in_scope(b, &other);
+    }
+    return found ? found : keep_in_scope(b, &key, append(b, b->block, &node));
+}
+
+Sym ir_size(Builder *b, int64_t value)
+{
+    return sym_constant(b->table, value);
+}
+
+Shape ir_shape(Builder *b, const Sym *sizes, int rank)
+{
+    return build_admit_shape(b, (Shape){rank, sizes}) ? shape_create(b->arena, sizes, rank)
+                                                      : build_harmless_value(b)->shape;
+}
+
+static Value add_leaf(Builder *b, Op op, DType dtype, Shape shape, int position)
+{
+    if (!build_admit_shape(b, shape))
+        return build_harmless_value(b);
+    return append(b, b->graph->body, &(Node){op, .dtype = dtype, .shape = shape, .position = position});
+}
+
+Value ir_input(Builder *b, const SourceInput *input)
+{
+    Value value = add_leaf(b, OP_INPUT, input->dtype, input->shape, b->graph->inputs.count);
+    PUSH(b->arena, b->graph->inputs, (GraphInput){input->name, value, input->scalar});
+    return value;
+}
+
+Value ir_weight(Builder *b, const SourceWeight *weight)
+{
+    Value value = add_leaf(b, OP_WEIGHT, weight->dtype, weight->shape, b->graph->weights.count);
+    PUSH(b->arena, b->graph->weights, (GraphWeight){weight, value});
+    return value;
+}

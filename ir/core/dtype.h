@@ -1,0 +1,52 @@
+/* Element types, and single values of them. */
+#ifndef FXC_IR_CORE_DTYPE_H
+#define FXC_IR_CORE_DTYPE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A bool takes one byte in memory. The wide unsigned types serve hashing and index arithmetic. */
+typedef enum {
+    DTYPE_BOOL,
+    DTYPE_U8,
+    DTYPE_I8,
+    DTYPE_U16,
+    DTYPE_I16,
+    DTYPE_U32,
+    DTYPE_I32,
+    DTYPE_U64,
+    DTYPE_I64,
+    DTYPE_F16,
+    DTYPE_BF16,
+    DTYPE_F32,
+    DTYPE_F64,
+    DTYPE_COUNT
+} DType;
+
+/* `real` for a float type, already rounded to it; otherwise `integer`, already wrapped to it. */
+typedef union {
+    int64_t integer;
+    double real;
+} Scalar;
+
+const char *dtype_name(DType dtype); /* "f32" */
+int dtype_bytes(DType dtype);
+bool dtype_is_float(DType dtype);
+bool dtype_is_half(DType dtype);    /* f16 and bf16 */
+bool dtype_is_integer(DType dtype); /* not bool */
+bool dtype_is_signed(DType dtype);  /* signed integers and floats */
+DType dtype_widened(DType dtype);   /* f32 for the half types, otherwise `dtype` */
+
+/* Takes "f32", "F32", "float32", "float" and "torch.float32". */
+bool dtype_parse(const char *text, DType *dtype);
+
+/* Converts as OP_CAST does. */
+Scalar scalar_cast(Scalar value, DType from, DType to);
+/* The value's bytes in memory, in the low bits; and back. */
+uint64_t scalar_to_bits(Scalar value, DType dtype);
+Scalar scalar_from_bits(uint64_t bits, DType dtype);
+/* The ends of the type's range: infinities for floats. */
+Scalar scalar_lowest(DType dtype);
+Scalar scalar_highest(DType dtype);
+
+#endif

@@ -1,0 +1,331 @@
+#include "ir/formats/common/size_algebra.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MAXIMUM_COMPLEXITY = 4096, MAXIMUM_EXPONENT = 62 };
+
+static Sym truth(Sym a)
+{
+    return sym_is_condition(a) ? a : sym_not(sym_equal(a, sym_constant(a->table, 0)));
+}
+
+static Sym both(Sym a, Sym b)
+{
+    Sym first = truth(a);
+    return sym_and(first, truth(b));
+}
+
+static Sym either(Sym a, Sym b)
+{
+    Sym first = truth(a);
+    return sym_or(first, truth(b));
+}
+
+static Sym unequal(Sym a, Sym b)
+{
+    return sym_not(sym_equal(a, b));
+}
+
+static Sym greater(Sym a, Sym b)
+{
+    return sym_less(b, a);
+}
+
+static Sym greater_equal(Sym a, Sym b)
+{
+    return sym_less_equal(b, a);
+}
+
+static bool is_exponent(Sym a)
+{
+    return sym_is_constant(a) && a->value >= 0 && a->value <= MAXIMUM_EXPONENT;
+}
+
+static Sym shift_left(Sym a, Sym b)
+{
+    return is_exponent(b) ? sym_multiply_int(a, INT64_C(1) << b->value) : NULL;
+}
+
+static Sym shift_right(Sym a, Sym b)
+{
+    return is_exponent(b) ? sym_divide_int(a, INT64_C(1) << b->value) : NULL;
+}
+
+static Sym bitwise_and(Sym a, Sym b)
+{
+    if (sym_is_condition(a) && sym_is_condition(b))
+        return sym_and(a, b);
+    Sym mask = sym_is_constant(b) ? b : a, other = mask == b ? a : b;
+    bool low_bits =
+        sym_is_constant(mask) && mask->value >= 0 && mask->value < INT64_MAX && !(mask->value & (mask->value + 1));
+    return low_bits ? sym_modulo_int(other, mask->value + 1) : NULL;
+}
+
+static Sym bitwise_or(Sym a, Sym b)
+{
+    return sym_is_condition(a) && sym_is_condition(b) ? sym_or(a, b) : NULL;
+}
+
+typedef enum {
+    FOLD,        /* `binary` over two or more integers, from the left */
+    ASSOCIATIVE, /* the same, in any grouping */
+    LOGICAL,
+    DIVISION,
+    MULTIPLY,
+    TRUE_DIVIDE,
+    POWER,
+    SELECT,
+    MODULAR_INDEX,
+    IDENTITY, /* from here on, one operand */
+    NEGATE,
+    NOT,
+    ABSOLUTE,
+    TO_REAL,
+    TRUNCATE,
+    FLOOR,
+    CEILING,
+} Form;
+
+typedef struct {
+    const char *names; /* each between spaces */
+    Form form;
+    Sym (*binary)(Sym, Sym); /* NULL for operands that it cannot represent */
+} Function;
+
+static const Function functions[] = {
+    {" + Add ", ASSOCIATIVE, sym_add},
+    {" * Mul ", MULTIPLY, sym_multiply},
+    {" // FloorDiv CleanDiv ", DIVISION, sym_divide},
+    {" % Mod PythonMod ", DIVISION, sym_modulo},
+    {" == Eq Equality ", FOLD, sym_equal},
+    {" != Ne Unequality ", FOLD, unequal},
+    {" < Lt StrictLessThan ", FOLD, sym_less},
+    {" <= Le LessThan ", FOLD, sym_less_equal},
+    {" > Gt StrictGreaterThan ", FOLD, greater},
+    {" >= Ge GreaterThan ", FOLD, greater_equal},
+    {" and And ", LOGICAL, both},
+    {" or Or ", LOGICAL, either},
+    {" min Min torch.sym_min ", ASSOCIATIVE, sym_minimum},
+    {" max Max torch.sym_max ", ASSOCIATIVE, sym_maximum},
+    {" << LShift ", FOLD, shift_left},
+    {" >> RShift ", FOLD, shift_right},
+    {" & BitwiseFn_bitwise_and ", FOLD, bitwise_and},
+    {" | BitwiseFn_bitwise_or ", FOLD, bitwise_or},
+    {" / IntTrueDiv FloatTrueDiv ", TRUE_DIVIDE},
+    {" ** Pow PowByNatural ", POWER},
+    {" if Where torch.sym_ite ", SELECT},
+    {" ModularIndexing ", MODULAR_INDEX},
+    {" Integer Identity ", IDENTITY},
+    {" negate ", NEGATE},
+    {" not Not torch.sym_not ", NOT},
+    {" abs Abs ", ABSOLUTE},
+    {" float ToFloat torch.sym_float ", TO_REAL},
+    {" int trunc math.trunc TruncToInt torch.sym_int ", TRUNCATE},
+    {" floor math.floor FloorToInt ", FLOOR},
+    {" ceil ceiling math.ceil CeilToInt ", CEILING},
+};
+
+static const Function *find_function(const char *name)
+{
+    size_t length = strlen(name);
+    for (int k = 0; k < COUNT_OF(functions); k++)
+        for (const char *word = functions[k].names + 1; *word; word = strchr(word, ' ') + 1)
+            if (!strncmp(word, name, length) && word[length] == ' ')
+                return &functions[k];
+    return NULL;
+}
+
+bool size_function_exists(const char *name)
+{
+    return find_function(name);
+}
+
+Quantity quantity_of(Sym value)
+{
+    return (Quantity){QUANTITY_INTEGER, value, .complexity = 1 + value->count};
+}
+
+Quantity quantity_as_test(Quantity a)
+{
+    a.value = a.test ? a.test : a.value;
+    return a;
+}
+
+static Quantity fail(SizeParser *parser, const char *problem)
+{
+    if (!parser->problem)
+        parser->problem = problem;
+    return quantity_of(sym_constant(parser->table, 0));
+}
+
+static Quantity inexact(SizeParser *parser)
+{
+    return fail(parser, "it needs floating-point or bit arithmetic that sizes do not have");
+}
+
+static Quantity too_complex(SizeParser *parser)
+{
+    return fail(parser, "it expands to too many terms");
+}
+
+static bool is_whole(Quantity a)
+{
+    return a.kind == QUANTITY_INTEGER || (a.kind == QUANTITY_SCALED && a.factor == 1);
+}
+
+/* A float that holds an integer, such as 2.0, may be compared and added as one. */
+static Quantity as_integer(SizeParser *parser, Quantity a)
+{
+    if (a.kind == QUANTITY_REAL && fabs(a.factor) < 0x1p53 && a.factor == trunc(a.factor))
+        return quantity_of(sym_constant(parser->table, (int64_t)a.factor));
+    return is_whole(a) ? (Quantity){QUANTITY_INTEGER, a.value, .complexity = a.complexity} : inexact(parser);
+}
+
+static Quantity combine(SizeParser *parser, const Function *function, Quantity a, Quantity b)
+{
+    if (function->form == MULTIPLY && (a.kind == QUANTITY_REAL || b.kind == QUANTITY_REAL)) {
+        Quantity real = a.kind == QUANTITY_REAL ? a : b, other = as_integer(parser, a.kind == QUANTITY_REAL ? b : a);
+        return (Quantity){QUANTITY_SCALED, other.value, .factor = real.factor, other.complexity + 1};
+    }
+    a = as_integer(parser, a);
+    b = as_integer(parser, b);
+    int64_t complexity = function->form == MULTIPLY ? a.complexity * b.complexity + 1 : a.complexity + b.complexity;
+    if (parser->problem || complexity > MAXIMUM_COMPLEXITY)
+        return too_complex(parser);
+    if (function->form == DIVISION && sym_is(b.value, 0))
+        return fail(parser, "it divides by zero");
+    Sym value = function->binary(a.value, b.value);
+    if (!value)
+        return inexact(parser);
+    return (Quantity){QUANTITY_INTEGER, value, .complexity = value->count ? complexity : 1};
+}
+
+static Quantity select_between(SizeParser *parser, const Quantity *operands)
+{
+    Quantity condition = as_integer(parser, quantity_as_test(operands[0]));
+    Quantity when_true = as_integer(parser, operands[1]), when_false = as_integer(parser, operands[2]);
+    int64_t complexity = (condition.complexity + 1) * (when_true.complexity + when_false.complexity);
+    if (complexity > MAXIMUM_COMPLEXITY)
+        return too_complex(parser);
+    Sym value = sym_select(truth(condition.value), when_true.value, when_false.value);
+    return (Quantity){QUANTITY_INTEGER, value, .complexity = complexity};
+}
+
+static bool is_zero_or_one(Quantity a)
+{
+    return a.kind == QUANTITY_INTEGER && sym_is_condition(a.value);
+}
+
+/* Python's `and` and `or` give one of their operands. */
+static Quantity combine_tests(SizeParser *parser, const Function *function, Quantity a, Quantity b)
+{
+    bool is_and = function->binary == both;
+    Quantity test = combine(parser, function, quantity_as_test(a), quantity_as_test(b));
+    if (parser->problem || (is_zero_or_one(b) && (is_and || is_zero_or_one(a))))
+        return test;
+    Quantity result = select_between(parser, (Quantity[]){a, is_and ? b : a, is_and ? a : b});
+    result.test = test.value;
+    return result;
+}
+
+/* Every partial result is kept, so a long sum from the left would take quadratic time and memory. */
+static Quantity combine_halves(SizeParser *parser, const Function *function, const Quantity *operands, int count)
+{
+    if (count == 1)
+        return operands[0];
+    int half = (count + 1) / 2;
+    Quantity first = combine_halves(parser, function, operands, half);
+    Quantity second = combine_halves(parser, function, operands + half, count - half);
+    return (function->form == LOGICAL ? combine_tests : combine)(parser, function, first, second);
+}
+
+static Quantity binary(SizeParser *parser, const char *name, Quantity a, Quantity b)
+{
+    return combine(parser, find_function(name), a, b);
+}
+
+static Quantity negate(SizeParser *parser, Quantity a)
+{
+    a.test = NULL;
+    if (a.kind == QUANTITY_REAL || (a.kind == QUANTITY_SCALED && a.factor != 1))
+        a.factor = -a.factor;
+    else
+        a.value = sym_subtract(sym_constant(parser->table, 0), a.value);
+    return a;
+}
+
+static Quantity round_to_integer(SizeParser *parser, Form form, Quantity a)
+{
+    if (is_whole(a))
+        return as_integer(parser, a);
+    if (a.kind == QUANTITY_REAL) {
+        a.factor = form == FLOOR ? floor(a.factor) : form == CEILING ? ceil(a.factor) : trunc(a.factor);
+        return as_integer(parser, a);
+    }
+    if (form == CEILING)
+        return negate(parser, round_to_integer(parser, FLOOR, negate(parser, a)));
+    bool nonnegative = sym_proves_nonnegative(a.value) &&
+                       (a.kind == QUANTITY_SCALED ? a.factor >= 0 : sym_proves_nonnegative(a.divisor));
+    if (!nonnegative && form != (a.kind == QUANTITY_SCALED ? TRUNCATE : FLOOR))
+        return inexact(parser);
+    Sym value = a.kind == QUANTITY_SCALED ? sym_scale(a.value, a.factor) : sym_divide(a.value, a.divisor);
+    return (Quantity){QUANTITY_INTEGER, value, .complexity = a.complexity + 1};
+}
+
+static Quantity apply_unary(SizeParser *parser, Form form, Quantity a)
+{
+    switch (form) {
+    case IDENTITY: return a;
+    case NEGATE: return negate(parser, a);
+    case NOT: return binary(parser, "==", quantity_as_test(a), quantity_of(sym_constant(parser->table, 0)));
+    case ABSOLUTE: return binary(parser, "max", a, negate(parser, a));
+    case TO_REAL: return a.kind == QUANTITY_INTEGER ? (Quantity){QUANTITY_SCALED, a.value, NULL, 1, a.complexity} : a;
+    default: return round_to_integer(parser, form, a);
+    }
+}
+
+static Quantity true_divide(SizeParser *parser, Quantity a, Quantity b)
+{
+    a = as_integer(parser, a);
+    b = as_integer(parser, b);
+    if (sym_is(b.value, 0))
+        return fail(parser, "it divides by zero");
+    return (Quantity){QUANTITY_QUOTIENT, a.value, b.value, .complexity = a.complexity + b.complexity};
+}
+
+static Quantity power(SizeParser *parser, Quantity base, Quantity exponent)
+{
+    if (exponent.kind != QUANTITY_INTEGER || !is_exponent(exponent.value))
+        return fail(parser, "an exponent must be a constant from 0 to 62");
+    Quantity result = quantity_of(sym_constant(parser->table, 1));
+    for (int k = 0; k < exponent.value->value; k++)
+        result = binary(parser, "*", result, base);
+    return result;
+}
+
+Quantity size_function_apply(SizeParser *parser, const char *name, const Quantity *operands, int count)
+{
+    const Function *function = find_function(name);
+    REQUIRE(function);
+    Form form = function->form;
+    int wanted = form >= IDENTITY ? 1 : form >= SELECT ? 3 : 2;
+    bool any_more = form == FOLD || form == ASSOCIATIVE || form == LOGICAL || form == MULTIPLY;
+    if (parser->problem || count < wanted || (count > wanted && !any_more))
+        return fail(parser, "a function has the wrong number of arguments");
+    if (wanted == 1)
+        return apply_unary(parser, form, operands[0]);
+    switch (form) {
+    case ASSOCIATIVE:
+    case LOGICAL: return combine_halves(parser, function, operands, count);
+    case TRUE_DIVIDE: return true_divide(parser, operands[0], operands[1]);
+    case POWER: return power(parser, operands[0], operands[1]);
+    case SELECT: return select_between(parser, operands);
+    case MODULAR_INDEX: return binary(parser, "%", binary(parser, "//", operands[0], operands[1]), operands[2]);
+    default: break;
+    }
+    Quantity result = operands[0];
+    for (int k = 1; k < count; k++)
+        result = combine(parser, function, result, operands[k]);
+    return result;
+}

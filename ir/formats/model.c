@@ -1,0 +1,79 @@
+#include "ir/formats/model.h"
+
+#include <string.h>
+
+#include "ir/formats/common/foreign.h"
+#include "ir/formats/common/readers.h"
+#include "lib/codecs/encoding.h"
+
+static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const ReadOptions *options,
+                          Diagnostics *diagnostics)
+{
+    const char *model_name = options->model_name;
+    Location where = {model->path};
+    if (bytes_start_with(file, "PK\3\4") || bytes_start_with(file, "PK\5\6"))
+        return pt2_read(model, file, model_name, diagnostics);
+    const char *kind = describe_foreign_file(file);
+    if (kind)
+        return refuse(diagnostics, where, "not a model that fxc reads: it is %s", kind);
+    Bytes text;
+    if (!decode_text(arena, file, model->path, &text, diagnostics))
+        return false;
+    if (memchr(text.bytes, 0, text.length))
+        return refuse(diagnostics, where, "neither a .pt2 archive nor the text of a .graph file");
+    if (model_name)
+        return refuse(diagnostics, where, "there is no model '%s' to pick: only a .pt2 archive holds several",
+                      model_name);
+    Confinement confinement = options->confinement;
+    if (!confinement.named_file)
+        confinement.named_file = model->path;
+    if (!is_printed_graph(text))
+        return graph_file_read(model, text, confinement, diagnostics);
+    if (options->table)
+        return refuse(diagnostics, where, "a printed graph does not say which arguments export baked into it");
+    return printed_graph_read(model, text, diagnostics);
+}
+
+Sym model_add_symbol(SourceModel *model, const char *name, SymRange range, int64_t typical)
+{
+    typical = typical < range.minimum ? range.minimum : typical > range.maximum ? range.maximum : typical;
+    Sym symbol = sym_symbol(model->table, (Symbol){name, range, typical});
+    PUSH(sym_table_arena(model->table), model->symbols, symbol);
+    return symbol;
+}
+
+static bool check_inputs(const SourceModel *model, Diagnostics *diagnostics)
+{
+    FOR_EACH (input, model->inputs) {
+        int64_t bytes = dtype_bytes(input->dtype);
+        for (int d = 0; d < input->shape.rank; d++) {
+            SymRange range = input->shape.sizes[d]->range;
+            if (range.maximum < 0 || __builtin_mul_overflow(bytes, range.minimum > 1 ? range.minimum : 1, &bytes))
+                return refuse(diagnostics, input->location,
+                              "input '%s': its size is negative or does not fit in 64 bits", input->name);
+        }
+    }
+    return !sym_table_overflowed(model->table) ||
+           refuse(diagnostics, (Location){model->path}, "a size does not fit in 64 bits");
+}
+
+SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadOptions *options,
+                         Diagnostics *diagnostics)
+{
+    static const ReadOptions defaults;
+    options = options ? options : &defaults;
+    SourceModel *model = NEW(arena, SourceModel);
+    model->path = arena_string(arena, path);
+    model->table = options->table ? options->table : sym_table_create(arena);
+    if (!read_contents(arena, model, file, options, diagnostics))
+        return NULL;
+    model->digest = model_digest(arena, model);
+    bool done = apply_size_overrides(model, options, diagnostics) && check_inputs(model, diagnostics);
+    return done ? model : NULL;
+}
+
+SourceModel *model_read(Arena *arena, const char *path, const ReadOptions *options, Diagnostics *diagnostics)
+{
+    Bytes file;
+    return file_map(arena, path, &file, diagnostics) ? model_parse(arena, path, file, options, diagnostics) : NULL;
+}

@@ -1,0 +1,76 @@
+/* What the parts of the .pt2 reader share. */
+#ifndef FXC_IR_FORMATS_PT2_READER_H
+#define FXC_IR_FORMATS_PT2_READER_H
+
+#include "ir/formats/common/readers.h"
+#include "ir/formats/common/record.h"
+#include "lib/codecs/tree.h"
+#include "lib/codecs/zip.h"
+
+typedef enum { ARCHIVE_FLAT, ARCHIVE_PICKLED, ARCHIVE_RAW } ArchiveLayout; /* PyTorch 2.6-2.7, 2.8 and later */
+
+/* The first error sticks, and the accessors then give empty values, so that code reads on without checking. */
+typedef struct {
+    Arena *arena;
+    Arena *scratch; /* holds the JSON, and ends with the reading */
+    SourceModel *model;
+    Diagnostics *diagnostics;
+    bool failed;
+    const char *part, *part_name; /* what an error is about, such as "node" and "add_1" */
+
+    Zip *zip;
+    ArchiveLayout layout;
+    const char *folder, *model_name;
+
+    Map symbols; /* by the exporter's names */
+    Map tokens;  /* names of the values that only order effects */
+    int depth;
+    RecordParser records;
+    Map expressions; /* the Sym of each expression in the records, by its text */
+} Pt2Reader;
+
+bool pt2_refuse(Pt2Reader *reader, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Refuses with the problem, unless that is NULL. */
+bool pt2_check(Pt2Reader *reader, const char *problem);
+void pt2_enter(Pt2Reader *reader, const char *part, const char *name);
+
+/* `tree` if it has that kind; otherwise an error about `what`, and an empty tree of the kind. */
+const Tree *pt2_expect(Pt2Reader *reader, const Tree *tree, TreeKind kind, const char *what);
+const Tree *pt2_field(Pt2Reader *reader, const Tree *map, const char *key, TreeKind kind);
+/* A copy that outlives the JSON. */
+const char *pt2_string(Pt2Reader *reader, const Tree *map, const char *key);
+/* Of the graph's value that an entry of the signature describes. */
+const char *pt2_value_name(Pt2Reader *reader, const Tree *spec);
+/* The one entry of a union, such as {"as_int": 3}. */
+const Tree *pt2_variant(Pt2Reader *reader, const Tree *tree);
+DType pt2_dtype(Pt2Reader *reader, const Tree *code);
+void pt2_require_strided(Pt2Reader *reader, const Tree *layout);
+/* Unbounded when `constraint` is NULL. */
+SymRange pt2_range(Pt2Reader *reader, const Tree *constraint);
+
+/* Finds the model in the archive and parses its JSON. NULL after an error. */
+const Tree *pt2_open(Pt2Reader *reader, Bytes file);
+/* Names are relative to the archive's top folder. */
+bool pt2_has_entry(Pt2Reader *reader, const char *name);
+bool pt2_read_entry(Pt2Reader *reader, const char *name, ZipUse use, Bytes *contents);
+const Tree *pt2_read_json(Pt2Reader *reader, const char *name);
+
+/* `specs` is the signature's list of inputs, here and below. */
+void pt2_read_weights(Pt2Reader *reader, TreeList specs);
+
+/* Reads the user's inputs with their symbols, and returns one entry for each argument that the exporter saw: a
+ * baked-in one has no name. */
+typedef LIST(SourceInput) InputSlots;
+InputSlots pt2_read_inputs(Pt2Reader *reader, const Tree *root, TreeList specs);
+void pt2_read_guards(Pt2Reader *reader, const Tree *root, InputSlots slots);
+
+/* Once the symbols exist. `meta` is an entry of a graph's tensor_values, which `tensors` indexes. */
+void pt2_start_records(Pt2Reader *reader);
+const SourceType *pt2_record(Pt2Reader *reader, const Tree *meta);
+SourceLayout pt2_input_layout(Pt2Reader *reader, const Tree *meta, Shape shape);
+void pt2_record_results(Pt2Reader *reader, const Map *tensors, SourceNode *node);
+
+Argument pt2_argument(Pt2Reader *reader, const Tree *argument);
+void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph);
+
+#endif

@@ -1,0 +1,108 @@
+/* The weights of an exported program: which inputs of its graph they are, and where each lies in the archive. */
+#include <string.h>
+
+#include "ir/formats/pt2/reader.h"
+#include "ir/formats/weights/checkpoint.h"
+
+/* An archive keeps the state dictionary in one group, and other tensors in another. */
+typedef struct {
+    const char *name, *flat_entry;
+    Checkpoint checkpoint; /* when the weights are pickled */
+    Map entries;           /* by key: the checkpoint's, or the Trees of the group's config */
+} WeightGroup;
+
+/* A group that is absent is empty. */
+static void open_group(Pt2Reader *reader, WeightGroup *group)
+{
+    const char *entry = group->flat_entry, *model = reader->model_name;
+    if (reader->layout == ARCHIVE_PICKLED)
+        entry = arena_format(reader->scratch, "data/%s/%s.pt", group->name, model);
+    else if (reader->layout == ARCHIVE_RAW)
+        entry = arena_format(reader->scratch, "data/%s/%s_%s_config.json", group->name, model, group->name);
+    if (!pt2_has_entry(reader, entry))
+        return;
+    Bytes file;
+    if (reader->layout == ARCHIVE_RAW) {
+        const Tree *config = pt2_field(reader, pt2_read_json(reader, entry), "config", TREE_MAP);
+        group->entries = tree_index(reader->scratch, config);
+    } else if (pt2_read_entry(reader, entry, ZIP_PAYLOAD, &file) && file.length) {
+        const char *problem;
+        Zip *zip = zip_open_inner(reader->zip, file, &problem);
+        if (zip)
+            problem = checkpoint_open(reader->scratch, zip, &group->checkpoint);
+        if (problem)
+            pt2_refuse(reader, "cannot read the pickled weights in '%s': %s", entry, problem);
+        group->entries = group->checkpoint.entries;
+    }
+}
+
+static int64_t plain_integer(Pt2Reader *reader, const Tree *number)
+{
+    return pt2_field(reader, number, "as_int", TREE_INTEGER)->integer;
+}
+
+static void read_raw_view(Pt2Reader *reader, const Tree *config, const char *group, StorageView *view)
+{
+    if (pt2_field(reader, config, "use_pickle", TREE_BOOL)->integer)
+        pt2_refuse(reader, "it is a pickled tensor subclass or object, which is not supported; make it a plain tensor");
+    const Tree *meta = pt2_field(reader, config, "tensor_meta", TREE_MAP);
+    view->dtype = pt2_dtype(reader, tree_find(meta, "dtype"));
+    pt2_require_strided(reader, tree_find(meta, "layout"));
+    TreeList sizes = pt2_field(reader, meta, "sizes", TREE_LIST)->children;
+    TreeList strides = pt2_field(reader, meta, "strides", TREE_LIST)->children;
+    if (sizes.count != strides.count || sizes.count > MAXIMUM_RANK) {
+        pt2_refuse(reader, "it has %d sizes and %d strides; they must match, and be at most %d", sizes.count,
+                   strides.count, MAXIMUM_RANK);
+        return;
+    }
+    view->rank = sizes.count;
+    for (int d = 0; d < sizes.count; d++) {
+        view->sizes[d] = plain_integer(reader, &sizes.items[d]);
+        view->strides[d] = plain_integer(reader, &strides.items[d]);
+    }
+    view->offset = plain_integer(reader, tree_find(meta, "storage_offset"));
+    const char *payload = pt2_field(reader, config, "path_name", TREE_STRING)->text;
+    pt2_read_entry(reader, arena_format(reader->scratch, "data/%s/%s", group, payload), ZIP_PAYLOAD, &view->storage);
+}
+
+static void read_weight(Pt2Reader *reader, const WeightGroup *group, const char *name, const char *key)
+{
+    pt2_enter(reader, "weight", key);
+    const void *entry = map_find_string(&group->entries, key);
+    StorageView view = {0};
+    if (!entry)
+        pt2_refuse(reader, "it is missing from the archive");
+    else if (reader->layout == ARCHIVE_RAW)
+        read_raw_view(reader, entry, group->name, &view);
+    else
+        pt2_check(reader, checkpoint_view(&group->checkpoint, entry, &view));
+    SourceWeight weight = {name, key, .location = {reader->model->path}, .storage_offset = view.offset};
+    if (!reader->failed && pt2_check(reader, weight_from_view(reader->model->table, &view, &weight)))
+        PUSH(reader->arena, reader->model->weights, weight);
+    pt2_enter(reader, NULL, NULL);
+}
+
+/* A key may be in both groups, and the kind of input then decides. */
+static const WeightGroup *choose_group(const Tree *spec, const char *key, const WeightGroup *state,
+                                       const WeightGroup *constants)
+{
+    const Tree *persistent = tree_find(spec, "persistent");
+    bool is_state = tree_is(persistent, TREE_BOOL) ? persistent->integer : !strcmp(spec->key, "parameter");
+    const WeightGroup *usual = is_state ? state : constants, *other = is_state ? constants : state;
+    return map_find_string(&usual->entries, key) ? usual : other;
+}
+
+void pt2_read_weights(Pt2Reader *reader, TreeList specs)
+{
+    WeightGroup state = {"weights", "serialized_state_dict.pt"}, constants = {"constants", "serialized_constants.pt"};
+    open_group(reader, &state);
+    open_group(reader, &constants);
+    for (int k = 0; k < specs.count && !reader->failed; k++) {
+        const Tree *spec = pt2_variant(reader, &specs.items[k]);
+        const char *kind = spec->key;
+        if (!strcmp(kind, "parameter") || !strcmp(kind, "buffer") || !strcmp(kind, "tensor_constant")) {
+            const char *key = pt2_string(reader, spec, arena_format(reader->scratch, "%s_name", kind));
+            read_weight(reader, choose_group(spec, key, &state, &constants), pt2_value_name(reader, spec), key);
+        }
+    }
+}

@@ -1,0 +1,26 @@
+/* The dictionary of tensors in a file from torch.save. Functions that return a text give what is wrong, or NULL. */
+#ifndef FXC_IR_FORMATS_WEIGHTS_CHECKPOINT_H
+#define FXC_IR_FORMATS_WEIGHTS_CHECKPOINT_H
+
+#include "ir/formats/weights/view.h"
+#include "lib/base/map.h"
+#include "lib/codecs/pickle.h"
+#include "lib/codecs/zip.h"
+
+typedef struct {
+    Arena *scratch;
+    Zip *zip;
+    const char *folder;
+    Map entries; /* a Pickled for each key */
+} Checkpoint;
+
+/* The tensors' data lives as long as the zip, and the checkpoint as long as `scratch`. */
+const char *checkpoint_open(Arena *scratch, Zip *zip, Checkpoint *checkpoint);
+
+/* Where one of the entries lies. The view is not yet checked against its storage. */
+const char *checkpoint_view(const Checkpoint *checkpoint, const Pickled *entry, StorageView *view);
+
+/* Every archive that PyTorch writes has such a record in its top folder. */
+const char *check_byte_order(Arena *arena, Zip *zip, const char *folder);
+
+#endif

@@ -1,0 +1,199 @@
+/* The SSA graph: pure tensor primitives, in blocks that are in execution order. A node is its one value. */
+#ifndef FXC_IR_GRAPH_GRAPH_H
+#define FXC_IR_GRAPH_GRAPH_H
+
+#include "ir/core/op.h"
+#include "ir/source/custom.h"
+#include "ir/source/source.h"
+
+typedef struct Node *Value;
+typedef LIST(Value) ValueList;
+
+/* A block sees the nodes that come before its owner in the blocks around it. */
+typedef struct Block {
+    struct Block *parent;
+    ValueList nodes;
+    ValueList yields;
+} Block;
+
+/* From the indices of a domain to the coordinates of a tensor. Dimension d of the domain is
+ * sym_index(d, its size); the value of index operand k is sym_index(domain rank + k, data_extents[k]). Index
+ * operands are i64, have the domain's shape, and are within their extents. */
+typedef struct {
+    const Sym *coordinates;
+    const Sym *data_extents;
+    Sym valid; /* OP_PAD only */
+} IndexMap;
+
+/* These two are in the order of the public header's enums. */
+typedef enum {
+    COLLECTIVE_ALL_REDUCE,
+    COLLECTIVE_ALL_GATHER,
+    COLLECTIVE_REDUCE_SCATTER,
+    COLLECTIVE_BROADCAST
+} CollectiveKind;
+typedef enum { COMBINE_SUM, COMBINE_AVERAGE, COMBINE_PRODUCT, COMBINE_MINIMUM, COMBINE_MAXIMUM } CollectiveCombine;
+
+/* What a call that only starts gives may be read by nothing but the call that waits for it. */
+typedef struct {
+    CollectiveKind kind;
+    CollectiveCombine reduction;
+    const char *group;
+    int group_size; /* 0 where the shapes do not depend on it */
+    int root;
+    bool starts, waits;
+} Collective;
+
+/* What an OP_CALL passes to an external op beside its operands, and what it gets back. */
+typedef struct {
+    const CustomOp *op; /* NULL for a collective */
+    const Collective *collective;
+    SymList integers;
+    LIST(double) reals;
+    ValueList results;   /* in no block; only their types and shapes count */
+    IntList overwritten; /* for each result, the operand whose new value it is, or -1 for an output */
+} ExternalCall;
+
+typedef struct Node {
+    Op op;
+    int id; /* below the graph's node_count */
+    DType dtype;
+    Shape shape;
+    ValueList operands;
+    Block *block;
+    const SourceNode *origin; /* may be NULL */
+    union {
+        /* INPUT, WEIGHT: its place in the graph's list. CARRIED, RESULT: which one of the loop's or the branch's. */
+        int position;
+        /* CONSTANT: every element. */
+        Scalar constant;
+        /* INDEX: each element, an i64 or a bool, as an expression of sym_index(d, size).
+         * READ(x): the late symbol that takes the value of the one-element i64 tensor x. */
+        Sym expression;
+        /* VIEW(x): x[map].  PAD(x, fill): x[map] where valid, and elsewhere fill, which has the result's shape.
+         * GATHER(x, indices...): x[map]. The domain is the result. */
+        IndexMap map;
+        /* REDUCE(x): over the last `rank` dimensions.  SCAN(x): inclusive, along the last. No half types. */
+        struct {
+            Op combine;
+            int rank;
+        } reduction;
+        /* CONTRACT(a[batch..., rows..., depth...], b[batch..., columns, depth...]) sums a * b over depth, giving
+         * [batch..., rows..., columns]. Half types give f32. */
+        struct {
+            int batch_rank, k_rank;
+            int panel_width; /* when not 0, b lies in memory in zero-padded panels of this many columns */
+        } matmul;
+        /* ATTENTION(query[batch..., rows, depth], key[batch..., keys, depth], value[batch..., columns, keys], scores)
+         * is softmax(scores) times value, an f32[batch..., rows, columns]. `scores`, an f32[batch..., rows, keys], is
+         * elementwise in an OP_SCORE, which there stands for query times key. When masked, a row of scores that is
+         * all -inf gives zeros and not NaN. */
+        bool masked;
+        /* SCATTER(base, values, indices...): base, with base[map] = combine(base[map], values) for each element of
+         * values in row-major order; OP_NONE replaces. The domain is values. */
+        struct {
+            IndexMap map;
+            Op combine;
+            bool distinct; /* no two elements land on one place */
+        } scatter;
+        /* IF: its results are the yields of one block. */
+        struct {
+            Sym condition;
+            Block *when_true, *when_false;
+        } branch;
+        /* LOOP(initial values...): while counter < trips, runs `test` and, if `condition` then holds, `body`, whose
+         * yields are the next carried values. Its results are the last of those. Both blocks see `carried`, which
+         * are in no block's list of nodes. */
+        struct {
+            Sym counter, trips; /* trips is NULL for no limit */
+            ValueList carried;
+            Block *test, *body; /* test is NULL when there is none */
+            Sym condition;
+        } loop;
+        /* ASSERT: the run fails unless the condition holds.
+         * CHECK(x, ok): x; the run fails with the message if an element of ok is false, whether it is read or not.
+         * KEEP(x) has x computed at this place, for the checks in it. */
+        struct {
+            Sym condition;
+            const char *message;
+        } check;
+        /* PRINT(values...): one piece of text more than values, printed in turn. */
+        const char *const *pieces;
+        /* APPLY(operands...): an elementwise C function, whose parameters have the operands' types. */
+        const CustomOp *applied;
+        /* CALL(tensors...): an external C function. */
+        const ExternalCall *call;
+    };
+} Node;
+
+typedef struct {
+    const char *name;
+    Value value;
+    Sym scalar;       /* as in SourceInput */
+    Value update;     /* what the caller's tensor holds afterwards; NULL if the graph does not write it */
+    const int *order; /* when the results depend on its strides: those that it must have, as in SourceLayout */
+} GraphInput;
+
+typedef struct {
+    const SourceWeight *source;
+    Value value;
+    Value update; /* not NULL makes the weight state: each instance has its own, which ends each run as this */
+} GraphWeight;
+
+typedef struct {
+    const char *name;
+    Value value;
+} GraphOutput;
+
+typedef struct {
+    Arena *arena;
+    SymTable *table;
+    int node_count;
+    Block *body;
+    LIST(GraphInput) inputs;
+    LIST(GraphWeight) weights; /* every target's copy of a graph has the same list */
+    LIST(GraphOutput) outputs;
+    SymList symbols;    /* those that the inputs' sizes decide, with or without a definition */
+    LIST(Guard) guards; /* checked in this order before anything runs; no late symbols */
+} Graph;
+
+Graph *graph_create(SymTable *table);
+
+static inline OpClass value_class(Value value)
+{
+    return op_table[value->op].op_class;
+}
+
+/* A constant whose bits are all zero, so not -0.0. */
+bool value_is_zero(Value value);
+
+/* The blocks that a node owns, in the order in which they run. Returns how many. */
+int node_blocks(Value node, Block *blocks[2]);
+/* Values with the types and shapes of the results of a branch, a loop or a call; none for another node. */
+ValueList node_results(Value node);
+/* The map of a movement or a scatter, or else NULL; and how many index operands end the node's list. */
+const IndexMap *node_map(Value node);
+int node_index_count(Value node);
+
+/* Whether later nodes may rely on it without naming it: it sets a symbol, checks a condition or is a region. */
+bool node_is_barrier(Value node);
+const char *call_name(Arena *arena, const ExternalCall *call);
+
+/* Those of all the blocks, in the order in which they are computed: a region comes after the nodes inside it. */
+ValueList graph_nodes(const Graph *graph);
+/* What outlives a run: the outputs, and the updates of inputs and weights. */
+ValueList graph_results(const Graph *graph);
+/* By id: the nodes that read a value, once for each operand. NULL stands for a yield, or one of those results. */
+ValueList *graph_readers(const Graph *graph);
+
+/* For each node id: whether its value depends on frozen weights and constants alone, and has a constant shape. */
+bool *find_frozen(const Graph *graph);
+/* Removes what no output, update or effect needs. */
+void graph_remove_dead(Graph *graph);
+
+/* Reports the first broken rule with STATUS_FAULT. */
+bool graph_verify(const Graph *graph, Diagnostics *diagnostics);
+
+void graph_print(Text *text, const Graph *graph);
+
+#endif

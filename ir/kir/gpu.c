@@ -1,0 +1,144 @@
+/* The instructions that only CUDA has. */
+#include "ir/kir/instruction.h"
+
+static KirValue append_cuda(KirFunction *function, KirInstruction form)
+{
+    REQUIRE(kir_is_cuda(function));
+    return kir_append(function, form);
+}
+
+static KirValue special_register(KirFunction *function, KirKind kind, int dimension)
+{
+    REQUIRE(dimension >= 0 && dimension < 3);
+    return append_cuda(function, (KirInstruction){kind, .dtype = DTYPE_I32, .lanes = 1, .immediate = dimension});
+}
+
+KirValue kir_thread_id(KirFunction *function)
+{
+    return special_register(function, KIR_THREAD_ID, 0);
+}
+
+KirValue kir_block_id(KirFunction *function, int dimension)
+{
+    return special_register(function, KIR_BLOCK_ID, dimension);
+}
+
+KirValue kir_block_count(KirFunction *function, int dimension)
+{
+    return special_register(function, KIR_BLOCK_COUNT, dimension);
+}
+
+KirValue kir_shared_array(KirFunction *function, DType dtype, int64_t elements)
+{
+    KirInstruction form = {KIR_ARRAY, .dtype = dtype, .lanes = 1, .space = SPACE_SHARED, .immediate = elements};
+    return append_cuda(function, form);
+}
+
+KirValue kir_dynamic_shared(KirFunction *function, DType dtype)
+{
+    KirInstruction form = {KIR_DYNAMIC_SHARED, .dtype = DTYPE_U8, .lanes = 1, .space = SPACE_SHARED};
+    return kir_pointer_cast(append_cuda(function, form), dtype);
+}
+
+void kir_barrier(KirFunction *function)
+{
+    append_cuda(function, (KirInstruction){KIR_BARRIER});
+}
+
+void kir_warp_barrier(KirFunction *function)
+{
+    append_cuda(function, (KirInstruction){KIR_WARP_BARRIER});
+}
+
+/* The hardware moves one 32-bit word at a time. */
+KirValue kir_warp_shuffle(WarpShuffle mode, KirValue value, KirValue source)
+{
+    DType dtype = value->dtype;
+    int bytes = dtype_bytes(dtype);
+    REQUIRE(source->dtype == DTYPE_I32 && source->lanes == 1);
+    if (dtype == DTYPE_BOOL)
+        return kir_cast(kir_warp_shuffle(mode, kir_cast(value, DTYPE_U32), source), dtype);
+    if (value->lanes * bytes % 4) {
+        DType narrow = kir_unsigned_dtype(bytes);
+        KirValue words = kir_cast(kir_bitcast(value, narrow), DTYPE_U32);
+        return kir_bitcast(kir_cast(kir_warp_shuffle(mode, words, source), narrow), dtype);
+    }
+    KirValue words = kir_bitcast(value, DTYPE_U32), moved[KIR_MAXIMUM_LANES];
+    for (int i = 0; i < words->lanes; i++) {
+        KirValue word = kir_extract(words, i);
+        moved[i] = append_cuda(value->function, (KirInstruction){KIR_WARP_SHUFFLE, .dtype = DTYPE_U32, .lanes = 1,
+                                                                 .immediate = mode, KIR_OPERANDS(word, source)});
+    }
+    return kir_bitcast(kir_vector(moved, words->lanes), dtype);
+}
+
+KirValue kir_load_matrices(KirValue shared_row, int count, bool transpose)
+{
+    REQUIRE(shared_row->space == SPACE_SHARED && (count == 1 || count == 2 || count == 4));
+    KirInstruction form = {KIR_LOAD_MATRICES, .dtype = DTYPE_U32, .lanes = count, .immediate = transpose,
+                           KIR_OPERANDS(shared_row)};
+    return append_cuda(shared_row->function, form);
+}
+
+void kir_copy_async(KirValue shared, KirValue global, int bytes, KirValue mask)
+{
+    KirFunction *function = shared->function;
+    REQUIRE(shared->space == SPACE_SHARED && (global->space == SPACE_READ_ONLY || global->space == SPACE_GLOBAL));
+    REQUIRE((bytes == 4 || bytes == 8 || bytes == 16) && (!mask || mask->lanes == 1));
+    KirValue all = kir_integer(function, DTYPE_I32, bytes);
+    KirValue read = mask ? kir_select(mask, all, kir_integer(function, DTYPE_I32, 0)) : all;
+    KirInstruction form = {KIR_COPY_ASYNC, .immediate = bytes, KIR_OPERANDS(shared, global, read)};
+    form.count -= read == all;
+    append_cuda(function, form);
+}
+
+void kir_commit_copies(KirFunction *function)
+{
+    append_cuda(function, (KirInstruction){KIR_COMMIT_COPIES});
+}
+
+void kir_wait_copies(KirFunction *function, int pending_groups)
+{
+    append_cuda(function, (KirInstruction){KIR_WAIT_COPIES, .immediate = pending_groups});
+}
+
+KirValue kir_mma(DType dtype, KirValue a, KirValue b, KirValue c)
+{
+    a = kir_bitcast(a, DTYPE_U32);
+    b = kir_bitcast(b, DTYPE_U32);
+    REQUIRE(dtype_is_half(dtype) || dtype == DTYPE_F32);
+    REQUIRE(a->lanes == 4 && b->lanes == 2 && c->dtype == DTYPE_F32 && (c->lanes == 4 || c->lanes == 1));
+    KirValue registers[10];
+    for (int i = 0; i < 10; i++)
+        registers[i] = i < 4 ? kir_extract(a, i) : i < 6 ? kir_extract(b, i - 4) : kir_extract(c, i - 6);
+    KirInstruction form = {KIR_MMA,     .dtype = DTYPE_F32, .lanes = 4,
+                           .count = 10, .immediate = dtype, .operands = registers};
+    return append_cuda(a->function, form);
+}
+
+static KirValue on_each_f32(KirKind kind, KirValue value)
+{
+    REQUIRE(value->dtype == DTYPE_F32);
+    KirValue results[KIR_MAXIMUM_LANES];
+    for (int lane = 0; lane < value->lanes; lane++) {
+        KirValue scalar = kir_extract(value, lane);
+        results[lane] =
+            append_cuda(value->function, (KirInstruction){kind, .dtype = DTYPE_F32, .lanes = 1, KIR_OPERANDS(scalar)});
+    }
+    return kir_vector(results, value->lanes);
+}
+
+KirValue kir_round_tf32(KirValue value)
+{
+    return on_each_f32(KIR_ROUND_TF32, value);
+}
+
+KirValue kir_approximate_exp2(KirValue a)
+{
+    return on_each_f32(KIR_APPROXIMATE_EXP2, a);
+}
+
+KirValue kir_approximate_inverse(KirValue a)
+{
+    return on_each_f32(KIR_APPROXIMATE_INVERSE, a);
+}

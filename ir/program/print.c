@@ -1,0 +1,165 @@
+/* The text form of a partitioned program, for --dump-after and goldens. */
+#include <inttypes.h>
+
+#include "ir/program/program.h"
+
+typedef struct {
+    Text *text;
+    const Program *program;
+    int indent;
+    SymList variables, names; /* the present kernel's index variables, and the same numbered from 0 */
+} Printer;
+
+static const char *const kind_names[] = {"input", "output", "weight", "state", "prepared", "temporary"};
+
+static void start_line(Printer *p)
+{
+    text_format(p->text, "%*s", 2 * p->indent, "");
+}
+
+static const char *index_string(Printer *p, Sym index)
+{
+    Arena *arena = sym_table_arena(index->table);
+    sym_collect_indices(index, &p->variables);
+    while (p->names.count < p->variables.count)
+        PUSH(arena, p->names, sym_index(p->names.count, sym_extent(p->variables.items[p->names.count])));
+    return sym_string(sym_substitute(index, p->variables.items, p->names.items, p->names.count));
+}
+
+static void print_axes(Printer *p, SymList axes)
+{
+    text_append(p->text, "(");
+    FOR_EACH (axis, axes) {
+        const char *name = index_string(p, *axis);
+        text_format(p->text, "%s%s < %s", axis == axes.items ? "" : ", ", name, sym_string(sym_extent(*axis)));
+    }
+    text_append(p->text, ")");
+}
+
+static void print_place(Printer *p, const Pointer *pointer, Sym index)
+{
+    text_format(p->text, "b%d[%s]", pointer->buffer->id, index_string(p, sym_add(pointer->base, index)));
+}
+
+static void print_expression(Printer *p, const Expression *e)
+{
+    start_line(p);
+    text_format(p->text, "e%d: %s = ", e->id, dtype_name(e->dtype));
+    switch (e->kind) {
+    case EXPRESSION_CONSTANT:
+        if (dtype_is_float(e->dtype))
+            text_format(p->text, "%.9g", e->constant.real);
+        else
+            text_format(p->text, "%" PRId64, e->constant.integer);
+        break;
+    case EXPRESSION_INDEX: text_append(p->text, index_string(p, e->index)); break;
+    case EXPRESSION_LOAD: print_place(p, e->pointer, e->index); break;
+    case EXPRESSION_OPERATION: text_append(p->text, e->applied ? e->applied->name : op_table[e->op].text); break;
+    case EXPRESSION_CHECK: text_append(p->text, "check"); break;
+    case EXPRESSION_FOLD:
+        text_format(p->text, "fold %s ", op_table[e->op].text);
+        print_axes(p, e->axes);
+        break;
+    case EXPRESSION_REDUCE: text_format(p->text, "reduce %s", op_table[e->op].text); break;
+    case EXPRESSION_SCAN: text_format(p->text, "scan %s", op_table[e->op].text); break;
+    case EXPRESSION_PRODUCT: text_append(p->text, "product"); break;
+    case EXPRESSION_ATTENTION: text_append(p->text, "attention"); break;
+    }
+    for (int k = 0; k < e->count; k++)
+        text_format(p->text, "%s e%d", k ? "," : "", e->operands[k]->id);
+    if (e->valid && !sym_is(e->valid, 1))
+        text_format(p->text, " if %s", index_string(p, e->valid));
+    text_append(p->text, "\n");
+}
+
+static void print_kernel(Printer *p, const Step *step)
+{
+    const Kernel *kernel = step->kernel;
+    p->variables = p->names = (SymList){0};
+    text_format(p->text, "%s ", kernel_form_name(kernel->form));
+    print_axes(p, kernel->outer);
+    if (kernel->form != FORM_POINTWISE) {
+        text_append(p->text, " over ");
+        print_axes(p, kernel->inner);
+    }
+    FOR_EACH (launch, step->launches)
+        text_format(p->text, " @%s", launch->code->name);
+    text_format(p->text, "  # %s\n", kernel->boundary);
+
+    p->indent++;
+    FOR_EACH (expression, kernel->expressions) {
+        print_expression(p, *expression);
+        FOR_EACH (lookup, kernel->lookups) {
+            if (lookup->value != *expression)
+                continue;
+            start_line(p);
+            text_format(p->text, "%s = e%d\n", index_string(p, lookup->variable), lookup->value->id);
+        }
+    }
+    FOR_EACH (store, kernel->stores) {
+        start_line(p);
+        print_place(p, store->pointer, store->index);
+        text_format(p->text, " %s= e%d\n", store->combine ? op_table[store->combine].text : "", store->value->id);
+    }
+    p->indent--;
+}
+
+static void print_steps(Printer *p, const char *title, StepList steps);
+
+static void print_step(Printer *p, const Step *step)
+{
+    start_line(p);
+    switch (step->kind) {
+    case STEP_KERNEL: print_kernel(p, step); break;
+    case STEP_COPY: text_format(p->text, "copy b%d to b%d\n", step->source->id, step->destination->id); break;
+    case STEP_ALLOCATE: text_format(p->text, "allocate b%d\n", step->destination->id); break;
+    case STEP_READ: text_format(p->text, "read %s from b%d\n", sym_string(step->symbol), step->source->id); break;
+    case STEP_ASSERT: text_format(p->text, "assert %s\n", sym_string(step->condition)); break;
+    case STEP_CALL:
+        text_format(p->text, "call %s", call_name(p->text->arena, step->call));
+        FOR_EACH (tensor, step->values)
+            text_format(p->text, " b%d", tensor->buffer->id);
+        text_append(p->text, "\n");
+        break;
+    case STEP_PRINT: text_append(p->text, "print\n"); break;
+    case STEP_IF: text_format(p->text, "if %s\n", sym_string(step->condition)); break;
+    case STEP_LOOP:
+        text_format(p->text, "loop %s", sym_string(step->symbol));
+        if (step->trips)
+            text_format(p->text, " < %s", sym_string(step->trips));
+        if (step->condition)
+            text_format(p->text, " while %s", sym_string(step->condition));
+        text_append(p->text, "\n");
+        break;
+    }
+    print_steps(p, "test", step->test);
+    print_steps(p, "do", step->body);
+    print_steps(p, "else", step->alternative);
+}
+
+static void print_steps(Printer *p, const char *title, StepList steps)
+{
+    if (!steps.count)
+        return;
+    start_line(p);
+    text_format(p->text, "%s:\n", title);
+    p->indent++;
+    FOR_EACH (step, steps)
+        print_step(p, *step);
+    p->indent--;
+}
+
+void program_print(Text *text, const Program *program)
+{
+    FOR_EACH (item, program->buffers) {
+        const Buffer *buffer = *item;
+        text_format(text, "b%d: %s[%s] %s %s", buffer->id, dtype_name(buffer->dtype), sym_string(buffer->elements),
+                    kind_names[buffer->kind], buffer->name);
+        if (buffer->slot >= 0)
+            text_format(text, " in slot %d", buffer->slot);
+        text_append(text, "\n");
+    }
+    Printer printer = {text, program};
+    print_steps(&printer, "prepare", program->prepare);
+    print_steps(&printer, "run", program->run);
+}

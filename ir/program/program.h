@@ -1,0 +1,89 @@
+/* A graph after bufferization: the steps that order its kernels, and their launches. */
+#ifndef FXC_IR_PROGRAM_PROGRAM_H
+#define FXC_IR_PROGRAM_PROGRAM_H
+
+#include "ir/program/kernel.h"
+
+/* One compiled function, which many launches may share. */
+typedef struct KernelCode {
+    const char *name; /* a C identifier, unique in the library */
+    struct KirFunction *function;
+    int threads;      /* CUDA: in a block, along x */
+    int shared_bytes; /* CUDA: dynamic shared memory */
+} KernelCode;
+
+typedef struct {
+    Buffer *buffer; /* NULL for the error word, an i32 that is 0 until a check fails */
+    Sym offset;     /* in bytes */
+} PointerArgument;
+
+/* A CUDA kernel takes the pointers, then the scalars as 64-bit integers. A CPU kernel is
+ *     void kernel(void *const *pointers, const int64_t *scalars, int64_t first_task, int64_t end_task, void *scratch)
+ * and threads share the tasks below grid[0]. A launch with an empty grid is skipped. */
+typedef struct {
+    KernelCode *code;
+    LIST(PointerArgument) pointers;
+    SymList scalars;
+    Sym grid[3];
+    Sym condition;     /* the launch is skipped unless this holds: how a kernel has variants */
+    Sym work;          /* CPU: about how many cycles all the tasks take on one core */
+    Sym scratch_bytes; /* CPU: for each thread, aligned to 64 */
+} Launch;
+
+typedef struct Step Step;
+typedef LIST(Step *) StepList;
+
+typedef enum {
+    STEP_KERNEL,   /* kernel; scheduling fills in its launches */
+    STEP_COPY,     /* all of source to destination */
+    STEP_ALLOCATE, /* destination gets memory for its present size */
+    STEP_READ,     /* waits, then symbol = source[0], an i64; the run fails if that is outside the symbol's range */
+    STEP_ASSERT,   /* the run fails with `message` unless condition */
+    STEP_IF,       /* condition ? body : alternative */
+    STEP_LOOP,     /* for (symbol = 0; symbol < trips; symbol++) { test; if (!condition) break; body; } */
+    STEP_PRINT,    /* prints pieces and values, in turn */
+    STEP_CALL,     /* `call`, whose inputs and then outputs are in `values` */
+} StepKind;
+
+typedef struct {
+    Buffer *buffer; /* row-major; NULL for `scalar` */
+    Shape shape;
+    Sym scalar;
+} StepValue;
+
+struct Step {
+    StepKind kind;
+    Kernel *kernel;
+    LIST(Launch) launches;
+    Buffer *source, *destination;
+    Sym symbol, condition, trips; /* a loop may lack the condition or the trips */
+    const char *message;
+    StepList test, body, alternative;
+    const char *const *pieces;
+    LIST(StepValue) values;
+    const ExternalCall *call;
+    bool begins_writes;    /* the first in its list that may write state or an input */
+    bool stops_at_failure; /* CPU: the run ends after it if the error word is set */
+};
+
+/* One variant of a library. */
+typedef struct {
+    const Target *target;
+    bool allows_tf32; /* in place of f32, as the operands of a contraction on CUDA */
+    Graph *graph;
+    LIST(Buffer *) buffers;
+    StepList prepare; /* run once at load; kernels and copies only, over constant sizes */
+    StepList run;
+    StringList messages;
+    LIST(KernelCode *) codes;
+    LIST(const CustomOp *) externals; /* those that its steps call */
+} Program;
+
+Buffer *program_add_buffer(Program *program, BufferKind kind, DType dtype, Sym elements, const char *name);
+
+/* Calls `visit` for each step in order, and for a region before the steps inside it. */
+void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *context);
+
+void program_print(Text *text, const Program *program);
+
+#endif
