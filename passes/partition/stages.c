@@ -274,6 +274,8 @@ static bool reads_whole(const Chooser *c, Value node, int position)
     if (value_class(node) == CLASS_ELEMENTWISE || is_index_operand(node, position) || node->op == OP_SCAN ||
         node->op == OP_REDUCE || node->op == OP_SCATTER)
         return true;
+    if (node->op == OP_ATTENTION)
+        return position == 0 && node->shape.sizes[node->shape.rank - 1]->range.minimum > 0;
     return node->op == OP_VIEW && covers_operand(c, node);
 }
 
