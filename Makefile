@@ -57,7 +57,7 @@ COMPILER_OBJECTS := $(call objects_of,$(sort $(shell find lib ir passes codegen 
 all: $(BUILD)/fxc
 
 # Each part adds its own targets, and may add to `all`, `test` and COMPILER_OBJECTS.
-include $(sort $(wildcard */build.mk */*/build.mk))
+include $(sort $(wildcard */build.mk */*/build.mk test/tools/*/build.mk))
 
 $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)

@@ -11,9 +11,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import DEVICES, FXC, ROOT, SANITIZED, TEST_CACHES, Model, write_graph  # noqa: E402
+from harness import DEVICES, FXC, SANITIZED, TEST_CACHES, Model, write_graph  # noqa: E402
 
-sys.path.insert(0, str(ROOT / "runtime" / "python"))
 os.environ["XDG_CACHE_HOME"] = str(TEST_CACHES)  # also for an fxc that the harness does not start
 os.environ.pop("FXC_CACHE_DIR", None)
 os.environ["FXC_COMMAND"] = str(FXC)  # for fxc.compile

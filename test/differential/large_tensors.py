@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path[:0] = [
-    str(Path(__file__).resolve().parents[1]),
+    str(Path(__file__).resolve().parents[1] / "support"),
     str(Path(__file__).resolve().parents[2] / "runtime" / "python"),
 ]
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import ROOT, python_that_loads_libraries, save_tensors
+from harness import PYTHON_PATH, python_that_loads_libraries, save_tensors
 from test_c_api import CLIENTS
 
 CACHE = """
@@ -43,7 +43,7 @@ def make_calls(model, device, *calls):
     """Gives each call's message, and the state and written inputs after it. Undefined state is None."""
     folder = model.library.parent
     words = [call if call == "reset" else save_tensors(folder / f"call_{k}", call) for k, call in enumerate(calls)]
-    paths = {"PYTHONPATH": f"{ROOT}/runtime/python:{ROOT}/test"}
+    paths = {"PYTHONPATH": PYTHON_PATH}
     done = python_that_loads_libraries(CLIENTS / "failed_calls.py", model.library, device, *words, env=paths)
     return zip(*map(json.loads, done.stdout.splitlines()), strict=True)
 

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import FXC, ROOT, SIMULATOR, execute, fxc, load_tensors, python_that_loads_libraries, save_tensors
+from harness import (
+    FXC,
+    PYTHON_PATH,
+    ROOT,
+    SIMULATOR,
+    execute,
+    fxc,
+    load_tensors,
+    python_that_loads_libraries,
+    save_tensors,
+)
 from test_c_api import CLIENTS, COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
 
 CUDA = ("--target", "cuda")
@@ -130,7 +140,7 @@ def test_destroying_an_instance_spares_a_capture_and_its_own_queued_work(client,
 
 def test_evicting_a_graph_spares_a_capture(tmp_path):
     library = compile_to(tmp_path / "loop.so", STACKED, None, CUDA)
-    env = {"PYTHONPATH": f"{ROOT}/test:{ROOT}/runtime/python", "PTXSIM_REPORT": tmp_path / "report"}
+    env = {"PYTHONPATH": PYTHON_PATH, "PTXSIM_REPORT": tmp_path / "report"}
     python_that_loads_libraries(CLIENTS / "eviction.py", library, env=env)
     totals = json.loads((tmp_path / "report").read_text().splitlines()[-1])
     assert totals["errors"] == 0
@@ -165,7 +175,7 @@ def test_the_runtime_and_the_simulator_declare_what_the_toolkit_does(tmp_path):
     if not header.exists() or "CUDA_KERNEL_NODE_PARAMS_v2" not in header.read_text():
         pytest.skip("the toolkit has no cuda.h of CUDA 12 or later")
     execute(build_client(tmp_path, "driver_names", "-include", header))
-    simulated = re.findall(r"STATUS\((CUDA_\w+), (\d+)", (ROOT / "test/ptxsim/driver/status.h").read_text())
+    simulated = re.findall(r"STATUS\((CUDA_\w+), (\d+)", (ROOT / "test/tools/ptxsim/driver/status.h").read_text())
     assert simulated
     assert set(simulated) <= set(re.findall(r"(CUDA_\w+) += (\d+)", header.read_text()))
 

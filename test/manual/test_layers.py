@@ -23,12 +23,22 @@ def test_the_checkout_follows_the_table():
         ("lib/formats/a.c", '#include "lib/base/words.h"', "lib/formats may not include"),
         ("runtime/a.c", '#include "../lib/base/list.h"', "from the top"),
         ("cmd/a.c", '#include "lib/../ir/sym.h"', "from the top"),
-        ("test/ptxsim/a.c", '#include "runtime/cuda.h"', "test/ptxsim may not include"),
+        ("test/tools/ptxsim/a.c", '#include "runtime/cuda.h"', "test/tools/ptxsim may not include"),
         ("lib/new/a.c", "#include <stdio.h>", "has no row"),
     ],
 )
 def test_an_include(tmp_path, path, line, complaint):
-    for folder in ("docs", "cmd", "lib", "ir", "passes", "codegen", "runtime", "test/ptxsim", path.rsplit("/", 1)[0]):
+    for folder in (
+        "docs",
+        "cmd",
+        "lib",
+        "ir",
+        "passes",
+        "codegen",
+        "runtime",
+        "test/tools/ptxsim",
+        path.rsplit("/", 1)[0],
+    ):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "docs" / "architecture.md", tmp_path / "docs")
     (tmp_path / path).write_text(f"\n{line}\n")

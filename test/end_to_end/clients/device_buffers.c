@@ -1,6 +1,6 @@
 /* device_buffers REPEATS: calls with tensors in device memory, on streams of its own. */
 #include "client.h"
-#include "test/ptxsim/driver/api.h"
+#include "test/tools/ptxsim/driver/api.h"
 
 enum { ROWS = 6, BYTES = ROWS * WIDTH * (int)sizeof(float), NON_BLOCKING = 1, CAPTURE_GLOBAL = 0 };
 

@@ -6,7 +6,7 @@
  *   lost    is the same, for a failure that ends the context. */
 #include "allocator.h"
 #include "client.h"
-#include "test/ptxsim/driver/api.h"
+#include "test/tools/ptxsim/driver/api.h"
 
 enum { QUEUED_ROWS = 2, BYTES = QUEUED_ROWS * WIDTH * (int)sizeof(float), PER_THREAD = 2, NON_BLOCKING = 1 };
 

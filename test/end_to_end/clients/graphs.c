@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "client.h"
-#include "test/ptxsim/driver/api.h"
+#include "test/tools/ptxsim/driver/api.h"
 
 enum { ROW_BYTES = WIDTH * (int)sizeof(float), SLOT_BYTES = MOST_ROWS * ROW_BYTES, SLOTS = 100 };
 enum { BLOCKING, NON_BLOCKING, PER_THREAD, CAPTURE_GLOBAL = 0 };

@@ -2,7 +2,7 @@
 #ifndef FXC_TEST_CUDA_H
 #define FXC_TEST_CUDA_H
 
-#include "test/ptxsim/driver/api.h"
+#include "test/tools/ptxsim/driver/api.h"
 
 typedef int CUresult;
 typedef Stream *CUstream;

@@ -1,0 +1,30 @@
+# Counts of the GPU kernels beside Triton's, from the simulator and ptxas. WORKLOADS picks some, as in 'matmul_5*'.
+.PHONY: bench-gpu-model
+bench-gpu-model: all
+	@set -f; LD_LIBRARY_PATH=$(BUILD)/ptxsim PYTHONPATH=test/support:test/tools:test/tools/bench:runtime/python \
+	    $(PYTHON) -m gpu_model $(BUILD)/fxc $(WORKLOADS)
+
+$(BUILD)/bench-limits: test/tools/bench/cpu/limits.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -march=native -ffp-contract=fast -pthread $< -o $@
+
+$(BUILD)/bench-first-result: test/tools/bench/cpu/first_result.c runtime/include/fxc.h
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) -O2 $< -ldl -o $@
+
+# The CPU comparison of docs/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or page faults are
+# what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
+.PHONY: bench bench-deployment bench-compile bench-reading
+bench: all $(BUILD)/bench-limits torch-environment
+	@MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python \
+	    PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
+	    $(TORCH_PYTHON) test/tools/bench/cpu/compare.py --build $(BUILD) $(BENCH_FLAGS)
+
+bench-deployment: all $(BUILD)/bench-first-result torch-environment
+	@PYTHONPATH=runtime/python $(TORCH_PYTHON) test/tools/bench/cpu/deployment.py --build $(BUILD) $(BENCH_FLAGS)
+
+bench-compile: all
+	@$(PYTHON) test/tools/bench/compile_scaling.py --fxc $(BUILD)/fxc
+
+bench-reading: $(BUILD)/fxc
+	@$(PYTHON) test/tools/bench/reading_scaling.py --fxc $<
