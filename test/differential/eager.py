@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_leaves
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
-from harness import BFLOAT16, DEVICES, Model, fxc  # noqa: E402
+from arrays import BFLOAT16  # noqa: E402
+from harness import DEVICES, Model, fxc  # noqa: E402
 
 warnings.simplefilter("ignore")
 logging.disable(logging.ERROR)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from graphs import graph, node, typed
 from layouts import Layout
 from torch import Tensor
 
@@ -101,22 +102,9 @@ class Node:
         result = op(*arguments, **self.keywords)
         return result if self.item is None else result[self.item]
 
-    def text(self) -> str:
-        listed = ", ".join(f"{key}: {literal(item)}" for key, item in self.keywords.items())
-        call = f"target: aten.{self.target}, args: {literal(self.arguments)}, kwargs: {{{listed}}}"
-        return f"{{name: {self.result.name}, {call}}}"
-
     def python(self) -> str:
         listed = [*map(repr, self.arguments), *(f"{key}={item!r}" for key, item in self.keywords.items())]
         return f"{self.result} = aten.{self.target}({', '.join(listed)}){'' if self.item is None else [self.item]}"
-
-
-def literal(argument: Any) -> str:
-    if isinstance(argument, Value):
-        return argument.name
-    if isinstance(argument, list | tuple):
-        return f"[{', '.join(map(literal, argument))}]"
-    return DTYPES[argument] if isinstance(argument, torch.dtype) else str(argument)
 
 
 def in_run(argument: Any, run: int) -> Any:
@@ -254,10 +242,10 @@ class Graph:
     def needed_for(self, results: Sequence[Value]) -> tuple[list[Source], list[Node]]:
         """Every write stays, and so does what it needs: fxc may alias what eager does not."""
         needed, nodes = set(results), []
-        for node in reversed(self.nodes):
-            if node.result in needed or node.target.endswith("_"):
-                needed.update(values_in(node.arguments))
-                nodes.append(node)
+        for call in reversed(self.nodes):
+            if call.result in needed or call.target.endswith("_"):
+                needed.update(values_in(call.arguments))
+                nodes.append(call)
         return [source for source in self.sources if source.value in needed], nodes[::-1]
 
     @staticmethod
@@ -270,8 +258,10 @@ class Graph:
 
 def graph_text(graphs: Sequence[Graph]) -> str:
     """Several graphs side by side in one file, which spreads the cost of linking."""
-    lines = ["fxc_graph: 1", "symbols: {e: {min: 0}}", "inputs:", '  sizes: "bool[n, m, e]"']
-    for source in (source for graph in graphs for source in graph.sources):
-        lines.append(f'  {source.value.name}: "{DTYPES[source.value.dtype]}{literal(source.sizes)}"')
-    lines += ["nodes:", *(f"  - {node.text()}" for graph in graphs for node in graph.nodes)]
-    return "\n".join([*lines, f"outputs: {literal([value for graph in graphs for value in graph.outputs])}", ""])
+    inputs = {"sizes": "bool[n, m, e]"}
+    for source in (source for each in graphs for source in each.sources):
+        inputs |= typed(DTYPES[source.value.dtype], {source.value.name: source.sizes})
+    nodes = [node(n.result.name, n.target, *n.arguments, **n.keywords) for each in graphs for n in each.nodes]
+    return graph(
+        inputs, *nodes, outputs=[value for each in graphs for value in each.outputs], symbols={"e": {"min": 0}}
+    )

@@ -20,10 +20,10 @@ import torch
 
 from eager import LeftOut, as_array  # isort: skip
 
+from arrays import save_tensors
 from exported import Archive, python_text
 from exported_moves import default_dtype, random_exported_graph
 from generator import RUNS, SYMBOLS, Graph, graph_text
-from harness import save_tensors
 from levels import LEVELS, obstacle
 from moves import random_graph
 from stored import builds, check_case

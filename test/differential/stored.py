@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from harness import BFLOAT16, Model, assert_close, from_bfloat16, load_tensors
+from arrays import BFLOAT16, cast, load_tensors
+from harness import Model, assert_close
 from levels import compile_for
 
 
 def compare(got: np.ndarray, expected: np.ndarray, exact: bool, label: str) -> None:
     assert got.dtype == expected.dtype, f"{label}: type {got.dtype}, expected {expected.dtype}"
     if got.dtype in (BFLOAT16, np.float16):
-        got, expected = (from_bfloat16(a) if a.dtype == BFLOAT16 else a.astype(np.float32) for a in (got, expected))
+        got, expected = cast(got, np.float32), cast(expected, np.float32)
     scale = 0.0 if exact else 1 + float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     assert_close(got, expected, rtol=0, atol=1e-4 * scale, label=label)
 

@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from cuda_cases import graph
-from harness import BFLOAT16, fxc, random_tensor, to_bfloat16, write_graph
-from references import convolve, softmax, wide
+from arrays import BFLOAT16, TYPES, cast, to_bfloat16, wide
+from graphs import graph
+from harness import fxc, random_tensor, write_graph
+from references import attention, convolve, written
 
 TERMS = 1200  # into three places; rounding after each would drift by several units in either half type
 
@@ -16,12 +17,8 @@ def half(request):
     return request.param
 
 
-def rounded(half, values):
-    return to_bfloat16(values) if half == "bf16" else np.asarray(values).astype(np.float16)
-
-
 def near_one(half, *shape):
-    return rounded(half, 0.8 + random_tensor(*shape) / 100)
+    return cast(0.8 + random_tensor(*shape) / 100, TYPES[half])
 
 
 def places(*shape):
@@ -29,25 +26,26 @@ def places(*shape):
 
 
 def added_at(base, index, values):
-    base = base.copy()
-    np.add.at(base, index, values)
-    return base
+    return written(base, index, values, np.add)
 
 
 # The sizes of the example decide whether all of the base is widened, or only the places that are written.
-SIZES = "symbols: {{rows: {{min: 3, typical: {rows}}}, n: {{min: 0, typical: 64}}}}\n"
-WHOLE_OR_SPARSE = pytest.mark.parametrize("rows", [3, 100000], ids=["whole", "sparse"])
+WHOLE_OR_SPARSE = pytest.mark.parametrize(
+    "symbols",
+    [{"rows": {"min": 3, "typical": rows}, "n": {"min": 0, "typical": 64}} for rows in (3, 100000)],
+    ids=["whole", "sparse"],
+)
 
 
 @WHOLE_OR_SPARSE
-def test_sums_of_slices(compile_graph, half, rows):
-    text = SIZES.format(rows=rows) + graph(
+def test_sums_of_slices(compile_graph, half, symbols):
+    text = graph(
         {"base": f"{half}[rows, 5]", "index": "i64[n]", "values": f"{half}[n, 5]"},
-        "added = index_add base, 0, index, values",
-        "scaled = index_add base, 0, index, values; alpha: 0.3",
-        "put = index_put base, [index], values, true",
-        "mean = index_reduce base, 0, index, values, mean",
-        outputs="added, scaled, put, mean",
+        "index_add base, 0, index, values",
+        "index_add base, 0, index, values; alpha: 0.3",
+        "index_put base, [index], values, true",
+        "index_reduce base, 0, index, values, mean",
+        symbols=symbols,
     )
 
     def reference(base, index, values):
@@ -60,14 +58,14 @@ def test_sums_of_slices(compile_graph, half, rows):
 
 
 @WHOLE_OR_SPARSE
-def test_sums_of_elements(compile_graph, half, rows):
-    text = SIZES.format(rows=rows) + graph(
+def test_sums_of_elements(compile_graph, half, symbols):
+    text = graph(
         {"base": f"{half}[rows, 3]", "index": "i64[n, 2]", "values": f"{half}[n, 2]"},
-        "added = scatter_add base, 0, index, values",
-        "alone = scatter_reduce base, 0, index, values, sum; include_self: false",
-        "flat = put base, index, values, true",
-        "paired = index_put base, [index, index], values, true",
-        outputs="added, alone, flat, paired",
+        "scatter_add base, 0, index, values",
+        "scatter_reduce base, 0, index, values, sum; include_self: false",
+        "put base, index, values, true",
+        "index_put base, [index, index], values, true",
+        symbols=symbols,
     )
 
     def reference(base, index, values):
@@ -82,9 +80,11 @@ def test_sums_of_elements(compile_graph, half, rows):
 
 
 @WHOLE_OR_SPARSE
-def test_a_product_may_pass_through_values_that_its_type_cannot_hold(compile_graph, rows):
-    text = SIZES.format(rows=rows) + graph(
-        {"base": "f16[rows]", "index": "i64[n]", "values": "f16[n]"}, "y = scatter_reduce base, 0, index, values, prod"
+def test_a_product_may_pass_through_values_that_its_type_cannot_hold(compile_graph, symbols):
+    text = graph(
+        {"base": "f16[rows]", "index": "i64[n]", "values": "f16[n]"},
+        "y = scatter_reduce base, 0, index, values, prod",
+        symbols=symbols,
     )
     inputs = {"base": np.float16([1, 3, 1]), "index": np.ones(4, int), "values": np.float16([512, 512, 2**-9, 2**-8])}
     compile_graph(text).check([inputs], [np.float16([1, 6, 1])])
@@ -93,9 +93,8 @@ def test_a_product_may_pass_through_values_that_its_type_cannot_hold(compile_gra
 def test_a_mean_may_have_a_sum_and_a_count_beyond_f16(compile_graph):
     text = graph(
         {"base": "f16[2]", "index": "i64[70000]", "values": "f16[70000]"},
-        "scattered = scatter_reduce base, 0, index, values, mean; include_self: false",
-        "plain = nanmean values",
-        outputs="scattered, plain",
+        "scatter_reduce base, 0, index, values, mean; include_self: false",
+        "nanmean values",
     )
     inputs = {"base": np.float16([5, 7]), "index": np.zeros(70000, int), "values": np.full(70000, 3, np.float16)}
     compile_graph(text, devices=["cpu"]).check([inputs], [(np.float16([3, 7]), np.float16(3))])
@@ -127,7 +126,7 @@ def test_a_sum_into_large_state_touches_only_its_rows(compile_graph, tmp_path):
 
 def test_products_over_a_long_free_depth(compile_graph):
     """One running f32 sum of these terms would be off by 1e-3."""
-    text = "symbols: {n: {min: 0, typical: 16}}\n" + graph({"a": "f32[5, n]", "b": "f32[n, 20]"}, "y = mm a, b")
+    text = graph({"a": "f32[5, n]", "b": "f32[n, 20]"}, "y = mm a, b", symbols={"n": "{min: 0, typical: 16}"})
     sets = [{"a": np.full((5, n), 0.1, np.float32), "b": np.ones((n, 20), np.float32)} for n in (150001, 513, 3, 0)]
     compile_graph(text).check(sets, lambda a, b: np.matmul(*wide(a, b)), rtol=4e-5)
 
@@ -145,12 +144,11 @@ def test_a_convolution_as_large_as_its_image(compile_graph, size):
 def test_attention_over_the_largest_finite_values(compile_graph, dtype):
     """The weights of 100 keys sum to far more than 1 before they are divided by that sum."""
     shapes = dict.fromkeys("qkv", f"{dtype}[1, 1, n, 16]")
-    text = "symbols: {n: {typical: 32}}\n" + graph(shapes, "y = scaled_dot_product_attention q, k, v")
+    text = graph(shapes, "y = scaled_dot_product_attention q, k, v", symbols={"n": "{typical: 32}"})
     values = {"q": random_tensor(1, 1, 100, 16) / 4, "k": random_tensor(1, 1, 100, 16, seed=1)}
     values["v"] = np.float32(3e38) / (1 + np.abs(values["k"]))
-    inputs = {name: to_bfloat16(x) if dtype == "bf16" else x for name, x in values.items()}
-    q, k, v = wide(*inputs.values())
-    compile_graph(text).check([inputs], [softmax(q @ k.swapaxes(2, 3) / 4, 3) @ v])
+    inputs = {name: cast(x, TYPES[dtype]) for name, x in values.items()}
+    compile_graph(text).check([inputs], [attention(**inputs)])
 
 
 def test_attention_gives_zeros_where_every_score_is_minus_infinity(compile_graph):
@@ -162,7 +160,7 @@ def test_attention_gives_zeros_where_every_score_is_minus_infinity(compile_graph
 
 def test_few_points_are_subtracted_whatever_the_typical_size(compile_graph):
     """As in PyTorch, only more than 25 points take the product, whose squares cancel."""
-    model = compile_graph("symbols: {n: {typical: 64}}\n" + graph({"x": "f32[n, 6]"}, "y = cdist x, x"))
+    model = compile_graph(graph({"x": "f32[n, 6]"}, "y = cdist x, x", symbols={"n": "{typical: 64}"}))
 
     def distances(x):
         (x,) = wide(x)

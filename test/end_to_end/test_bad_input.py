@@ -11,7 +11,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from harness import FXC, SANITIZED, SIMULATOR, Model, environment, fxc, random_tensor, save_tensors, write_graph
+from arrays import save_tensors
+from harness import FXC, SANITIZED, SIMULATOR, Model, environment, fxc, random_tensor, write_graph
 
 GOOD = """\
 fxc_graph: 1

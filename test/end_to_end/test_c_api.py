@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ROOT, SANITIZED, SIMULATOR, Model, execute, fxc, load_tensors, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from harness import ROOT, SANITIZED, SIMULATOR, Model, execute, fxc, write_graph
 
 CLIENTS = ROOT / "test" / "end_to_end" / "clients"
 EXAMPLES = ROOT / "docs" / "examples"

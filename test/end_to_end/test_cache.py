@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from graphs import graph
 from harness import DEVICES, FXC, Model, execute, fxc, random_tensor, write_graph
+from references import softmax
 
 LAYERS = """
 inputs:
@@ -53,8 +55,7 @@ def test_new_weights_compile_nothing(project):
     assert (set(reasons), reused) == ({"the cache knows no earlier build of this output"}, 0)
     project.write(w=2 * W)
     assert project.build() == ([], len(reasons))
-    softmax = np.exp(X) / np.exp(X).sum(1, keepdims=True)
-    Model(project.source, project.library, DEVICES).check([{"x": X}], [np.cumsum(softmax.sum(0) * 2 * W)])
+    Model(project.source, project.library, DEVICES).check([{"x": X}], [np.cumsum(softmax(X).sum(0) * 2 * W)])
 
 
 def test_a_changed_layer_compiles_only_its_own_kernels_though_the_others_get_new_numbers(project):
@@ -82,8 +83,7 @@ def test_options_targets_and_the_compiler_are_reasons(project):
 
 def test_a_changed_op_body_is_compiled(tmp_path):
     def one_node(folder, target):
-        text = f"inputs:\n  x: f32[4, 64]\nnodes:\n  - {{name: y, target: {target}, args: [x]}}\noutputs: [y]"
-        return write_graph(tmp_path / folder, text)
+        return write_graph(tmp_path / folder, graph({"x": "f32[4, 64]"}, f"{target} x"))
 
     for target, function in [("aten.neg", np.negative), ("aten.abs", np.abs)]:
         flags = ["--op", f"demo::f={one_node('body', target)}", "--cache-dir", tmp_path / "cache"]

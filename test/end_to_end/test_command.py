@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from harness import FXC, Model, assert_close, execute, fxc, load_tensors, random_tensor, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from harness import FXC, Model, assert_close, execute, fxc, random_tensor, write_graph
 
 COMMANDS = ["compile", "convert", "run", "check", "bench", "tune", "inspect", "ops"]
 LINEAR = """

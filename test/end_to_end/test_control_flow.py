@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from graphs import graph, node
 from harness import assert_close, fxc, random_tensor, write_graph
 
 CAPS = pytest.mark.parametrize("cap", [0, 5000])
@@ -141,11 +142,10 @@ def test_scan_map_and_while_at_free_lengths(compile_graph):
     compile_graph(text).check(sets, reference)
 
 
-def unrolled(step, count, start=(), end=()):
+def unrolled(step, count, outputs, start=(), end=()):
     """A graph over `frames`, `h0` and `w`, with the nodes of `step` written out for each t."""
     nodes = [*start, *(line.format(t=t, n=t + 1) for t in range(count) for line in step), *end]
-    inputs = f'inputs: {{frames: "f32[{count}, 2, 4]", h0: "f32[2, 4]", w: "f32[4, 4]"}}\n'
-    return inputs + "nodes:\n" + "".join(f"  - {{{node}}}\n" for node in nodes)
+    return graph({"frames": f"f32[{count}, 2, 4]", "h0": "f32[2, 4]", "w": "f32[4, 4]"}, *nodes, outputs=outputs)
 
 
 def recurrent_inputs(count):
@@ -159,15 +159,15 @@ def hidden_states(frames, h0, w):
     return np.stack(states[1:])
 
 
-SELECT = "name: x{t}, target: aten.select, args: [frames, 0, {t}]"
+SELECT = "x{t} = select frames, 0, {t}"
 CELL = [
-    "name: m{t}, target: aten.addmm, args: [x{t}, h{t}, w]",
-    "name: s{t}, target: aten.tanh, args: [m{t}]",
-    "name: h{n}, target: aten.mul, args: [s{t}, {t}]",
+    "m{t} = addmm x{t}, h{t}, w",
+    "s{t} = tanh m{t}",
+    "h{n} = mul s{t}, {t}",
 ]
 STEPS = 6
-STACK = f"name: all, target: aten.stack, args: [[{', '.join(f'h{t + 1}' for t in range(STEPS))}]]"
-UNBIND = f"name: [{', '.join(f'x{t}' for t in range(STEPS))}], target: aten.unbind, args: [frames]"
+STACK = node("all", "stack", [f"h{t + 1}" for t in range(STEPS)])
+UNBIND = node([f"x{t}" for t in range(STEPS)], "unbind", "frames")
 
 
 def is_rolled(model, cap):
@@ -176,7 +176,7 @@ def is_rolled(model, cap):
 
 @pytest.mark.parametrize("step, start", [([SELECT, *CELL], []), (CELL, [UNBIND])], ids=["select", "unbind"])
 def test_repeated_steps_are_rolled_up(compile_graph, step, start):
-    model = compile_graph(unrolled(step, STEPS, start, [STACK]) + f"outputs: [all, s{STEPS - 1}]", flags=capped(10))
+    model = compile_graph(unrolled(step, STEPS, f"all, s{STEPS - 1}", start, [STACK]), flags=capped(10))
     assert is_rolled(model, 10) and not is_rolled(model, 5000)
     assert model.describe("cpu")["distinct_kernels"] < STEPS
 
@@ -189,37 +189,37 @@ def test_repeated_steps_are_rolled_up(compile_graph, step, start):
 
 def test_a_first_step_of_another_shape_is_left_outside(compile_graph):
     step = [
-        "name: x{t}, target: aten.select, args: [frames, 0, {t}]",
-        "name: g{n}, target: aten.add, args: [g{t}, x{t}]",
+        "x{t} = select frames, 0, {t}",
+        "g{n} = add g{t}, x{t}",
     ]
-    text = unrolled(step, 9, ["name: g0, target: aten.sum, args: [h0]"]) + "outputs: [g9]"
+    text = unrolled(step, 9, "g9", ["g0 = sum h0"])
     model = compile_graph(text, flags=capped(8))
     assert is_rolled(model, 8)
     model.check([recurrent_inputs(9)], lambda frames, h0, w: frames.sum(0) + h0.sum())
 
 
 def test_a_view_of_the_value_that_enters_the_steps_sees_later_writes(compile_graph):
-    step = ["name: v{t}, target: aten.view, args: [h{t}, [8]]", "name: h{n}, target: aten.cos, args: [h{t}]"]
-    text = unrolled(step, 9, end=["target: aten.add_, args: [h0, 1]"]) + "outputs: [v0, h9]"
+    step = ["v{t} = view h{t}, [8]", "h{n} = cos h{t}"]
+    text = unrolled(step, 9, "v0, h9", end=["add_ h0, 1"])
     results = compile_graph(text, flags=capped(8), devices=["cpu"]).run([inputs := recurrent_inputs(9)])
     assert_close(results[0]["output_0"], inputs["h0"].ravel() + 1)
 
 
 def test_steps_that_transpose_their_predecessors_in_place(compile_graph):
-    step = ["target: aten.t_, args: [g{t}]", "name: g{n}, target: aten.mm, args: [g{t}, w]"]
-    text = unrolled(step, 9, ["name: g0, target: aten.neg, args: [w]"]) + "outputs: [g0, g1]"
+    step = ["t_ g{t}", "g{n} = mm g{t}, w"]
+    text = unrolled(step, 9, "g0, g1", ["g0 = neg w"])
     model = compile_graph(text, flags=capped(8), devices=["cpu"])
     model.check([recurrent_inputs(9)], lambda frames, h0, w: (-w.T, -w.T @ w))
 
 
 def test_a_step_in_which_a_growing_size_is_one_is_left_outside(compile_graph):
     step = [
-        "name: x{t}, target: aten.slice, args: [frames, 0, 0, {n}]",
-        "name: y{t}, target: aten.squeeze, args: [x{t}, 0]",
-        "name: m{t}, target: aten.amax, args: [y{t}, [0]]",
-        "name: h{n}, target: aten.add, args: [h{t}, m{t}]",
+        "x{t} = slice frames, 0, 0, {n}",
+        "y{t} = squeeze x{t}, 0",
+        "m{t} = amax y{t}, [0]",
+        "h{n} = add h{t}, m{t}",
     ]
-    model = compile_graph(unrolled(step, 6) + "outputs: [h6]", flags=capped(8), devices=["cpu"])
+    model = compile_graph(unrolled(step, 6, "h6"), flags=capped(8), devices=["cpu"])
     assert is_rolled(model, 8)
     model.check(
         [recurrent_inputs(6)], lambda frames, h0, w: h0 + frames[0].max(0) + np.maximum.accumulate(frames)[1:].sum(0)
@@ -227,8 +227,8 @@ def test_a_step_in_which_a_growing_size_is_one_is_left_outside(compile_graph):
 
 
 def test_a_step_keeps_memory_of_its_own(compile_graph):
-    step = ["name: h{n}, target: aten.mm, args: [h{t}, w]"]
-    text = unrolled(step, 12, end=["name: y, target: aten.as_strided, args: [h3, [4], [1], 4]"]) + "outputs: [y]"
+    step = ["h{n} = mm h{t}, w"]
+    text = unrolled(step, 12, "y", end=["y = as_strided h3, [4], [1], 4"])
     model = compile_graph(text, flags=capped(8), devices=["cpu"])
     model.check([recurrent_inputs(12)], lambda frames, h0, w: (h0 @ w @ w @ w)[1])
 
@@ -249,9 +249,9 @@ def test_a_branch_may_not_resize_an_outer_destination(tmp_path):
 
 
 def test_steps_whose_results_alias_stay_as_written(compile_graph):
-    step = ["name: v{n}, target: aten.alias, args: [v{t}]", "name: h{n}, target: aten.add, args: [h{t}, v{n}]"]
-    start, end = ["name: v0, target: aten.select, args: [frames, 0, 0]"], ["target: aten.zero_, args: [v9]"]
-    model = compile_graph(unrolled(step, 9, start, end) + "outputs: [h9]", flags=capped(8))
+    step = ["v{n} = alias v{t}", "h{n} = add h{t}, v{n}"]
+    start, end = ["v0 = select frames, 0, 0"], ["zero_ v9"]
+    model = compile_graph(unrolled(step, 9, "h9", start, end), flags=capped(8))
 
     def reference(frames, h0, w):
         result = h0 + 9 * frames[0]

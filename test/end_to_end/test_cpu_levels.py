@@ -11,9 +11,11 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, SANITIZED, Model, assert_close, execute, fxc, random_tensor, to_bfloat16, write_graph
+from arrays import BFLOAT16, cast, wide
+from graphs import graph
+from harness import SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
 from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_for, obstacle
-from references import convolve, softmax, wide
+from references import attention, convolve, erf, erfc, gelu, softmax, standardized, written
 
 needs_qemu = pytest.mark.skipif(
     not ON_X86 or SANITIZED or not shutil.which("qemu-x86_64"), reason="needs x86-64, qemu-x86_64 and no sanitizers"
@@ -26,13 +28,6 @@ def compile_level(request, tmp_path):
         pytest.skip(reason)
     with np.errstate(all="ignore"):
         yield lambda text, weights=None: compile_for(request.param, write_graph(tmp_path, text, weights))
-
-
-def graph_of(inputs, calls):
-    """Each call is a target and the text of its arguments, and gives one output."""
-    lines = ["inputs:", *(f"  {name}: {kind}" for name, kind in inputs.items()), "nodes:"]
-    lines += [f"  - {{name: r{k}, target: aten.{target}, args: [{text}]}}" for k, (target, text) in enumerate(calls)]
-    return "\n".join([*lines, f"outputs: [{', '.join(f'r{k}' for k in range(len(calls)))}]", ""])
 
 
 def assert_same(got, expected, label):
@@ -105,33 +100,29 @@ INPUT_SETS = [
     }
     for rows in (37, 1, 6)
 ]
-erf = np.vectorize(math.erf)
 
 
 def kernel_results(places, **inputs):
     x, image, q, half, brain, long = wide(*inputs.values())
     w, narrow, short, dense, depthwise = wide(*WEIGHTS.values())
-    projected, added = x @ w.T, w.copy()
-    np.add.at(added, places, x)
-    scores = np.where(np.tri(45, dtype=bool), q @ q.swapaxes(2, 3) / 32**0.5, -np.inf)
     return (
-        softmax(projected * (1 + erf(projected / 2**0.5)) / 2, 1),
+        softmax(gelu(x @ w.T), 1),
         x.argmax(0),
         np.floor(x.T),
         convolve(image, dense, 1, 1),
         convolve(image, dense, 2, 1),
         convolve(image, depthwise, 2, 1, groups=32),
         image[..., :12].reshape(1, 32, 7, 2, 6, 2).max((3, 5)),
-        softmax(scores, 3) @ q,
+        attention(q, q, q, is_causal=True),
         half @ narrow.T,
         brain @ short.T,
         np.sin(brain),
         x.T @ x,
-        (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5),
+        standardized(x),
         long.mean(1),
         x.cumsum(0),
         w[places],
-        added,
+        written(w, places, x, np.add),
     )
 
 
@@ -193,7 +184,7 @@ def test_a_library_for_arm_needs_a_cross_compiler(tmp_path):
 
 def narrowed(values, dtype):
     """As in PyTorch, every type reaches 16 bits through f32."""
-    return to_bfloat16(values) if dtype == BFLOAT16 else values.astype(np.float32).astype(dtype)
+    return cast(values.astype(np.float32), dtype)
 
 
 @pytest.mark.parametrize("name, dtype", [("f16", np.dtype(np.float16)), ("bf16", BFLOAT16)], ids=["f16", "bf16"])
@@ -210,21 +201,21 @@ def test_every_16_bit_float_and_every_tie_between_two(compile_level, name, dtype
     other = np.random.default_rng(0).permutation(every)
     inputs = {"x": f"{name}[n]", "y": f"{name}[n]", "singles": "f32[m]", "doubles": "f64[m]", "integers": "i64[k]"}
     cases = {
-        ("to", "x, f32"): exact.astype(np.float32),
-        ("to", "x, f64"): exact,
-        ("to", "x, bool"): exact != 0,
-        ("to", f"singles, {name}"): narrowed(singles, dtype),
-        ("to", f"doubles, {name}"): narrowed(singles, dtype),
-        ("to", f"integers, {name}"): narrowed(integers, dtype),
-        ("add", "x, y"): narrowed(exact + wide(other)[0], dtype),
-        ("mul", "x, y"): narrowed(exact * wide(other)[0], dtype),
-        ("div", "x, y"): narrowed(exact / wide(other)[0], dtype),
-        ("lt", "x, y"): exact < wide(other)[0],
+        "to x, f32": exact.astype(np.float32),
+        "to x, f64": exact,
+        "to x, bool": exact != 0,
+        f"to singles, {name}": narrowed(singles, dtype),
+        f"to doubles, {name}": narrowed(singles, dtype),
+        f"to integers, {name}": narrowed(integers, dtype),
+        "add x, y": narrowed(exact + wide(other)[0], dtype),
+        "mul x, y": narrowed(exact * wide(other)[0], dtype),
+        "div x, y": narrowed(exact / wide(other)[0], dtype),
+        "lt x, y": exact < wide(other)[0],
     }
     given = {"x": every, "y": other, "singles": singles, "doubles": singles.astype(np.float64), "integers": integers}
-    (got,) = compile_level(graph_of(inputs, cases)).run([given])
+    (got,) = compile_level(graph(inputs, *cases)).run([given])
     for k, (call, expected) in enumerate(cases.items()):
-        assert_same(got[f"output_{k}"], expected, str(call))
+        assert_same(got[f"output_{k}"], expected, call)
 
 
 # ---- Maths and special values ----
@@ -251,7 +242,7 @@ FUNCTIONS = {
     "acosh": (np.arccosh, 3),
     "atanh": (np.arctanh, 2.5),
     "erf": (erf, 2),
-    "erfc": (np.vectorize(math.erfc), 1),
+    "erfc": (erfc, 1),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 1.5),
 }
 OF_TWO = {"pow": (np.power, 1), "atan2": (np.arctan2, 2.5), "fmod": (np.fmod, 0)}
@@ -268,8 +259,8 @@ def test_maths_functions(compile_level):
     drawn = [random.integers(0, 1 << 32, (2, 2001), np.uint32).view(np.float32)]
     drawn += [random.uniform(-limit, limit, (2, 2000)).astype(np.float32) for limit in (1, 4, 110)]
     x, y = np.concatenate([special_pairs(np.float32), *drawn], 1)
-    calls = [*((name, "x") for name in FUNCTIONS), *((name, "x, y") for name in OF_TWO)]
-    (got,) = compile_level(graph_of({"x": "f32[n]", "y": "f32[n]"}, calls)).run([{"x": x, "y": y}])
+    calls = [*(f"{name} x" for name in FUNCTIONS), *(f"{name} x, y" for name in OF_TWO)]
+    (got,) = compile_level(graph({"x": "f32[n]", "y": "f32[n]"}, *calls)).run([{"x": x, "y": y}])
     for k, (name, (reference, allowed)) in enumerate((FUNCTIONS | OF_TWO).items()):
         found, exact = got[f"output_{k}"], reference(*wide(x, y)[: 1 + (name in OF_TWO)])
         rounded = exact.astype(np.float32)
@@ -289,20 +280,20 @@ def test_exact_ops_on_special_values(compile_level, name, dtype):
     unary |= {"neg": np.negative, "reciprocal": np.reciprocal, "isnan": np.isnan, "signbit": np.signbit}
     binary = {"add": np.add, "mul": np.multiply, "div": np.divide, "copysign": np.copysign, "nextafter": np.nextafter}
     binary |= {"eq": np.equal, "ne": np.not_equal, "le": np.less_equal, "gt": np.greater}
-    cases = {(target, "x"): function(x) for target, function in unary.items()}
-    cases |= {(target, "x, y"): function(x, y) for target, function in binary.items()}
-    cases |= {("to", f"fitting, i{bits}"): fitting.astype(f"int{bits}") for bits in (32, 64)}
+    cases = {f"{target} x": function(x) for target, function in unary.items()}
+    cases |= {f"{target} x, y": function(x, y) for target, function in binary.items()}
+    cases |= {f"to fitting, i{bits}": fitting.astype(f"int{bits}") for bits in (32, 64)}
     # Which of two zeros these give is left open.
-    choices = {(target, "x, y"): getattr(np, target)(x, y) for target in ("maximum", "minimum", "fmax", "fmin")}
+    choices = {f"{target} x, y": getattr(np, target)(x, y) for target in ("maximum", "minimum", "fmax", "fmin")}
     rows = np.stack([x, y, fitting], 1).repeat(7, 1)
-    choices |= {(target, "rows, 1"): getattr(np, target)(rows, 1) for target in ("amax", "amin", "argmax", "argmin")}
+    choices |= {f"{target} rows, 1": getattr(np, target)(rows, 1) for target in ("amax", "amin", "argmax", "argmin")}
     inputs = dict.fromkeys(["x", "y", "fitting"], f"{name}[n]") | {"rows": f"{name}[n, 21]"}
-    (got,) = compile_level(graph_of(inputs, cases | choices)).run([{"x": x, "y": y, "fitting": fitting, "rows": rows}])
+    (got,) = compile_level(graph(inputs, *cases, *choices)).run([{"x": x, "y": y, "fitting": fitting, "rows": rows}])
     for k, (call, expected) in enumerate((cases | choices).items()):
         if call in cases:
-            assert_same(got[f"output_{k}"], expected, str(call))
+            assert_same(got[f"output_{k}"], expected, call)
         else:
-            assert_close(got[f"output_{k}"], expected, 0, 0, str(call))
+            assert_close(got[f"output_{k}"], expected, 0, 0, call)
 
 
 @pytest.mark.parametrize("name, dtype", [("i64", np.int64), ("i32", np.int32), ("i8", np.int8), ("u8", np.uint8)])
@@ -313,11 +304,11 @@ def test_integers_at_their_limits(compile_level, name, dtype):
     shifts = (np.arange(len(x)) % limits.bits).astype(dtype)
     binary = {"add": np.add, "mul": np.multiply, "floor_divide": np.floor_divide, "remainder": np.mod, "fmod": np.fmod}
     binary |= {"maximum": np.maximum, "lt": np.less}
-    cases = {(target, "x, y"): function(x, y) for target, function in binary.items()}
-    cases |= {("bitwise_left_shift", "x, shifts"): x << shifts, ("bitwise_right_shift", "x, shifts"): x >> shifts}
-    cases |= {("abs", "x"): np.abs(x), ("to", "x, f32"): x.astype(np.float32), ("to", "x, f64"): x.astype(np.float64)}
-    cases |= {("sum", "x"): np.asarray(x.sum(dtype=np.int64))}
-    model = compile_level(graph_of(dict.fromkeys(["x", "y", "shifts"], f"{name}[n]"), cases))
+    cases = {f"{target} x, y": function(x, y) for target, function in binary.items()}
+    cases |= {"bitwise_left_shift x, shifts": x << shifts, "bitwise_right_shift x, shifts": x >> shifts}
+    cases |= {"abs x": np.abs(x), "to x, f32": x.astype(np.float32), "to x, f64": x.astype(np.float64)}
+    cases |= {"sum x": np.asarray(x.sum(dtype=np.int64))}
+    model = compile_level(graph(dict.fromkeys(["x", "y", "shifts"], f"{name}[n]"), *cases))
     (got,) = model.run([{"x": x, "y": y, "shifts": shifts}])
     for k, (call, expected) in enumerate(cases.items()):
-        assert_same(got[f"output_{k}"], expected, str(call))
+        assert_same(got[f"output_{k}"], expected, call)

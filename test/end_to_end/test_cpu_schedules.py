@@ -7,8 +7,9 @@ import shutil
 
 import numpy as np
 import pytest
+from arrays import wide
 from harness import execute, random_tensor
-from references import convolve, softmax, wide
+from references import attention, convolve, softmax
 
 ON_X86 = platform.machine() == "x86_64"
 
@@ -293,16 +294,9 @@ def test_attention_in_blocks_of_queries(compile_cpu, causal, columns, fixed):
     model = compile_cpu(ATTENTION.format(causal=causal, columns=columns), flags=flags)
     assert "attention" in kernel_kinds(model)
 
-    def expected(q, k, v):
-        q, k, v = wide(q, k, v)
-        scores = q @ k.swapaxes(2, 3) / 10**0.5
-        if causal == "true":
-            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
-        return (softmax(scores, 3) if k.size else scores) @ v
-
     sizes = [(fixed, fixed)] if fixed else [(0, 3), (3, 0), (1, 1), (7, 33), (24, 32), (25, 16), (97, 131), (70, 9)]
     sets = [
         {"q": random_tensor(2, 2, r, 10), "k": random_tensor(2, 2, n, 10, seed=1), "v": random_tensor(2, 2, n, columns)}
         for r, n in sizes
     ]
-    model.check(sets, expected)
+    model.check(sets, lambda q, k, v: attention(q, k, v, is_causal=causal == "true"))

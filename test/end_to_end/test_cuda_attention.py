@@ -2,28 +2,18 @@
 
 import numpy as np
 import pytest
-from cuda_cases import TYPES, graph, kinds, launches, tensors, typed
-from references import wide
+from arrays import TYPES, types_of, wide
+from cuda_launches import kinds, launches
+from graphs import graph, typed
+from harness import random_tensors
+from references import attention
 
 # Half types round the weights before the second product.
 TOLERANCE = {"f32": 1e-5, "f16": 2e-3, "bf16": 1.5e-2}
 
 
-def attend(q, k, v, visible=True, scale=None):
-    q, k, v = wide(q, k, v)
-    k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = np.where(visible, q @ k.swapaxes(2, 3) * (scale or q.shape[3] ** -0.5), -np.inf)
-    maximum = scores.max(3, keepdims=True, initial=-np.inf)
-    weights = np.exp(scores - np.where(np.isinf(maximum), 0, maximum))
-    return weights @ v / np.maximum(weights.sum(3, keepdims=True), 1e-300)
-
-
 def heads(rows, keys, depth, columns=None, shared=1):
     return {"q": (1, 2, rows, depth), "k": (1, 2 // shared, keys, depth), "v": (1, 2 // shared, keys, columns or depth)}
-
-
-def causal(q, k):
-    return np.tri(q.shape[2], k.shape[2], dtype=bool)
 
 
 @pytest.mark.parametrize(("dtype", "depth"), [("f32", 20), ("f16", 72), ("bf16", 7)])
@@ -32,8 +22,8 @@ def test_causal_with_shared_heads_and_free_lengths(compile_cuda, dtype, depth):
     symbols = {"rows": "{typical: 100}", "keys": "{min: 0, typical: 100}"}
     model = compile_cuda(graph(typed(dtype, heads("rows", "keys", depth, shared=2)), node, symbols=symbols))
     sizes = [(1, 1), (64, 64), (65, 65), (130, 70), (7, 200), (3, 0)]
-    sets = [tensors(dtype, heads(rows, keys, depth, shared=2)) for rows, keys in sizes]
-    model.check(sets, lambda q, k, v: attend(q, k, v, causal(q, k)), atol=TOLERANCE[dtype])
+    sets = [random_tensors(dtype, heads(rows, keys, depth, shared=2)) for rows, keys in sizes]
+    model.check(sets, lambda q, k, v: attention(q, k, v, is_causal=True), atol=TOLERANCE[dtype])
     assert kinds(model, sets[3]) == ["attention"]
 
 
@@ -43,10 +33,11 @@ def test_one_token_is_split_over_masked_keys(compile_cuda, dtype, depth, columns
     model = compile_cuda(graph(inputs, "y = scaled_dot_product_attention q, k, v, keep"))
     # One head sees no key, and the other none in its first parts.
     sets = [
-        tensors(dtype, heads(1, keys, depth, columns)) | {"keep": np.arange(keys) >= [[[keys]], [[keys * 2 // 3]]]}
+        random_tensors(dtype, heads(1, keys, depth, columns))
+        | {"keep": np.arange(keys) >= [[[keys]], [[keys * 2 // 3]]]}
         for keys in (5, 1100)
     ]
-    model.check(sets, lambda q, k, v, keep: attend(q, k, v, keep), atol=TOLERANCE[dtype])
+    model.check(sets, lambda q, k, v, keep: attention(q, k, v, keep), atol=TOLERANCE[dtype])
     assert [kinds(model, inputs) for inputs in sets] == [["attention"], ["attention", "combine"]]
 
 
@@ -64,8 +55,8 @@ def test_written_by_hand_and_skipping_hidden_tiles(compile_cuda):
         "y = matmul p, v",
     ]
     model = compile_cuda(graph(typed("f32", shapes) | {"padding": "bool[256]"}, *nodes))
-    inputs = tensors("f32", shapes) | {"padding": np.arange(256) % 7 == 3}
-    model.check([inputs], lambda q, k, v, padding: attend(q, k, v, causal(q, k) & ~padding, 1))
+    inputs = random_tensors("f32", shapes) | {"padding": np.arange(256) % 7 == 3}
+    model.check([inputs], lambda q, k, v, padding: attention(q, k, v, ~padding, is_causal=True, scale=1))
     (launch,) = launches(model, inputs)
     row_tiles = launch["grid"][0] // 2
     assert launch["global_load_bytes"] < 0.8 * row_tiles * (inputs["k"].nbytes + inputs["v"].nbytes)
@@ -73,15 +64,15 @@ def test_written_by_hand_and_skipping_hidden_tiles(compile_cuda):
 
 def test_huge_scores_stay_finite(compile_cuda):
     shapes = heads(9, 70, 8)
-    inputs = tensors("f32", shapes)
+    inputs = random_tensors("f32", shapes)
     inputs["q"] *= np.float32(1e30)
-    compile_cuda(graph(typed("f32", shapes), "y = scaled_dot_product_attention q, k, v")).check([inputs], attend)
+    compile_cuda(graph(typed("f32", shapes), "y = scaled_dot_product_attention q, k, v")).check([inputs], attention)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_queries_are_computed_inside(compile_cuda, dtype):
     shapes = heads(70, 33, 32)
-    inputs = tensors(dtype, shapes) | {"at": np.random.default_rng(0).integers(0, 70, shapes["q"])}
+    inputs = random_tensors(dtype, shapes) | {"at": np.random.default_rng(0).integers(0, 70, shapes["q"])}
     nodes = [
         "picked = gather q, 2, at",
         "y = scaled_dot_product_attention picked, k, v",
@@ -93,7 +84,7 @@ def test_queries_are_computed_inside(compile_cuda, dtype):
 
     def both(q, k, v, at):
         (q,) = wide(q)
-        return attend(np.take_along_axis(q, at, 2), k, v), attend(np.maximum(np.roll(q, 16, 3), q), k, v)
+        return attention(np.take_along_axis(q, at, 2), k, v), attention(np.maximum(np.roll(q, 16, 3), q), k, v)
 
     model.check([inputs], both, atol=TOLERANCE[dtype])
     assert kinds(model, inputs) == ["attention"] * 2
@@ -104,13 +95,15 @@ def test_projections_of_one_input_are_one_product(compile_cuda, dtype):
     shapes = {f"{kind}{name}": shape for name in "qkv" for kind, shape in (("w", (16, 8)), ("b", (16,)))}
     nodes = [f"{name} = linear x, w{name}, b{name}" for name in "qkv"]
     nodes.append("y = scaled_dot_product_attention q, k, v; scale: 0.03125")
-    weights = tensors(dtype, shapes)
-    model = compile_cuda(graph(typed(dtype, {"x": (1, 2, "n", 8)}), *nodes, weights=typed(dtype, shapes)), weights)
+    weights = random_tensors(dtype, shapes)
+    model = compile_cuda(graph(typed(dtype, {"x": (1, 2, "n", 8)}), *nodes, weights=types_of(weights)), weights)
 
     def project(x, name):
         x, w, bias = wide(x, weights[f"w{name}"], weights[f"b{name}"])
         return (x @ w.T + bias).astype(TYPES[dtype])
 
-    inputs = tensors(dtype, {"x": (1, 2, 21, 8)})
-    model.check([inputs], lambda x: attend(*(project(x, name) for name in "qkv"), scale=2**-5), atol=TOLERANCE[dtype])
+    inputs = random_tensors(dtype, {"x": (1, 2, 21, 8)})
+    model.check(
+        [inputs], lambda x: attention(*(project(x, name) for name in "qkv"), scale=2**-5), atol=TOLERANCE[dtype]
+    )
     assert kinds(model, inputs) == ["contraction", "attention"]

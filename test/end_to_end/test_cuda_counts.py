@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from cuda_cases import graph, kinds, launches, tensors, typed
-from harness import execute, random_tensor
+from cuda_launches import kinds, launches
+from graphs import graph, typed
+from harness import execute, random_tensor, random_tensors
 
 HEADS = (1, 8, 1024, 64)
 WORKLOADS = {
@@ -24,7 +25,7 @@ WORKLOADS = {
 def workload(compile_cuda):
     def compile_workload(name, dtype="bf16"):
         shapes, node = WORKLOADS[name]
-        return compile_cuda(graph(typed(dtype, shapes), node)), tensors(dtype, shapes)
+        return compile_cuda(graph(typed(dtype, shapes), node)), random_tensors(dtype, shapes)
 
     return compile_workload
 
@@ -64,8 +65,8 @@ def test_epilogues_leave_one_kernel_between_two_products(compile_cuda):
     shapes = {"w1": (768, 768), "b": (768,), "w2": (256, 768)}
     nodes = ["p = linear x, w1, b", "r = add p, x", "n = layer_norm r, [768], b, b", "y = linear n, w2"]
     text = graph(typed("f16", {"x": ("m", 768)}), *nodes, weights=typed("f16", shapes))
-    model = compile_cuda(text, tensors("f16", shapes))
-    assert kinds(model, tensors("f16", {"x": (21, 768)})) == ["contraction", "rows", "contraction"]
+    model = compile_cuda(text, random_tensors("f16", shapes))
+    assert kinds(model, random_tensors("f16", {"x": (21, 768)})) == ["contraction", "rows", "contraction"]
 
 
 @pytest.mark.needs_ptxas

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
-from cuda_cases import graph, kinds, launches, tensors, typed
-from references import convolve, wide
+from arrays import to_tf32, types_of, wide
+from cuda_launches import kinds, launches
+from graphs import graph, typed
+from harness import random_tensors
+from references import convolve
 
 EXACT = {"rtol": 1e-5, "atol": 3e-4}  # of sums of up to a few thousand products of unit size
 
@@ -14,7 +17,7 @@ def test_every_variant_of_a_product_with_free_sizes(compile_cuda, dtype):
     shapes = {"x": ("m", "k"), "w": ("n", "k"), "b": ("n",)}
     model = compile_cuda(graph(typed(dtype, shapes), "y = linear x, w, b", symbols=symbols))
     sizes = [(1, 8, 8), (3, 72, 1032), (17, 5, 1027), (130, 67, 75), (897, 904, 24), (5, 8, 0), (0, 8, 8), (4, 0, 8)]
-    sets = [tensors(dtype, {"x": (m, k), "w": (n, k), "b": (n,)}) for m, n, k in sizes]
+    sets = [random_tensors(dtype, {"x": (m, k), "w": (n, k), "b": (n,)}) for m, n, k in sizes]
     model.check(sets, lambda x, w, b: wide(x)[0] @ wide(w)[0].T + wide(b)[0], **EXACT)
     assert [kinds(model, sets[k]) for k in (0, 1, 2)] == [["contraction"], *[["contraction", "combine"]] * 2]
 
@@ -35,7 +38,7 @@ def test_operands_and_results_that_run_either_way(compile_cuda, dtype):
         a, b, at, bt = wide(*inputs.values())
         return a @ b, bt @ at
 
-    model.check([tensors(dtype, shapes)], products, **EXACT)
+    model.check([random_tensors(dtype, shapes)], products, **EXACT)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "i32", "i64"])
@@ -49,14 +52,14 @@ def test_integer_products_wrap(compile_cuda, dtype):
 def test_blocks_in_groups_cover_every_tile(compile_cuda):
     shapes = {"a": (1300, 8), "b": (8, 1208)}
     model = compile_cuda(graph(typed("f16", shapes), "y = mm a, b"))
-    model.check([tensors("f16", shapes)], lambda a, b: np.matmul(*wide(a, b)), **EXACT)
+    model.check([random_tensors("f16", shapes)], lambda a, b: np.matmul(*wide(a, b)), **EXACT)
 
 
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 50, 520), (40, 1, 77), (33, 20, 1), (9, 35, 75)])
 def test_narrow_products_and_prepared_weights(compile_cuda, rows, columns, depth):
-    weights = tensors("bf16", {"w": (depth, columns)})
-    text = graph(typed("bf16", {"x": (rows, depth)}), "y = mm x, w", weights=typed("bf16", {"w": (depth, columns)}))
-    model, inputs = compile_cuda(text, weights), tensors("bf16", {"x": (rows, depth)})
+    weights = random_tensors("bf16", {"w": (depth, columns)})
+    text = graph(typed("bf16", {"x": (rows, depth)}), "y = mm x, w", weights=types_of(weights))
+    model, inputs = compile_cuda(text, weights), random_tensors("bf16", {"x": (rows, depth)})
     model.check([inputs], lambda x: np.matmul(*wide(x, weights["w"])), **EXACT)
     assert ("contraction" in kinds(model, inputs)) == (min(rows, columns, depth) > 1)
 
@@ -70,27 +73,23 @@ def test_convolutions_of_free_images(compile_cuda, dtype, channels, filters, sid
     shapes = {"w": (filters, channels // groups, side, side)}
     node = f"y = conv2d x, w, null, [{stride}], [{side // 2}], [1], {groups}"
     text = graph(typed(dtype, {"x": ("n", channels, "h", 11)}), node, weights=typed(dtype, shapes))
-    weights = tensors(dtype, shapes)
-    sets = [tensors(dtype, {"x": (n, channels, h, 11)}) for n, h in ((1, 1), (2, 8), (3, 13))]
-    compile_cuda(text, weights).check(sets, lambda x: convolve(x, weights["w"], stride, side // 2, groups), **EXACT)
+    weights = random_tensors(dtype, shapes)
+    sets = [random_tensors(dtype, {"x": (n, channels, h, 11)}) for n, h in ((1, 1), (2, 8), (3, 13))]
+    compile_cuda(text, weights).check(sets, lambda x: convolve(x, weights["w"], stride, side // 2, 1, groups), **EXACT)
 
 
 def test_a_product_added_in_place(compile_cuda):
     shapes = {"total": (5, 24), "a": (5, 1040), "b": (1040, 24)}
     model = compile_cuda(graph(typed("f32", shapes), "p = mm a, b", "y = add_ total, p", outputs=""))
-    model.check([tensors("f32", shapes)], lambda total, a, b: {"total": total + np.matmul(*wide(a, b))}, **EXACT)
-
-
-def rounded_to_tf32(x):
-    return ((x.view(np.uint32) + 0x1000) & np.uint32(0xFFFFE000)).view(np.float32)
+    model.check([random_tensors("f32", shapes)], lambda total, a, b: {"total": total + np.matmul(*wide(a, b))}, **EXACT)
 
 
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(136, 72, 40), (13, 9, 21)])
 def test_tf32_rounds_operands_only_on_request(compile_cuda, rows, columns, depth):
     shapes = {"a": (rows, depth), "b": (depth, columns), "at": (depth, rows), "bt": (columns, depth)}
     text = graph(typed("f32", shapes), "y = mm a, b", "c = t at", "z = linear c, bt", outputs="y, z")
-    inputs = tensors("f32", shapes)
-    a, b, at, bt = wide(*map(rounded_to_tf32, inputs.values()))
+    inputs = random_tensors("f32", shapes)
+    a, b, at, bt = wide(*map(to_tf32, inputs.values()))
     model = compile_cuda(text, flags=["--tf32"])
     model.check([inputs], [(a @ b, at.T @ bt.T)], rtol=1e-5, atol=2e-5)
     assert all(launch["mma_instructions"] for launch in launches(model, inputs))

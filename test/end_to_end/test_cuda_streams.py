@@ -2,27 +2,30 @@
 
 import numpy as np
 import pytest
-from cuda_cases import graph, kinds, tensors, typed
-from references import softmax, wide
+from arrays import wide
+from cuda_launches import kinds
+from graphs import graph, typed
+from harness import random_tensors
+from references import softmax, standardized, written
 
 FREE = {"m": "{min: 0, typical: 4}", "n": "{min: 0, typical: 256}"}
 
 
 def matrices(dtype, *shapes):
-    return [tensors(dtype, {"x": shape}) for shape in shapes]
+    return [random_tensors(dtype, {"x": shape}) for shape in shapes]
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f64"])
 def test_pointwise_with_a_broadcast_and_an_odd_start(compile_cuda, dtype):
     nodes = ["s = slice x, 1, 1", "y = add s, b"]
     model = compile_cuda(graph(typed(dtype, {"x": ("m", "n + 1"), "b": ("n",)}), *nodes, symbols=FREE))
-    sets = [tensors(dtype, {"x": (m, n + 1), "b": (n,)}) for m, n in ((1, 1), (3, 8), (37, 77), (0, 8), (3, 0))]
+    sets = [random_tensors(dtype, {"x": (m, n + 1), "b": (n,)}) for m, n in ((1, 1), (3, 8), (37, 77), (0, 8), (3, 0))]
     model.check(sets, lambda x, b: x[:, 1:] + b)
 
 
 def test_a_long_odd_tensor_takes_several_elements_to_a_thread(compile_cuda):
     shapes = {"x": (450001,)}
-    compile_cuda(graph(typed("f32", shapes), "y = neg x")).check([tensors("f32", shapes)], lambda x: -x)
+    compile_cuda(graph(typed("f32", shapes), "y = neg x")).check([random_tensors("f32", shapes)], lambda x: -x)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f64"])
@@ -31,7 +34,7 @@ def test_transposes_of_loads_and_of_stores(compile_cuda, dtype):
     symbols = {"m": "{min: 0, typical: 64}", "n": "{typical: 64}"}
     text = graph(typed(dtype, {"x": (2, "m", "n"), "z": (2, "n", "m")}), *nodes, outputs="y, u", symbols=symbols)
     model = compile_cuda(text)
-    sets = [tensors(dtype, {"x": (2, m, n), "z": (2, n, m)}) for m, n in ((33, 70), (1, 1), (64, 32), (0, 5))]
+    sets = [random_tensors(dtype, {"x": (2, m, n), "z": (2, n, m)}) for m, n in ((33, 70), (1, 1), (64, 32), (0, 5))]
     model.check(sets, lambda x, z: (x.swapaxes(1, 2) + z, x + z.swapaxes(1, 2)))
     assert set(kinds(model, sets[0])) == {"transpose"}
 
@@ -48,9 +51,9 @@ def test_softmax_of_free_sizes(compile_cuda, dtype, axis):
 def test_layer_norm_at_each_size_of_team(compile_cuda, shape):
     shapes = {"x": shape, "gain": shape[1:], "bias": shape[1:]}
     model = compile_cuda(graph(typed("f32", shapes), f"y = layer_norm x, [{shape[1]}], gain, bias"))
-    inputs = tensors("f32", shapes)
+    inputs = random_tensors("f32", shapes)
     x, gain, bias = wide(*inputs.values())
-    expected = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * gain + bias
+    expected = standardized(x) * gain + bias
     np.testing.assert_allclose(model.run([inputs], "cuda", checking=True)[0]["output_0"], expected, 1e-4, 1e-5)
 
 
@@ -73,7 +76,7 @@ def test_a_row_reads_the_statistic_that_it_replaces(compile_cuda):
         shift = (wide(x)[0] - mean).mean(1, keepdims=True)
         return {"output_0": x - mean - shift, "mean": mean + shift}
 
-    compile_cuda(graph(typed("f32", shapes), *nodes)).check([tensors("f32", shapes)], centre)
+    compile_cuda(graph(typed("f32", shapes), *nodes, outputs="y")).check([random_tensors("f32", shapes)], centre)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -101,13 +104,10 @@ def test_scatters_take_effect_in_order(compile_cuda, dtype, adds):
     )
     generator = np.random.default_rng(0)
 
-    def scatter(base, rows, at):
-        for place, row in zip(at, rows, strict=True):
-            base[place] = base[place] + row if adds else row
-        return base
-
     def draw(count):
         base, rows = (generator.normal(0, 1e4, (n, 37)).astype(dtype) for n in (11, count))
         return {"base": base, "rows": rows, "at": generator.integers(0, 11, count)}
 
-    model.check([draw(90), draw(0)], scatter, rtol=0, atol=0)
+    model.check(
+        [draw(90), draw(0)], lambda base, rows, at: written(base, at, rows, np.add if adds else None), rtol=0, atol=0
+    )

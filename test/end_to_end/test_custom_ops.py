@@ -5,7 +5,9 @@ import textwrap
 
 import numpy as np
 import pytest
+from graphs import graph
 from harness import DEVICES, ROOT, Model, execute, fxc, random_tensor, write_graph
+from references import sigmoid
 
 FIXTURES = ROOT / "test" / "fixtures" / "pt2"
 
@@ -50,8 +52,8 @@ def refusal(tmp_path):
     return message
 
 
-def call(target, arguments="x", inputs="x: 'f32[n]'"):
-    return f"inputs: {{{inputs}}}\nnodes: [{{name: y, target: {target}, args: [{arguments}]}}]\noutputs: [y]\n"
+def call(target, arguments="x", **inputs):
+    return graph({"x": "f32[n]"} | inputs, f"y = {target} {arguments}")
 
 
 def launches(model):
@@ -189,9 +191,9 @@ def test_a_body_keeps_state_and_runs_in_a_loop(compile_graph, body):
 
 
 def test_the_first_body_that_fits_is_used(compile_graph, body, refusal):
-    flags = body("demo::f", call("aten.neg", inputs="x: 'i32[n]'")) + body("demo::f", call("aten.exp"))
+    flags = body("demo::f", call("aten.neg", x="i32[n]")) + body("demo::f", call("aten.exp"))
     compile_graph(call("demo.f"), flags=flags, devices=["cpu"]).check([{"x": random_tensor(5)}], lambda x: np.exp(x))
-    message = refusal(call("demo.f", inputs="x: 'f64[n]'"), flags)
+    message = refusal(call("demo.f", x="f64[n]"), flags)
     assert "'x' is f64[n], but must be i32[n]" in message and "but must be f32[n]" in message
 
 
@@ -199,10 +201,6 @@ def test_a_body_is_refused_when_it_would_be_wrong(body, refusal):
     assert "calls itself" in refusal(call("demo.f"), body("demo::f", call("demo.g")) + body("demo::g", call("demo.f")))
     assert "in the body of demo::f, called by 'y'" in refusal(call("demo.f"), body("demo::f", call("aten.mm", "x, x")))
     assert "NAMESPACE::NAME=FILE" in refusal(call("demo.f"), ["--op", "demo::f"], status=2)
-
-
-def keyword_call(keywords, target="demo.f"):
-    return call(target).replace("args: [x]", f"args: [x], kwargs: {{{keywords}}}")
 
 
 def test_a_body_from_an_archive_holds_only_for_its_baked_arguments(tmp_path, compile_graph, refusal):
@@ -234,7 +232,7 @@ def test_a_left_out_argument_picks_the_body_that_baked_in_its_default(compile_gr
 def test_constants_choose_between_bodies(compile_graph, body):
     flags = body("demo::f", call("aten.neg"))
     for target, constant in [("aten.sin", "wave"), ("aten.cos", "null"), ("aten.abs", "0.0"), ("aten.exp", "-0.0")]:
-        flags += body("demo::f", call(target, inputs=f"x: 'f32[n]', mode: {{constant: {constant}}}"))
+        flags += body("demo::f", call(target, mode={"constant": constant}))
     text = """
         inputs: {x: "f32[n]"}
         nodes:
@@ -251,20 +249,24 @@ def test_constants_choose_between_bodies(compile_graph, body):
 @pytest.mark.parametrize(
     ("inputs", "text", "expected"),
     [
-        ("", call("demo.f", "x, 3.0"), "it has no input for 3.0"),
-        ("", call("demo.f", "x, fast"), "it has no input for 'fast'"),
-        ("", call("demo.f", "x, [1, 2]"), "it has no input for 1"),
-        ("", keyword_call("k: true"), "it has no input for k = True"),
-        ("high: 'f32[n]'", call("demo.f", "x, x, null"), "it has no input for None"),
-        ("low: {constant: null}, high: 'f32[n]'", call("demo.f", "x, x"), "no argument for 'high'"),
-        ("k: int", keyword_call("m: 3"), "it has no input named 'm'"),
-        ("k: {constant: 3}", keyword_call("m: 3"), "it has no input named 'm'"),
-        ("a_0: int, a_1: int, b_0: int", call("demo.f", "x, [1], [2, 3]"), "has 2 items, and the call's has 1"),
-        ("a_0: 'f32[n]', b_0: 'f32[n]', b_1: 'f32[n]'", call("demo.f", "x, [x, x], [x]"), "the call's has 2"),
+        ({}, call("demo.f", "x, 3.0"), "it has no input for 3.0"),
+        ({}, call("demo.f", "x, fast"), "it has no input for 'fast'"),
+        ({}, call("demo.f", "x, [1, 2]"), "it has no input for 1"),
+        ({}, call("demo.f", "x; k: true"), "it has no input for k = True"),
+        ({"high": "f32[n]"}, call("demo.f", "x, x, null"), "it has no input for None"),
+        ({"low": {"constant": None}, "high": "f32[n]"}, call("demo.f", "x, x"), "no argument for 'high'"),
+        ({"k": "int"}, call("demo.f", "x; m: 3"), "it has no input named 'm'"),
+        ({"k": {"constant": 3}}, call("demo.f", "x; m: 3"), "it has no input named 'm'"),
+        (
+            dict.fromkeys(["a_0", "a_1", "b_0"], "int"),
+            call("demo.f", "x, [1], [2, 3]"),
+            "has 2 items, and the call's has 1",
+        ),
+        (dict.fromkeys(["a_0", "b_0", "b_1"], "f32[n]"), call("demo.f", "x, [x, x], [x]"), "the call's has 2"),
     ],
 )
 def test_a_body_serves_no_call_with_other_arguments(body, refusal, inputs, text, expected):
-    assert expected in refusal(text, body("demo::f", call("aten.neg", inputs=f"x: 'f32[n]', {inputs}")))
+    assert expected in refusal(text, body("demo::f", call("aten.neg", **inputs)))
 
 
 def test_a_declared_argument_that_the_body_lacks_must_have_its_default(tmp_path, compile_graph, library, refusal):
@@ -281,13 +283,11 @@ def test_a_declared_argument_that_the_body_lacks_must_have_its_default(tmp_path,
 def test_the_body_of_an_aten_op_may_lack_only_arguments_at_their_defaults(compile_graph, body, refusal):
     flags = [*body("aten::gelu", call("aten.neg")), "--no-decompose", "aten.gelu"]
     compile_graph(call("aten.gelu"), flags=flags, devices=["cpu"]).check([{"x": random_tensor(3)}], lambda x: -x)
-    assert "it has no input for approximate = 'tanh'" in refusal(keyword_call("approximate: tanh", "aten.gelu"), flags)
+    assert "it has no input for approximate = 'tanh'" in refusal(call("aten.gelu", "x; approximate: tanh"), flags)
 
 
 def test_no_decompose_hands_an_aten_op_to_its_definition(compile_graph, body, refusal):
-    doubled = call("aten.relu").replace(
-        "}]\noutputs: [y]", "}, {name: z, target: aten.mul, args: [y, 2]}]\noutputs: [z]"
-    )
+    doubled = graph({"x": "f32[n]"}, "y = relu x", "z = mul y, 2")
     flags, x = body("aten::relu", doubled), random_tensor(9)
     model = compile_graph(call("aten.relu_.default"), flags=[*flags, "--no-decompose", "aten.relu"], devices=["cpu"])
     model.check([{"x": x}], [{"output_0": np.maximum(x, 0) * 2, "x": np.maximum(x, 0) * 2}])
@@ -326,7 +326,7 @@ ELEMENTWISE_OPS = """
 
 
 def blend(x, y, level, flip):
-    swish = x / (1 + np.exp(-1.5 * x))
+    swish = x * sigmoid(1.5 * x)
     return np.maximum(np.where(flip, -swish, swish), np.sqrt(abs(y)) - 2) * np.array([0.5, -1, 2, 4])[level & 3]
 
 
@@ -364,7 +364,7 @@ def test_an_elementwise_function_sees_only_real_elements(compile_graph, library)
 
 def test_rare_maths_comes_from_libm_or_libdevice(tmp_path, library):
     flags = library("demo::f: {elementwise: op.c}", "#include <math.h>\ndouble f(double x) { return erfc(x); }")
-    source = write_graph(tmp_path, call("demo.f", inputs="x: 'f64[n]'"))
+    source = write_graph(tmp_path, call("demo.f", x="f64[n]"))
     words = ["compile", source, "-o", tmp_path / "model.so", *flags]
     message = fxc(*words, env={"FXC_LIBDEVICE": tmp_path / "none"}, status=1).stderr
     assert "erfc in demo::f on the GPU needs CUDA's libdevice" in message
@@ -540,7 +540,7 @@ COUNT_OP = 'demo::f: {external: op.c, inputs: {x: "f32[..., n]"}, outputs: ["i64
 def test_an_external_op_may_be_an_object_and_goes_into_a_stub(tmp_path, library):
     flags = library(COUNT_OP.replace("op.c", "op.o"), COUNT)
     execute("cc", "-fPIC", "-I", ROOT / "runtime" / "include", "-c", tmp_path / "op.c", "-o", tmp_path / "op.o")
-    source = write_graph(tmp_path / "stub", call("demo.f", inputs="x: 'f32[a, 2, b]'"))
+    source = write_graph(tmp_path / "stub", call("demo.f", x="f32[a, 2, b]"))
     fxc("compile", source, "-o", source.with_suffix(".c"), "--emit", "stub", "--target", "cpu", *flags)
     command = next(line for line in source.with_suffix(".c").read_text().splitlines() if " cc " in line)
     execute("sh", "-c", command.lstrip("/ ").replace("-O2", "-O0"), cwd=source.parent)
@@ -594,7 +594,7 @@ def test_only_compliant_ops(tmp_path, library, refusal):
 
 
 def test_the_declaration_in_the_error_for_an_undefined_op_works(tmp_path, write, refusal):
-    text = call("demo.f", "x, 2, 0.5, true", "x: 'f32[n, 3]'")
+    text = call("demo.f", "x, 2, 0.5, true", x="f32[n, 3]")
     message = refusal(text, [])
     assert "argument_0: f32[n0, 3]" in message and "argument_2: float" in message
     flags = ["--ops", write("ops.yaml", message[message.index("    fxc_ops") :])]

@@ -6,6 +6,7 @@ import shutil
 from itertools import pairwise
 
 import pytest
+from graphs import graph
 from harness import execute, fxc, random_tensor, write_graph
 
 BLOCK = """
@@ -88,8 +89,7 @@ def test_a_kept_loop_has_its_reason(tmp_path, count, reasons):
 
 
 def test_nodes_that_were_rolled_up_are_a_kept_loop(tmp_path):
-    nodes = "".join(f"  - {{name: n{k + 1}, target: aten.cumsum, args: [n{k}, 0]}}\n" for k in range(30))
-    source = write_graph(tmp_path, f"inputs:\n  n0: f32[4]\nnodes:\n{nodes}outputs: [n30]")
+    source = write_graph(tmp_path, graph({"n0": "f32[4]"}, *(f"n{k + 1} = cumsum n{k}, 0" for k in range(30))))
     (loop,) = explained(source, "--max-loop-unroll-nodes", 20)["loops"]
     assert loop["trips"] == "29" and "repeat" in loop["reason"]  # the first step reads the input, and stays outside
 

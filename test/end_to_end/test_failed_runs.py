@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from harness import PYTHON_PATH, python_that_loads_libraries, save_tensors
+from arrays import save_tensors
+from harness import PYTHON_PATH, python_that_loads_libraries
 from test_c_api import CLIENTS
 
 CACHE = """

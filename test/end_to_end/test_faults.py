@@ -9,7 +9,8 @@ import signal
 
 import numpy as np
 import pytest
-from harness import Model, fxc, save_tensors, write_graph
+from arrays import save_tensors
+from harness import Model, fxc, write_graph
 from system_calls import RENAMES, Watched
 
 # Two models that differ only in their op and their weights' values, so that a mixture would run and be wrong.

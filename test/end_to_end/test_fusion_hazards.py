@@ -3,13 +3,7 @@
 import numpy as np
 import pytest
 from harness import random_tensor
-
-
-def attended(q, k, v, mask):
-    """With no visible key, a row is zero."""
-    scores = np.where(mask, q @ k.swapaxes(-1, -2), -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e30))
-    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-30) @ v
+from references import attention
 
 
 def attention_inputs(rows, keys):
@@ -28,7 +22,9 @@ def test_rows_of_a_causal_mask_picked_by_data(compile_graph):
         outputs: [y]
     """
     inputs = attention_inputs(16, 160) | {"places": np.arange(159, 0, -10)}
-    compile_graph(text).check([inputs], lambda q, k, v, places: attended(q, k, v, np.tri(160, dtype=bool)[places]))
+    compile_graph(text).check(
+        [inputs], lambda q, k, v, places: attention(q, k, v, np.tri(160, dtype=bool)[places], scale=1)
+    )
 
 
 def test_attention_with_no_keys_and_hidden_rows(compile_graph):
@@ -42,7 +38,9 @@ def test_attention_with_no_keys_and_hidden_rows(compile_graph):
         outputs: [y]
     """
     sets = [attention_inputs(rows, keys) for rows, keys in ((3, 0), (0, 3), (1, 1), (9, 2))]
-    compile_graph(text).check(sets, lambda q, k, v: attended(q, k, v, np.tri(q.shape[1], k.shape[1], -2, dtype=bool)))
+    compile_graph(text).check(
+        sets, lambda q, k, v: attention(q, k, v, np.tri(q.shape[1], k.shape[1], -2, dtype=bool), scale=1)
+    )
 
 
 def test_a_bias_that_is_chosen_between_sibling_products(compile_cuda):

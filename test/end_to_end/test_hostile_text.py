@@ -8,7 +8,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from harness import ROOT, SANITIZED, Model, execute, fxc, load_tensors, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from harness import ROOT, SANITIZED, Model, execute, fxc, write_graph
 
 # `MARK` is no C, assembly, JSON, DOT or Make, so whatever lets it out of a string or a comment fails to build.
 MARK = "@evil"

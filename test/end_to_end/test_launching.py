@@ -7,17 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import (
-    FXC,
-    PYTHON_PATH,
-    ROOT,
-    SIMULATOR,
-    execute,
-    fxc,
-    load_tensors,
-    python_that_loads_libraries,
-    save_tensors,
-)
+from arrays import load_tensors, save_tensors
+from harness import FXC, PYTHON_PATH, ROOT, SIMULATOR, execute, fxc, python_that_loads_libraries
 from test_c_api import CLIENTS, COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
 
 CUDA = ("--target", "cuda")

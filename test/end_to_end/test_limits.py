@@ -4,6 +4,7 @@ import os
 import resource
 
 import pytest
+from graphs import graph, node
 from harness import SANITIZED, fxc
 
 HEAD = "fxc_graph: 1\ninputs:\n  x: f32[n]\n"
@@ -114,8 +115,7 @@ def test_text_over_one_gibibyte(tmp_path, name):
 
 def test_a_node_that_is_part_of_thousands_of_kernels_is_explained_in_little_memory(tmp_path):
     names = [f"v{k}" for k in range(4000)]
-    pieces = "".join(f"  - {{name: {name}, target: aten.mul, args: [x, {k}.5]}}\n" for k, name in enumerate(names))
-    whole = f"  - {{name: whole, target: aten.cat, args: [[{', '.join(names)}]]}}\n"
-    (tmp_path / "model").write_text(f"{HEAD}nodes:\n{pieces}{whole}outputs: [whole]\n")
+    pieces = [f"{name} = mul x, {k}.5" for k, name in enumerate(names)]
+    (tmp_path / "model").write_text(graph({"x": "f32[n]"}, *pieces, node("whole", "cat", names)))
     explained = fxc("explain", "model", "--target", "cpu", "--cpu", "native", cwd=tmp_path, preexec_fn=cap).stdout
     assert explained.count("aten.cat") > len(names)

@@ -1,9 +1,8 @@
 """Chains of views and sizes whose index expressions grow: in length, or in the values that they divide and compare."""
 
-import json
-
 import numpy as np
 import pytest
+from graphs import graph, node
 from harness import random_tensor
 
 STEPS = 40
@@ -12,11 +11,10 @@ STEPS = 40
 def graph_of(inputs, calls):
     """In a call, LAST names the result before it."""
     nodes = [
-        {"name": f"v{k + 1}", "target": target, "args": [f"v{k}" if a == "LAST" else a for a in arguments]}
+        node(f"v{k + 1}", target, *(f"v{k}" if a == "LAST" else a for a in arguments))
         for k, (target, *arguments) in enumerate(calls)
     ]
-    text = json.dumps(nodes)
-    return f"inputs: {json.dumps(inputs)}\nnodes: {text}\noutputs: [v{len(nodes)}]\n"
+    return graph(inputs, *nodes)
 
 
 def reflected(x, steps=STEPS):

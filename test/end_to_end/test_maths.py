@@ -1,17 +1,17 @@
 """The f32 maths that CUDA computes in its own way, with the simulator's errors in `ex2.approx` and `rcp.approx`.
 test/unit/math_test.c covers every function on the CPU."""
 
-import math
-
 import numpy as np
 import pytest
+from graphs import graph
+from references import erf
 
 # The reference, and the largest error allowed in units of the last place.
 FUNCTIONS = {
     "exp": (np.exp, 3),
     "exp2": (np.exp2, 3),
     "tanh": (np.tanh, 2.5),
-    "erf": (np.vectorize(math.erf), 2),
+    "erf": (erf, 2),
     "log": (np.log, 1.5),
     "sin": (np.sin, 2),
     "cos": (np.cos, 2),
@@ -30,7 +30,7 @@ def samples():
 def test_accuracy_on_the_gpu(compile_graph, name):
     reference, allowed = FUNCTIONS[name]
     x = samples()
-    text = f"inputs:\n  x: f32[{x.size}]\nnodes:\n  - {{name: y, target: aten.{name}, args: [x]}}\noutputs: [y]\n"
+    text = graph({"x": f"f32[{x.size}]"}, f"{name} x")
     found = compile_graph(text, devices=("cuda",)).run([{"x": x}], "cuda")[0]["output_0"]
     with np.errstate(all="ignore"):
         exact = reference(x.astype(np.float64))

@@ -4,36 +4,39 @@ import re
 
 import numpy as np
 import pytest
-from harness import BUILD, FXC, execute, fxc, load_tensors, random_tensor, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from graphs import graph
+from harness import BUILD, FXC, execute, fxc, random_tensor, write_graph
 
 COUNT = 500
 X = random_tensor(3, 8)
 W = np.linspace(0.9, 1.1, 8, dtype=np.float32)
 OPS = {
-    "aten.neg, args: [{a}]": lambda a, b: -a,
-    "aten.add, args: [{a}, {b}], kwargs: {{alpha: 0.001}}": lambda a, b: a + np.float32(0.001) * b,
-    "aten.mul, args: [{a}, w]": lambda a, b: a * W,
-    "aten.flip, args: [{a}, [1]]": lambda a, b: a[:, ::-1],
+    "neg {a}": lambda a, b: -a,
+    "add {a}, {b}; alpha: 0.001": lambda a, b: a + np.float32(0.001) * b,
+    "mul {a}, w": lambda a, b: a * W,
+    "flip {a}, [1]": lambda a, b: a[:, ::-1],
 }
-ROOT_OP = {"aten.sqrt, args: [{a}]": lambda a, b: np.sqrt(np.abs(a))}
-ABS_OP = {"aten.abs, args: [{a}]": lambda a, b: np.abs(a)}
+ROOT_OP = {"sqrt {a}": lambda a, b: np.sqrt(np.abs(a))}
+ABS_OP = {"abs {a}": lambda a, b: np.abs(a)}
 NO_ROOT = r"s/sqrt\.rn\.f32/mov.f32/"
 
 
 class Planted:
     """Each node reads the one before it, and some an earlier one. `planted` replaces nodes, by place."""
 
-    def __init__(self, folder, planted, more_nodes="", more_outputs=""):
+    def __init__(self, folder, planted, more_nodes=(), more_outputs=()):
         self.folder, self.variables = folder, {}
-        names, self.values, lines = ["x"], {"x": X}, []
+        names, self.values, steps = ["x"], {"x": X}, []
         for k in range(COUNT):
             ((text, function),) = planted[k].items() if k in planted else [list(OPS.items())[k % len(OPS)]]
             a, b = names[-1], names[max(0, len(names) - 7)]
             names.append(f"n{k}")
-            lines.append(f"  - {{name: n{k}, target: {text.format(a=a, b=b)}}}\n")
+            steps.append(f"n{k} = {text.format(a=a, b=b)}")
             self.values[f"n{k}"] = function(self.values[a], self.values[b])
-        head = "inputs:\n  x: f32[batch, 8]\nweights:\n  w: f32[8]\nnodes:\n"
-        write_graph(folder, f"{head}{''.join(lines)}{more_nodes}outputs: [{names[-1]}{more_outputs}]\n", {"w": W})
+        outputs = [names[-1], *more_outputs]
+        text = graph({"x": "f32[batch, 8]"}, *steps, *more_nodes, outputs=outputs, weights={"w": "f32[8]"})
+        write_graph(folder, text, {"w": W})
         save_tensors(folder / "in.safetensors", {"x": X})
 
     def before_linking(self, command):
@@ -60,7 +63,7 @@ class Planted:
 
 
 def test_a_refusal_stays_the_same_refusal(tmp_path):
-    planted = Planted(tmp_path, {317: {"aten.view, args: [{a}, [-1, 7, 0]]": lambda a, b: a}})
+    planted = Planted(tmp_path, {317: {"view {a}, [-1, 7, 0]": lambda a, b: a}})
     assert planted.minify("--target", "cuda", status=1) == ["view"]
     assert "node 'n317'" in planted.errors
     assert "1 of 500 nodes" in planted.summary and "batch" in (tmp_path / "small.graph").read_text()
@@ -91,8 +94,8 @@ def test_a_wrong_answer_on_one_target(tmp_path):
 
 
 def test_a_wrong_answer_that_takes_two_distant_nodes_in_one_kernel(tmp_path):
-    between = {"aten.mul, args: [{a}, 1.5]": lambda a, b: a * 1.5}
-    wall = {"aten.cumsum, args: [{a}, 0]": lambda a, b: a.cumsum(0)}
+    between = {"mul {a}, 1.5": lambda a, b: a * 1.5}
+    wall = {"cumsum {a}, 0": lambda a, b: a.cumsum(0)}
     planted = Planted(tmp_path, {119: wall, 120: ABS_OP, **dict.fromkeys(range(121, 124), between), 124: ROOT_OP})
     planted.damage_ptx(rf"/abs\.f32/,/^}}/{NO_ROOT}")
     assert planted.minify("--against", "unoptimised", "--device", "cuda", status=1) == ["abs", "sqrt"]
@@ -107,7 +110,7 @@ def test_stored_outputs_that_another_build_gives(tmp_path):
 
 
 def test_stored_values_that_no_build_gives(tmp_path):
-    planted = Planted(tmp_path, {250: {"aten.abs, args: [{a}]": lambda a, b: np.abs(a) + 1}})
+    planted = Planted(tmp_path, {250: {"abs {a}": lambda a, b: np.abs(a) + 1}})
     stored = {name: planted.values[name] for name in (f"n{k}" for k in range(COUNT))}
     save_tensors(tmp_path / "out.safetensors", stored | {"output_0": stored["n499"]})
     assert planted.minify("--expected", "out.safetensors", "--target", "cuda", status=1) == ["abs"]
@@ -127,15 +130,15 @@ def test_a_hang(tmp_path):
 
 
 def test_a_flipped_mask_is_ignored_in_the_first_check_and_in_every_step(tmp_path):
-    mask = {"aten.gt, args: [{a}, 0]": lambda a, b: a > 0}
-    scaled = {"aten.mul, args: [x, 2]": lambda a, b: X * 2}  # the mask itself is read by nothing
+    mask = {"gt {a}, 0": lambda a, b: a > 0}
+    scaled = {"mul x, 2": lambda a, b: X * 2}  # the mask itself is read by nothing
     flip = r"s/setp\.gt\.f32/setp.le.f32/"
-    harmless = Planted(tmp_path / "harmless", {}, "  - {name: mask, target: aten.gt, args: [x, 0]}\n", ", mask")
+    harmless = Planted(tmp_path / "harmless", {}, ["mask = gt x, 0"], ["mask"])
     harmless.damage_ptx(flip)
     assert harmless.minify("--against", "cpu", status=1) == ["gt"]
     assert "does not fail" in harmless.run("--against", "cpu", "--ignore-non-float", status=1).stderr
 
-    both = Planted(tmp_path / "both", {8: mask, 9: scaled, 300: ABS_OP, 301: ROOT_OP}, "", ", n8")
+    both = Planted(tmp_path / "both", {8: mask, 9: scaled, 300: ABS_OP, 301: ROOT_OP}, more_outputs=["n8"])
     both.damage_ptx(f"{flip};{NO_ROOT}")
     both.variables["FXC_IGNORE_NON_FLOAT"] = 1
     assert both.minify("--against", "cpu", status=1) == ["sqrt"]

@@ -1,13 +1,13 @@
 """Elementwise ops, activations, reductions, scans and sorting, against NumPy."""
 
-import math
-
 import numpy as np
 import pytest
-from harness import BFLOAT16, DEVICES, from_bfloat16, random_tensor, to_bfloat16
+from arrays import from_bfloat16, to_bfloat16, types_of
+from graphs import graph
+from harness import DEVICES, random_tensor
+from references import erfc, gelu, lgamma, sigmoid
 
 INF, NAN = np.inf, np.nan
-erf, erfc, lgamma = (np.vectorize(function, otypes=[float]) for function in (math.erf, math.erfc, math.lgamma))
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -16,39 +16,19 @@ def f32(*values):
     return np.array(values, np.float32)
 
 
-def type_of(array):
-    names = {np.dtype(bool): "bool", BFLOAT16: "bf16"}
-    return f"{names.get(array.dtype, f'{array.dtype.kind}{8 * array.itemsize}')}{list(array.shape)}"
-
-
-def graph_text(types, calls):
-    """A call is "NAMES = OP ARGUMENTS ; KEYWORDS". Every name is an output, unless it starts with an underscore."""
-    lines, outputs = ["inputs:", *(f"  {name}: {text}" for name, text in types.items()), "nodes:"], []
-    for k, call in enumerate(calls):
-        names, _, call = call.rpartition(" = ")
-        names = names.split(", ") if names else [f"result_{k}"]
-        (target, _, arguments), keywords = call.partition(" ; ")[0].partition(" "), call.partition(" ; ")[2]
-        name = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
-        lines.append(f"  - {{name: {name}, target: aten.{target}, args: [{arguments}], kwargs: {{{keywords}}}}}")
-        outputs += [name for name in names if not name.startswith("_")]
-    return "\n".join([*lines, f"outputs: [{', '.join(outputs)}]"])
-
-
 @pytest.fixture
 def check(compile_graph):
-    """Compiles the calls as one graph. Each has its expected result, a tuple of them, or None for a mere step."""
+    """Compiles the calls as one graph. Each has its expected result, a tuple of them, or None for a mere step.
+    Every result is an output, unless its name starts with an underscore."""
 
     def run(inputs, table, devices=DEVICES, **tolerances):
-        text = graph_text({name: type_of(array) for name, array in inputs.items()}, table)
-        model = compile_graph(text, devices=devices)
+        steps = [call if " = " in call else f"result_{k} = {call}" for k, call in enumerate(table)]
+        outputs = [name for step in steps for name in step.split(" = ")[0].split(", ") if name[0] != "_"]
+        model = compile_graph(graph(types_of(inputs), *steps, outputs=outputs), devices=devices)
         results = [r for entry in table.values() for r in (entry if isinstance(entry, tuple) else [entry])]
         model.check([inputs], [[r for r in results if r is not None]], **tolerances)
 
     return run
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 ACTIVATIONS = {
@@ -56,8 +36,8 @@ ACTIVATIONS = {
     "softplus x, 2, 5": lambda x: np.where(2 * x > 5, x, np.log1p(np.exp(2 * x)) / 2),
     "mish x": lambda x: x * np.tanh(np.log1p(np.exp(x))),
     "silu x": lambda x: x * sigmoid(x),
-    "gelu x": lambda x: x * (1 + erf(x / 2**0.5)) / 2,
-    "gelu x ; approximate: tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+    "gelu x": gelu,
+    "gelu x; approximate: tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
     "log_sigmoid x": lambda x: np.log(sigmoid(x)),
     "hardswish x": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "hardsigmoid x": lambda x: np.clip(x + 3, 0, 6) / 6,
@@ -75,7 +55,7 @@ GRADIENTS = [
     "mish_backward g, x",
     "silu_backward g, x",
     "gelu_backward g, x",
-    "gelu_backward g, x ; approximate: tanh",
+    "gelu_backward g, x; approximate: tanh",
     "log_sigmoid_backward g, x, x",
     "hardswish_backward g, x",
     "hardsigmoid_backward g, x",
@@ -138,11 +118,11 @@ def test_rounding_and_the_ends_of_the_range(check):
     divisors = np.arange(37, 137, dtype=np.float32)
     table = {
         "round halves": f32(0, 2, 4, -4, 8388608),
-        "round hundreds ; decimals: -2": f32(200, 400, -400),
+        "round hundreds; decimals: -2": f32(200, 400, -400),
         "sinh large": np.sinh(large.astype(float)),
         "cosh large": np.cosh(large.astype(float)),
         "_multiples = mul divisors, 7": None,
-        "div _multiples, divisors ; rounding_mode: trunc": np.full(100, 7.0),
+        "div _multiples, divisors; rounding_mode: trunc": np.full(100, 7.0),
         "floor_divide _multiples, divisors": np.full(100, 7.0),
     }
     check({"halves": halves, "hundreds": f32(250, 350, -450), "large": large, "divisors": divisors}, table, atol=0)
@@ -175,7 +155,7 @@ def test_integers_floor_wrap_and_shift(check):
 
 
 def test_integer_division_by_zero_is_an_error(compile_graph):
-    model = compile_graph(graph_text({"x": "i64[3]", "y": "i64[3]"}, ["remainder x, y"]))
+    model = compile_graph(graph({"x": "i64[3]", "y": "i64[3]"}, "remainder x, y"))
     for device in model.devices:
         assert "integer division by zero" in model.refusal({"x": np.arange(3), "y": np.array([2, 0, 1])}, device)
 
@@ -189,7 +169,7 @@ def test_half_types_round_after_each_op(check):
         "le tenths, 0.3": np.ones(3, bool),
         "_flags = gt tenths, 0.15": None,
         "cumsum _flags, 0": np.array([0, 1, 2]),
-        "cumsum _flags, 0 ; dtype: f16": np.array([0, 1, 2], np.float16),
+        "cumsum _flags, 0; dtype: f16": np.array([0, 1, 2], np.float16),
         "linalg_vector_norm x": to_bfloat16(np.linalg.norm(from_bfloat16(x))),
     }
     check({"x": x, "tenths": tenths}, table)
@@ -234,7 +214,7 @@ def test_reductions(check):
         "argmax gaps, 1": gaps.argmax(1),
         "argmin gaps, 1": gaps.argmin(1),
         "argmax ties, 1": ties.argmax(1),
-        "least, most = aminmax x ; dim: 0": (x.min(0), x.max(0)),
+        "least, most = aminmax x; dim: 0": (x.min(0), x.max(0)),
         "nansum gaps, 1": np.nansum(gaps, 1),
         "nanmean gaps": np.nanmean(gaps),
         "count_nonzero ties, 1": np.count_nonzero(ties, 1),
@@ -252,7 +232,7 @@ def test_reductions(check):
 
 
 def test_scans_of_any_length(compile_graph):
-    model = compile_graph(graph_text({"x": "f32[n, 2]"}, ["peak, place = cummax x, 0", "logcumsumexp x, 0"]))
+    model = compile_graph(graph({"x": "f32[n, 2]"}, "cummax x, 0", "logcumsumexp x, 0"))
 
     def expected(x):
         peak = np.maximum.accumulate(x)
@@ -275,7 +255,7 @@ def descending_order(x):
 
 
 def test_sort_of_any_length_is_stable(compile_graph):
-    model = compile_graph(graph_text({"x": "f32[m, n]"}, ["values, order = sort x", "top, places = topk x, 1"]))
+    model = compile_graph(graph({"x": "f32[m, n]"}, "sort x", "topk x, 1"))
 
     def expected(x):
         first = descending_order(x)[:, :1]
@@ -311,7 +291,7 @@ def test_order_statistics(check):
 def test_several_results_go_to_their_own_tensors(check):
     table = {
         "values = zeros [3]": f32(1, 2, 3),
-        "indices = zeros [3] ; dtype: i64": np.array([1, 2, 0]),
-        "_values, _indices = sort.values x ; indices: indices, values: values": None,
+        "indices = zeros [3]; dtype: i64": np.array([1, 2, 0]),
+        "_values, _indices = sort.values x; indices: indices, values: values": None,
     }
     check({"x": f32(3, 1, 2)}, table)

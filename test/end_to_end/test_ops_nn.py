@@ -1,13 +1,15 @@
 """The neural-network ops against NumPy. Gradients are compared with differences of the forward reference, in f64."""
 
 import itertools
-import json
+from functools import partial
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, STORED_TYPES, from_bfloat16, fxc, random_tensor, to_bfloat16, write_graph
+from arrays import BFLOAT16, from_bfloat16, to_bfloat16, types_of
+from graphs import graph, node
+from harness import fxc, random_tensor, write_graph
+from references import attention, attention_scores, convolve, moments, sigmoid, softmax, standardized, windows
 
-TYPE_NAMES = {dtype: name.lower() for name, dtype in STORED_TYPES.items()}
 ALL = [True, True, True]
 
 
@@ -15,7 +17,7 @@ class Ops:
     """Many ops in one graph. Arrays among the arguments become inputs, f64 ones as f32."""
 
     def __init__(self):
-        self.inputs, self.nodes, self.expected = {}, [], []
+        self.inputs, self.nodes, self.outputs, self.expected = {}, [], [], []
 
     def _argument(self, value):
         if isinstance(value, list):
@@ -26,15 +28,14 @@ class Ops:
         self.inputs[name] = value.astype(np.float32) if value.dtype == np.float64 else value
         return name
 
-    def add(self, target, *arguments, gives):
-        node = {"name": f"y{len(self.nodes)}", "target": f"aten.{target}", "args": self._argument(list(arguments))}
-        self.nodes.append(node)
+    def add(self, target, *arguments, gives, saves=None):
+        """`saves` names a second result, which is no output."""
+        self.outputs.append(name := f"y{len(self.nodes)}")
+        self.nodes.append(node([name, saves] if saves else name, target, *self._argument(list(arguments))))
         self.expected += gives if isinstance(gives, list | tuple) else [gives]
 
     def text(self):
-        inputs = {name: f"{TYPE_NAMES[x.dtype]}{list(x.shape)}" for name, x in self.inputs.items()}
-        parts = {"inputs": inputs, "nodes": self.nodes, "outputs": [node["name"] for node in self.nodes]}
-        return "".join(f"{key}: {json.dumps(value)}\n" for key, value in parts.items())
+        return graph(types_of(self.inputs), *self.nodes, outputs=self.outputs)
 
     def check(self, compile_graph):
         compile_graph(self.text()).check([self.inputs], [self.expected], rtol=2e-4, atol=2e-5)
@@ -54,24 +55,6 @@ def gradients(function, seed, *operands):
             up, down = (function(*operands[:k], x + s, *operands[k + 1 :]) for s in (step, -step))
             results[k][place] = np.sum((up - down) * seed) / 2e-6
     return results
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def moments(x, axes):
-    return x.mean(axes, keepdims=True), (x.var(axes, keepdims=True) + 1e-5) ** -0.5
-
-
-def standardized(x, axes):
-    mean, inverse = moments(x, axes)
-    return (x - mean) * inverse
 
 
 def test_gradients_of_norms_and_softmax(compile_graph):
@@ -119,21 +102,6 @@ def test_training_batch_norm_keeps_running_statistics(compile_graph):
         mean, variance = 0.75 * mean + 0.25 * x.mean((0, 2)), 0.75 * variance + 0.25 * x.var((0, 2), ddof=1)
         expected.append((standardized(x, (0, 2)), mean, variance))
     model.check([{"x": x} for x in batches], expected)
-
-
-def windows(x, kernel, stride, padding, dilation=(1, 1), fill=0.0):
-    """[batch, channels, places..., kernel...]"""
-    padded = np.pad(x, [(0, 0), (0, 0), *[(p, p) for p in padding]], constant_values=fill)
-    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
-    every = np.lib.stride_tricks.sliding_window_view(padded, spans, (2, 3))
-    return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-
-
-def convolve(x, w, stride, padding, dilation, groups):
-    pairs = zip(
-        np.split(windows(x, w.shape[2:], stride, padding, dilation), groups, 1), np.split(w, groups), strict=True
-    )
-    return np.concatenate([np.einsum("ncpqij,ocij->nopq", *pair) for pair in pairs], 1)
 
 
 @pytest.mark.parametrize(
@@ -279,31 +247,17 @@ def test_ctc_sums_over_every_path(compile_graph):
 
     logs, seed = np.log(softmax(x)), sample(2)
     ops.add("ctc_loss", logs, np.array([1, 1, 2]), np.array(times), np.array(counts), gives=np.mean(losses(x) / counts))
-    ops.add("_ctc_loss", logs, targets, times, counts, gives=losses(x))
-    ops.nodes[-1]["name"] = ["y1", "paths"]
+    ops.add("_ctc_loss", logs, targets, times, counts, gives=losses(x), saves="paths")
     ops.add(
         "_ctc_loss_backward", seed, logs, targets, times, counts, "y1", "paths", 0, gives=gradients(losses, seed, x)
     )
-    text = ops.text().replace('["y0", ["y1", "paths"], "y2"]', "[y0, y1, y2]")
-    compile_graph(text).check([ops.inputs], [ops.expected])
+    compile_graph(ops.text()).check([ops.inputs], [ops.expected])
 
 
 def test_attention_gradient_with_shared_heads(compile_graph):
-    ops, query, key, value, seed = (
-        Ops(),
-        sample(1, 4, 3, 2),
-        sample(1, 2, 3, 2),
-        sample(1, 2, 3, 2, seed=1),
-        sample(1, 4, 3, 2, seed=1),
-    )
-
-    def scores(query, key):
-        return np.where(np.tri(3), query @ key.repeat(2, 1).swapaxes(2, 3) / np.sqrt(2), -np.inf)
-
-    def attend(query, key, value):
-        return softmax(scores(query, key)) @ value.repeat(2, 1)
-
-    saved = attend(query, key, value), np.log(np.exp(scores(query, key)).sum(3))
+    ops, query, seed = Ops(), sample(1, 4, 3, 2), sample(1, 4, 3, 2, seed=1)
+    key, value, attend = sample(1, 2, 3, 2), sample(1, 2, 3, 2, seed=1), partial(attention, is_causal=True)
+    saved = attend(query, key, value), np.log(np.exp(attention_scores(query, key, is_causal=True)).sum(3))
     name = "_scaled_dot_product_flash_attention_for_cpu"
     ops.add(name, query, key, value, 0.0, True, gives=saved)
     expected = gradients(attend, seed, query, key, value)
@@ -351,17 +305,12 @@ def test_recurrent_layers_of_free_length(compile_graph):
 
     state, memory, forward, backward = random_tensor(2, 2, 2), layer("l", 4), layer("f", 3), layer("r", 3)
     weights = {"two": state, "one": state[:1]} | memory | forward | backward
-    text = f"""
-        inputs:
-          x: f32[length, 2, 3]
-        weights: {json.dumps({name: f"f32{list(w.shape)}" for name, w in weights.items()})}
-        nodes:
-          - {{name: a, target: aten.lstm, args: [x, [one, one], [l0, l1, l2, l3], true, 1, 0.0, false, false, false]}}
-          - name: b
-            target: aten.gru
-            args: [x, two, [f0, f1, f2, f3, r0, r1, r2, r3], true, 1, 0.0, false, true, false]
-        outputs: [a, b]
-    """
+    text = graph(
+        {"x": "f32[length, 2, 3]"},
+        "lstm x, [one, one], [l0, l1, l2, l3], true, 1, 0.0, false, false, false",
+        "gru x, two, [f0, f1, f2, f3, r0, r1, r2, r3], true, 1, 0.0, false, true, false",
+        weights=types_of(weights),
+    )
     compile_graph(text, weights).check([{"x": random_tensor(n, 2, 3)} for n in (1, 6)], expected)
 
 

@@ -4,32 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from graphs import graph
 from harness import fxc, random_tensor, write_graph
-
-
-def graph(inputs, *steps, symbols=""):
-    """A step is "op arguments", or "name = op arguments" when it is no output; " | " starts the keywords."""
-    nodes, outputs = [], []
-    for k, step in enumerate(steps):
-        name, _, call = step.rpartition(" = ")
-        call, _, keywords = call.partition(" | ")
-        op, _, arguments = call.partition(" ")
-        target = op if op.startswith("prims.") else f"aten.{op}"
-        outputs += [] if name else [f"y{k}"]
-        nodes.append(f"  - {{name: {name or f'y{k}'}, target: {target}, args: [{arguments}], kwargs: {{{keywords}}}}}")
-    declared = "".join(f"\n  {name}: {type_}" for name, type_ in inputs.items())
-    return (
-        f"symbols: {{{symbols}}}\ninputs:{declared}\nnodes:\n" + "\n".join(nodes) + f"\noutputs: [{', '.join(outputs)}]"
-    )
-
-
-def written(x, index, values, ufunc=None):
-    x = x.copy()
-    if ufunc:
-        ufunc.at(x, index, values)
-    else:
-        x[index] = values
-    return x
+from references import written
 
 
 def test_movement_with_symbolic_sizes(compile_graph):
@@ -143,14 +120,14 @@ def test_sizes_that_depend_on_data(compile_graph):
         "add picked, again",
         "index_put x, [mask], picked, true",
         "masked_scatter x, mask, x",
-        "nonzero_static mask | size: 3",
+        "nonzero_static mask; size: 3",
         "_unique2 x, true, true, true",
-        "[rows, inverse, counts] = unique_dim x, 0",
+        "rows, inverse, counts = unique_dim x, 0",
         "alias rows",
         "flat = flatten x",
         "bincount flat",
         "repeat_interleave.self_Tensor flat, flat",
-        symbols="n: {min: 0, max: 60}",
+        symbols={"n": "{min: 0, max: 60}"},
     )
 
     def expected(x):
@@ -179,15 +156,15 @@ def test_indexing_and_searching(compile_graph, device):
     text = graph(
         {"x": "f32[n]", "i": "i64[k]", "v": "f32[k]"},
         "scatter.src x, 0, i, v",
-        "index_add x, 0, i, v | alpha: 2",
+        "index_add x, 0, i, v; alpha: 2",
         "scatter_reduce x, 0, i, v, amax",
         "taken = take x, i",
-        "[s, order] = sort x",
-        "searchsorted s, taken | right: true",
+        "s, order = sort x",
+        "searchsorted s, taken; right: true",
         "isin x, taken",
         "one_hot i, n",
         "histc v, 4, -1, 1",
-        symbols="n: {max: 100}, k: {min: 0, max: 100}",
+        symbols={"n": "{max: 100}", "k": "{min: 0, max: 100}"},
     )
 
     def expected(x, i, v):
@@ -219,7 +196,7 @@ def test_products_and_creation(compile_graph):
         "linalg_cross x, f",
         "cdist x, f, 1.0",
         "corrcoef x",
-        "gradient.scalarint x | dim: 0, edge_order: 2",
+        "gradient.scalarint x; dim: 0, edge_order: 2",
         "linspace -1, 2, n",
         "hann_window n, false",
         "blackman_window n",
@@ -246,7 +223,7 @@ def test_products_and_creation(compile_graph):
 def test_prims(compile_graph):
     text = graph(
         {"x": "f32[n, 4]"},
-        "i = prims.iota 4 | start: -5, step: 3, dtype: i64",
+        "i = prims.iota 4; start: -5, step: 3, dtype: i64",
         "prims.div i, 2",
         "s = prims.sum x, [1]",
         "b = prims.broadcast_in_dim s, [n, 4], [0]",
@@ -274,7 +251,7 @@ def test_linear_algebra(compile_graph, device):
         "t = mT a",
         "p = matmul a, t",
         "linalg_cholesky p",
-        symbols="n: {min: 1, typical: 4}",
+        symbols={"n": "{min: 1, typical: 4}"},
     )
 
     def expected(a, b):

@@ -10,7 +10,8 @@ import zlib
 
 import numpy as np
 import pytest
-from harness import ROOT, SANITIZED, Model, fxc, load_tensors, random_tensor
+from arrays import load_tensors
+from harness import ROOT, SANITIZED, Model, fxc, random_tensor
 
 FIXTURES = ROOT / "test" / "fixtures" / "pt2"
 RELEASES = ["release_2_6", "release_2_7", "release_2_8", "in_place"]

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from cuda_cases import graph
+from graphs import graph
 from harness import execute
 
 NEGATIONS = {
@@ -30,7 +30,7 @@ def test_a_negation_keeps_its_sign_and_wraps(compile_graph, bits):
         nodes += [f"n{k} = {call}", f"least{k} = amin n{k}, [1]", f"most{k} = amax n{k}, [1]"]
         nodes += [f"wide{k} = _to_copy n{k}; dtype: i64", f"below{k} = lt n{k}, 0"]
         outputs += [f"{name}{k}" for name in ("least", "most", "wide", "below")]
-    model = compile_graph(graph({"x": f"i{bits}[40, 3]"}, *nodes, outputs=", ".join(outputs)))
+    model = compile_graph(graph({"x": f"i{bits}[40, 3]"}, *nodes, outputs=outputs))
     x = extremes(f"int{bits}", 40, 3)
     negated = [function(x) for function in NEGATIONS.values()]
     model.check([{"x": x}], [[y for n in negated for y in (n.min(1), n.max(1), n.astype(np.int64), n < 0)]])

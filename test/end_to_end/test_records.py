@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, Model, from_bfloat16, fxc, random_tensor, to_bfloat16, write_graph
+from arrays import BFLOAT16, from_bfloat16, to_bfloat16
+from harness import Model, fxc, random_tensor, write_graph
 
 WRITE_THROUGH_FLATTEN = """
     inputs: {x: "f32[2, 3]"}

@@ -3,7 +3,8 @@
 import struct
 
 import pytest
-from harness import fxc, load_tensors, write_graph
+from arrays import load_tensors
+from harness import fxc, write_graph
 
 GRAPH = "inputs: {}\nweights_file: w.safetensors\nweights: {a: 'i8[2]'}\nnodes: []\noutputs: [a]\n"
 FIRST = '"a":{"dtype":"I8","shape":[2],"data_offsets":[0,2]}'

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from harness import Model, fxc, save_tensors, write_graph
+from arrays import save_tensors
+from harness import Model, fxc, write_graph
 
 SCALE = """
     inputs: {x: "f32[2]"}

@@ -5,7 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from harness import ROOT, Model, fxc, random_tensor, save_tensors, write_graph
+from arrays import save_tensors, wide
+from harness import ROOT, Model, fxc, random_tensor, write_graph
+from references import attention, softmax, standardized
 
 SOFTMAX = """
     inputs:
@@ -48,11 +50,6 @@ def tuning_file(folder, parameters, architecture="sm_80", version=1):
     return path
 
 
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
 def test_tune_keeps_the_best_that_it_timed(tmp_path):
     source, x = write_graph(tmp_path, SOFTMAX), random_tensor(8, 256)
     words = ("tune", source, "--arch", "sm_86", "-o", tmp_path / "best.json", "--runs", 1)
@@ -90,9 +87,8 @@ def test_extreme_values_change_the_code_and_not_the_results(tmp_path, pick):
     assert model.emit("ptx", "--tuning", tuning) != model.emit("ptx")
 
     def expected(a, c, q, k, x):
-        a, c, q, k, x = (tensor.astype(np.float64) for tensor in (a, c, q, k, x))
-        normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * x[0]
-        return a @ a.T, c @ c.T, softmax(q @ k.swapaxes(2, 3) / 8) @ k, normal, c.sum(), c.cumsum(1), x.T
+        a, c, q, k, x = wide(a, c, q, k, x)
+        return a @ a.T, c @ c.T, attention(q, k, k), standardized(x) * x[0], c.sum(), c.cumsum(1), x.T
 
     halves = {"a": (40, 1040), "q": (1, 1, 1, 64), "k": (1, 1, 600, 64)}
     inputs = {name: random_tensor(*shape, dtype=np.float16) for name, shape in halves.items()}

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import Model, fxc, load_tensors, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from harness import Model, fxc, write_graph
 
 GRAPH = 'inputs: {x: "f32[n]"}\nweights: {w: "f32[1]"}\nnodes: [{name: y, target: OP, args: [x, w]}]\noutputs: [y]\n'
 X = np.float32([10])

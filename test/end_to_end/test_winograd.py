@@ -4,7 +4,8 @@ import platform
 
 import numpy as np
 import pytest
-from harness import Model, fxc, random_tensor, save_tensors, write_graph
+from arrays import save_tensors
+from harness import Model, fxc, random_tensor, write_graph
 from references import convolve
 
 CHECKED = [0, 3, 17, 38, -1]  # of the filters, since the reference is slow

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import STORED_TYPES, fxc, save_tensors
+from arrays import TYPES, save_tensors
+from harness import fxc
 
 EXPECT = "# expect:\n"
 GOLDENS = sorted(Path(__file__).parent.rglob("*.graph"))
@@ -27,7 +28,7 @@ def supply_weights(text, folder):
     section = re.search(r"^weights:\n((?: .*\n)+)", text, re.MULTILINE)
     if file and section:
         weights = {
-            name: np.zeros([int(size) for size in re.findall(r"\d+", sizes)], STORED_TYPES[dtype.upper()])
+            name: np.zeros([int(size) for size in re.findall(r"\d+", sizes)], TYPES[dtype.lower()])
             for name, dtype, sizes in re.findall(r"(\S+): *(\w+)\[(.*)\]", section[1])
         }
         save_tensors(folder / file[1], weights)

@@ -3,7 +3,8 @@
 import sys
 
 import numpy as np
-from harness import ROOT, SANITIZED, assert_close, execute, load_tensors, save_tensors, write_graph
+from arrays import load_tensors, save_tensors
+from harness import ROOT, SANITIZED, assert_close, execute, write_graph
 
 GRAPH = (
     "inputs:\n  x: f32[n]\nweights:\n  w: f32[]\nnodes:\n  - {name: y, target: aten.mul, args: [x, w]}\noutputs: [y]"

@@ -4,7 +4,9 @@ that no stored archive has, model.pt2 holds a .graph."""
 import shutil
 
 import numpy as np
-from harness import ROOT, fxc, save_tensors
+from arrays import save_tensors, types_of
+from graphs import graph, typed
+from harness import ROOT, fxc
 from pages import code
 
 ARCHIVES = ROOT / "test" / "fixtures" / "pt2"
@@ -12,24 +14,14 @@ X = np.float32([1, 2, 3, 4])
 README_WEIGHTS = {"w": np.float32([[1, 0, 0, 0], [0, 1, 0, 0]])}
 
 
-def write_model(path, inputs, *nodes, weights=None):
-    """Each node is a target and its arguments, in which `y` is the previous result. The last result is the output."""
-    names = [f"y{k}" for k in range(len(nodes))]
-    text = "inputs:\n" + "".join(f"  {line}\n" for line in inputs)
-    if weights:
-        text += "weights:\n" + "".join(f"  {name}: f32{list(value.shape)}\n" for name, value in weights.items())
-    text += "nodes:\n"
-    for k, (target, *arguments) in enumerate(nodes):
-        words = ", ".join(names[k - 1] if word == "y" else str(word) for word in arguments)
-        text += f"  - {{name: {names[k]}, target: {target}, args: [{words}]}}\n"
-    if weights:
-        text += f"weights_file: {save_tensors(path.with_name(f'{path.name}.weights'), weights).name}\n"
-    path.write_text(f"fxc_graph: 1\n{text}outputs: [{names[-1]}]\n")
+def write_model(path, inputs, *steps, weights=None):
+    file = weights and save_tensors(path.with_name(f"{path.name}.weights"), weights).name
+    path.write_text(graph(inputs, *steps, weights=types_of(weights or {}), weights_file=file))
 
 
 def usual(folder):
     """Three forms of one model, x + 0.5, with inputs and results, and an op library."""
-    write_model(folder / "model.graph", ["x: f32[batch]"], ("aten.add", "x", "w"), weights={"w": np.float32(0.5)})
+    write_model(folder / "model.graph", {"x": "f32[batch]"}, "y0 = add x, w", weights={"w": np.float32(0.5)})
     fxc("compile", folder / "model.graph", "-o", folder / "model.so")
     shutil.copy(ARCHIVES / "baked.pt2", folder / "model.pt2")
     for name in ("in", "first", "second"):
@@ -41,41 +33,44 @@ def usual(folder):
 def op_library(folder):
     """The library and the C sources of the page on custom ops, and the bodies that they name."""
     page = "docs/custom-ops.md"
-    gate = [("aten.mul", "x", "beta"), ("aten.sigmoid", "y"), ("aten.mul", "x", "y")]
-    write_model(folder / "swish.graph", ["x: f32[n]", "beta: f32[]"], *gate)
-    write_model(folder / "my_gelu.graph", ["x: f32[n]"], ("aten.mul", "x", 1.702), *gate[1:])
+    gate = "y1 = sigmoid y0", "y2 = mul x, y1"
+    write_model(folder / "swish.graph", {"x": "f32[n]", "beta": "f32[]"}, "y0 = mul x, beta", *gate)
+    write_model(folder / "my_gelu.graph", {"x": "f32[n]"}, "y0 = mul x, 1.702", *gate)
     for name, dtype in (("fast_norm", "f32"), ("fast_norm_f32", "f32"), ("fast_norm_f16", "f16")):
-        inputs = [f"x: {dtype}[n, 768]", f"weight: {dtype}[768]", f"bias: {dtype}[768]"]
-        write_model(folder / f"{name}.pt2", inputs, ("aten.layer_norm", "x", [768], "weight", "bias"))
+        inputs = typed(dtype, {"x": ("n", 768), "weight": (768,), "bias": (768,)})
+        write_model(folder / f"{name}.pt2", inputs, "y0 = layer_norm x, [768], weight, bias")
     (folder / "ops.yaml").write_text(code(page, "yaml")[0])
     for name, text in zip(("swish.c", "moving_sum.c"), code(page, "c"), strict=True):
         (folder / name).write_text(text)
 
 
 def readme(folder):
-    nodes = ("aten.linear", "input", "w"), ("aten.softmax", "y", 1)
-    write_model(folder / "model.pt2", ["input: f32[n, 4]"], *nodes, weights=README_WEIGHTS)
+    nodes = "y0 = linear input, w", "y1 = softmax y0, 1"
+    write_model(folder / "model.pt2", {"input": "f32[n, 4]"}, *nodes, weights=README_WEIGHTS)
     (folder / "main.c").write_text(code("README.md", "c")[0])
 
 
 def calling_a_body(folder):
-    write_model(folder / "model.pt2", ["x: f32[2, 768]", "w: f32[768]"], ("demo.fast_norm", "x", "w", "w"))
+    write_model(folder / "model.pt2", {"x": "f32[2, 768]", "w": "f32[768]"}, "y0 = demo.fast_norm x, w, w")
 
 
 def calling_gelu(folder):
-    write_model(folder / "model.pt2", ["x: f32[8]"], ("aten.gelu", "x"))
+    write_model(folder / "model.pt2", {"x": "f32[8]"}, "y0 = gelu x")
 
 
 def calling_c(folder):
     write_model(
-        folder / "model.pt2", ["x: f32[8]", "total: f32[]"], ("demo.swish", "x"), ("demo.moving_sum", "y", "total", 3)
+        folder / "model.pt2",
+        {"x": "f32[8]", "total": "f32[]"},
+        "y0 = demo.swish x",
+        "y1 = demo.moving_sum y0, total, 3",
     )
 
 
 def failing(folder):
     """Its indices are out of range."""
-    nodes = ("aten.to.dtype", "x", "i64"), ("aten.add", "y", 4), ("aten.index_select", "x", 0, "y"), ("aten.exp", "y")
-    write_model(folder / "model.pt2", ["x: f32[4]"], *nodes)
+    nodes = "y0 = to.dtype x, i64", "y1 = add y0, 4", "y2 = index_select x, 0, y1", "y3 = exp y2"
+    write_model(folder / "model.pt2", {"x": "f32[4]"}, *nodes)
 
 
 def rebuilt(folder):

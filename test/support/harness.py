@@ -1,4 +1,4 @@
-"""What the end-to-end tests share: the fxc command, safetensors files, and compiled models.
+"""What the end-to-end tests share: the fxc command, random tensors, and compiled models.
 
     def test_relu(compile_graph):
         model = compile_graph(TEXT, weights={"w": w})
@@ -9,7 +9,6 @@ compiles once, and compares with NumPy on the CPU and on the simulated GPU, in n
 
 import json
 import os
-import struct
 import subprocess
 import sys
 import textwrap
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from arrays import BFLOAT16, TYPES, cast, load_tensors, save_tensors, wide
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FXC_BUILD", ROOT / "build")).resolve()
@@ -68,57 +68,15 @@ def python_that_loads_libraries(*words, env=None, **options):
 
 # ---- Tensors ----
 
-BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # NumPy has no such type, so this one only carries the bits
-STORED_TYPES = {
-    "BOOL": np.dtype(bool),
-    "BF16": BFLOAT16,
-    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-}
-
-
-def to_bfloat16(values):
-    """Rounds to nearest, ties to even."""
-    values = np.asarray(values, np.float32)
-    bits = values.view(np.uint32).astype(np.int64)
-    rounded = np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
-    return rounded.astype(np.uint16).view(BFLOAT16)
-
-
-def from_bfloat16(values):
-    return np.asarray(values["bfloat16"].astype(np.uint32) << np.uint32(16)).view(np.float32)
-
 
 def random_tensor(*shape, dtype=np.float32, seed=0):
     """Normally distributed, and the same for the same shape and seed."""
-    values = np.random.default_rng([seed, *shape]).standard_normal(shape)
-    return to_bfloat16(values) if dtype == BFLOAT16 else np.asarray(values).astype(dtype)
+    return cast(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
 
 
-def save_tensors(path, tensors):
-    names = {dtype: name for name, dtype in STORED_TYPES.items()}
-    header, data = {}, bytearray()
-    for name, tensor in tensors.items():
-        array = np.asarray(tensor)
-        offsets = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": offsets}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
-    return path
-
-
-def load_tensors(path):
-    contents = Path(path).read_bytes()
-    (length,) = struct.unpack_from("<Q", contents)
-    header, data = json.loads(contents[8 : 8 + length]), contents[8 + length :]
-    header.pop("__metadata__", None)
-    return {
-        name: np.frombuffer(data[slice(*entry["data_offsets"])], STORED_TYPES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in header.items()
-    }
+def random_tensors(dtype, shapes):
+    """A tensor for each name, each with another seed. `dtype` is as in a .graph file."""
+    return {name: random_tensor(*shape, dtype=TYPES[dtype], seed=k) for k, (name, shape) in enumerate(shapes.items())}
 
 
 def assert_close(got, expected, rtol=1e-4, atol=1e-5, label=""):
@@ -134,8 +92,7 @@ def assert_close(got, expected, rtol=1e-4, atol=1e-5, label=""):
         np.testing.assert_array_equal(got, expected, err_msg=label)
         return
     rtol = max(rtol, {BFLOAT16: 2**-6, np.dtype(np.float16): 2**-9}.get(got.dtype, 0))
-    got, expected = ((from_bfloat16(a) if a.dtype == BFLOAT16 else a).astype(np.float64) for a in (got, expected))
-    np.testing.assert_allclose(got, expected, rtol, atol, err_msg=label)
+    np.testing.assert_allclose(*wide(got, expected), rtol, atol, err_msg=label)
 
 
 # ---- Models ----

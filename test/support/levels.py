@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from harness import BFLOAT16, ROOT, SANITIZED, STORED_TYPES, TEST_CACHES, Model, execute, fxc, write_graph
+from arrays import BFLOAT16, TYPES
+from harness import ROOT, SANITIZED, TEST_CACHES, Model, execute, fxc, write_graph
 
 ON_X86 = platform.machine() == "x86_64"
 LEVELS = ["x86-64-v4", "x86-64-v3", "x86-64", "armv8-a"] if ON_X86 else ["armv8-a"]
@@ -42,7 +43,7 @@ def write_raw(path, array):
 def read_raw(path):
     contents = path.read_bytes()
     code, bits, rank = np.frombuffer(contents, np.int64, 3)
-    (dtype,) = (t for t in STORED_TYPES.values() if (TYPE_CODES[t.kind], 8 * t.itemsize) == (code, bits))
+    (dtype,) = (t for t in TYPES.values() if (TYPE_CODES[t.kind], 8 * t.itemsize) == (code, bits))
     return np.frombuffer(contents[24 + 8 * rank :], dtype).reshape(np.frombuffer(contents, np.int64, rank, 24))
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 
 import fxc
-from harness import load_tensors
+from arrays import load_tensors
 
 
 def attempt(action, *arguments, **keywords):

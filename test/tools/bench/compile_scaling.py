@@ -3,16 +3,19 @@
 
 import argparse
 import json
-import math
 import os
 import random
-import struct
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
+
+from graphs import graph, node, typed  # noqa: E402
 
 MOST_GROWTH = 13  # for ten times the nodes
 LAYER_NODES = 20
@@ -26,66 +29,58 @@ LAYER_WEIGHTS = {
 }
 
 
-def node(name: str, target: str, *arguments: object) -> str:
-    return f"  - {{name: {name}, target: aten.{target}, args: [{', '.join(map(str, arguments))}]}}\n"
-
-
 def recurrent(nodes: int) -> str:
     """A gated cell, written out step by step as export leaves it."""
-    steps = nodes // 8
-    text = f'inputs: {{frames: "f32[{steps}, 2, 16]", h0: "f32[2, 16]", w: "f32[16, 16]", u: "f32[16, 16]"}}\nnodes:\n'
-    for t in range(steps):
-        text += node(f"x{t}", "select", "frames", 0, t)
-        text += node(f"a{t}", "addmm", f"x{t}", f"h{t}", "w") + node(f"b{t}", "addmm", f"x{t}", f"h{t}", "u")
-        text += node(f"g{t}", "sigmoid", f"a{t}") + node(f"c{t}", "softmax", f"b{t}", 1)
-        text += node(f"d{t}", "sub", f"c{t}", f"h{t}") + node(f"e{t}", "mul", f"g{t}", f"d{t}")
-        text += node(f"h{t + 1}", "add", f"h{t}", f"e{t}")
-    return text + node("all", "stack", f"[{', '.join(f'h{t + 1}' for t in range(steps))}]") + "outputs: [all]\n"
+    count, steps = nodes // 8, []
+    for t in range(count):
+        steps += [f"x{t} = select frames, 0, {t}", f"a{t} = addmm x{t}, h{t}, w", f"b{t} = addmm x{t}, h{t}, u"]
+        steps += [f"g{t} = sigmoid a{t}", f"c{t} = softmax b{t}, 1", f"d{t} = sub c{t}, h{t}"]
+        steps += [f"e{t} = mul g{t}, d{t}", f"h{t + 1} = add h{t}, e{t}"]
+    inputs = typed("f32", {"frames": (count, 2, 16), "h0": (2, 16), "w": (16, 16), "u": (16, 16)})
+    return graph(inputs, *steps, node("all", "stack", [f"h{t + 1}" for t in range(count)]))
 
 
 def irregular(nodes: int) -> str:
     """Ops drawn at random, so that no run repeats and few kernels are equal."""
-    draw = random.Random(0)
-    text = 'inputs: {v0: "f32[16, 16]"}\nnodes:\n'
+    draw, steps = random.Random(0), []
     for k in range(nodes):
         other = f"v{max(0, k - draw.randrange(12))}"
         choices: list[tuple[object, ...]] = [("add", other), ("mul", other), ("maximum", other), ("mul", draw.random())]
         target, *rest = draw.choice([*choices, *choices, ("relu",), ("tanh",), ("mm", other), ("softmax", 1)])
-        text += node(f"v{k + 1}", str(target), f"v{k}", *rest)
-    return text + f"outputs: [v{nodes}]\n"
+        steps.append(node(f"v{k + 1}", str(target), f"v{k}", *rest))
+    return graph({"v0": "f32[16, 16]"}, *steps)
 
 
 def layer_weights(nodes: int) -> dict[str, list[int]]:
     return {f"{name}_{k}": shape for k in range(nodes // LAYER_NODES) for name, shape in LAYER_WEIGHTS.items()}
 
 
-def layer(k: int) -> str:
-    text = node(f"n{k}", "layer_norm", f"x{k}", [WIDTH], f"scale1_{k}", f"shift1_{k}")
+def layer(k: int) -> Iterator[str]:
+    yield f"n{k} = layer_norm x{k}, [{WIDTH}], scale1_{k}, shift1_{k}"
     for part in "qkv":
-        text += node(f"{part}{k}", "linear", f"n{k}", f"w{part}_{k}", f"b{part}_{k}")
-        text += node(f"{part}s{k}", "view", f"{part}{k}", f"[2, 8, 2, {WIDTH // 2}]")
-        text += node(f"{part}h{k}", "transpose", f"{part}s{k}", 1, 2)
-    text += node(f"a{k}", "scaled_dot_product_attention", f"qh{k}", f"kh{k}", f"vh{k}")
-    text += node(f"t{k}", "transpose", f"a{k}", 1, 2) + node(f"j{k}", "reshape", f"t{k}", f"[2, 8, {WIDTH}]")
-    text += node(f"o{k}", "linear", f"j{k}", f"wo_{k}", f"bo_{k}") + node(f"r{k}", "add", f"x{k}", f"o{k}")
-    text += node(f"m{k}", "layer_norm", f"r{k}", [WIDTH], f"scale2_{k}", f"shift2_{k}")
-    text += node(f"u{k}", "linear", f"m{k}", f"w1_{k}", f"b1_{k}") + node(f"g{k}", "gelu", f"u{k}")
-    return text + node(f"d{k}", "linear", f"g{k}", f"w2_{k}", f"b2_{k}") + node(f"x{k + 1}", "add", f"r{k}", f"d{k}")
+        yield f"{part}{k} = linear n{k}, w{part}_{k}, b{part}_{k}"
+        yield f"{part}s{k} = view {part}{k}, [2, 8, 2, {WIDTH // 2}]"
+        yield f"{part}h{k} = transpose {part}s{k}, 1, 2"
+    yield f"a{k} = scaled_dot_product_attention qh{k}, kh{k}, vh{k}"
+    yield from (f"t{k} = transpose a{k}, 1, 2", f"j{k} = reshape t{k}, [2, 8, {WIDTH}]")
+    yield from (f"o{k} = linear j{k}, wo_{k}, bo_{k}", f"r{k} = add x{k}, o{k}")
+    yield f"m{k} = layer_norm r{k}, [{WIDTH}], scale2_{k}, shift2_{k}"
+    yield from (f"u{k} = linear m{k}, w1_{k}, b1_{k}", f"g{k} = gelu u{k}")
+    yield from (f"d{k} = linear g{k}, w2_{k}, b2_{k}", f"x{k + 1} = add r{k}, d{k}")
 
 
 def layers(nodes: int) -> str:
     """Equal transformer layers, each with weights of its own."""
-    count = nodes // LAYER_NODES
-    text = f'inputs: {{x0: "f32[2, 8, {WIDTH}]"}}\nweights_file: layers.safetensors\nweights:\n'
-    text += "".join(f"  {name}: f32{shape}\n" for name, shape in layer_weights(nodes).items())
-    return text + "nodes:\n" + "".join(map(layer, range(count))) + f"outputs: [x{count}]\n"
+    steps = (step for k in range(nodes // LAYER_NODES) for step in layer(k))
+    weights = typed("f32", layer_weights(nodes))
+    return graph({"x0": f"f32[2, 8, {WIDTH}]"}, *steps, weights_file="layers.safetensors", weights=weights)
 
 
 def slices(nodes: int) -> str:
     """x = x[1:], again and again, on a length that may be too short for it."""
-    text = 'inputs: {v0: "f32[length, 4]"}\nnodes:\n'
-    text += "".join(node(f"v{k + 1}", "slice", f"v{k}", 0, 1) for k in range(nodes))
-    return text + node("y", "relu", f"v{nodes}") + "outputs: [y]\n"
+    return graph(
+        {"v0": "f32[length, 4]"}, *(f"v{k + 1} = slice v{k}, 0, 1" for k in range(nodes)), f"y = relu v{nodes}"
+    )
 
 
 # How each is made, and its nodes in the smaller of its two sizes.
@@ -98,20 +93,17 @@ GRAPHS: dict[str, tuple[Callable[[int], str], int]] = {
 
 
 def write_weights(path: Path, shapes: dict[str, list[int]]) -> None:
-    draw = random.Random(0)
-    entries, payload = {}, bytearray()
-    for name, shape in shapes.items():
-        start, count = len(payload), math.prod(shape)
-        payload += struct.pack(f"<{count}f", *((draw.random() - 0.5) / 4 for _ in range(count)))
-        entries[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(payload)]}
-    header = json.dumps(entries).encode()
-    header += b" " * (-len(header) % 8)
-    path.write_bytes(struct.pack("<Q", len(header)) + header + payload)
+    # Only in the process that writes the files, since NumPy would raise the peak memory of fxc's parent.
+    import numpy as np
+    from arrays import save_tensors
+
+    draw = np.random.default_rng(0)
+    save_tensors(path, {name: (draw.random(shape, np.float32) - 0.5) / 4 for name, shape in shapes.items()})
 
 
 def write_graph(folder: Path, name: str, nodes: int) -> Path:
     source = folder / f"{name}.graph"
-    source.write_text("fxc_graph: 1\n" + GRAPHS[name][0](nodes))
+    source.write_text(GRAPHS[name][0](nodes))
     if name == "layers":
         write_weights(folder / "layers.safetensors", layer_weights(nodes))
     return source
@@ -119,7 +111,10 @@ def write_graph(folder: Path, name: str, nodes: int) -> Path:
 
 def measure(fxc: Path, name: str, nodes: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        source, library = write_graph(Path(scratch), name, nodes), Path(scratch) / "model.so"
+        # In another process, since a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1) as pool:
+            source = pool.submit(write_graph, Path(scratch), name, nodes).result()
+        library = Path(scratch) / "model.so"
         start = time.perf_counter()
         compiler = subprocess.Popen([fxc, "compile", source, "-o", library, "--no-cache"])
         _, status, usage = os.wait4(compiler.pid, 0)

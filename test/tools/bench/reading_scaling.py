@@ -2,7 +2,6 @@
 """Shows how the time and memory to read and write a text file grow with each of the things that it can hold."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
 
 # For ten times the size. Caches and lists that double account for some excess; a quadratic step gives 100.
 MOST_GROWTH = 25
@@ -48,11 +49,13 @@ def guards(count: int) -> Files:
 
 
 def weights(count: int) -> Files:
-    tensors = {f"w{k}": {"dtype": "F32", "shape": [1], "data_offsets": [4 * k, 4 * k + 4]} for k in range(count)}
-    header = json.dumps(tensors).encode()
+    # Only in the process that writes the files, since NumPy would raise the peak memory of fxc's parent.
+    import numpy as np
+    from arrays import safetensors
+
     return {
         "model": f"{HEAD}weights_file: weights\nweights:\n" + repeated(count, "  w#: f32[1]\n") + END,
-        "weights": len(header).to_bytes(8, "little") + header + bytes(4 * count),
+        "weights": safetensors({f"w{k}": np.zeros(1, np.float32) for k in range(count)}),
     }
 
 

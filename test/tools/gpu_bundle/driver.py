@@ -8,8 +8,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
-
-from gpu_bundle.graph import Array
+from arrays import Array
 
 _NON_BLOCKING, _CAPTURE_GLOBAL = 1, 0
 
@@ -76,8 +75,8 @@ class Driver:
         self.wait()
         return address
 
-    def download(self, address: int, shape: tuple[int, ...], storage: str) -> Array:
-        array = np.empty(shape, storage)
+    def download(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        array = np.empty(shape, dtype)
         self.call("cuMemcpyDtoHAsync_v2", array, address, array.nbytes, self.stream)
         self.wait()
         return array

@@ -1,8 +1,6 @@
 """A workload is one list of ATen calls, from which fxc, NumPy and PyTorch each get their program."""
 
-import json
 import math
-import struct
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,38 +8,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from arrays import TYPES, Array, cast, save_tensors
+from graphs import graph, node, typed
 
-Array = np.ndarray[Any, Any]
-
-# Floats are held in f32 or f64, rounded to their own type.
-STORAGE = {
-    "bool": "?",
-    **{f"{kind}{8 * size}": f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
-    **{"f16": "f2", "bf16": "u2", "f32": "f4", "f64": "f8"},
-}
 FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 class Tensor(NamedTuple):
+    """A 16-bit float is held in f32, rounded to its own type."""
+
     values: Array
     dtype: str
 
     @classmethod
     def rounded(cls, values: Array, dtype: str) -> "Tensor":
-        if dtype == "bf16":
-            bits = np.asarray(values, np.float32).view(np.uint32)
-            return cls(((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(np.float32), dtype)
-        stored = np.asarray(values).astype(STORAGE[dtype], copy=False)
-        return cls(stored.astype(np.float32) if dtype == "f16" else stored, dtype)
-
-    @classmethod
-    def decode(cls, stored: Array, dtype: str) -> "Tensor":
-        return cls.rounded((stored.astype(np.uint32) << 16).view(np.float32) if dtype == "bf16" else stored, dtype)
+        stored = cast(values, TYPES[dtype])
+        return cls(cast(stored, np.float32) if dtype in ("f16", "bf16") else stored, dtype)
 
     def encode(self) -> Array:
-        """The elements as they lie in memory."""
-        values = self.values.view(np.uint32) >> 16 if self.dtype == "bf16" else self.values
-        return values.astype(STORAGE[self.dtype], order="C")
+        """A copy of the elements as they lie in memory."""
+        return np.asarray(cast(self.values, TYPES[self.dtype]), order="C")
 
 
 class Value(str):
@@ -83,20 +69,12 @@ class Nested:
     output: Value
 
 
-def _spell(argument: Any) -> Any:
-    if isinstance(argument, list | tuple):
-        return [_spell(item) for item in argument]
-    return {"dtype": argument} if isinstance(argument, DType) else argument
-
-
-def _spell_node(node: Node) -> dict[str, Any]:
-    arguments = _spell(node.arguments)
-    if not node.nested:
-        keywords = {key: _spell(argument) for key, argument in node.keywords.items()}
-        return {"name": node.name, "target": f"aten.{node.target}", "args": arguments, "kwargs": keywords}
-    return {"name": [node.name], "target": node.target, "args": arguments} | {
-        key: {"inputs": [graph.input], "nodes": list(map(_spell_node, graph.nodes)), "outputs": [graph.output]}
-        for key, graph in node.nested.items()
+def _spell(call: Node) -> dict[str, Any]:
+    if not call.nested:
+        return node(call.name, call.target, *call.arguments, **call.keywords)
+    return {"name": [call.name], "target": call.target, "args": call.arguments} | {
+        key: {"inputs": [body.input], "nodes": list(map(_spell, body.nodes)), "outputs": [body.output]}
+        for key, body in call.nested.items()
     }
 
 
@@ -153,7 +131,7 @@ class Workload:
 
     @property
     def is_random(self) -> bool:
-        return any(node.target == "dropout" for node in self.nodes)
+        return any(call.target == "dropout" for call in self.nodes)
 
     def returning(self, *outputs: Value) -> "Workload":
         self.outputs = list(outputs)
@@ -173,36 +151,19 @@ class Workload:
         return tensors
 
     def write(self, folder: Path) -> Path:
-        """Writes the .graph file, as JSON, and its weights."""
+        """Writes the .graph file and its weights."""
 
-        def types(sources: dict[Value, Source]) -> dict[Value, str]:
-            return {name: f"{item.dtype}[{', '.join(map(str, item.shape))}]" for name, item in sources.items()}
+        def types(sources: dict[Value, Source]) -> dict[str, str]:
+            return {name: typed(source.dtype, {name: source.shape})[name] for name, source in sources.items()}
 
-        graph: dict[str, Any] = {
-            "fxc_graph": 1,
-            "symbols": {name: {"typical": size} for name, size in self.sizes[0].items()},
-            "inputs": types(self.inputs),
-            "nodes": list(map(_spell_node, self.nodes)),
-            "outputs": self.outputs,
-        }
+        keys: dict[str, Any] = {"symbols": {name: {"typical": size} for name, size in self.sizes[0].items()}}
         if self.weights:
-            graph |= {"weights_file": f"{self.name}.safetensors", "weights": types(self.weights)}
-            write_tensors(folder / graph["weights_file"], self.generate(self.weights))
+            keys |= {"weights_file": f"{self.name}.safetensors", "weights": types(self.weights)}
+            write_tensors(folder / keys["weights_file"], self.generate(self.weights))
         path = folder / f"{self.name}.graph"
-        path.write_text(json.dumps(graph, indent=1))
+        path.write_text(graph(types(self.inputs), *map(_spell, self.nodes), outputs=self.outputs, **keys))
         return path
 
 
 def write_tensors(path: Path, tensors: dict[Value, Tensor]) -> None:
-    header, payload = {}, bytearray()
-    for name, tensor in tensors.items():
-        start = len(payload)
-        payload += tensor.encode().tobytes()
-        header[name] = {
-            "dtype": tensor.dtype.upper(),
-            "shape": tensor.values.shape,
-            "data_offsets": [start, len(payload)],
-        }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + payload)
+    save_tensors(path, {name: tensor.encode() for name, tensor in tensors.items()})

@@ -48,6 +48,8 @@ def fill(bundle: Path, fxc: Path, workloads: list[Workload], flags: list[str]) -
     unwanted = shutil.ignore_patterns("__pycache__", "*.mk", "test_*", "pack.py")
     shutil.copytree(HERE, bundle / "gpu_bundle", ignore=unwanted)
     shutil.copytree(HERE.parents[2] / "runtime" / "python" / "fxc", bundle / "fxc", ignore=unwanted)
+    for name in ("arrays.py", "graphs.py", "references.py"):
+        shutil.copy(HERE.parents[1] / "support" / name, bundle)
     (bundle / "run.py").write_text(SCRIPT)
     (bundle / "run.py").chmod(0o755)
     version = subprocess.check_output([fxc, "--version"], text=True).splitlines()[0]

@@ -1,28 +1,22 @@
 """The expected outputs: the workloads' ATen ops in NumPy, each rounded to its type as eager PyTorch rounds."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from arrays import Array, to_tf32
+from references import attention, convolve, gelu, sigmoid, softmax, standardized, windows, written
 
-from gpu_bundle.graph import FLOATS, GENERATOR, Array, Nested, Node, Tensor, Value, Workload
+from gpu_bundle.graph import FLOATS, GENERATOR, Nested, Node, Tensor, Value, Workload
 
 # A unit in the last place for the 16-bit types; the others leave room for sums in another order.
 _UNITS = {"bf16": 2**-7, "f16": 2**-10, "f32": 2e-5, "f64": 1e-12}
 _UNITS_ALLOWED, _UNITS_ALLOWED_WHEN_DEEP = 2, 8
 
 
-def _windows(x: Array, size: Any, stride: list[int], padding: list[int], fill: float) -> Array:
-    padded = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=fill)
-    return sliding_window_view(padded, size, (2, 3))[:, :, :: stride[0], :: stride[1]]  # type: ignore[no-any-return,call-overload,unused-ignore]
-
-
 def _conv2d(x: Array, w: Array, bias: Array | None, stride: list[int], padding: list[int], groups: int = 1) -> Any:
-    parts = zip(np.split(_windows(x, w.shape[2:], stride, padding, 0), groups, 1), np.split(w, groups), strict=True)
-    y = np.concatenate([np.tensordot(windows, taps, ([1, 4, 5], [1, 2, 3])) for windows, taps in parts], 3)
-    return (y if bias is None else y + bias).transpose(0, 3, 1, 2)
+    y = convolve(x, w, stride, padding, groups=groups)
+    return y if bias is None else y + bias[:, None, None]
 
 
 def _batch_norm(x: Array, gain: Array, bias: Array, mean: Array, variance: Array, *options: Any) -> Any:
@@ -30,22 +24,8 @@ def _batch_norm(x: Array, gain: Array, bias: Array, mean: Array, variance: Array
     return ((x.transpose(0, 2, 3, 1) - mean) / np.sqrt(variance + epsilon) * gain + bias).transpose(0, 3, 1, 2)
 
 
-def _standardize(x: Array) -> Any:
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-
-
-def _softmax(x: Array, axis: int) -> Any:
-    powers = np.exp(x - x.max(axis, keepdims=True))
-    return powers / powers.sum(axis, keepdims=True)
-
-
-def _attention(q: Array, k: Array, v: Array, mask: Array | None = None, is_causal: bool = False, **_: bool) -> Any:
-    k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = q @ k.swapaxes(2, 3) * q.shape[3] ** -0.5
-    mask = np.tri(*scores.shape[2:], dtype=bool) if is_causal else mask
-    if mask is not None:
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-    return _softmax(scores, 3) @ v
+def _attention(*operands: Array, is_causal: bool = False, enable_gqa: bool = False) -> Any:
+    return attention(*operands, is_causal=is_causal)
 
 
 def _linear(x: Array, w: Array, bias: Array | float = 0) -> Any:
@@ -54,15 +34,12 @@ def _linear(x: Array, w: Array, bias: Array | float = 0) -> Any:
 
 def _scatter_add(x: Array, axis: int, index: Array, source: Array) -> Array:
     places = list(np.indices(index.shape))
-    places[axis], result = index, x.copy()
-    np.add.at(result, tuple(places), source)
-    return result
+    places[axis] = index
+    return written(x, tuple(places), source, np.add)
 
 
 def _index_copy(x: Array, axis: int, index: Array, source: Array) -> Array:
-    result = x.copy()
-    result.swapaxes(0, axis)[index] = source.swapaxes(0, axis)
-    return result
+    return written(x.swapaxes(0, axis), index, source.swapaxes(0, axis)).swapaxes(0, axis)
 
 
 def _dropout(x: Array, probability: float, _train: bool, position: Array) -> Any:
@@ -73,11 +50,6 @@ def _dropout(x: Array, probability: float, _train: bool, position: Array) -> Any
         bits ^= bits >> np.uint64(shift)
     kept = (bits >> np.uint64(40)).reshape(x.shape) / 2**24 < 1 - probability
     return x * kept / (1 - probability)
-
-
-def _to_tf32(x: Array) -> Any:
-    """To the nearest, with ties away from zero."""
-    return ((x.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
 
 
 _PRODUCTS = ("bmm", "conv2d", "linear", "mm")
@@ -99,14 +71,14 @@ OPS: dict[str, Callable[..., Any]] = {
     "dropout": _dropout,
     "embedding": lambda table, index: table[index],
     "gather": lambda x, axis, index: np.take_along_axis(x, index, axis),
-    "gelu": lambda x: x / 2 * (1 + np.vectorize(math.erf, otypes=[x.dtype])(x / math.sqrt(2))),
-    "group_norm": lambda x, groups: _standardize(x.reshape(len(x), groups, -1)).reshape(x.shape),
+    "gelu": gelu,
+    "group_norm": lambda x, groups: standardized(x.reshape(len(x), groups, -1)).reshape(x.shape),
     "gt": np.greater,
     "index_copy_": _index_copy,
-    "layer_norm": lambda x, _shape, gain, bias: _standardize(x) * gain + bias,
+    "layer_norm": lambda x, _shape, gain, bias: standardized(x) * gain + bias,
     "linear": _linear,
     "lt": np.less,
-    "max_pool2d": lambda x, size, stride, padding: _windows(x, size, stride, padding, -np.inf).max((4, 5)),
+    "max_pool2d": lambda x, size, stride, padding: windows(x, size, stride, padding, fill=-np.inf).max((4, 5)),
     "mean": lambda x, axes, keep=False: x.mean(tuple(axes), keepdims=keep),
     "mm": np.matmul,
     "mul": np.multiply,
@@ -117,9 +89,9 @@ OPS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "scaled_dot_product_attention": _attention,
     "scatter_add": _scatter_add,
-    "silu": lambda x: x / (1 + np.exp(-x)),
+    "silu": lambda x: x * sigmoid(x),
     "slice": lambda x, axis, start, end: np.take(x, range(start, end), axis),
-    "softmax": _softmax,
+    "softmax": softmax,
     "sub": np.subtract,
     "sum": lambda x, axes: x.sum(tuple(axes), np.float64 if x.dtype.kind == "f" else np.int64),
     "tanh": np.tanh,
@@ -144,7 +116,7 @@ def _call(workload: Workload, node: Node, tensors: dict[Value, Tensor]) -> Tenso
 
     arguments = list(map(resolve, node.arguments))
     if workload.tf32 and node.target in _PRODUCTS:
-        arguments[:2] = map(_to_tf32, arguments[:2])
+        arguments[:2] = map(to_tf32, arguments[:2])
     if node.target == "dropout":
         arguments.append(tensors[GENERATOR].values)
         tensors[GENERATOR] = Tensor.rounded(arguments[-1] + arguments[0].size, "i64")

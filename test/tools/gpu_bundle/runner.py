@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from arrays import TYPES, Array
 from fxc import _abi
 from fxc._arrays import Layout
 from fxc._library import Library
 
 from gpu_bundle.driver import Driver
-from gpu_bundle.graph import GENERATOR, STORAGE, Array, Tensor, Value, Workload, write_tensors
+from gpu_bundle.graph import GENERATOR, Tensor, Value, Workload, write_tensors
 
 # From a .graph file's names of types to PyTorch's.
 LONG_NAMES = {
@@ -84,7 +85,7 @@ class Runner:
     def get_state(self, name: Value) -> Tensor:
         stored = np.empty_like(self.weights[name].encode())
         self._exchange(self._api.get_state, name, stored)
-        return Tensor.decode(stored, self.weights[name].dtype)
+        return Tensor.rounded(stored, self.weights[name].dtype)
 
     def set_state(self, name: Value, value: Tensor) -> None:
         self._exchange(self._api.set_state, name, value.encode())
@@ -109,6 +110,6 @@ class Runner:
         results = []
         for output in call.outputs:
             dtype = _SHORT_NAMES[output.dtype.code, output.dtype.bits]
-            stored = self.driver.download(output.data, tuple(output.shape[: output.ndim]), STORAGE[dtype])
-            results.append(Tensor.decode(stored, dtype))
+            stored = self.driver.download(output.data, tuple(output.shape[: output.ndim]), TYPES[dtype])
+            results.append(Tensor.rounded(stored, dtype))
         return results

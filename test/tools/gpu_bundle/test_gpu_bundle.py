@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from harness import FXC, PYTHON_PATH, execute, python_that_loads_libraries
 
-from gpu_bundle.cases import small_workloads
-from gpu_bundle.graph import Tensor, Workload
+from gpu_bundle.cases import select, small_workloads
+from gpu_bundle.graph import Node, Tensor, Value, Workload
 from gpu_bundle.isolation import in_own_process
 from gpu_bundle.reference import difference, evaluate
 
@@ -78,11 +78,12 @@ def test_a_fault_fails_only_its_own_workload(tmp_path):
 
 def test_an_index_that_is_only_clamped_is_a_problem(tmp_path):
     bundle = pack(tmp_path, "bad_index_f32")
-    graph = bundle / "models" / "bad_index_f32.graph"
-    contents = json.loads(graph.read_text())
-    contents["nodes"][0]["args"][1] = "clamped"
-    contents["nodes"].insert(0, {"name": "clamped", "target": "aten.clamp", "args": ["input_1", 0, 49]})
-    rebuild(graph, graph.read_text(), json.dumps(contents))
+    (workload,) = select(["bad_index_f32"])
+    table, index, *rest = workload.nodes[0].arguments
+    clamp = Node(Value("clamped"), "clamp", (index, 0, 49), {})
+    workload.nodes[:1] = clamp, replace(workload.nodes[0], arguments=(table, clamp.name, *rest))
+    source = workload.write(bundle / "models")
+    execute(FXC, "compile", source, "-o", source.with_suffix(".so"), "--target", "cuda")
     assert "the index 50 in input_1 is not reported" in run_script(bundle, status=1).stdout
 
 

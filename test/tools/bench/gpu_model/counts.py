@@ -131,8 +131,8 @@ class Subject:
             pointers = arguments.ctypes.data + 8 * np.arange(len(arguments), dtype=np.uint64)
             geometry = (*launch["grid"], launch["threads"], 1, 1, launch["shared_bytes"])
             driver.call("cuLaunchKernel", kernel, *geometry, driver.stream, pointers, None)
-            stored = driver.download(output, like.shape, like.dtype.str)
-        self._check("Triton", [Tensor.decode(stored, self.workload.dtype)])
+            stored = driver.download(output, like.shape, like.dtype)
+        self._check("Triton", [Tensor.rounded(stored, self.workload.dtype)])
         counts = Counts(launches, self.least_bytes)
         for architecture in ("sm_80", "sm_90"):
             counts.ask_ptxas(ptx, architecture, self.folder)

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from simulator import calibration, from_bfloat, load, read_report, run, to_bfloat
+from arrays import from_bfloat16, to_bfloat16
+from simulator import calibration, load, read_report, run
 
 
 def run_triton(name, entry, *values, grid):
@@ -18,7 +19,7 @@ def run_triton(name, entry, *values, grid):
 def test_triton_matmul(kind, random, report):
     # Small integers make every sum exact. The depth leaves a ragged last tile, which cp.async fills with zeros.
     a, b = random.integers(-4, 5, (64, 112)), random.integers(-4, 5, (112, 96))
-    encode = {"f16": np.float16, "bf16": to_bfloat, "tf32": np.float32}[kind]
+    encode = {"f16": np.float16, "bf16": to_bfloat16, "tf32": np.float32}[kind]
     c = encode(np.zeros((64, 96)))
     run_triton(
         f"matmul_{kind}",
@@ -94,9 +95,9 @@ def test_atomics(random):
 
 def test_packed_sixteen_bit_arithmetic(random):
     x, y = np.float16(random.normal(size=(2, 512)))
-    u, v = to_bfloat(random.normal(size=(2, 512)))
+    u, v = to_bfloat16(random.normal(size=(2, 512)))
     halves = np.maximum(x * y, -(x + np.float16(x < y)))
-    bfloats = to_bfloat(np.minimum(from_bfloat(u) * from_bfloat(v), abs(from_bfloat(u) - from_bfloat(v))))
+    bfloats = to_bfloat16(np.minimum(from_bfloat16(u) * from_bfloat16(v), abs(from_bfloat16(u) - from_bfloat16(v))))
     run(load(calibration("nvcc_threads"), "pairs"), x, y, u, v, threads=256)
     np.testing.assert_array_equal(x, halves)
     np.testing.assert_array_equal(u, bfloats)

@@ -7,7 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from simulator import from_bfloat, interesting_values, result_of, run, to_bfloat
+from arrays import BFLOAT16, from_bfloat16, to_bfloat16
+from simulator import interesting_values, result_of, run
 
 INTEGERS = {"i8": np.uint8, "i16": np.uint16, "i32": np.uint32, "i64": np.uint64}
 FLOATS = {"half": np.float16, "float": np.float32, "double": np.float64}
@@ -137,6 +138,6 @@ def test_bfloat(architecture, random):
     }
     cases = [("bfloat", "bfloat", body) for body in operations]
     for (body, reference), kernel in zip(operations.items(), kernels_for(cases, architecture), strict=True):
-        inputs, actual = to_bfloat(random.normal(0, 9, (3, COUNT))), np.zeros(COUNT, np.uint16)
+        inputs, actual = to_bfloat16(random.normal(0, 9, (3, COUNT))), np.zeros(COUNT, BFLOAT16)
         run(kernel, inputs, actual, threads=COUNT)
-        np.testing.assert_array_equal(actual, to_bfloat(reference(*from_bfloat(inputs[:2]))), body)
+        np.testing.assert_array_equal(actual, to_bfloat16(reference(*from_bfloat16(inputs[:2]))), body)

@@ -98,15 +98,6 @@ def read_report(path: Path) -> list[dict[str, object]]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def to_bfloat(values: np.ndarray) -> np.ndarray:
-    bits = np.asarray(values, np.float32).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
-
-
-def from_bfloat(bits: np.ndarray) -> np.ndarray:
-    return (bits.astype(np.uint32) << 16).view(np.float32)
-
-
 def interesting_values(random: np.random.Generator, dtype: type, shape: tuple[int, ...]) -> np.ndarray:
     """A mix of arbitrary bits, small numbers and edge cases. NaNs are quiet."""
     size = np.dtype(dtype).itemsize
