@@ -48,6 +48,7 @@ typedef struct {
     StringList libraries; /* for the linker, such as -lcublas */
     const char *python_call;
     const char *graph_digest; /* as in SourceModel; may be NULL */
+    int threads;              /* for writing the tables; 0 counts as 1 */
 } Artifact;
 
 /* "model.weights" for the library "model.so" and the stub "model.c". Any other name stays whole, so that "libm.so.1"

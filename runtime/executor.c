@@ -58,7 +58,7 @@ FxcStatus fxc_executor_verify(const Executor *executor, FxcError *error)
     for (int32_t i = 0; executor->queue.checking && i < executor->variant->buffer_count; i++)
         if (!fxc_block_intact(&executor->blocks[i]))
             return FAIL(error, FXC_ERROR_FAULT, "checking mode: a kernel wrote outside buffer '%s'",
-                        executor->variant->buffers[i].name);
+                        executor->variant->buffer_names + executor->variant->buffers[i].name);
     return FXC_OK;
 }
 

@@ -1,4 +1,5 @@
-/* The tables that the compiler writes and the runtime executes. They refer to each other by index.
+/* The tables that the compiler writes and the runtime executes. They refer to each other by index. Those that grow with
+ * a model hold no pointers, so that they can be linked as plain data and need no relocations.
  *
  * This is no public interface: a library carries the runtime that it was built with. The version only stops a stub from
  * being built against another release's runtime. */
@@ -11,7 +12,7 @@
 #include "include/fxc.h"
 #endif
 
-#define FXC_PLAN_VERSION 1
+#define FXC_PLAN_VERSION 2
 
 #pragma GCC visibility push(hidden)
 
@@ -82,7 +83,7 @@ typedef struct {
     PlanBufferKind kind;
     int32_t place;
     int32_t bytes; /* a value */
-    const char *name;
+    int32_t name;  /* in `buffer_names` */
 } PlanBuffer;
 
 /* ---- Work ---- */
@@ -180,6 +181,7 @@ typedef struct {
     const int32_t *output_sizes; /* a value for each dimension of each output; its complement if it is late */
     const int32_t *indices;
     const PlanBuffer *buffers;
+    const char *buffer_names;
     const PlanKernel *kernels;
     const PlanArgument *arguments;
     const PlanLaunch *launches;
@@ -194,11 +196,10 @@ typedef struct {
 } PlanVariant;
 
 typedef struct {
-    const char *name;
+    int32_t name; /* in `weight_names` */
     FxcDataType dtype;
-    int32_t rank;
-    const int64_t *shape;
-    int32_t owner; /* the weight that buffers name for all that are tied to this one; PLAN_NONE if none is used */
+    PlanRange shape; /* in `weight_sizes` */
+    int32_t owner;   /* the weight that buffers name for all that are tied to this one; PLAN_NONE if none is used */
 } PlanWeight;
 
 typedef struct {
@@ -210,6 +211,8 @@ typedef struct {
     const int32_t *const *input_orders;
 
     const PlanWeight *weights; /* sorted by name */
+    const char *weight_names;
+    const int64_t *weight_sizes;
     int32_t weight_count;
     const char *identity;          /* as in the metadata of the model's own weights file */
     const unsigned char *embedded; /* a safetensors file; NULL if the weights are external or there are none */

@@ -18,7 +18,7 @@ static FxcStatus run_read(Executor *executor, const PlanStep *step, FxcError *er
     int64_t value = executor->read_value;
     if (value < symbol->minimum || value > symbol->maximum) {
         fxc_error_set(error, "%s, which is read from '%s', is out of range: expected ", symbol->name,
-                      executor->variant->buffers[step->source].name);
+                      executor->variant->buffer_names + executor->variant->buffers[step->source].name);
         fxc_guards_explain_range(symbol, value, error);
         return FXC_ERROR_INPUT;
     }

@@ -99,52 +99,54 @@ static void append_type(FxcError *error, const char *dtype, const int64_t *shape
     fxc_error_append(error, "]");
 }
 
-static FxcStatus check_type(const PlanWeight *weight, const Entry *entry, FxcError *error)
+static FxcStatus check_type(const PlanLibrary *library, const PlanWeight *weight, const Entry *entry, FxcError *error)
 {
     TypeName dtype = fxc_type_name(weight->dtype);
-    bool same = !strcasecmp(entry->dtype, dtype.text) && entry->rank == weight->rank;
-    for (int32_t d = 0; same && d < weight->rank; d++)
-        same = entry->shape[d] == weight->shape[d];
+    const int64_t *shape = weight->shape.count ? library->weight_sizes + weight->shape.first : NULL;
+    bool same = !strcasecmp(entry->dtype, dtype.text) && entry->rank == weight->shape.count;
+    for (int32_t d = 0; same && d < weight->shape.count; d++)
+        same = entry->shape[d] == shape[d];
     if (same)
         return FXC_OK;
-    fxc_error_set(error, FOREIGN "'%s' should be ", weight->name);
-    append_type(error, dtype.text, weight->shape, weight->rank);
+    fxc_error_set(error, FOREIGN "'%s' should be ", library->weight_names + weight->name);
+    append_type(error, dtype.text, shape, weight->shape.count);
     fxc_error_append(error, ", and is ");
     append_type(error, entry->dtype, entry->shape, entry->rank);
     return FXC_ERROR_WEIGHTS;
 }
 
-static int compare_name(const void *name, const void *weight)
+static int compare_name(const void *context, const void *weight)
 {
-    return strcmp(name, ((const PlanWeight *)weight)->name);
+    const Reader *reader = context;
+    return strcmp(reader->cursor.string, reader->library->weight_names + ((const PlanWeight *)weight)->name);
 }
 
 static FxcStatus read_weight(Reader *reader, FxcError *error)
 {
     const PlanLibrary *library = reader->library;
-    const char *name = reader->cursor.string;
     const PlanWeight *weight =
-        bsearch(name, library->weights, (size_t)library->weight_count, sizeof *weight, compare_name);
+        bsearch(reader, library->weights, (size_t)library->weight_count, sizeof *weight, compare_name);
     if (!weight)
-        return REFUSE(FOREIGN "it has no weight '%.200s'", name);
+        return REFUSE(FOREIGN "it has no weight '%.200s'", reader->cursor.string);
+    const char *name = library->weight_names + weight->name;
     Entry entry = read_entry(&reader->cursor);
     if (reader->cursor.failed)
         return damaged(error);
-    TRY(check_type(weight, &entry, error));
+    TRY(check_type(library, weight, &entry, error));
 
     uint64_t bytes = weight->dtype.bits / 8;
-    for (int32_t d = 0; d < weight->rank; d++)
-        bytes *= (uint64_t)weight->shape[d];
+    for (int32_t d = 0; d < weight->shape.count; d++)
+        bytes *= (uint64_t)library->weight_sizes[weight->shape.first + d];
     if ((uint64_t)(entry.end - entry.begin) != bytes)
-        return REFUSE("the header is damaged: the offsets of '%s' do not fit its shape", weight->name);
+        return REFUSE("the header is damaged: the offsets of '%s' do not fit its shape", name);
     if ((uint64_t)entry.end > reader->payload_bytes)
-        return REFUSE("the file is cut short: '%s' runs past its end", weight->name);
+        return REFUSE("the file is cut short: '%s' runs past its end", name);
     if (weight->owner == PLAN_NONE)
         return FXC_OK;
 
     const char *data = reader->payload + entry.begin, **place = &reader->weights->data[weight->owner];
     if (*place && memcmp(*place, data, bytes) != 0)
-        return REFUSE(FOREIGN "it ties '%s' to another weight, and the two differ here", weight->name);
+        return REFUSE(FOREIGN "it ties '%s' to another weight, and the two differ here", name);
     *place = data;
     return FXC_OK;
 }
@@ -159,7 +161,7 @@ static FxcStatus read_header(Reader *reader, FxcError *error)
         return damaged(error);
     for (int32_t i = 0; i < reader->library->weight_count; i++)
         if (reader->library->weights[i].owner == i && !reader->weights->data[i])
-            return REFUSE(FOREIGN "'%s' is missing", reader->library->weights[i].name);
+            return REFUSE(FOREIGN "'%s' is missing", reader->library->weight_names + reader->library->weights[i].name);
     return FXC_OK;
 }
 

@@ -5,6 +5,7 @@
 
 #include "cmd/driver/process.h"
 #include "cmd/library/description.h"
+#include "codegen/report/kernel_report.h"
 #include "lib/base/quoting.h"
 #include "lib/base/words.h"
 #include "lib/codecs/json_writer.h"
@@ -32,22 +33,17 @@ struct Profile {
     bool tracing;
 };
 
-static const char *printable_member(Arena *arena, const Tree *tree, const char *key)
+static Account open_account(Arena *arena, KernelReport kernel)
 {
-    return as_printable(arena, string_member(tree, key));
-}
-
-static Account open_account(Arena *arena, const Tree *kernel)
-{
-    Account account = {printable_member(arena, kernel, "name"), .origin = ""};
-    TreeList nodes = array_member(kernel, "nodes");
-    FOR_EACH (node, nodes) {
-        PUSH(arena, account.nodes, printable_member(arena, node, "name"));
-        PUSH(arena, account.targets, printable_member(arena, node, "target"));
-        if (tree_text(tree_find(node, "origin")))
-            account.origin = printable_member(arena, node, "origin");
+    Account account = {as_printable(arena, kernel.name), .origin = "", kernel_report_node_names(arena, &kernel)};
+    FOR_EACH (name, account.nodes)
+        *name = as_printable(arena, *name);
+    FOR_EACH (node, kernel.nodes) {
+        PUSH(arena, account.targets, as_printable(arena, node->target));
+        if (node->origin)
+            account.origin = as_printable(arena, node->origin);
     }
-    account.label = nodes.count ? words_abridge(arena, account.nodes) : account.code;
+    account.label = kernel.nodes.count ? words_abridge(arena, account.nodes) : account.code;
     return account;
 }
 
@@ -61,11 +57,11 @@ Profile *profile_create(Arena *arena, const Library *library, Diagnostics *diagn
     Profile *profile = COPY_ARRAY(arena, Profile, &((Profile){arena, library}), 1);
     TreeList variants = array_member(description, "variants");
     FOR_EACH (variant, variants) {
-        if (strcmp(printable_member(arena, variant, "name"), library->api->model_variant(library->model)) != 0)
+        if (strcmp(string_member(variant, "name"), library->api->model_variant(library->model)) != 0)
             continue;
         TreeList kernels = array_member(variant, "kernels");
         FOR_EACH (kernel, kernels)
-            PUSH(arena, profile->accounts, open_account(arena, kernel));
+            PUSH(arena, profile->accounts, open_account(arena, kernel_report_read(arena, kernel)));
     }
     return description ? profile : NULL;
 }

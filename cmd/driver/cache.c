@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "codegen/report/kernel_report.h"
 #include "lib/base/map.h"
 #include "lib/base/quoting.h"
 #include "lib/base/secret.h"
@@ -103,7 +104,7 @@ static const char *reason_for_variant(const Record *record, const Target *target
 
 typedef struct {
     Arena *arena;
-    Map kernels; /* from a code to the first kernel that launches it */
+    Map kernels; /* from a code to the first step that launches it */
 } Users;
 
 static void note_user(Step *step, void *context)
@@ -111,17 +112,15 @@ static void note_user(Step *step, void *context)
     Users *users = context;
     FOR_EACH (launch, step->launches) {
         void **slot = map_slot(users->arena, &users->kernels, &launch->code, sizeof launch->code);
-        *slot = *slot ? *slot : step->kernel;
+        *slot = *slot ? *slot : step;
     }
 }
 
 static const char *node_names(const Users *users, const KernelCode *code)
 {
-    const Kernel *kernel = map_find(&users->kernels, &code, sizeof code);
-    StringList names = {0};
-    for (int k = 0; kernel && k < kernel->origins.count; k++)
-        if (kernel->origins.items[k])
-            PUSH(users->arena, names, source_node_name(kernel->origins.items[k]));
+    const Step *step = map_find(&users->kernels, &code, sizeof code);
+    KernelReport report = step ? kernel_report(users->arena, step, false) : (KernelReport){0};
+    StringList names = kernel_report_node_names(users->arena, &report);
     return names.count ? arena_format(users->arena, " (%s)", words_abridge(users->arena, names)) : "";
 }
 

@@ -171,12 +171,13 @@ static bool pass_llvm(Build *build)
             return false;
     build->artifact = (Artifact){options->output, build->variants.items, count,
                                  !strcmp(options->weight_storage, "external"), options->cubin};
+    build->artifact.threads = thread_count(options);
     build->artifact.python_call = build->model->python_call;
     build->artifact.graph_digest = build->model->digest;
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
         return false;
-    tasks_run(tasks, thread_count(options), progress_enter(build->progress, "generating code", tasks.count));
+    tasks_run(tasks, build->artifact.threads, progress_enter(build->progress, "generating code", tasks.count));
     for (int k = 0; k < count; k++)
         if (!compilation_end(compilations[k], &build->variants.items[k], build->diagnostics))
             return false;

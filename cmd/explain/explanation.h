@@ -3,6 +3,7 @@
 #define FXC_CMD_EXPLAIN_EXPLANATION_H
 
 #include "cmd/driver/pipeline.h"
+#include "codegen/report/kernel_report.h"
 
 /* A row of the graph's table. Every text is printable, and is "" where there is none. */
 typedef struct {
@@ -17,10 +18,9 @@ typedef struct {
 } KernelCost;
 
 typedef struct {
-    const char *name, *form, *boundary; /* the name is NULL when it has no launch of its own */
-    bool at_load;
-    int depth; /* of the branches and loops around it */
-    LIST(NodeRow) nodes;
+    KernelReport report;
+    int depth;           /* of the branches and loops around it */
+    LIST(NodeRow) nodes; /* those of the report */
     KernelCost cost;
     IntList producers; /* the kernels of the same variant whose results it reads */
     StringList inputs, outputs;

@@ -162,14 +162,6 @@ static void connect(Gatherer *gatherer, const Kernel *kernel, KernelRow *row)
     }
 }
 
-static const char *typical_name(const Step *step)
-{
-    FOR_EACH (launch, step->launches)
-        if (!launch->condition || sym_typical(launch->condition) || launch == &LAST(step->launches))
-            return launch->code->name;
-    return NULL;
-}
-
 static NodeRow origin_row(Gatherer *gatherer, const SourceNode *node)
 {
     uintptr_t key = (uintptr_t)node;
@@ -184,11 +176,9 @@ static NodeRow origin_row(Gatherer *gatherer, const SourceNode *node)
 static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int depth)
 {
     const Kernel *kernel = step->kernel;
-    KernelRow row = {typical_name(step),         kernel_form_name(kernel->form), kernel->boundary, at_load, depth,
-                     .cost = kernel_cost(kernel)};
-    FOR_EACH (origin, kernel->origins)
-        if (*origin)
-            PUSH(gatherer->arena, row.nodes, origin_row(gatherer, *origin));
+    KernelRow row = {kernel_report(gatherer->arena, step, at_load), depth, .cost = kernel_cost(kernel)};
+    FOR_EACH (node, row.report.nodes)
+        PUSH(gatherer->arena, row.nodes, origin_row(gatherer, node->source));
     connect(gatherer, kernel, &row);
     PUSH(gatherer->arena, gatherer->variant->kernels, row);
 }

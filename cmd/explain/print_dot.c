@@ -19,7 +19,7 @@ static void print_box(Text *text, const KernelRow *kernel, const char *identifie
 {
     Arena *arena = text->arena;
     text_format(text, "    %s [shape=box%s, label=\"%s\\n", identifier, kernel->depth ? ", peripheries=2" : "",
-                kernel->name ? kernel->name : kernel->form);
+                kernel->report.name ? kernel->report.name : kernel->report.form);
     for (int k = 0; k < kernel->nodes.count && k < MOST_NODES_IN_A_BOX; k++) {
         const NodeRow *node = &kernel->nodes.items[k];
         text_format(text, "%s = %s   %s\\l", escaped(arena, node->name), escaped(arena, node->target),
@@ -29,8 +29,8 @@ static void print_box(Text *text, const KernelRow *kernel, const char *identifie
         text_format(text, "and %d more\\l", kernel->nodes.count - MOST_NODES_IN_A_BOX);
     text_format(text, "%s, %s\\l", quantity_text(arena, kernel->cost.bytes_read + kernel->cost.bytes_written, "B"),
                 quantity_text(arena, kernel->cost.operations, "FLOP"));
-    if (kernel->boundary)
-        text_format(text, "boundary: %s\\l", escaped(arena, kernel->boundary));
+    if (kernel->report.boundary)
+        text_format(text, "boundary: %s\\l", escaped(arena, kernel->report.boundary));
     text_append(text, "\"];\n");
 }
 
@@ -48,11 +48,11 @@ static void print_variant(Text *text, const VariantRows *variant, int number)
     for (int k = 0; k < variant->kernels.count; k++) {
         const KernelRow *kernel = &variant->kernels.items[k];
         const char *identifier = arena_format(text->arena, "kernel_%d_%d", number, k);
-        if (kernel->at_load)
+        if (kernel->report.at_load)
             continue;
         print_box(text, kernel, identifier);
         FOR_EACH (producer, kernel->producers)
-            if (!variant->kernels.items[*producer].at_load)
+            if (!variant->kernels.items[*producer].report.at_load)
                 text_format(text, "    kernel_%d_%d -> %s;\n", number, *producer, identifier);
         FOR_EACH (input, kernel->inputs)
             text_format(text, "    %s -> %s;\n", print_tensor(text, number, "in", *input), identifier);

@@ -31,14 +31,14 @@ static void open_node(yajl_gen json, const NodeRow *node)
 static void put_kernel(yajl_gen json, const KernelRow *kernel)
 {
     yajl_gen_map_open(json);
-    json_put_string(json, "name", kernel->name);
-    json_put_string(json, "form", kernel->form);
-    json_put_string(json, "phase", kernel->at_load ? "prepare" : "run");
+    json_put_string(json, "name", kernel->report.name);
+    json_put_string(json, "form", kernel->report.form);
+    json_put_string(json, "phase", kernel->report.at_load ? "prepare" : "run");
     json_put_integer(json, "depth", kernel->depth);
     put_count(json, "bytes_read", kernel->cost.bytes_read);
     put_count(json, "bytes_written", kernel->cost.bytes_written);
     put_count(json, "flops", kernel->cost.operations);
-    json_put_string(json, "boundary", kernel->boundary);
+    json_put_string(json, "boundary", kernel->report.boundary);
     json_open_array(json, "producers");
     FOR_EACH (producer, kernel->producers)
         yajl_gen_integer(json, *producer);

@@ -59,15 +59,16 @@ static const char *cost_text(Arena *arena, KernelCost cost)
 
 static void print_kernel(Text *text, const KernelRow *kernel, int number)
 {
-    text_format(text, "  %d. %s (%s%s%s): %s\n", number, kernel->name ? kernel->name : "no launch of its own",
-                kernel->form, kernel->at_load ? ", once at load" : "", kernel->depth ? ", in a branch or loop" : "",
+    text_format(text, "  %d. %s (%s%s%s): %s\n", number,
+                kernel->report.name ? kernel->report.name : "no launch of its own", kernel->report.form,
+                kernel->report.at_load ? ", once at load" : "", kernel->depth ? ", in a branch or loop" : "",
                 cost_text(text->arena, kernel->cost));
     LIST(Line) lines = {0};
     FOR_EACH (node, kernel->nodes)
         PUSH(text->arena, lines, (Line){{node->name, node->target, node->source}});
     print_table(text, lines.items, lines.count, 6);
-    if (kernel->boundary)
-        text_format(text, "      boundary: %s\n", kernel->boundary);
+    if (kernel->report.boundary)
+        text_format(text, "      boundary: %s\n", kernel->report.boundary);
 }
 
 static void print_variant(Text *text, const VariantRows *variant)
@@ -77,7 +78,7 @@ static void print_variant(Text *text, const VariantRows *variant)
     text_format(text, "\nkernels for %s, at the typical sizes:\n", variant->target->name);
     FOR_EACH (kernel, variant->kernels) {
         print_kernel(text, kernel, (int)(kernel - variant->kernels.items));
-        if (kernel->at_load)
+        if (kernel->report.at_load)
             continue;
         count++;
         total.bytes_read += kernel->cost.bytes_read;

@@ -1,10 +1,10 @@
 #include "cmd/inspect/report.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "cmd/library/description.h"
 #include "cmd/library/tensors.h"
+#include "codegen/report/kernel_report.h"
 
 static const char *bytes_member(Arena *arena, const Tree *object, const char *key)
 {
@@ -53,13 +53,13 @@ static void describe_guards(Text *text, const Tree *root)
             text_format(text, "  %s\n", guard->text);
 }
 
-static void describe_kernel(Text *text, const Tree *kernel)
+static void describe_kernel(Text *text, const KernelReport *kernel)
 {
     enum { MOST_NODES = 8 };
-    text_format(text, "    %s (%s)", string_member(kernel, "name"), string_member(kernel, "form"));
-    TreeList nodes = array_member(kernel, "nodes");
+    text_format(text, "    %s (%s)", kernel->name, kernel->form);
+    StringList nodes = kernel_report_node_names(text->arena, kernel);
     for (int k = 0; k < nodes.count && k < MOST_NODES; k++)
-        text_format(text, "%s%s", k ? ", " : ": ", string_member(&nodes.items[k], "name"));
+        text_format(text, "%s%s", k ? ", " : ": ", nodes.items[k]);
     if (nodes.count > MOST_NODES)
         text_format(text, " and %d more", nodes.count - MOST_NODES);
     text_append(text, "\n");
@@ -79,11 +79,12 @@ static void describe_variant(Text *text, const Tree *variant)
     TreeList kernels = array_member(variant, "kernels");
     const char *heading = "  kernels of a run:\n";
     FOR_EACH (kernel, kernels) {
-        if (strcmp(string_member(kernel, "phase"), "run") != 0)
+        KernelReport report = kernel_report_read(text->arena, kernel);
+        if (report.at_load)
             continue;
         text_append(text, heading);
         heading = "";
-        describe_kernel(text, kernel);
+        describe_kernel(text, &report);
     }
 }
 

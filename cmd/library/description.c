@@ -8,21 +8,3 @@ const Tree *library_description(Arena *arena, const Library *library, Diagnostic
         refuse(diagnostics, (Location){library->path}, "the library's description is damaged: %s", problem);
     return description;
 }
-
-const char *string_member(const Tree *object, const char *key)
-{
-    const char *text = tree_text(tree_find(object, key));
-    return text ? text : "";
-}
-
-int64_t integer_member(const Tree *object, const char *key)
-{
-    const Tree *value = tree_find(object, key);
-    return tree_is(value, TREE_INTEGER) || tree_is(value, TREE_BOOL) ? value->integer : 0;
-}
-
-TreeList array_member(const Tree *object, const char *key)
-{
-    const Tree *value = tree_find(object, key);
-    return tree_is(value, TREE_LIST) ? value->children : (TreeList){0};
-}

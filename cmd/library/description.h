@@ -8,9 +8,4 @@
 /* NULL after an error. */
 const Tree *library_description(Arena *arena, const Library *library, Diagnostics *diagnostics);
 
-/* A member that is absent reads as empty, so that libraries of other releases can still be read. */
-const char *string_member(const Tree *object, const char *key);
-int64_t integer_member(const Tree *object, const char *key);
-TreeList array_member(const Tree *object, const char *key);
-
 #endif

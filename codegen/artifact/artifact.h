@@ -3,6 +3,7 @@
 #define FXC_CODEGEN_ARTIFACT_ARTIFACT_H
 
 #include "codegen/codegen.h"
+#include "runtime/plan.h"
 
 typedef struct {
     const char *name;
@@ -10,6 +11,7 @@ typedef struct {
     int position; /* in the graph's weights */
     int owner;    /* the one in this list that is stored for all that are tied to it; -1 if no variant uses any */
     uint64_t bytes;
+    const int64_t *sizes;
 } NamedWeight;
 
 /* A safetensors file, before its payload is written. */
@@ -21,7 +23,7 @@ typedef struct {
     const char *name;          /* of the file */
     const char *graph, *build; /* digests of the graph, and of it with the values; NULL if only ever embedded */
     const char *owner_suffix;  /* what the output's name has in place of ".weights" */
-    Text header;
+    Bytes header;
     uint64_t payload_bytes;
 } WeightsFile;
 
@@ -90,9 +92,10 @@ typedef struct {
     Text text;
     LIST(NamedFile) included; /* what the assembler reads from the same folder, but for the weights */
     bool ptx_apart;           /* the symbols variant_N_ptx are left for another file to define */
+    bool is_readable;         /* every table is C with remarks; otherwise the large ones are included as bytes */
 } Source;
 
-/* Appends the plan as C, which includes `plan_header`. */
+/* Appends the plan as C, which includes `plan_header`. All of it lives in the arena of the text. */
 bool source_write(Package *package, const char *plan_header, WeightsPlace weights, Source *source);
 
 /* ---- description.c ---- */
@@ -101,8 +104,9 @@ typedef struct {
     int64_t prepared, temporary; /* bytes at typical sizes */
 } ArenaSizes;
 
-/* The JSON that FxcApi.describe returns. */
-Text description_json(const Package *package, const ArenaSizes *arenas_by_variant);
+/* The JSON that FxcApi.describe returns, from that of each variant. */
+Bytes variant_description(Arena *arena, const Program *program, ArenaSizes arenas);
+Bytes description_json(Arena *arena, const Package *package, const Bytes *variants);
 
 /* ---- link.c ---- */
 
@@ -131,6 +135,7 @@ const char *c_string(Arena *arena, const char *text); /* a literal with its quot
 const char *c_comment(Arena *arena, const char *text);
 const char *c_identifier(Arena *arena, const char *text);
 const char *c_integer(Arena *arena, int64_t value);
-const char *c_data_type(Arena *arena, DType dtype); /* an FxcDataType's initializer */
+FxcDataType plan_data_type(DType dtype);
+const char *c_data_type(Arena *arena, FxcDataType type); /* its initializer */
 
 #endif

@@ -1,5 +1,5 @@
 /* The buffers that steps use, and their offsets in the arenas, which are expressions like any other size. */
-#include "codegen/artifact/tables.h"
+#include "codegen/artifact/variant.h"
 
 enum { FIXED_BUFFERS = 2 };
 
@@ -38,15 +38,19 @@ static Sym bytes_of(const Buffer *buffer)
     return sym_multiply_int(buffer->elements, dtype_bytes(buffer->dtype));
 }
 
-typedef enum { ARENA_NONE, ARENA_PREPARED, ARENA_WHILE_PREPARING, ARENA_TEMPORARY } ArenaKind;
-
-static ArenaKind arena_of(const TableBuffer *entry)
+static PlanBufferKind kind_of(const TableBuffer *entry)
 {
-    if (entry->buffer->kind == BUFFER_PREPARED)
-        return ARENA_PREPARED;
-    if (entry->buffer->kind != BUFFER_TEMPORARY || entry->buffer->elements->late)
-        return ARENA_NONE;
-    return entry->phase == PHASE_PREPARE ? ARENA_WHILE_PREPARING : ARENA_TEMPORARY;
+    switch (entry->buffer->kind) {
+    case BUFFER_INPUT: return PLAN_BUFFER_INPUT;
+    case BUFFER_OUTPUT: return PLAN_BUFFER_OUTPUT;
+    case BUFFER_WEIGHT: return PLAN_BUFFER_WEIGHT;
+    case BUFFER_STATE: return PLAN_BUFFER_STATE;
+    case BUFFER_PREPARED: return PLAN_BUFFER_PREPARED;
+    default: break;
+    }
+    if (entry->buffer->elements->late)
+        return PLAN_BUFFER_LATE;
+    return entry->phase == PHASE_PREPARE ? PLAN_BUFFER_WHILE_PREPARING : PLAN_BUFFER_TEMPORARY;
 }
 
 typedef struct {
@@ -56,7 +60,7 @@ typedef struct {
 } Slot;
 typedef LIST(Slot *) SlotList;
 
-/* Accumulator of sizes below this cannot overflow here; larger ones are left to the runtime, which checks. */
+/* Sums of sizes below this cannot overflow here; larger ones are left to the runtime, which checks. */
 static const int64_t MODEST_BYTES = INT64_C(1) << 40;
 
 static void add_to_slot(Arena *arena, Slot *slot, TableBuffer *entry)
@@ -72,15 +76,15 @@ static void add_to_slot(Arena *arena, Slot *slot, TableBuffer *entry)
         slot->typical_bytes = typical < MODEST_BYTES ? typical : MODEST_BYTES;
 }
 
-static SlotList find_slots(Tables *tables, ArenaKind kind)
+static SlotList find_slots(Tables *tables, PlanBufferKind kind)
 {
     SlotList slots = {0};
     Map slot_of_number = {0};
     FOR_EACH (entry, tables->buffers) {
-        if (arena_of(*entry) != kind)
+        if (kind_of(*entry) != kind)
             continue;
         const Buffer *buffer = (*entry)->buffer;
-        int number = kind != ARENA_PREPARED && buffer->slot >= 0 ? buffer->slot : -1 - buffer->id;
+        int number = kind != PLAN_BUFFER_PREPARED && buffer->slot >= 0 ? buffer->slot : -1 - buffer->id;
         void **slot = map_slot(tables->arena, &slot_of_number, &number, sizeof number);
         if (!*slot) {
             *slot = NEW(tables->arena, Slot);
@@ -98,12 +102,12 @@ static int slot_bytes(Tables *tables, const Slot *slot, int64_t alignment)
     FOR_EACH (other, slot->symbolic_bytes) {
         void **known = map_slot(tables->arena, &seen, other, sizeof *other);
         if (!*known)
-            bytes = value_of_operation(tables, "MAXIMUM", bytes, value_of(tables, *other));
+            bytes = value_of_operation(tables, PLAN_MAXIMUM, bytes, value_of(tables, *other));
         *known = tables;
     }
-    bytes = value_of_operation(tables, "ADD", bytes, value_of_constant(tables, alignment - 1));
-    bytes = value_of_operation(tables, "DIVIDE", bytes, value_of_constant(tables, alignment));
-    return value_of_operation(tables, "MULTIPLY", bytes, value_of_constant(tables, alignment));
+    bytes = value_of_operation(tables, PLAN_ADD, bytes, value_of_constant(tables, alignment - 1));
+    bytes = value_of_operation(tables, PLAN_DIVIDE, bytes, value_of_constant(tables, alignment));
+    return value_of_operation(tables, PLAN_MULTIPLY, bytes, value_of_constant(tables, alignment));
 }
 
 static void place_slot(const Slot *slot, int offset)
@@ -113,7 +117,7 @@ static void place_slot(const Slot *slot, int offset)
 }
 
 /* Slots of constant size come first, so that their offsets are constant too. Returns the arena's size. */
-static int lay_out(Tables *tables, ArenaKind kind, int64_t *typical_bytes)
+static int lay_out(Tables *tables, PlanBufferKind kind, int64_t *typical_bytes)
 {
     int64_t alignment = tables->program->target->device == DEVICE_CUDA ? 256 : 64, constant_end = 0;
     SlotList slots = find_slots(tables, kind);
@@ -128,39 +132,31 @@ static int lay_out(Tables *tables, ArenaKind kind, int64_t *typical_bytes)
     FOR_EACH (item, slots)
         if ((*item)->symbolic_bytes.count) {
             place_slot(*item, end);
-            end = value_of_operation(tables, "ADD", end, slot_bytes(tables, *item, alignment));
+            end = value_of_operation(tables, PLAN_ADD, end, slot_bytes(tables, *item, alignment));
         }
     return end;
 }
 
-static const char *kind_name(const TableBuffer *entry)
+static void add_buffer_row(Tables *tables, PlanBufferKind kind, int place, int bytes, const char *name)
 {
-    static const char *const arenas[] = {"LATE", "PREPARED", "WHILE_PREPARING", "TEMPORARY"};
-    switch (entry->buffer->kind) {
-    case BUFFER_INPUT: return "INPUT";
-    case BUFFER_OUTPUT: return "OUTPUT";
-    case BUFFER_WEIGHT: return "WEIGHT";
-    case BUFFER_STATE: return "STATE";
-    default: return arenas[arena_of(entry)];
-    }
+    PlanBuffer row = {kind, place, bytes, table_push_name(&tables->buffer_names, name ? name : "")};
+    table_push(&tables->buffer_rows, &row);
+    table_remark(&tables->buffer_rows, name);
 }
 
-Table buffer_rows(Tables *tables, Arenas *arenas)
+void add_buffer_rows(Tables *tables, Arenas *arenas)
 {
     int64_t while_preparing = 0;
-    arenas->prepared = lay_out(tables, ARENA_PREPARED, &arenas->typical.prepared);
-    arenas->while_preparing = lay_out(tables, ARENA_WHILE_PREPARING, &while_preparing);
-    arenas->temporary = lay_out(tables, ARENA_TEMPORARY, &arenas->typical.temporary);
+    arenas->prepared = lay_out(tables, PLAN_BUFFER_PREPARED, &arenas->typical.prepared);
+    arenas->while_preparing = lay_out(tables, PLAN_BUFFER_WHILE_PREPARING, &while_preparing);
+    arenas->temporary = lay_out(tables, PLAN_BUFFER_TEMPORARY, &arenas->typical.temporary);
 
-    Table rows = {{tables->arena}};
-    table_add(&rows, NULL, "{PLAN_BUFFER_NULL}");
-    table_add(&rows, NULL, "{PLAN_BUFFER_%s, 0, %d, \"error word\"}", tables->uses_error_word ? "ERROR_WORD" : "NULL",
-              value_of_constant(tables, sizeof(int32_t)));
+    add_buffer_row(tables, PLAN_BUFFER_NULL, 0, 0, NULL);
+    add_buffer_row(tables, tables->uses_error_word ? PLAN_BUFFER_ERROR_WORD : PLAN_BUFFER_NULL, 0,
+                   value_of_constant(tables, sizeof(int32_t)), "error word");
     FOR_EACH (item, tables->buffers) {
         const TableBuffer *entry = *item;
-        table_add(&rows, NULL, "{PLAN_BUFFER_%s, %d, %d, %s}", kind_name(entry), entry->place,
-                  value_of(tables, bytes_of(entry->buffer)),
-                  c_string(tables->arena, entry->buffer->name ? entry->buffer->name : ""));
+        add_buffer_row(tables, kind_of(entry), entry->place, value_of(tables, bytes_of(entry->buffer)),
+                       entry->buffer->name);
     }
-    return rows;
 }

@@ -1,10 +1,11 @@
 /* What a library says of itself to tools; runtime/include/fxc.h gives the form. */
 #include "codegen/artifact/artifact.h"
-#include "lib/codecs/json_writer.h"
+#include "codegen/report/kernel_report.h"
 
 typedef struct {
+    Arena *arena;
     yajl_gen json;
-    const char *phase;
+    bool at_load;
     bool waits, has_checks;
 } Walk;
 
@@ -20,53 +21,6 @@ static int64_t plus(int64_t a, int64_t b)
     return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
 }
 
-static int typical_launches(const Step *step)
-{
-    int count = 0;
-    FOR_EACH (launch, step->launches) {
-        bool runs = !launch->condition || sym_typical(launch->condition);
-        for (int axis = 0; axis < 3; axis++)
-            runs &= !launch->grid[axis] || sym_typical(launch->grid[axis]) > 0;
-        count += runs;
-    }
-    return count;
-}
-
-static void put_node(yajl_gen json, const SourceNode *node)
-{
-    const char *name = "";
-    FOR_EACH (candidate, node->names)
-        if (*candidate && !*name)
-            name = *candidate;
-    yajl_gen_map_open(json);
-    json_put_string(json, "name", name);
-    json_put_string(json, "target", node->target);
-    if (node->origin)
-        json_put_string(json, "origin", node->origin);
-    yajl_gen_map_close(json);
-}
-
-static void put_kernel(const Walk *walk, const Step *step, int64_t launches)
-{
-    const Kernel *kernel = step->kernel;
-    const Launch *typical = step->launches.items;
-    while (typical < &LAST(step->launches) && typical->condition && !sym_typical(typical->condition))
-        typical++;
-    yajl_gen json = walk->json;
-    yajl_gen_map_open(json);
-    json_put_string(json, "name", typical->code->name);
-    json_put_string(json, "form", kernel_form_name(kernel->form));
-    json_put_string(json, "phase", walk->phase);
-    json_put_integer(json, "launches", launches);
-    json_put_string(json, "boundary", kernel->boundary);
-    json_open_array(json, "nodes");
-    FOR_EACH (origin, kernel->origins)
-        if (*origin)
-            put_node(json, *origin);
-    yajl_gen_array_close(json);
-    yajl_gen_map_close(json);
-}
-
 /* Returns the launches of a run: a branch counts as its longer side, and a loop with no limit as one trip. */
 static int64_t put_kernels(Walk *walk, StepList steps, int64_t repeats)
 {
@@ -80,9 +34,10 @@ static int64_t put_kernels(Walk *walk, StepList steps, int64_t repeats)
             FOR_EACH (pointer, launch->pointers)
                 walk->has_checks |= !pointer->buffer; /* the error word */
         if (step->launches.count) {
-            int64_t launches = times(repeats, typical_launches(step));
-            put_kernel(walk, step, launches);
-            total = plus(total, launches);
+            KernelReport report = kernel_report(walk->arena, step, walk->at_load);
+            report.launches = times(repeats, report.launches);
+            kernel_report_write(walk->json, &report);
+            total = plus(total, report.launches);
         }
         int64_t trips = step->kind == STEP_LOOP && step->trips ? sym_typical(step->trips) : 1;
         int64_t inner = times(repeats, trips > 0 ? trips : 0);
@@ -93,8 +48,10 @@ static int64_t put_kernels(Walk *walk, StepList steps, int64_t repeats)
     return total;
 }
 
-static void put_variant(yajl_gen json, const Program *program, ArenaSizes arenas)
+Bytes variant_description(Arena *arena, const Program *program, ArenaSizes arenas)
 {
+    Text text = {arena};
+    yajl_gen json = json_write_to(&text);
     yajl_gen_map_open(json);
     json_put_string(json, "name", program->target->name);
     json_put_string(json, "device", program->target->device == DEVICE_CUDA ? "cuda" : "cpu");
@@ -102,7 +59,7 @@ static void put_variant(yajl_gen json, const Program *program, ArenaSizes arenas
     json_put_integer(json, "arena_bytes", arenas.temporary);
     json_put_integer(json, "distinct_kernels", program->codes.count);
     json_open_array(json, "kernels");
-    Walk prepare = {json, "prepare", false}, run = {json, "run", false};
+    Walk prepare = {arena, json, true}, run = {arena, json, false};
     int64_t prepare_launches = put_kernels(&prepare, program->prepare, 1);
     int64_t launches = put_kernels(&run, program->run, 1);
     yajl_gen_array_close(json);
@@ -113,6 +70,8 @@ static void put_variant(yajl_gen json, const Program *program, ArenaSizes arenas
     json_put(json, "has_checks");
     yajl_gen_bool(json, run.has_checks);
     yajl_gen_map_close(json);
+    yajl_gen_free(json);
+    return text_bytes(&text);
 }
 
 static void put_bound(yajl_gen json, const char *key, int64_t bound)
@@ -144,10 +103,10 @@ static int64_t state_bytes(const Package *package)
     return (int64_t)bytes;
 }
 
-Text description_json(const Package *package, const ArenaSizes *arenas_by_variant)
+Bytes description_json(Arena *arena, const Package *package, const Bytes *variants)
 {
     const Artifact *artifact = package->artifact;
-    Text text = {package->arena};
+    Text text = {arena};
     yajl_gen json = json_write_to(&text);
     yajl_gen_map_open(json);
     json_put_integer(json, "fxc_description", 1);
@@ -167,9 +126,9 @@ Text description_json(const Package *package, const ArenaSizes *arenas_by_varian
     yajl_gen_array_close(json);
     json_open_array(json, "variants");
     for (int i = 0; i < artifact->variant_count; i++)
-        put_variant(json, artifact->variants[i].program, arenas_by_variant[i]);
+        json_put_verbatim(json, variants[i]);
     yajl_gen_array_close(json);
     yajl_gen_map_close(json);
     yajl_gen_free(json);
-    return text;
+    return text_bytes(&text);
 }

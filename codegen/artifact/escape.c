@@ -54,12 +54,22 @@ const char *c_integer(Arena *arena, int64_t value)
     return arena_format(arena, "%" PRId64, value);
 }
 
-const char *c_data_type(Arena *arena, DType dtype)
+FxcDataType plan_data_type(DType dtype)
 {
-    const char *code = dtype == DTYPE_BOOL      ? "BOOL"
-                       : dtype == DTYPE_BF16    ? "BFLOAT"
-                       : dtype_is_float(dtype)  ? "FLOAT"
-                       : dtype_is_signed(dtype) ? "INT"
-                                                : "UINT";
-    return arena_format(arena, "{FXC_TYPE_%s, %d, 1}", code, 8 * dtype_bytes(dtype));
+    uint8_t code = dtype == DTYPE_BOOL      ? FXC_TYPE_BOOL
+                   : dtype == DTYPE_BF16    ? FXC_TYPE_BFLOAT
+                   : dtype_is_float(dtype)  ? FXC_TYPE_FLOAT
+                   : dtype_is_signed(dtype) ? FXC_TYPE_INT
+                                            : FXC_TYPE_UINT;
+    return (FxcDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
+}
+
+const char *c_data_type(Arena *arena, FxcDataType type)
+{
+    static const char *const codes[] = {[FXC_TYPE_INT] = "INT",
+                                        [FXC_TYPE_UINT] = "UINT",
+                                        [FXC_TYPE_FLOAT] = "FLOAT",
+                                        [FXC_TYPE_BFLOAT] = "BFLOAT",
+                                        [FXC_TYPE_BOOL] = "BOOL"};
+    return arena_format(arena, "{FXC_TYPE_%s, %d, %d}", codes[type.code], type.bits, type.lanes);
 }

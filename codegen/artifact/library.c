@@ -56,11 +56,11 @@ static uint64_t estimate_linked_bytes(const Package *package, const Source *sour
     return bytes / LARGEST_PAGE * LARGEST_PAGE;
 }
 
-static bool write_inputs(Linking *linking)
+static bool write_inputs(Linking *linking, Arena *scratch)
 {
     Package *package = linking->package;
     Workspace *workspace = linking->workspace;
-    Source source = {{package->arena}, .ptx_apart = !package->artifact->cubins};
+    Source source = {{scratch}, .ptx_apart = !package->artifact->cubins};
     if (!source_write(package, "plan.h", linking->embeds ? WEIGHTS_PLACEHOLDER : WEIGHTS_EXTERNAL, &source))
         return false;
     linking->room = linking->embeds ? estimate_linked_bytes(package, &source) : 0;
@@ -239,7 +239,10 @@ Linking *linking_begin(Arena *arena, const Artifact *artifact, TaskList *tasks, 
     }
     linking->embeds = !artifact->external_weights && weights_file_bytes(&package->weights);
     linking->workspace = workspace_create(package);
-    if (!linking->workspace || !write_inputs(linking) || !add_weights_task(linking, tasks))
+    Arena *scratch = arena_create();
+    bool written = linking->workspace && write_inputs(linking, scratch);
+    arena_destroy(scratch);
+    if (!written || !add_weights_task(linking, tasks))
         return NULL;
     workspace_add_object(linking->workspace, "model.c", "model.o", tasks);
     return linking;

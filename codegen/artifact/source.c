@@ -1,29 +1,12 @@
 /* The C file of a model: what its variants share, each variant's tables, and the entry points. */
 #include <inttypes.h>
 
-#include "codegen/artifact/tables.h"
-#include "runtime/plan.h"
+#include "codegen/artifact/variant.h"
 
-/* `contents` is a line of assembly. The label stays local to the object. */
-static void define_data(Text *text, const char *type, const char *name, const char *section, const char *contents)
-{
-    Arena *arena = text->arena;
-    text_format(text, "HIDDEN extern const %s %s[];\n", type, name);
-    text_format(text, "__asm__(\".pushsection %s\\n.balign 64\\n%s:\\n\"\n", section, name);
-    text_format(text, "        %s\n        \"\\n.byte 0\\n.popsection\");\n\n", c_string(arena, contents));
-}
-
-static const char *include_directive(Arena *arena, const char *file)
-{
-    return arena_format(arena, ".incbin %s", c_string(arena, file));
-}
-
-/* The assembler takes bulk text far faster than the compiler does. */
 static void include_text(const Package *package, Source *source, const char *name, const char *suffix, Bytes contents)
 {
-    const char *file = arena_format(package->arena, "%s.%s", package->identifier, suffix);
-    PUSH(package->arena, source->included, (NamedFile){file, contents});
-    define_data(&source->text, "char", name, ".rodata", include_directive(package->arena, file));
+    const char *file = arena_format(source->text.arena, "%s.%s", package->identifier, suffix);
+    define_included(source, "char", name, (NamedFile){file, contents});
 }
 
 /* ---- Inputs, outputs and state ---- */
@@ -59,15 +42,15 @@ static void add_tensor(Table *table, const char *name, DType dtype, Shape shape,
 {
     Arena *arena = table->rows.arena;
     table_add(table, NULL, "{sizeof(FxcTensorInfo), %s, %s, %d,\n        %s, %s, %s, %s, %s}", c_string(arena, name),
-              c_data_type(arena, dtype), shape.rank, list_of(arena, "int64_t", shape, spell_constant),
+              c_data_type(arena, plan_data_type(dtype)), shape.rank, list_of(arena, "int64_t", shape, spell_constant),
               list_of(arena, "int64_t", shape, spell_typical), list_of(arena, "const char *", shape, spell_text),
               c_integer(arena, typical), flags);
 }
 
-static void define_tensors(const Package *package, Text *text, Text *library)
+static void define_tensors(const Package *package, Source *source, Text *library)
 {
     const Graph *graph = package->graph;
-    const Table empty = {{package->arena}};
+    const Table empty = table_create(source, NULL);
     Table inputs = empty, outputs = empty, states = empty, state_weights = empty;
     FOR_EACH (input, graph->inputs) {
         if (input->scalar)
@@ -86,16 +69,17 @@ static void define_tensors(const Package *package, Text *text, Text *library)
         add_tensor(&states, weight->name, weight->source->dtype, weight->source->shape, 0, "FXC_TENSOR_MUTATED");
         table_add(&state_weights, weight->name, "%d", weight->owner);
     }
-    text_format(library, "    .tensors = {%s, ", table_define(text, &inputs, "FxcTensorInfo", "inputs"));
-    text_format(library, "%s, ", table_define(text, &outputs, "FxcTensorInfo", "outputs"));
-    text_format(library, "%s},\n", table_define(text, &states, "FxcTensorInfo", "states"));
+    text_format(library, "    .tensors = {%s, ", table_define(source, &inputs, "FxcTensorInfo", "inputs"));
+    text_format(library, "%s, ", table_define(source, &outputs, "FxcTensorInfo", "outputs"));
+    text_format(library, "%s},\n", table_define(source, &states, "FxcTensorInfo", "states"));
     text_format(library, "    .tensor_counts = {%d, %d, %d},\n", inputs.count, outputs.count, states.count);
-    text_format(library, "    .state_weights = %s,\n", table_define(text, &state_weights, "int32_t", "state_weights"));
+    text_format(library, "    .state_weights = %s,\n",
+                table_define(source, &state_weights, "int32_t", "state_weights"));
 }
 
-static void define_input_orders(const Package *package, Text *text, Text *library)
+static void define_input_orders(const Package *package, Source *source, Text *library)
 {
-    Table rows = {{package->arena}};
+    Table rows = table_create(source, NULL);
     bool is_needed = false;
     FOR_EACH (input, package->graph->inputs) {
         Text order = {package->arena};
@@ -105,24 +89,38 @@ static void define_input_orders(const Package *package, Text *text, Text *librar
         is_needed |= input->order != NULL;
     }
     if (is_needed)
-        text_format(library, "    .input_orders = %s,\n", table_define(text, &rows, "const int32_t *", "input_orders"));
+        text_format(library, "    .input_orders = %s,\n",
+                    table_define(source, &rows, "const int32_t *", "input_orders"));
 }
 
 /* ---- Weights ---- */
 
-static void define_weights(const Package *package, WeightsPlace place, Text *text, Text *library)
+static void define_weight_tables(const Package *package, Source *source, Text *library)
 {
-    Arena *arena = package->arena;
-    Table rows = {{arena}};
-    FOR_EACH (weight, package->weights.sorted)
-        table_add(&rows, NULL, "{%s, %s, %d, %s, %d}", c_string(arena, weight->name),
-                  c_data_type(arena, weight->source->dtype), weight->source->shape.rank,
-                  list_of(arena, "int64_t", weight->source->shape, spell_constant), weight->owner);
+    Table rows = table_create(source, &weight_type), names = table_create(source, &names_type);
+    Table sizes = table_create(source, &int64_type);
+    FOR_EACH (weight, package->weights.sorted) {
+        PlanWeight row = {table_push_name(&names, weight->name),
+                          plan_data_type(weight->source->dtype),
+                          {sizes.count, weight->source->shape.rank},
+                          weight->owner};
+        table_push(&rows, &row);
+        table_remark(&rows, weight->name);
+        for (int d = 0; d < row.shape.count; d++)
+            table_push(&sizes, &weight->sizes[d]);
+        table_remark(&sizes, weight->name);
+    }
     if (rows.count)
-        text_append(text, "/* name, type, rank, shape, owner */\n");
-    text_format(library, "    .weights = %s,\n    .weight_count = %d,\n    .identity = \"%s\",\n",
-                table_define(text, &rows, "PlanWeight", "weights"), rows.count, package->weights.identity);
+        text_append(&source->text, "/* name, type, shape, owner */\n");
+    text_format(library, "    .weights = %s,\n", table_define(source, &rows, NULL, "weights"));
+    text_format(library, "    .weight_names = %s,\n", table_define(source, &names, NULL, "weight_names"));
+    text_format(library, "    .weight_sizes = %s,\n", table_define(source, &sizes, NULL, "weight_sizes"));
+    text_format(library, "    .weight_count = %d,\n    .identity = \"%s\",\n", rows.count, package->weights.identity);
+}
 
+static void define_weight_data(const Package *package, WeightsPlace place, Text *text, Text *library)
+{
+    Arena *arena = text->arena;
     uint64_t bytes = weights_file_bytes(&package->weights);
     const char *file = package->weights.name;
     if (!bytes)
@@ -161,25 +159,68 @@ static const char *include_gpu_code(Package *package, Source *source, const Vari
     return arena_format(arena, "    .ptx = %s,\n    .cubin = %s,\n", ptx, cubin);
 }
 
-static bool define_variants(Package *package, Source *source, Text *library, ArenaSizes *sizes)
+/* Variants whose expressions live in one arena, and so must take turns. */
+typedef struct {
+    const Package *package;
+    LIST(VariantSource *) variants;
+} VariantGroup;
+
+static void define_group(void *context, int worker)
 {
-    Text *text = &source->text;
-    Arena *arena = package->arena;
-    Table rows = {{arena}};
+    (void)worker;
+    const VariantGroup *group = context;
+    FOR_EACH (variant, group->variants)
+        variant_define(group->package, *variant);
+}
+
+static void define_side_by_side(Arena *arena, const Package *package, VariantSource *variants)
+{
+    TaskList tasks = {0};
+    Map groups = {0};
     for (int i = 0; i < package->artifact->variant_count; i++) {
+        const Arena *shared = sym_table_arena(variants[i].program->graph->table);
+        VariantGroup **group = (VariantGroup **)map_slot(arena, &groups, &shared, sizeof shared);
+        if (!*group) {
+            *group = COPY_ARRAY(arena, VariantGroup, &(VariantGroup){package}, 1);
+            PUSH(arena, tasks, (Task){define_group, *group, variants[i].program->run.count});
+        }
+        PUSH(arena, (*group)->variants, &variants[i]);
+    }
+    tasks_run(tasks, package->artifact->threads, NULL);
+}
+
+static bool define_variants(Package *package, Source *source, Text *library)
+{
+    Arena *arena = source->text.arena;
+    int count = package->artifact->variant_count;
+    VariantSource *variants = NEW_ARRAY(arena, VariantSource, count);
+    for (int i = 0; i < count; i++) {
         const Variant *variant = &package->artifact->variants[i];
         const Target *target = variant->program->target;
         const char *name = arena_format(arena, "variant_%d", i), *code = NULL;
-        text_format(text, "/* ---- %s ---- */\n\n", target->name);
-        if (target->device == DEVICE_CUDA && !(code = include_gpu_code(package, source, variant, name)))
+        Source own = {{arena_create_child(arena)}, .ptx_apart = source->ptx_apart, .is_readable = source->is_readable};
+        text_format(&own.text, "/* ---- %s ---- */\n\n", target->name);
+        if (target->device == DEVICE_CUDA && !(code = include_gpu_code(package, &own, variant, name)))
             return false;
-        if (!variant_define(package, variant, name, code, text, &sizes[i]))
-            return false;
-        table_add(&rows, target->name, "&%s", name);
+        variants[i] = (VariantSource){variant->program, name, code, own};
     }
-    text_append(text, "/* ---- The library ---- */\n\n");
+    define_side_by_side(arena, package, variants);
+
+    Table rows = table_create(source, NULL);
+    Bytes *descriptions = NEW_ARRAY(arena, Bytes, count);
+    for (int i = 0; i < count; i++) {
+        if (!variant_check(package, &variants[i]))
+            return false;
+        text_append(&source->text, text_string(&variants[i].source.text));
+        FOR_EACH (file, variants[i].source.included)
+            PUSH(arena, source->included, *file);
+        table_add(&rows, variants[i].program->target->name, "&%s", variants[i].name);
+        descriptions[i] = variants[i].description;
+    }
+    text_append(&source->text, "/* ---- The library ---- */\n\n");
     text_format(library, "    .variants = %s,\n    .variant_count = %d,\n",
-                table_define(text, &rows, "const PlanVariant *", "variants"), rows.count);
+                table_define(source, &rows, "const PlanVariant *", "variants"), rows.count);
+    include_text(package, source, "description", "description.json", description_json(arena, package, descriptions));
     return true;
 }
 
@@ -191,15 +232,13 @@ bool source_write(Package *package, const char *plan_header, WeightsPlace weight
                 FXC_PLAN_VERSION);
     text_append(text, "#define HIDDEN __attribute__((visibility(\"hidden\")))\n\n");
 
-    Text library = {package->arena};
-    ArenaSizes *sizes = NEW_ARRAY(package->arena, ArenaSizes, package->artifact->variant_count);
-    define_tensors(package, text, &library);
-    define_input_orders(package, text, &library);
-    define_weights(package, weights, text, &library);
-    if (!define_variants(package, source, &library, sizes))
+    Text library = {text->arena};
+    define_tensors(package, source, &library);
+    define_input_orders(package, source, &library);
+    define_weight_tables(package, source, &library);
+    define_weight_data(package, weights, text, &library);
+    if (!define_variants(package, source, &library))
         return false;
-    Text description = description_json(package, sizes);
-    include_text(package, source, "description", "description.json", text_bytes(&description));
     text_format(text, "static const PlanLibrary library = {\n%s    .description = description,\n};\n\n",
                 text_string(&library));
     text_format(text, "PLAN_DEFINE_ENTRY(fxc_entry_%s, library)\n\n", package->identifier);

@@ -1,13 +1,13 @@
 /* Steps, and the launches, arguments and pieces of text that they refer to. */
 #include <math.h>
 
-#include "codegen/artifact/tables.h"
+#include "codegen/artifact/variant.h"
 #include "codegen/custom/custom.h"
 
 /* The steps of one list. They enter the table together, after those of the lists inside them. */
 typedef struct {
     StringList rows;
-    Range launches; /* those that have no row yet, since neighbouring kernels make one step */
+    PlanRange launches; /* those that have no row yet, since neighbouring kernels make one step */
 } Sequence;
 
 static void end_launches(Tables *tables, Sequence *sequence)
@@ -30,10 +30,10 @@ static void add_allocation(Tables *tables, Sequence *sequence, const TableBuffer
     add_row(tables, sequence, arena_format(tables->arena, "{PLAN_STEP_ALLOCATE, .buffer = %d}", entry->index));
 }
 
-static Range end_sequence(Tables *tables, Sequence *sequence)
+static PlanRange end_sequence(Tables *tables, Sequence *sequence)
 {
     end_launches(tables, sequence);
-    Range range = {tables->steps.count, sequence->rows.count};
+    PlanRange range = {tables->steps.count, sequence->rows.count};
     FOR_EACH (row, sequence->rows)
         table_add(&tables->steps, NULL, "%s", *row);
     return range;
@@ -46,64 +46,46 @@ static int value_or(Tables *tables, Sym expression, int64_t fallback)
 
 /* ---- Launches ---- */
 
-static Range add_arguments(Tables *tables, const Launch *launch, Text *remark)
+static PlanRange add_arguments(Tables *tables, const Launch *launch)
 {
-    Range range = {tables->arguments.count, launch->pointers.count + launch->scalars.count};
-    Text *rows = &tables->arguments.rows;
-    if (!range.count)
-        return range;
-    text_format(rows, "    /* %d */", range.first);
+    Table *rows = &tables->arguments;
+    PlanRange range = {rows->count, launch->pointers.count + launch->scalars.count};
     FOR_EACH (pointer, launch->pointers) {
         int offset = value_or(tables, pointer->offset, 0);
-        if (pointer->buffer)
-            text_format(rows, " {%d, %d},", use_buffer(tables, pointer->buffer)->index, offset);
-        else
-            text_format(rows, " {PLAN_ERROR_WORD, %d},", offset);
+        int buffer = pointer->buffer ? use_buffer(tables, pointer->buffer)->index : PLAN_ERROR_WORD;
+        table_push(rows, &(PlanArgument){buffer, offset});
         tables->uses_error_word |= !pointer->buffer;
-        text_format(remark, "%s%s", pointer == launch->pointers.items ? "" : ", ",
-                    pointer->buffer ? pointer->buffer->name : "error word");
     }
     FOR_EACH (scalar, launch->scalars)
-        text_format(rows, " {PLAN_SCALAR, %d},", value_of(tables, *scalar));
-    text_append(rows, "\n");
-    tables->arguments.count += range.count;
+        table_push(rows, &(PlanArgument){PLAN_SCALAR, value_of(tables, *scalar)});
+    table_remark(rows, NULL);
     return range;
 }
 
-static void give_place(Step *step, void *context)
+static const char *launch_remark(Arena *arena, const Launch *launch)
 {
-    Tables *tables = context;
-    int place = (int)tables->place_of_step.count;
-    if (step->launches.count)
-        *map_slot(tables->arena, &tables->place_of_step, &step, sizeof step) =
-            COPY_ARRAY(tables->arena, int, &place, 1);
+    Text remark = {arena};
+    text_format(&remark, "%s(", launch->code->name);
+    FOR_EACH (pointer, launch->pointers)
+        text_format(&remark, "%s%s", pointer == launch->pointers.items ? "" : ", ",
+                    pointer->buffer ? pointer->buffer->name : "error word");
+    text_append(&remark, ")");
+    return text_string(&remark);
 }
 
-static int described_place(Tables *tables, const Step *step)
-{
-    if (!tables->place_of_step.count) {
-        steps_walk(tables->program->prepare, give_place, tables);
-        steps_walk(tables->program->run, give_place, tables);
-    }
-    return *(const int *)map_find(&tables->place_of_step, &step, sizeof step);
-}
-
-static void add_launch(Tables *tables, Sequence *sequence, const Step *step, const Launch *launch)
+static void add_launch(Tables *tables, Sequence *sequence, const Launch *launch)
 {
     const int *kernel = map_find(&tables->kernel_of_code, &launch->code, sizeof launch->code);
     REQUIRE(kernel);
-    Text remark = {tables->arena};
-    text_format(&remark, "%s(", launch->code->name);
-    Range arguments = add_arguments(tables, launch, &remark);
-    text_append(&remark, ")");
-
-    int condition = value_or(tables, launch->condition, 1), grid[3];
+    PlanLaunch row = {*kernel, add_arguments(tables, launch), launch->pointers.count, .described = tables->described};
+    row.condition = value_or(tables, launch->condition, 1);
     for (int axis = 0; axis < 3; axis++)
-        grid[axis] = value_or(tables, launch->grid[axis], 1);
-    int work = value_or(tables, launch->work, INT64_MAX), scratch = value_or(tables, launch->scratch_bytes, 0);
-    int index = table_add(&tables->launches, text_string(&remark), "{%d, %s, %d, %d, {%d, %d, %d}, %d, %d, %d}",
-                          *kernel, range_text(tables->arena, arguments), launch->pointers.count, condition, grid[0],
-                          grid[1], grid[2], work, scratch, described_place(tables, step));
+        row.grid[axis] = value_or(tables, launch->grid[axis], 1);
+    row.work = value_or(tables, launch->work, INT64_MAX);
+    row.scratch_bytes = value_or(tables, launch->scratch_bytes, 0);
+    int index = table_push(&tables->launches, &row);
+    if (tables->launches.is_readable)
+        table_remark(&tables->launches, launch_remark(tables->arena, launch));
     if (!sequence->launches.count++)
         sequence->launches.first = index;
 }
@@ -126,14 +108,15 @@ static void add_piece(Tables *tables, const char *text, const StepValue *printed
     const char *shape = range_text(arena, add_indices(tables, values, "printed"));
     if (printed->buffer)
         table_add(&tables->pieces, NULL, "{%s, %d, %s, %s}", literal, use_buffer(tables, printed->buffer)->index,
-                  c_data_type(arena, printed->buffer->dtype), shape);
+                  c_data_type(arena, plan_data_type(printed->buffer->dtype)), shape);
     else
-        table_add(&tables->pieces, NULL, "{%s, PLAN_SCALAR, %s, %s}", literal, c_data_type(arena, DTYPE_I64), shape);
+        table_add(&tables->pieces, NULL, "{%s, PLAN_SCALAR, %s, %s}", literal,
+                  c_data_type(arena, plan_data_type(DTYPE_I64)), shape);
 }
 
 static const char *print_row(Tables *tables, const Step *step)
 {
-    Range pieces = {tables->pieces.count, step->values.count + 1};
+    PlanRange pieces = {tables->pieces.count, step->values.count + 1};
     for (int k = 0; k < pieces.count; k++)
         add_piece(tables, step->pieces[k], k < step->values.count ? &step->values.items[k] : NULL);
     return arena_format(tables->arena, "{PLAN_STEP_PRINT, .items = %s}", range_text(tables->arena, pieces));
@@ -155,7 +138,7 @@ static const char *real_list(Arena *arena, const double *reals, int count)
     return text_string(&text);
 }
 
-static const char *collective_row(Tables *tables, const Step *step, Range pieces)
+static const char *collective_row(Tables *tables, const Step *step, PlanRange pieces)
 {
     Arena *arena = tables->arena;
     const Collective *collective = step->call->collective;
@@ -173,7 +156,7 @@ static const char *call_row(Tables *tables, const Step *step)
 {
     Arena *arena = tables->arena;
     const ExternalCall *call = step->call;
-    Range pieces = {tables->pieces.count, step->values.count};
+    PlanRange pieces = {tables->pieces.count, step->values.count};
     FOR_EACH (tensor, step->values)
         add_piece(tables, NULL, tensor);
     if (call->collective)
@@ -245,7 +228,8 @@ static void add_step(Tables *tables, Sequence *sequence, const Step *step)
         add_row(tables, sequence, "{PLAN_STEP_BEGIN_WRITES}");
     if (step->kind == STEP_KERNEL) {
         FOR_EACH (launch, step->launches)
-            add_launch(tables, sequence, step, launch);
+            add_launch(tables, sequence, launch);
+        tables->described += step->launches.count > 0;
     } else if (step->kind != STEP_ALLOCATE) {
         add_row(tables, sequence, other_row(tables, step));
     } else if (step->destination->elements->late) {
@@ -265,11 +249,13 @@ bool shape_is_late(Shape shape)
     return false;
 }
 
-Range add_run_steps(Tables *tables)
+PlanRange add_run_steps(Tables *tables)
 {
     const Program *program = tables->program;
     Sequence sequence = {0};
     tables->phase = PHASE_RUN;
+    FOR_EACH (step, program->prepare) /* the description lists these first */
+        tables->described += (*step)->launches.count > 0;
     FOR_EACH (item, program->buffers) {
         const Buffer *buffer = *item;
         if (buffer->kind != BUFFER_OUTPUT && buffer->kind != BUFFER_STATE)
@@ -341,10 +327,11 @@ static void end_batch(Tables *tables, Sequence *sequence, Batch *batch)
 
 /* A weight is fetched shortly before its first use and released soon after its last, which keeps the peak of memory
  * near one copy of the model. */
-Range add_prepare_steps(Tables *tables)
+PlanRange add_prepare_steps(Tables *tables)
 {
     StepList steps = tables->program->prepare;
     tables->phase = PHASE_PREPARE;
+    tables->described = 0;
     WeightState *states = NEW_ARRAY(tables->arena, WeightState, tables->package->weights.sorted.count);
     TableBufferList *read = NEW_ARRAY(tables->arena, TableBufferList, steps.count);
     for (int i = 0; i < steps.count; i++) {

@@ -76,7 +76,7 @@ bool write_stub(Arena *arena, const Artifact *artifact, Diagnostics *diagnostics
     FILE *stream = outputs_add(package, &outputs, artifact->path);
     if (!stream || !outputs_add_header(package, &outputs) || !add_kernels(package, &outputs, &kernels))
         return false;
-    Source source = {{arena}};
+    Source source = {{arena}, .is_readable = true};
     write_preface(package, kernels, &source.text);
     WeightsPlace weights = artifact->external_weights ? WEIGHTS_EXTERNAL : WEIGHTS_INCLUDED;
     if (!source_write(package, RUNTIME_FOLDER "/plan.h", weights, &source))

@@ -1,7 +1,7 @@
 /* Symbolic integers as a table of binary operations, in which each distinct value is computed once. */
 #include <string.h>
 
-#include "codegen/artifact/tables.h"
+#include "codegen/artifact/variant.h"
 
 static bool contains(TableSymbolList list, const TableSymbol *symbol)
 {
@@ -26,15 +26,23 @@ static TableSymbolList united(Arena *arena, TableSymbolList a, TableSymbolList b
 static int add_given(Tables *tables, const char *remark)
 {
     PUSH(tables->arena, tables->late_symbols_of, (TableSymbolList){0});
-    return table_add(&tables->expressions, remark, "{PLAN_GIVEN}");
+    static const PlanExpression given = {PLAN_GIVEN};
+    int index = table_push(&tables->expressions, &given);
+    table_remark(&tables->expressions, remark);
+    return index;
 }
 
 /* Returns the index of the row, which is new if it is the last of `late_symbols_of` plus one. */
-static int intern_row(Tables *tables, const char *row)
+static int intern_row(Tables *tables, PlanOperation operation, int64_t left, int64_t right)
 {
-    void **slot = map_slot_string(tables->arena, &tables->expression_of_key, row);
+    PlanExpression row;
+    memset(&row, 0, sizeof row); /* its padding is part of the key, and of the library */
+    row.operation = operation;
+    row.left = left;
+    row.right = right;
+    void **slot = map_slot(tables->arena, &tables->expression_of_key, &row, sizeof row);
     if (!*slot) {
-        int index = table_add(&tables->expressions, NULL, "%s", row);
+        int index = table_push(&tables->expressions, &row);
         *slot = COPY_ARRAY(tables->arena, int, &index, 1);
     }
     return *(int *)*slot;
@@ -42,17 +50,16 @@ static int intern_row(Tables *tables, const char *row)
 
 int value_of_constant(Tables *tables, int64_t constant)
 {
-    int index =
-        intern_row(tables, arena_format(tables->arena, "{PLAN_CONSTANT, %s}", c_integer(tables->arena, constant)));
+    int index = intern_row(tables, PLAN_CONSTANT, constant, 0);
     if (index == tables->late_symbols_of.count)
         PUSH(tables->arena, tables->late_symbols_of, (TableSymbolList){0});
     return index;
 }
 
-int value_of_operation(Tables *tables, const char *operation, int left, int right)
+int value_of_operation(Tables *tables, PlanOperation operation, int left, int right)
 {
     Arena *arena = tables->arena;
-    int index = intern_row(tables, arena_format(arena, "{PLAN_%s, %d, %d}", operation, left, right));
+    int index = intern_row(tables, operation, left, right);
     if (index == tables->late_symbols_of.count) {
         TableSymbolList late = united(arena, tables->late_symbols_of.items[left], tables->late_symbols_of.items[right]);
         PUSH(arena, tables->late_symbols_of, late);
@@ -132,13 +139,13 @@ static int value_of_sum(Tables *tables, Sym sum)
     for (int k = 0; k < sum->count; k++) {
         int term = value_of(tables, sum->operands[k]);
         if (sum->coefficients[k] != 1)
-            term = value_of_operation(tables, "MULTIPLY", term, value_of_constant(tables, sum->coefficients[k]));
-        total = total < 0 ? term : value_of_operation(tables, "ADD", total, term);
+            term = value_of_operation(tables, PLAN_MULTIPLY, term, value_of_constant(tables, sum->coefficients[k]));
+        total = total < 0 ? term : value_of_operation(tables, PLAN_ADD, total, term);
     }
     return total;
 }
 
-static int fold_operands(Tables *tables, const char *operation, Sym expression)
+static int fold_operands(Tables *tables, PlanOperation operation, Sym expression)
 {
     int value = value_of(tables, expression->operands[0]);
     for (int k = 1; k < expression->count; k++)
@@ -146,7 +153,7 @@ static int fold_operands(Tables *tables, const char *operation, Sym expression)
     return value;
 }
 
-static int with_constant(Tables *tables, const char *operation, Sym expression, int64_t constant)
+static int with_constant(Tables *tables, PlanOperation operation, Sym expression, int64_t constant)
 {
     int left = value_of(tables, expression->operands[0]);
     return value_of_operation(tables, operation, left, value_of_constant(tables, constant));
@@ -158,14 +165,14 @@ static int translate(Tables *tables, Sym expression)
     case SYM_CONSTANT: return value_of_constant(tables, expression->value);
     case SYM_SYMBOL: return symbol_of(tables, expression)->value;
     case SYM_SUM: return value_of_sum(tables, expression);
-    case SYM_PRODUCT: return fold_operands(tables, "MULTIPLY", expression);
-    case SYM_DIVIDE: return fold_operands(tables, "DIVIDE", expression);
-    case SYM_MODULO: return fold_operands(tables, "MODULO", expression);
-    case SYM_MINIMUM: return fold_operands(tables, "MINIMUM", expression);
-    case SYM_MAXIMUM: return fold_operands(tables, "MAXIMUM", expression);
-    case SYM_NONNEGATIVE: return with_constant(tables, "AT_LEAST", expression, 0);
-    case SYM_IS_ZERO: return with_constant(tables, "EQUAL", expression, 0);
-    case SYM_SCALE: return with_constant(tables, "SCALE", expression, expression->value);
+    case SYM_PRODUCT: return fold_operands(tables, PLAN_MULTIPLY, expression);
+    case SYM_DIVIDE: return fold_operands(tables, PLAN_DIVIDE, expression);
+    case SYM_MODULO: return fold_operands(tables, PLAN_MODULO, expression);
+    case SYM_MINIMUM: return fold_operands(tables, PLAN_MINIMUM, expression);
+    case SYM_MAXIMUM: return fold_operands(tables, PLAN_MAXIMUM, expression);
+    case SYM_NONNEGATIVE: return with_constant(tables, PLAN_AT_LEAST, expression, 0);
+    case SYM_IS_ZERO: return with_constant(tables, PLAN_EQUAL, expression, 0);
+    case SYM_SCALE: return with_constant(tables, PLAN_SCALE, expression, expression->value);
     case SYM_INDEX: break;
     }
     internal_fault("the host cannot compute the index %s", sym_string(expression));
@@ -195,10 +202,9 @@ const char *formula_text(Tables *tables, Sym expression, const char *text)
     return formula_with(tables, value_of(tables, expression), text, symbols_in(tables->arena, expression));
 }
 
-Table symbol_rows(Tables *tables)
+void add_symbol_rows(Tables *tables)
 {
     Arena *arena = tables->arena;
-    Table rows = {{arena}};
     for (int i = 0; i < tables->symbols.count; i++) {
         const TableSymbol *symbol = tables->symbols.items[i];
         const Symbol *declared = symbol->sym->symbol;
@@ -208,11 +214,10 @@ Table symbol_rows(Tables *tables)
         SymRange range = symbol->checked ? declared->range : (SymRange){INT64_MIN, INT64_MAX};
         bool late = tables->late_symbols_of.items[symbol->value].count > 0;
         const char *dependents = range_text(arena, add_indices(tables, symbol->dependents, "dependents"));
-        table_add(&rows, NULL, "{%s, %s, %s, %s, %d, %d, %s, %s}", c_string(arena, declared->name), formula,
-                  c_integer(arena, range.minimum), c_integer(arena, range.maximum), symbol->input, symbol->dimension,
-                  late ? "true" : "false", dependents);
+        table_add(&tables->symbol_rows, NULL, "{%s, %s, %s, %s, %d, %d, %s, %s}", c_string(arena, declared->name),
+                  formula, c_integer(arena, range.minimum), c_integer(arena, range.maximum), symbol->input,
+                  symbol->dimension, late ? "true" : "false", dependents);
     }
-    return rows;
 }
 
 /* ---- Solving symbols from the inputs ---- */
@@ -253,9 +258,9 @@ static bool solve(Tables *tables, const GivenSize *given)
         return false;
     int value = given->value;
     if (!sym_is(rest, 0))
-        value = value_of_operation(tables, "ADD", value, value_of(tables, sym_multiply_int(rest, -1)));
+        value = value_of_operation(tables, PLAN_ADD, value, value_of(tables, sym_multiply_int(rest, -1)));
     if (!sym_is(stride, 1))
-        value = value_of_operation(tables, "DIVIDE", value, value_of(tables, stride));
+        value = value_of_operation(tables, PLAN_DIVIDE, value, value_of(tables, stride));
     add_symbol(tables, unknown, value, given->input, given->dimension);
     return true;
 }

@@ -1,15 +1,13 @@
 /* The weights as one safetensors file, which is the same inside a library and beside it. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "codegen/artifact/artifact.h"
 #include "lib/base/digest.h"
 #include "lib/base/map.h"
 #include "lib/base/quoting.h"
-#include "lib/codecs/json_writer.h"
-
-enum { WEIGHT_ALIGNMENT = 64 };
+#include "lib/codecs/safetensors_header.h"
 
 /* ---- Which weights are stored, and under what name ---- */
 
@@ -60,9 +58,12 @@ static void name_weights(Package *package)
             name = arena_format(arena, "%s.%d", name, k);
         *map_slot_string(arena, &taken, name) = package;
         uint64_t bytes = (uint64_t)dtype_bytes(source->dtype);
-        for (int d = 0; d < source->shape.rank; d++)
-            bytes *= (uint64_t)source->shape.sizes[d]->value;
-        PUSH(arena, file->sorted, (NamedWeight){name, source, k, -1, bytes});
+        int64_t *sizes = NEW_ARRAY(arena, int64_t, source->shape.rank);
+        for (int d = 0; d < source->shape.rank; d++) {
+            sizes[d] = source->shape.sizes[d]->value;
+            bytes *= (uint64_t)sizes[d];
+        }
+        PUSH(arena, file->sorted, (NamedWeight){name, source, k, -1, bytes, sizes});
     }
     if (file->sorted.count)
         qsort(file->sorted.items, (size_t)file->sorted.count, sizeof(NamedWeight), compare_names);
@@ -104,10 +105,10 @@ static void choose_owners(Package *package)
 static void order_weights(Package *package)
 {
     WeightsFile *file = &package->weights;
-    for (uint64_t alignment = WEIGHT_ALIGNMENT; alignment; alignment /= 2)
+    for (uint64_t alignment = SAFETENSORS_ALIGNMENT; alignment; alignment /= 2)
         for (int k = 0; k < file->sorted.count; k++) {
             int index = file->index_of[k];
-            uint64_t bits = file->sorted.items[index].bytes | WEIGHT_ALIGNMENT;
+            uint64_t bits = file->sorted.items[index].bytes | SAFETENSORS_ALIGNMENT;
             if (file->sorted.items[index].owner == index && (bits & -bits) == alignment)
                 PUSH(package->arena, file->stored, index);
         }
@@ -136,55 +137,41 @@ static const char *identity_of(const Package *package)
 
 /* ---- The file ---- */
 
-static void put_entry(Arena *arena, yajl_gen json, const NamedWeight *weight, uint64_t offset)
+static void add_metadata(Arena *arena, StringList *metadata, const char *key, const char *value)
 {
-    char *dtype = arena_string(arena, dtype_name(weight->source->dtype));
-    for (char *letter = dtype; *letter; letter++)
-        *letter = (char)toupper(*letter);
-    json_put(json, weight->name);
-    yajl_gen_map_open(json);
-    json_put_string(json, "dtype", dtype);
-    json_open_array(json, "shape");
-    for (int d = 0; d < weight->source->shape.rank; d++)
-        yajl_gen_integer(json, weight->source->shape.sizes[d]->value);
-    yajl_gen_array_close(json);
-    json_open_array(json, "data_offsets");
-    yajl_gen_integer(json, (long long)offset);
-    yajl_gen_integer(json, (long long)offset + (long long)weight->bytes);
-    yajl_gen_array_close(json);
-    yajl_gen_map_close(json);
+    PUSH(arena, *metadata, key);
+    PUSH(arena, *metadata, value);
 }
 
 static void make_header(Package *package)
 {
     Arena *arena = package->arena;
     WeightsFile *file = &package->weights;
-    file->header = (Text){arena};
-    yajl_gen json = json_write_to(&file->header);
-    yajl_gen_map_open(json);
-    json_put(json, "__metadata__");
-    yajl_gen_map_open(json);
-    json_put_string(json, "fxc_weights", "1");
+    StringList metadata = {0};
+    add_metadata(arena, &metadata, "fxc_weights", "1");
     if (file->build) { /* first, since a reader stops at an identity that is not its own */
-        json_put_string(json, "fxc_graph", file->graph);
-        json_put_string(json, "fxc_build", file->build);
-        json_put_string(json, OWNER_KEY, file->owner_suffix);
+        add_metadata(arena, &metadata, "fxc_graph", file->graph);
+        add_metadata(arena, &metadata, "fxc_build", file->build);
+        add_metadata(arena, &metadata, OWNER_KEY, file->owner_suffix);
     }
-    json_put_string(json, "fxc_identity", file->identity);
-    yajl_gen_map_close(json);
-    FOR_EACH (index, file->stored) {
-        put_entry(arena, json, &file->sorted.items[*index], file->payload_bytes);
-        file->payload_bytes += file->sorted.items[*index].bytes;
+    add_metadata(arena, &metadata, "fxc_identity", file->identity);
+    SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, file->stored.count);
+    for (int k = 0; k < file->stored.count; k++) {
+        const NamedWeight *weight = &file->sorted.items[file->stored.items[k]];
+        entries[k] = (SafetensorsEntry){weight->name,
+                                        dtype_name(weight->source->dtype),
+                                        weight->source->shape.rank,
+                                        weight->sizes,
+                                        file->payload_bytes,
+                                        weight->bytes};
+        file->payload_bytes += weight->bytes;
     }
-    yajl_gen_map_close(json);
-    yajl_gen_free(json);
-    while ((sizeof(uint64_t) + file->header.length) % WEIGHT_ALIGNMENT)
-        text_append(&file->header, " ");
+    file->header = safetensors_header(arena, metadata, entries, file->stored.count);
 }
 
 uint64_t weights_file_bytes(const WeightsFile *weights)
 {
-    return weights->stored.count ? sizeof(uint64_t) + weights->header.length + weights->payload_bytes : 0;
+    return weights->stored.count ? weights->header.length + weights->payload_bytes : 0;
 }
 
 /* Gathers short runs, for which a call of fwrite each would be slow. Without a stream, it takes their digest. */
@@ -275,9 +262,7 @@ void weights_plan(Package *package, bool is_written)
 void weights_write(const WeightsFile *weights, FILE *stream)
 {
     Batch batch = {stream};
-    uint64_t header_bytes = weights->header.length;
     output_reserve(stream, weights_file_bytes(weights));
-    add_run(&batch, (const char *)&header_bytes, sizeof header_bytes);
-    add_run(&batch, weights->header.bytes, weights->header.length);
+    add_run(&batch, (const char *)weights->header.bytes, weights->header.length);
     add_payload(&batch, weights);
 }

@@ -113,11 +113,14 @@ char *arena_string(Arena *arena, const char *text)
 
 char *arena_format_list(Arena *arena, const char *format, va_list arguments)
 {
+    char brief[256]; /* most results fit, and are then formatted only once */
     va_list measuring;
     va_copy(measuring, arguments);
-    int length = vsnprintf(NULL, 0, format, measuring);
+    int length = vsnprintf(brief, sizeof brief, format, measuring);
     va_end(measuring);
     REQUIRE(length >= 0);
+    if ((size_t)length < sizeof brief)
+        return arena_substring(arena, brief, (size_t)length);
     char *text = arena_allocate(arena, (size_t)length + 1, 1);
     vsnprintf(text, (size_t)length + 1, format, arguments);
     return text;
@@ -130,6 +133,18 @@ char *arena_format(Arena *arena, const char *format, ...)
     char *text = arena_format_list(arena, format, arguments);
     va_end(arguments);
     return text;
+}
+
+static void destroy_child(void *child)
+{
+    arena_destroy(child);
+}
+
+Arena *arena_create_child(Arena *parent)
+{
+    Arena *child = arena_create();
+    arena_defer(parent, destroy_child, child);
+    return child;
 }
 
 void arena_defer(Arena *arena, void (*release)(void *), void *resource)

@@ -8,6 +8,8 @@
 typedef struct Arena Arena;
 
 Arena *arena_create(void);
+/* For another thread. It is destroyed with its parent. */
+Arena *arena_create_child(Arena *parent);
 void arena_destroy(Arena *arena);
 
 /* Zeroed and aligned for any type. Never NULL: when memory runs out, the process ends with status 3. */

@@ -48,6 +48,8 @@ static const char *escaped(Arena *arena, const char *text, KeptControls kept)
 
 bool is_utf8(const char *text)
 {
+    while (*text && (unsigned char)*text < 0x80)
+        text++;
     return !text[plain_length(text, KEEP_ALL)];
 }
 

@@ -30,13 +30,19 @@ void text_append(Text *text, const char *string)
 
 void text_format(Text *text, const char *format, ...)
 {
+    char brief[256]; /* most results fit, and are then formatted only once */
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    int length = vsnprintf(brief, sizeof brief, format, arguments);
     va_end(arguments);
     REQUIRE(length >= 0);
+    char *place = extend(text, (size_t)length);
+    if ((size_t)length < sizeof brief) {
+        memcpy(place, brief, (size_t)length);
+        return;
+    }
     va_start(arguments, format);
-    vsnprintf(extend(text, (size_t)length), (size_t)length + 1, format, arguments);
+    vsnprintf(place, (size_t)length + 1, format, arguments);
     va_end(arguments);
 }
 

@@ -29,6 +29,11 @@ void json_put(yajl_gen json, const char *string)
     }
 }
 
+void json_put_verbatim(yajl_gen json, Bytes value)
+{
+    yajl_gen_number(json, (const char *)value.bytes, value.length); /* which copies its text unseen */
+}
+
 void json_put_string(yajl_gen json, const char *key, const char *value)
 {
     json_put(json, key);

@@ -19,6 +19,24 @@ const char *tree_text(const Tree *scalar)
     return tree_is(scalar, TREE_STRING) || tree_is(scalar, TREE_PLAIN) ? scalar->text : NULL;
 }
 
+const char *string_member(const Tree *object, const char *key)
+{
+    const char *text = tree_text(tree_find(object, key));
+    return text ? text : "";
+}
+
+int64_t integer_member(const Tree *object, const char *key)
+{
+    const Tree *value = tree_find(object, key);
+    return tree_is(value, TREE_INTEGER) || tree_is(value, TREE_BOOL) ? value->integer : 0;
+}
+
+TreeList array_member(const Tree *object, const char *key)
+{
+    const Tree *value = tree_find(object, key);
+    return tree_is(value, TREE_LIST) ? value->children : (TreeList){0};
+}
+
 Map tree_index(Arena *arena, const Tree *map)
 {
     Map index = {0};

@@ -37,6 +37,11 @@ const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *
 const Tree *tree_find(const Tree *map, const char *key);
 const char *tree_text(const Tree *scalar);
 
+/* A member that is absent, or of another kind, reads as empty. */
+const char *string_member(const Tree *object, const char *key);
+int64_t integer_member(const Tree *object, const char *key);
+TreeList array_member(const Tree *object, const char *key);
+
 static inline bool tree_is(const Tree *tree, TreeKind kind)
 {
     return tree && tree->kind == kind;

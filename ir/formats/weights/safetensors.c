@@ -1,12 +1,12 @@
 #include "ir/formats/weights/safetensors.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "ir/formats/common/foreign.h"
 #include "ir/source/source.h"
+#include "lib/codecs/safetensors_header.h"
 #include "lib/codecs/tree.h"
 
 enum { LENGTH_BYTES = 8, MAXIMUM_HEADER_BYTES = 100000000 };
@@ -126,46 +126,25 @@ bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors,
     return file_map(arena, path, &file, diagnostics) && safetensors_parse(arena, file, path, tensors, diagnostics);
 }
 
-static void append_entry(Text *header, const StoredTensor *tensor, size_t offset)
-{
-    text_append_quoted(header, tensor->name);
-    text_append(header, ":{\"dtype\":\"");
-    for (const char *letter = dtype_name(tensor->dtype); *letter; letter++)
-        text_format(header, "%c", toupper(*letter));
-    text_append(header, "\",\"shape\":[");
-    for (int d = 0; d < tensor->rank; d++)
-        text_format(header, "%s%" PRId64, d ? "," : "", tensor->sizes[d]);
-    text_format(header, "],\"data_offsets\":[%zu,%zu]}", offset, offset + tensor->bytes);
-}
-
 bool safetensors_write(Arena *arena, const char *path, const StoredTensorList *tensors, Diagnostics *diagnostics)
 {
     /* Widest elements first, so that every tensor is aligned although the format allows no padding. */
     StoredTensorList ordered = {0};
-    size_t *offsets = NEW_ARRAY(arena, size_t, tensors->count), offset = 0;
+    SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, tensors->count);
+    size_t offset = 0;
     for (int width = 8; width; width /= 2)
         FOR_EACH (tensor, *tensors)
             if (dtype_bytes(tensor->dtype) == width) {
                 PUSH(arena, ordered, *tensor);
-                offsets[tensor - tensors->items] = offset;
+                entries[tensor - tensors->items] = (SafetensorsEntry){
+                    tensor->name, dtype_name(tensor->dtype), tensor->rank, tensor->sizes, offset, tensor->bytes};
                 offset += tensor->bytes;
             }
-
-    Text header = {arena};
-    text_append(&header, "{");
-    for (int k = 0; k < tensors->count; k++) {
-        text_append(&header, k ? "," : "");
-        append_entry(&header, &tensors->items[k], offsets[k]);
-    }
-    text_append(&header, "}");
-    while ((LENGTH_BYTES + header.length) % 64)
-        text_append(&header, " ");
+    Bytes header = safetensors_header(arena, (StringList){0}, entries, tensors->count);
 
     OutputFile *file = output_open(arena, path, diagnostics);
     if (!file)
         return false;
-    uint64_t length = header.length;
-    fwrite(&length, LENGTH_BYTES, 1, file->stream);
     fwrite(header.bytes, 1, header.length, file->stream);
     FOR_EACH (tensor, ordered)
         if (tensor->bytes)

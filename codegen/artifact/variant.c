@@ -1,51 +1,14 @@
 /* Gathers the tables of one variant. */
-#include "codegen/artifact/tables.h"
+#include "codegen/artifact/variant.h"
 
 #include "codegen/custom/custom.h"
 
-int table_add(Table *table, const char *remark, const char *format, ...)
+PlanRange add_indices(Tables *tables, IntList indices, const char *remark)
 {
-    Arena *arena = table->rows.arena;
-    va_list arguments;
-    va_start(arguments, format);
-    const char *row = arena_format_list(arena, format, arguments);
-    va_end(arguments);
-    if (remark)
-        text_format(&table->rows, "    /* %d */ %s, /* %s */\n", table->count, row, c_comment(arena, remark));
-    else
-        text_format(&table->rows, "    /* %d */ %s,\n", table->count, row);
-    return table->count++;
-}
-
-const char *table_define(Text *text, const Table *table, const char *type, const char *name)
-{
-    if (!table->count)
-        return "NULL";
-    text_format(text, "static %s const %s[] = {\n", type, name);
-    text_append(text, text_string(&table->rows));
-    text_append(text, "};\n\n");
-    return name;
-}
-
-const char *range_text(Arena *arena, Range range)
-{
-    return arena_format(arena, "{%d, %d}", range.count ? range.first : 0, range.count);
-}
-
-Range add_indices(Tables *tables, IntList indices, const char *remark)
-{
-    Range range = {tables->indices.count, indices.count};
-    if (!indices.count)
-        return range;
-    enum { PER_LINE = 16 };
-    Text *rows = &tables->indices.rows;
-    for (int i = 0; i < indices.count; i++) {
-        if (i % PER_LINE == 0)
-            text_format(rows, "%s    /* %d */", i ? "\n" : "", range.first + i);
-        text_format(rows, " %d,", indices.items[i]);
-    }
-    text_format(rows, " /* %s */\n", remark);
-    tables->indices.count += indices.count;
+    PlanRange range = {tables->indices.count, indices.count};
+    FOR_EACH (index, indices)
+        table_push(&tables->indices, index);
+    table_remark(&tables->indices, remark);
     return range;
 }
 
@@ -63,10 +26,11 @@ static void add_interface(Tables *tables)
         }
 }
 
-static Table kernel_rows(Tables *tables, Text *declarations)
+static Table kernel_rows(Tables *tables, Source *source)
 {
     Arena *arena = tables->arena;
-    Table rows = {{arena}};
+    Text *declarations = &source->text;
+    Table rows = table_create(source, NULL);
     FOR_EACH (item, tables->program->codes) {
         const KernelCode *code = *item;
         const char *name = c_string(arena, code->name);
@@ -84,15 +48,15 @@ static Table kernel_rows(Tables *tables, Text *declarations)
     return rows;
 }
 
-static bool check_tables(const Tables *tables)
+bool variant_check(const Package *package, const VariantSource *variant)
 {
-    Diagnostics *diagnostics = tables->package->diagnostics;
-    Location where = {tables->package->artifact->path};
-    if (sym_table_overflowed(tables->program->graph->table))
+    Diagnostics *diagnostics = package->diagnostics;
+    Location where = {package->artifact->path};
+    if (sym_table_overflowed(variant->program->graph->table))
         return refuse(diagnostics, where, "the size of a buffer does not fit in 64 bits");
-    if (!tables->unsolved)
+    if (!variant->unsolved)
         return true;
-    const char *name = tables->unsolved->symbol->name;
+    const char *name = variant->unsolved->symbol->name;
     refuse(diagnostics, where, "the value of the symbol '%s' cannot be told from the sizes of the inputs", name);
     explain(diagnostics, "hint: some input needs a size such as %s or 2*%s + 1, with no other unknown in it", name,
             name);
@@ -104,49 +68,70 @@ typedef struct {
     const Table *table;
 } Member;
 
-static void define_member(Text *text, Text *initializer, const char *variant, const Member *member)
+static void define_member(Source *source, Text *initializer, const char *variant, const Member *member)
 {
+    Text *text = &source->text;
     if (!member->table->count)
         return;
     const char *name = arena_format(text->arena, "%s_%s", variant, member->member);
     if (member->columns)
         text_format(text, "/* %s */\n", member->columns);
-    text_format(initializer, "    .%s = %s,\n", member->member, table_define(text, member->table, member->type, name));
+    text_format(initializer, "    .%s = %s,\n", member->member,
+                table_define(source, member->table, member->type, name));
     if (member->count)
         text_format(initializer, "    .%s = %d,\n", member->count, member->table->count);
 }
 
-bool variant_define(Package *package, const Variant *variant, const char *name, const char *gpu_code, Text *text,
-                    ArenaSizes *sizes)
+void variant_define(const Package *package, VariantSource *variant)
 {
-    Arena *arena = package->arena;
+    Source *source = &variant->source;
+    Text *text = &source->text;
+    Arena *arena = text->arena;
     const Program *program = variant->program;
-    const Table empty = {{arena}};
-    Tables tables = {package, arena, program, empty, empty, empty, empty, empty, empty, empty, empty, empty};
+    const char *name = variant->name;
+    const Table empty = table_create(source, NULL);
+    Tables tables = {package,
+                     arena,
+                     program,
+                     .expressions = table_create(source, &expression_type),
+                     .input_sizes = empty,
+                     .guards = empty,
+                     .output_sizes = empty,
+                     .indices = table_create(source, &int32_type),
+                     .arguments = table_create(source, &argument_type),
+                     .launches = table_create(source, &launch_type),
+                     .pieces = empty,
+                     .steps = empty,
+                     .symbol_rows = empty,
+                     .buffer_rows = table_create(source, &buffer_type),
+                     .buffer_names = table_create(source, &names_type)};
     Arenas arenas = {0};
 
     add_interface(&tables);
     FOR_EACH (op, program->externals)
         text_format(text, "HIDDEN PlanExternal %s;\n", external_name(arena, *op));
-    Table kernels = kernel_rows(&tables, text);
-    Range run = add_run_steps(&tables), prepare = add_prepare_steps(&tables);
-    Table buffers = buffer_rows(&tables, &arenas), symbols = symbol_rows(&tables), messages = empty;
+    Table kernels = kernel_rows(&tables, source), messages = empty;
+    PlanRange run = add_run_steps(&tables), prepare = add_prepare_steps(&tables);
+    add_buffer_rows(&tables, &arenas);
+    add_symbol_rows(&tables);
     FOR_EACH (message, program->messages)
         table_add(&messages, NULL, "%s", c_string(arena, *message));
-    *sizes = arenas.typical;
+    variant->unsolved = tables.unsolved;
+    variant->description = variant_description(arena, program, arenas.typical);
 
     const Member members[] = {
-        {"expressions", "PlanExpression", "expression_count", "Every value below is an index here.",
-         &tables.expressions},
-        {"symbols", "PlanSymbol", "symbol_count", "name, formula, range, input, dimension, late, dependents", &symbols},
+        {"expressions", NULL, "expression_count", "Every value below is an index here.", &tables.expressions},
+        {"symbols", "PlanSymbol", "symbol_count", "name, formula, range, input, dimension, late, dependents",
+         &tables.symbol_rows},
         {"input_sizes", "PlanFormula", NULL, "value, text, symbols", &tables.input_sizes},
         {"guards", "PlanFormula", "guard_count", "value, text, symbols", &tables.guards},
         {"output_sizes", "int32_t", NULL, NULL, &tables.output_sizes},
-        {"indices", "int32_t", NULL, NULL, &tables.indices},
-        {"buffers", "PlanBuffer", "buffer_count", "kind, place, bytes, name", &buffers},
+        {"indices", NULL, NULL, NULL, &tables.indices},
+        {"buffers", NULL, "buffer_count", "kind, place, bytes, name", &tables.buffer_rows},
+        {"buffer_names", NULL, NULL, NULL, &tables.buffer_names},
         {"kernels", "PlanKernel", "kernel_count", "name, function, threads, shared bytes", &kernels},
-        {"arguments", "PlanArgument", "argument_count", "buffer, value; one line for each launch", &tables.arguments},
-        {"launches", "PlanLaunch", "launch_count", "kernel, arguments, pointers, condition, grid, work, scratch",
+        {"arguments", NULL, "argument_count", "buffer, value; one line for each launch", &tables.arguments},
+        {"launches", NULL, "launch_count", "kernel, arguments, pointers, condition, grid, work, scratch",
          &tables.launches},
         {"pieces", "PlanPiece", NULL, "text, buffer, type, shape", &tables.pieces},
         {"steps", "PlanStep", NULL, NULL, &tables.steps},
@@ -154,18 +139,17 @@ bool variant_define(Package *package, const Variant *variant, const char *name, 
     };
     Text initializer = {arena};
     for (int i = 0; i < COUNT_OF(members); i++)
-        define_member(text, &initializer, name, &members[i]);
+        define_member(source, &initializer, name, &members[i]);
 
     const Target *target = program->target;
     text_format(text, "static const PlanVariant %s = {\n    .name = %s,\n", name, c_string(arena, target->name));
     if (target->device == DEVICE_CUDA)
         text_format(text, "    .device_type = FXC_DEVICE_CUDA,\n    .compute_capability = %d,\n%s",
-                    target->compute_capability, gpu_code);
+                    target->compute_capability, variant->gpu_code);
     else
         text_append(text, "    .device_type = FXC_DEVICE_CPU,\n");
     text_append(text, text_string(&initializer));
     text_format(text, "    .prepared_bytes = %d,\n    .while_preparing_bytes = %d,\n    .temporary_bytes = %d,\n",
                 arenas.prepared, arenas.while_preparing, arenas.temporary);
     text_format(text, "    .prepare = %s,\n    .run = %s,\n};\n\n", range_text(arena, prepare), range_text(arena, run));
-    return check_tables(&tables);
 }

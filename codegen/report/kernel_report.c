@@ -1,0 +1,67 @@
+#include "codegen/report/kernel_report.h"
+
+static NodeReport node_report(const SourceNode *node)
+{
+    const char *name = source_node_name(node);
+    return (NodeReport){name == node->target ? "" : name, node->target, node->origin, node};
+}
+
+KernelReport kernel_report(Arena *arena, const Step *step, bool at_load)
+{
+    const Kernel *kernel = step->kernel;
+    KernelReport report = {NULL, kernel_form_name(kernel->form), kernel->boundary, at_load};
+    FOR_EACH (launch, step->launches) {
+        bool runs = !launch->condition || sym_typical(launch->condition);
+        if (!report.name && (runs || launch == &LAST(step->launches)))
+            report.name = launch->code->name;
+        for (int axis = 0; axis < 3; axis++)
+            runs &= !launch->grid[axis] || sym_typical(launch->grid[axis]) > 0;
+        report.launches += runs;
+    }
+    FOR_EACH (origin, kernel->origins)
+        if (*origin)
+            PUSH(arena, report.nodes, node_report(*origin));
+    return report;
+}
+
+StringList kernel_report_node_names(Arena *arena, const KernelReport *report)
+{
+    StringList names = {0};
+    FOR_EACH (node, report->nodes)
+        PUSH(arena, names, *node->name ? node->name : node->target);
+    return names;
+}
+
+void kernel_report_write(yajl_gen json, const KernelReport *report)
+{
+    yajl_gen_map_open(json);
+    json_put_string(json, "name", report->name);
+    json_put_string(json, "form", report->form);
+    json_put_string(json, "phase", report->at_load ? "prepare" : "run");
+    json_put_integer(json, "launches", report->launches);
+    json_put_string(json, "boundary", report->boundary);
+    json_open_array(json, "nodes");
+    FOR_EACH (node, report->nodes) {
+        yajl_gen_map_open(json);
+        json_put_string(json, "name", node->name);
+        json_put_string(json, "target", node->target);
+        if (node->origin)
+            json_put_string(json, "origin", node->origin);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+    yajl_gen_map_close(json);
+}
+
+KernelReport kernel_report_read(Arena *arena, const Tree *kernel)
+{
+    KernelReport report = {string_member(kernel, "name"), string_member(kernel, "form"),
+                           tree_text(tree_find(kernel, "boundary")), strcmp(string_member(kernel, "phase"), "run") != 0,
+                           integer_member(kernel, "launches")};
+    TreeList nodes = array_member(kernel, "nodes");
+    FOR_EACH (node, nodes)
+        PUSH(arena, report.nodes,
+             (NodeReport){string_member(node, "name"), string_member(node, "target"),
+                          tree_text(tree_find(node, "origin"))});
+    return report;
+}
