@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/base/words.h"
+#include "lib/codecs/json_writer.h"
 #include "lib/codecs/tree.h"
 
 enum { TUNING_VERSION = 1 };
@@ -10,12 +11,20 @@ enum { TUNING_VERSION = 1 };
 const char *tuning_text(Arena *arena, const char *architecture, const Tuning *tuning)
 {
     Text text = {arena};
-    text_format(&text, "{\n  \"fxc_tuning\": %d,\n  \"architecture\": \"%s\",\n  \"parameters\": {", TUNING_VERSION,
-                architecture);
-    for (int i = 0, written = 0; i < TUNABLE_COUNT; i++)
+    yajl_gen json = json_write_to(&text);
+    yajl_gen_config(json, yajl_gen_beautify, 1);
+    yajl_gen_config(json, yajl_gen_indent_string, "  ");
+    yajl_gen_map_open(json);
+    json_put_integer(json, "fxc_tuning", TUNING_VERSION);
+    json_put_string(json, "architecture", architecture);
+    json_put(json, "parameters");
+    yajl_gen_map_open(json);
+    for (int i = 0; i < TUNABLE_COUNT; i++)
         if (tuning->values[i])
-            text_format(&text, "%s\n    \"%s\": %d", written++ ? "," : "", tunable_name(i), tuning->values[i]);
-    text_append(&text, "\n  }\n}\n");
+            json_put_integer(json, tunable_name(i), tuning->values[i]);
+    yajl_gen_map_close(json);
+    yajl_gen_map_close(json);
+    yajl_gen_free(json);
     return text_string(&text);
 }
 

@@ -27,28 +27,6 @@ bool is_reloaded(const RowPlan *plan, const Expression *expression, int pass)
     return plan->terms[expression->id].kept && computed_earlier(plan, expression, pass);
 }
 
-static bool uses_lookup(const Expression *expression, const Lookup *lookup)
-{
-    return (expression->index && sym_depends_on(expression->index, lookup->variable)) ||
-           (expression->valid && sym_depends_on(expression->valid, lookup->variable));
-}
-
-static void number_passes(RowPlan *plan)
-{
-    FOR_EACH (each, plan->kernel->expressions) {
-        const Expression *expression = *each;
-        int64_t ready = 0;
-        for (int k = 0; k < expression->count; k++)
-            ready = larger(ready, plan->terms[expression->operands[k]->id].ready);
-        FOR_EACH (lookup, plan->kernel->lookups)
-            if (uses_lookup(expression, lookup))
-                ready = larger(ready, plan->terms[lookup->value->id].ready);
-        ready += expression->kind == EXPRESSION_REDUCE;
-        plan->terms[expression->id] = (Term){.ready = (int)ready, .computed = NEVER};
-        plan->store_pass = (int)larger(plan->store_pass, ready);
-    }
-}
-
 static void choose_axes(Scheduler *scheduler, RowPlan *plan)
 {
     const Kernel *kernel = plan->kernel;
@@ -176,7 +154,9 @@ RowPlan plan_rows(Scheduler *scheduler, const Kernel *kernel, bool may_keep)
                     .terms = NEW_ARRAY(arena, Term, kernel->expressions.count),
                     .lanes = kernel_lanes(kernel, scheduler->target),
                     .scratch_bytes = sym_constant(scheduler->table, 0)};
-    number_passes(&plan);
+    const int *ready = number_passes(arena, kernel, &plan.store_pass);
+    for (int id = 0; id < kernel->expressions.count; id++)
+        plan.terms[id] = (Term){.ready = ready[id], .computed = NEVER};
     choose_axes(scheduler, &plan);
     split_rows(scheduler, &plan);
 

@@ -3,30 +3,12 @@
 
 enum { MOST_COMMON_BYTES = 32 * 1024 };
 
-static void number_passes(RowKernel *rows)
-{
-    const Kernel *kernel = rows->kernel;
-    rows->ready = NEW_ARRAY(rows->scheduler->arena, int, kernel->expressions.count);
-    FOR_EACH (each, kernel->expressions) {
-        const Expression *expression = *each;
-        int64_t ready = 0;
-        for (int k = 0; k < expression->count; k++)
-            ready = larger(ready, rows->ready[expression->operands[k]->id]);
-        FOR_EACH (lookup, kernel->lookups)
-            if ((expression->index && sym_depends_on(expression->index, lookup->variable)) ||
-                (expression->valid && sym_depends_on(expression->valid, lookup->variable)))
-                ready = larger(ready, rows->ready[lookup->value->id]);
-        rows->ready[expression->id] = (int)ready + (expression->kind == EXPRESSION_REDUCE);
-        rows->store_pass = (int)larger(rows->store_pass, rows->ready[expression->id]);
-    }
-    FOR_EACH (store, kernel->stores)
-        rows->stores_elements |= !store->per_row;
-}
-
 RowKernel study_rows(Scheduler *scheduler, Step *step)
 {
     RowKernel rows = {scheduler, step, step->kernel};
-    number_passes(&rows);
+    rows.ready = number_passes(scheduler->arena, rows.kernel, &rows.store_pass);
+    FOR_EACH (store, rows.kernel->stores)
+        rows.stores_elements |= !store->per_row;
     return rows;
 }
 

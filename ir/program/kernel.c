@@ -36,3 +36,29 @@ const char *kernel_form_name(KernelForm form)
     }
     return "kernel";
 }
+
+bool expression_uses_lookup(const Expression *expression, const Lookup *lookup)
+{
+    return (expression->index && sym_depends_on(expression->index, lookup->variable)) ||
+           (expression->valid && sym_depends_on(expression->valid, lookup->variable));
+}
+
+int *number_passes(Arena *arena, const Kernel *kernel, int *store_pass)
+{
+    int *ready = NEW_ARRAY(arena, int, kernel->expressions.count);
+    *store_pass = 0;
+    FOR_EACH (each, kernel->expressions) {
+        const Expression *expression = *each;
+        int pass = 0;
+        for (int k = 0; k < expression->count; k++)
+            if (ready[expression->operands[k]->id] > pass)
+                pass = ready[expression->operands[k]->id];
+        FOR_EACH (lookup, kernel->lookups)
+            if (ready[lookup->value->id] > pass && expression_uses_lookup(expression, lookup))
+                pass = ready[lookup->value->id];
+        ready[expression->id] = pass + (expression->kind == EXPRESSION_REDUCE);
+        if (ready[expression->id] > *store_pass)
+            *store_pass = ready[expression->id];
+    }
+    return ready;
+}

@@ -131,6 +131,10 @@ typedef struct {
 
 bool kernel_has_checks(const Kernel *kernel);
 bool expression_depends_on(const Expression *expression, Sym axis);
+bool expression_uses_lookup(const Expression *expression, const Lookup *lookup);
+/* FORM_ROW: by expression, the first pass over a row that can compute it, which is the one after its last reduction.
+ * `store_pass` gets the greatest. */
+int *number_passes(Arena *arena, const Kernel *kernel, int *store_pass);
 /* The product of the extents. */
 Sym axes_size(SymTable *table, SymList axes);
 
