@@ -7,6 +7,7 @@
 #include "lib/base/cache.h"
 #include "lib/base/confinement.h"
 #include "lib/base/words.h"
+#include "lib/codecs/encoding.h"
 #include "lib/codecs/tree.h"
 
 #define USUAL_NAME "fxc.yaml"
@@ -95,7 +96,7 @@ bool configuration_read(Arena *arena, Options *options, SettingList *settings, D
         return false;
     }
     Bytes file;
-    if (!file_map(arena, path, &file, diagnostics))
+    if (!file_map(arena, path, &file, diagnostics) || !decode_text(arena, file, path, &file, diagnostics))
         return false;
     if (has_only_comments(file))
         return true;

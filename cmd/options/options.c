@@ -96,10 +96,11 @@ static bool check_word(Parser *parser, const OptionRow *row, const char *word, c
     return suggest(parser, choices, word, "");
 }
 
+/* With each of YAML's spellings. */
 static bool set_flag(Parser *parser, bool *field, const char *text, const char *spelling)
 {
-    *field = words_contain(words_split(parser->arena, "1 true yes on", ' '), text);
-    return *field || words_contain(words_split(parser->arena, "0 false no off", ' '), text) ||
+    *field = words_contain(words_split(parser->arena, "1 true True TRUE yes Yes YES on On ON", ' '), text);
+    return *field || words_contain(words_split(parser->arena, "0 false False FALSE no No NO off Off OFF", ' '), text) ||
            refuse_value(parser, "%s takes 1 or 0, not '%s'", spelling, text);
 }
 

@@ -19,8 +19,11 @@ static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const Re
     Bytes text;
     if (!decode_text(arena, file, model->path, &text, diagnostics))
         return false;
-    if (memchr(text.bytes, 0, text.length))
-        return refuse(diagnostics, where, "neither a .pt2 archive nor the text of a .graph file");
+    if (memchr(text.bytes, 0, text.length)) {
+        refuse(diagnostics, where, "neither a .pt2 archive nor the text of a .graph file");
+        explain(diagnostics, "it holds a zero byte; text must be " ENCODINGS);
+        return false;
+    }
     if (model_name)
         return refuse(diagnostics, where, "there is no model '%s' to pick: only a .pt2 archive holds several",
                       model_name);

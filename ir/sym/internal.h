@@ -73,8 +73,6 @@ typedef enum {
 void **sym_memo(Memo operation, Sym a, int other);
 /* Keeps the result unless anything overflowed since the count was `overflows`: a hit would not say so again. */
 Sym sym_remember(void **slot, Sym result, uint64_t overflows);
-/* Whether nothing overflowed since the count was `overflows`. Forgets it if something did. */
-bool sym_attempt_fits(SymTable *table, uint64_t overflows);
 
 /* value.c */
 

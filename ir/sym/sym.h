@@ -67,6 +67,10 @@ SymTable *sym_table_create(Arena *arena);
 Arena *sym_table_arena(const SymTable *table);
 /* Whether a constant or coefficient has left 64 bits. Results are then meaningless, and the model must be refused. */
 bool sym_table_overflowed(const SymTable *table);
+/* For a step whose result may be dropped: take the count before it. */
+uint64_t sym_overflow_count(const SymTable *table);
+/* Whether nothing overflowed since the count was `overflows`. Forgets it if something did. */
+bool sym_attempt_fits(SymTable *table, uint64_t overflows);
 
 Sym sym_constant(SymTable *table, int64_t value);
 /* A new symbol, distinct from every other whatever its name. It stays a symbol even if its range is one value. */

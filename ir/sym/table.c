@@ -22,6 +22,11 @@ bool sym_table_overflowed(const SymTable *table)
     return table->overflows != 0;
 }
 
+uint64_t sym_overflow_count(const SymTable *table)
+{
+    return table->overflows;
+}
+
 static SymEntry *new_entry(SymTable *table, SymKind kind)
 {
     SymEntry *entry = NEW(table->arena, SymEntry);

@@ -1,5 +1,8 @@
 #include "lib/codecs/encoding.h"
 
+#include <errno.h>
+#include <iconv.h>
+#include <stdint.h>
 #include <string.h>
 
 bool bytes_start_with(Bytes file, const char *signature)
@@ -7,45 +10,33 @@ bool bytes_start_with(Bytes file, const char *signature)
     return file.length >= strlen(signature) && !memcmp(file.bytes, signature, strlen(signature));
 }
 
-static void append_utf8(Text *text, unsigned point)
+int line_of_offset(Bytes text, size_t offset)
 {
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int extra = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    unsigned char bytes[4];
-    for (int k = extra; k > 0; k--, point >>= 6)
-        bytes[k] = 0x80 | (point & 0x3f);
-    bytes[0] = leads[extra] | point;
-    text_append_bytes(text, bytes, (size_t)extra + 1);
+    int line = 1;
+    for (size_t k = 0; k < offset && k < text.length; k++)
+        line += text.bytes[k] == '\n';
+    return line;
 }
 
-static unsigned utf16_unit(Bytes file, size_t place, bool big_endian)
+static bool from_utf16(Arena *arena, Bytes *file, const char *path, Diagnostics *diagnostics)
 {
-    return file.bytes[place + big_endian] | (unsigned)file.bytes[place + !big_endian] << 8;
-}
-
-/* A lone surrogate or half a unit comes out as invalid UTF-8, which the parser then refuses with its line. */
-static Bytes from_utf16(Arena *arena, Bytes file, bool big_endian)
-{
-    Text text = {arena};
-    for (size_t place = 0; place + 1 < file.length; place += 2) {
-        unsigned point = utf16_unit(file, place, big_endian);
-        unsigned next = place + 3 < file.length ? utf16_unit(file, place + 2, big_endian) : 0;
-        if ((point & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-            point = 0x10000 + ((point & 0x3ff) << 10 | (next & 0x3ff));
-            place += 2;
-        }
-        append_utf8(&text, point);
-    }
-    text_append(&text, file.length % 2 ? "\xff" : "");
-    return (Bytes){(const unsigned char *)text_string(&text), text.length};
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return refuse(diagnostics, (Location){path}, "iconv cannot read UTF-16 here: %s", strerror(errno));
+    size_t left = file->length, room = left / 2 * 3;
+    char *from = (char *)file->bytes, *start = NEW_ARRAY(arena, char, room), *to = start;
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    *file = (Bytes){(const unsigned char *)start, (size_t)(to - start)};
+    return !left || refuse(diagnostics, (Location){path, line_of_offset(*file, file->length)},
+                           "the file is marked as UTF-16, but holds half a character");
 }
 
 bool decode_text(Arena *arena, Bytes file, const char *path, Bytes *text, Diagnostics *diagnostics)
 {
-    bool one_zero = file.length >= 4 && !file.bytes[0] != !file.bytes[1] && !file.bytes[2] != !file.bytes[3];
-    bool is_wide = bytes_start_with(file, "\xff\xfe") || bytes_start_with(file, "\xfe\xff") || one_zero;
-    if (is_wide && file.length / 2 <= MAXIMUM_TEXT_BYTES)
-        file = from_utf16(arena, file, file.bytes[0] == 0xfe || !file.bytes[0]);
+    bool is_utf16 = bytes_start_with(file, "\xff\xfe") || bytes_start_with(file, "\xfe\xff");
+    if (is_utf16 && file.length / 2 <= MAXIMUM_TEXT_BYTES && !from_utf16(arena, &file, path, diagnostics))
+        return false;
     if (file.length > MAXIMUM_TEXT_BYTES)
         return refuse(diagnostics, (Location){path}, "the file is larger than 1 GiB, the limit for text");
     while (bytes_start_with(file, "\xef\xbb\xbf"))

@@ -208,14 +208,6 @@ static bool on_event(YamlParser *parser, const yaml_event_t *event)
     }
 }
 
-static int line_of_offset(Bytes text, size_t offset)
-{
-    int line = 1;
-    for (size_t k = 0; k < offset && k < text.length; k++)
-        line += text.bytes[k] == '\n';
-    return line;
-}
-
 static bool is_indented_with_tab(Bytes text, int line)
 {
     size_t k = 0;
@@ -231,7 +223,7 @@ static bool refuse_syntax(YamlParser *parser, const yaml_parser_t *state, Bytes 
     const char *problem = state->problem ? state->problem : "out of memory";
     if (state->error == YAML_READER_ERROR)
         return refuse(parser->diagnostics, at(parser, line_of_offset(text, state->problem_offset)),
-                      "%s; the file must be UTF-8 or UTF-16 text", problem);
+                      "%s; the file must be text in " ENCODINGS, problem);
     int line = (int)state->problem_mark.line + 1;
     if (state->error == YAML_SCANNER_ERROR && is_indented_with_tab(text, line))
         return refuse(parser->diagnostics, at(parser, line), "the line is indented with a tab; YAML takes only spaces");

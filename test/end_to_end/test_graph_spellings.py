@@ -68,7 +68,6 @@ WAYS_TO_SAVE = {
     "byte_order_mark": lambda text: text.encode("utf-8-sig"),
     "utf16_from_windows": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
     "utf16_big_endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf16_without_a_mark": lambda text: text.encode("utf-16-le"),
     "comments": lambda text: ("# caf\u00e9\n" + text.replace("\n", "  # note\n# def forward(\n")).encode(),
     "blank_lines": lambda text: ("\n\n" + text.replace("\n", " \n\n")).encode(),
     "document_marks": lambda text: f"%YAML 1.1\n---\n{text}...\n".encode(),
@@ -117,6 +116,45 @@ def test_ways_to_save_a_graph_and_an_op_library(tmp_path, clean, way):
 def test_an_ambiguous_file_names_the_line_and_the_cause(tmp_path, old, new, message):
     (tmp_path / "model.graph").write_bytes(WAYS_TO_SAVE["utf16_from_windows"](CLEAN.replace(old, new)))
     assert message in fxc("convert", "model.graph", "-o", "-", cwd=tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (CLEAN.encode("utf-16-le"), "UTF-16 with a byte-order mark"),
+        (
+            "a: 1\nb: \ud800\n".encode("utf-16", "surrogatepass"),
+            ":2: error: the file is marked as UTF-16, but holds half",
+        ),
+        ("a: 1\n".encode("utf-16") + b"b", ":2: error: the file is marked as UTF-16, but holds half"),
+    ],
+    ids=["no_mark", "lone_surrogate", "odd_length"],
+)
+def test_doubtful_utf16_is_refused(tmp_path, contents, message):
+    (tmp_path / "model.graph").write_bytes(contents)
+    assert message in fxc("convert", "model.graph", "-o", "-", cwd=tmp_path, status=1).stderr
+
+
+HUGE = "9999999999 * 9999999999"
+
+
+def with_argument(text):
+    return f'fxc_graph: 1\ninputs: {{x: "f32[n]"}}\nnodes: [{{target: aten._print, args: [{text}]}}]\noutputs: [x]\n'
+
+
+@pytest.mark.parametrize("text", [f'"{HUGE}"', f'{{string: "{HUGE}"}}', f'{{string: "n * {HUGE}"}}'])
+def test_a_string_that_would_overflow_as_a_size_stays_a_string(tmp_path, text):
+    (tmp_path / "first.graph").write_text(with_argument(text))
+    converted = fxc("convert", "first.graph", "-o", "-", cwd=tmp_path).stdout
+    assert HUGE in compiled(tmp_path, converted.encode())
+
+
+@pytest.mark.parametrize("text", [HUGE, f'"n * {HUGE}"'])
+def test_a_size_that_overflows_is_refused_with_its_line(tmp_path, text):
+    (tmp_path / "model.graph").write_text(with_argument(text))
+    message = fxc("convert", "model.graph", "-o", "-", cwd=tmp_path, status=1).stderr
+    assert ":3: error: cannot read the size" in message
+    assert "does not fit in 64 bits" in message
 
 
 NAMED_LIKE_A_LITERAL = {

@@ -26,6 +26,20 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     assert configuration(tmp_path, FXC_CONFIG="/dev/null")["jobs"] == ("0", "default")
 
 
+@pytest.mark.parametrize(
+    ("word", "value"), [("True", "true"), ("TRUE", "true"), ("False", "false"), ("FALSE", "false")]
+)
+def test_a_flag_takes_the_booleans_of_yaml(tmp_path, word, value):
+    (tmp_path / "fxc.yaml").write_text(f"no-fuse: {word}\n")
+    assert configuration(tmp_path)["no-fuse"] == (value, "fxc.yaml:1")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_of_comments_may_have_a_byte_order_mark(tmp_path, encoding):
+    (tmp_path / "fxc.yaml").write_text("# nothing yet\n", encoding=encoding)
+    assert configuration(tmp_path)["jobs"] == ("0", "default")
+
+
 def test_a_named_file_steers_a_build_and_its_paths_are_relative_to_it(tmp_path):
     source = write_graph(
         tmp_path, "inputs:\n  x: f32[4]\nnodes:\n  - {name: y, target: aten.neg, args: [x]}\noutputs: [y]"

@@ -369,6 +369,14 @@ Sym size_parse(SizeParser *parser, const char *text)
     return parse_whole_text(parser, text, false);
 }
 
+Sym size_try(SizeParser *parser, const char *text, bool *overflowed)
+{
+    uint64_t overflows = sym_overflow_count(parser->table);
+    Sym size = size_parse(parser, text);
+    *overflowed = !sym_attempt_fits(parser->table, overflows);
+    return size;
+}
+
 Sym condition_parse(SizeParser *parser, const char *text)
 {
     Sym condition = parse_whole_text(parser, text, true);

@@ -34,6 +34,8 @@ struct SizeParser {
 /* NULL after a failure. */
 Sym size_parse(SizeParser *parser, const char *text);
 Sym condition_parse(SizeParser *parser, const char *text);
+/* For text that may be no size at all. An overflow is told in `overflowed`, and leaves the table as it was. */
+Sym size_try(SizeParser *parser, const char *text, bool *overflowed);
 
 /* "[batch, 3]". `rest` gets what follows. */
 bool shape_parse(SizeParser *parser, const char *text, Shape *shape, const char **rest);

@@ -45,7 +45,8 @@ static Argument read_expression_or_text(GraphReader *reader, const Tree *tree)
     bool plain = tree->kind == TREE_PLAIN;
     ArgumentSizes sizes = {graph_size_parser(reader), reader};
     SizeParser parser = {reader->model->table, resolve_in_argument, &sizes};
-    Sym size = size_parse(&parser, tree->text);
+    bool overflowed;
+    Sym size = size_try(&parser, tree->text, &overflowed);
     if (size && sizes.value && plain)
         document_refuse(reader->document, tree,
                         "'%s' computes with the value '%s', but an expression takes only symbols; "
@@ -53,9 +54,9 @@ static Argument read_expression_or_text(GraphReader *reader, const Tree *tree)
                         tree->text, sizes.value);
     if (size && !sizes.value && (plain || sizes.has_size))
         return size_argument(size);
-    if (!size && plain && sizes.has_size)
-        document_refuse(reader->document, tree, "cannot read the size '%s': %s (a string needs quotes)", tree->text,
-                        parser.problem);
+    if (!size && (overflowed ? plain || sizes.has_size : plain && sizes.has_size))
+        document_refuse(reader->document, tree, "cannot read the size '%s': %s (%s)", tree->text, parser.problem,
+                        plain ? "a string needs quotes" : "write a string as {string: ...}");
     return (Argument){plain ? ARGUMENT_WORD : ARGUMENT_STRING, .text = tree->text};
 }
 

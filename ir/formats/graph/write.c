@@ -103,10 +103,9 @@ static void write_string(GraphWriter *writer, const char *text)
 {
     DType dtype;
     SizeParser parser = graph_size_parser(&writer->reader);
-    /* Merely trying such a string as a size could overflow, which would refuse the whole model. */
-    bool may_compute = strpbrk(text, "0123456789") && strpbrk(text, "+-*/<(");
-    if (may_compute || map_find_string(&writer->values, text) || dtype_parse(text, &dtype) || torch_constant(text) ||
-        size_parse(&parser, text))
+    bool overflowed;
+    if (map_find_string(&writer->values, text) || dtype_parse(text, &dtype) || torch_constant(text) ||
+        size_try(&parser, text, &overflowed) || overflowed)
         write_explicit(writer, "string", text);
     else
         text_append_quoted(&writer->text, text);
