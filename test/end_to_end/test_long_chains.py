@@ -90,6 +90,44 @@ def test_slices_of_a_free_length(compile_graph):
     model.check([{"v0": random_tensor(n)} for n in (1, 20, 28, 60, 85, 200)], reference)
 
 
+SLICES = {"head": (1, None, 1), "tail": (None, -1, 1), "both": (1, -1, 1), "stride": (None, None, 2)}
+
+
+@pytest.mark.parametrize("form", SLICES)
+def test_a_longer_chain_of_slices_has_no_longer_expressions(compile_graph, form):
+    def sliced(count):
+        return compile_graph(graph_of({"v0": "f32[n, 2]"}, [("aten.slice", "LAST", 0, *SLICES[form])] * count))
+
+    def reference(v0):
+        for _ in range(2000):
+            v0 = v0[slice(*SLICES[form])].copy()
+        return v0
+
+    model = sliced(2000)
+    model.check([{"v0": random_tensor(n, 2)} for n in (1, 1000, 2001, 4003)], reference)
+    assert len(model.emit("ir")) < len(sliced(200).emit("ir")) + 100
+
+
+def test_a_chain_of_slices_writes_its_own_elements(compile_graph):
+    calls = [("aten.clone", "v0"), *[("aten.slice", "LAST", 0, 2, -1)] * STEPS, ("aten.neg_", "LAST")]
+
+    def reference(v0):
+        part = whole = v0.copy()
+        for _ in range(STEPS):
+            part = part[2:-1]
+        part *= -1
+        return whole
+
+    model = compile_graph(graph_of({"v0": "f32[n]"}, [*calls, ("aten.clone", "v1")]))
+    model.check([{"v0": random_tensor(n)} for n in (1, 50, 3 * STEPS, 3 * STEPS + 7)], reference)
+
+
+def test_an_empty_slice_in_a_chain_starts_at_the_end_of_the_one_before(compile_graph):
+    calls = [("aten.slice", "v0", 0, 0, -3), *[("aten.slice", "LAST", 0, 1)] * STEPS]
+    model = compile_graph(graph_of({"v0": "f32[n + 3]"}, [*calls, ("aten.as_strided", "LAST", [2], [1])]))
+    model.check([{"v0": random_tensor(n + 3)} for n in (1, 30, 50)], lambda v0: v0[min(STEPS, len(v0) - 3) :][:2])
+
+
 def test_arithmetic_on_a_size(compile_graph):
     calls = [("aten.sym_size", "v0", 0)]
     for k in range(STEPS):

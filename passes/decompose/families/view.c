@@ -307,31 +307,60 @@ static Sym slice_bound(Builder *b, Sym bound, Sym size)
     return count_from_end(b, bound, size);
 }
 
-/* Where the slice starts, within [0, size]; gives how far it reaches from there. */
-static Sym slice_span(Builder *b, const Call *call, Sym size, Sym *start)
+/* max(length, 0), where max(a, b) - c becomes max(a - c, b - c), so that a chain of cuts does not nest. */
+static Sym length_or_zero(Builder *b, Sym length, Sym size)
+{
+    Sym change = sym_subtract(length, size), result = ir_size(b, 0);
+    if (size->kind != SYM_MAXIMUM || !sym_is_constant(change))
+        return sym_maximum(length, result);
+    for (int k = 0; k < size->count; k++)
+        result = sym_maximum(result, sym_add(size->operands[k], change));
+    return result;
+}
+
+/* Gives how far the slice reaches from its `start`, which lies `excess` past the end of the size. */
+static Sym slice_span(Builder *b, const Call *call, Sym size, Sym stride, Sym *start, Sym *excess)
 {
     enum { LONGEST_REPEATED_SIZE = 32 };
     Sym zero = ir_size(b, 0);
     Sym first = has_arg(call, "start") ? sym_maximum(slice_bound(b, arg_sym(call, "start"), size), zero) : zero;
-    *start = sym_is(first, 0) ? zero : sym_minimum(first, size);
     Sym last = has_arg(call, "end") ? slice_bound(b, arg_sym(call, "end"), size) : size;
+    Sym clamped = sym_is(first, 0) ? zero : sym_minimum(first, size);
     /* Bounds that are both clamped cancel when pieces are joined again. But each holds the size, so in a chain of
-     * slices that form would double with every link. */
-    if (size->tree_size > LONGEST_REPEATED_SIZE)
-        return sym_maximum(sym_subtract(sym_minimum(last, size), first), zero);
-    return sym_maximum(sym_subtract(last != size ? sym_minimum(sym_maximum(last, zero), size) : size, *start), zero);
+     * slices the length would double with every link, and the start gain a term. */
+    bool is_long = size->tree_size > LONGEST_REPEATED_SIZE;
+    bool is_near =
+        sym_is_constant(first) && first->value < SMALL_INDEX_LIMIT && stride->range.minimum < SMALL_INDEX_LIMIT;
+    *start = is_long && is_near ? first : clamped;
+    *excess = sym_subtract(*start, clamped);
+    if (is_long)
+        return length_or_zero(b, sym_subtract(sym_minimum(last, size), first), size);
+    return sym_maximum(sym_subtract(last != size ? sym_minimum(sym_maximum(last, zero), size) : size, clamped), zero);
+}
+
+/* Whether a second element would lie further off than any memory reaches. */
+static bool steps_out_of_memory(Sym stride, Sym step)
+{
+    const int64_t most_elements = INT64_C(1) << 56;
+    return step->range.minimum >= INT64_C(1) << 62 ||
+           (step->range.minimum > 1 && stride->range.minimum > most_elements / step->range.minimum);
 }
 
 static Datum slice(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     int axis = arg_axis(call, "dim", self->shape.rank);
-    Sym step = arg_sym(call, "step"), start;
+    Sym step = arg_sym(call, "step"), one = ir_size(b, 1), stride = tensor_strides(b, self)[axis], start, excess;
     ir_require(b, sym_less(ir_size(b, 0), step), "the step must be positive");
-    Sym span = slice_span(b, call, self->shape.sizes[axis], &start);
-    if (sym_proves(sym_less_equal(span, step)) || step->range.minimum >= INT64_C(1) << 62)
-        return of_tensor(b, tensor_slice(b, self, axis, start, sym_minimum(span, ir_size(b, 1)), ir_size(b, 1)));
-    return of_tensor(b, tensor_slice(b, self, axis, start, sym_divide_up(span, step), step));
+    Sym span = slice_span(b, call, self->shape.sizes[axis], stride, &start, &excess);
+    Tensor *view = sym_proves(sym_less_equal(span, step)) || steps_out_of_memory(stride, step)
+                       ? tensor_slice(b, self, axis, start, sym_minimum(span, one), one)
+                       : tensor_slice(b, self, axis, start, sym_divide_up(span, step), step);
+    if (!sym_is(excess, 0)) {
+        Overshoot overshoot = {sym_multiply(excess, stride), self->overshoot};
+        view->overshoot = COPY_ARRAY(b->arena, Overshoot, &overshoot, 1);
+    }
+    return of_tensor(b, view);
 }
 
 static Datum narrow(Builder *b, const Call *call)

@@ -80,6 +80,8 @@ Sym tensor_offset(Builder *b, const Tensor *tensor)
         Sym first = sym_substitute(tensor->coordinates[d], indices, origin, tensor->shape.rank);
         offset = sym_add(offset, sym_multiply(first, strides[d]));
     }
+    for (const Overshoot *overshoot = tensor->overshoot; overshoot; overshoot = overshoot->earlier)
+        offset = sym_subtract(offset, overshoot->elements);
     return offset;
 }
 

@@ -30,6 +30,12 @@ typedef struct {
     int64_t written_at;
 } Storage;
 
+/* How far the coordinates of a slice, where it is empty, start past its place in PyTorch's storage. */
+typedef struct Overshoot {
+    Sym elements;
+    const struct Overshoot *earlier;
+} Overshoot;
+
 typedef struct {
     Storage *storage;
     DType dtype; /* differs from the storage's in a bitcast view */
@@ -40,6 +46,7 @@ typedef struct {
     const char *unreadable; /* why a node that reads it is refused */
     Doubt doubt;
     const Fork *fork; /* the latest op, among those that made this view, that copies for other strides */
+    const Overshoot *overshoot;
 } Tensor;
 
 /* Refuses the model and leaves the node at once. In this pass every error of the builder does the same, so no
