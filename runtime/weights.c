@@ -86,6 +86,27 @@ static char *name_weights(char path[PATH_MAX])
     return name;
 }
 
+/* Leaves `weights` unread. A file that cannot be read counts as a checkpoint. */
+static WeightsOrigin origin_of(const Weights *weights, const PlanLibrary *library, const char *path)
+{
+    Weights trial = {weights->data};
+    FxcError ignored;
+    (void)read_file(&trial, library, path, &ignored);
+    if (trial.mapping)
+        munmap(trial.mapping, trial.mapping_bytes);
+    memset((void *)weights->data, 0, (size_t)library->weight_count * sizeof *weights->data);
+    return trial.origin;
+}
+
+static bool prefers_built_name(const Weights *weights, const PlanLibrary *library, const char *named, const char *built)
+{
+    if (access(built, F_OK))
+        return false;
+    WeightsOrigin origin = origin_of(weights, library, named);
+    return origin == ORIGIN_OTHER_GRAPH ||
+           (origin != ORIGIN_THIS_BUILD && origin_of(weights, library, built) == ORIGIN_THIS_BUILD);
+}
+
 /* A library and its weights may have been renamed together, or the library alone. A link to it is no renaming. */
 static FxcStatus find_weights(Weights *weights, const PlanLibrary *library, FxcError *error)
 {
@@ -97,14 +118,8 @@ static FxcStatus find_weights(Weights *weights, const PlanLibrary *library, FxcE
     const char *name = name_weights(named);
     snprintf(built, sizeof built, "%.*s%s", (int)(name - named), named, library->weights_file);
     bool has_other_name = strcmp(named, built) != 0;
-    if (has_other_name && !access(named, F_OK)) {
-        FxcStatus status = read_neighbour(weights, library, named, true, error);
-        if (weights->origin != ORIGIN_OTHER_GRAPH || access(built, F_OK))
-            return status;
-        munmap(weights->mapping, weights->mapping_bytes);
-        memset((void *)weights->data, 0, (size_t)library->weight_count * sizeof *weights->data);
-        *weights = (Weights){weights->data};
-    }
+    if (has_other_name && !access(named, F_OK) && !prefers_built_name(weights, library, named, built))
+        return read_neighbour(weights, library, named, true, error);
     return read_neighbour(weights, library, built, has_other_name && !is_link_to_built, error);
 }
 

@@ -173,7 +173,7 @@ static bool pass_llvm(Build *build)
                                  !strcmp(options->weight_storage, "external"), options->cubin};
     build->artifact.threads = thread_count(options);
     build->artifact.python_call = build->model->python_call;
-    build->artifact.graph_digest = build->model->digest;
+    build->artifact.graph_digest = model_digest_with_ops(arena, build->model);
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
         return false;

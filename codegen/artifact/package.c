@@ -104,6 +104,15 @@ static bool is_ours(Package *package, const char *name, const char *start, const
                   "fxc did not write this file, and will not replace it; move it, or name the output otherwise");
 }
 
+/* A library that has since been built with its weights inside no longer names their file. */
+static bool names_weights(Package *package, const char *output)
+{
+    const char *name = package->weights.name;
+    Bytes contents;
+    return !file_map(package->arena, companion_path(package, output), &contents, package->diagnostics) ||
+           (contents.length && memmem(contents.bytes, contents.length, name, strlen(name)));
+}
+
 /* "model", "model.so" and the stub "model.c" all have "model.weights". */
 static bool spares_other_output(Package *package, const char *start)
 {
@@ -115,7 +124,8 @@ static bool spares_other_output(Package *package, const char *start)
         struct stat status;
         if (strcmp(suffixes[k], weights->owner_suffix) != 0 &&
             strstr(start, arena_format(arena, "\"" OWNER_KEY "\":\"%s\"", suffixes[k])) &&
-            !stat(companion_path(package, other), &status) && S_ISREG(status.st_mode))
+            !stat(companion_path(package, other), &status) && S_ISREG(status.st_mode) &&
+            (!strcmp(suffixes[k], ".c") || names_weights(package, other)))
             return refuse(package->diagnostics, (Location){companion_path(package, weights->name)},
                           "these are the weights of %s; remove that, or name the output otherwise", other);
     }

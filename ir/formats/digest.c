@@ -2,6 +2,8 @@
 #include <inttypes.h>
 
 #include "ir/formats/common/readers.h"
+#include "ir/formats/model.h"
+#include "ir/source/custom.h"
 #include "lib/base/digest.h"
 
 static void describe_arguments(Text *text, ArgumentList arguments)
@@ -29,6 +31,8 @@ static void describe_graph(Text *text, const SourceGraph *graph)
     FOR_EACH (node, graph->nodes) {
         text_format(text, "\n%s %s", source_node_name(*node), (*node)->target);
         describe_arguments(text, (*node)->arguments);
+        FOR_EACH (type, (*node)->results) /* they alone show an export made under autocast */
+            text_format(text, " %s", *type ? dtype_name((*type)->dtype) : "-");
         FOR_EACH (region, (*node)->regions)
             describe_graph(text, region->graph);
     }
@@ -39,10 +43,25 @@ const char *model_digest(Arena *arena, const SourceModel *model)
 {
     Arena *scratch = arena_create();
     Text text = {scratch};
+    text_append(&text, dtype_name(dtype_is_float(model->default_dtype) ? model->default_dtype : DTYPE_F32));
     describe_graph(&text, &model->graph);
     FOR_EACH (update, model->updates)
         text_format(&text, "\n%s %s", update->target, update->value);
     DigestText digest = digest_text(digest_bytes((Digest){0}, text_bytes(&text)));
     arena_destroy(scratch);
     return arena_string(arena, digest.text);
+}
+
+const char *model_digest_with_ops(Arena *arena, const SourceModel *model)
+{
+    Text text = {arena};
+    text_append(&text, model->digest);
+    for (int k = 0; model->custom && k < model->custom->definitions.count; k++) {
+        const CustomOp *op = model->custom->definitions.items[k];
+        if (op->kind != CUSTOM_EXTERNAL && !op->actual) /* it was never needed */
+            continue;
+        text_format(&text, "\n%s %s %" PRIx64, op->target, op->body ? op->body->digest : op->function, op->fingerprint);
+        describe_arguments(&text, op->defaults);
+    }
+    return arena_string(arena, digest_text(digest_bytes((Digest){0}, text_bytes(&text))).text);
 }

@@ -29,6 +29,9 @@ SourceModel *model_read(Arena *arena, const char *path, const ReadOptions *optio
 SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadOptions *options,
                          Diagnostics *diagnostics);
 
+/* The model's digest, with the definitions of ops that have been loaded for it. */
+const char *model_digest_with_ops(Arena *arena, const SourceModel *model);
+
 /* The weights, if any, go beside it: "out/model.graph" gets "out/model.graph.safetensors". */
 bool graph_file_write(Arena *arena, const SourceModel *model, const char *path, Diagnostics *diagnostics);
 /* The file's text, and in `tensors` what its weights file must hold. NULL after an error. */

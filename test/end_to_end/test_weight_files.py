@@ -43,6 +43,12 @@ def test_an_output_does_not_replace_the_weights_of_another(build, name, flags):
     build(name, 2, flags=flags)
 
 
+def test_the_weights_of_a_library_that_now_embeds_them_are_replaced(tmp_path, build):
+    build("m.so", 2)
+    library = build("m.so", 2, flags=["--weights=embed"])
+    assert (answer(build("m", 3)), answer(library)) == (30, 20)
+
+
 def test_a_renamed_library_passes_over_another_graphs_weights(tmp_path, build):
     renamed = build("a.so", 2).replace(build("b.so", 3, "aten.add"))
     assert answer(renamed) == 20
@@ -57,12 +63,48 @@ def test_a_moved_library_refuses_another_graphs_weights(build):
     assert "another graph" in refusal(build("a/m.so", 2).replace(build("b/m.so", 3, "aten.add")))
 
 
+def test_an_ops_body_belongs_to_the_graph(tmp_path, build):
+    def with_body(name, op):
+        text = f'inputs: {{a: "f32[n]", b: "f32[1]"}}\nnodes: [{{name: y, target: {op}, args: [a, b]}}]\noutputs: [y]'
+        return build(name, 2, "demo.f", ["--op", f"demo::f={write_graph(tmp_path / op, text)}"])
+
+    assert "another graph" in refusal(with_body("a/m.so", "aten.add").replace(with_body("b/m.so", "aten.mul")))
+
+
+@pytest.mark.parametrize(("key", "record"), [("default_dtype: f64", ""), ("", ", type: 'bf16[1, 1]'")])
+def test_the_types_belong_to_the_graph(tmp_path, key, record):
+    def library(name, key="", record=", type: 'f32[1, 1]'"):
+        text = f"""
+            {key}
+            inputs: {{x: "f32[1]"}}
+            weights: {{w: "f32[1, 1]"}}
+            nodes:
+              - {{name: square, target: aten.mm, args: [w, w]{record}}}
+              - {{name: y, target: aten.mul, args: [x, square]}}
+            outputs: [y]
+        """
+        source = write_graph(tmp_path / name, text, {"w": np.float32([[2]])})
+        fxc("compile", source, "-o", source.with_name("m.so"), "--target=cpu", "--weights=external")
+        return source.with_name("m.so")
+
+    other = library("b", key, record) if record else library("b", key)
+    assert "another graph" in refusal(library("a").replace(other))
+
+
 def test_a_renamed_library_refuses_another_builds_weights(tmp_path, build):
     old = build("m.so", 2).rename(tmp_path / "old.so")
     new = build("m.so", 3)
     assert "m.weights: these weights do not belong" in refusal(old)
     build("other.so", 4)
-    assert "other.weights: these weights do not belong" in refusal(new.replace(tmp_path / "other.so"))
+    renamed = new.replace(tmp_path / "other.so")
+    assert answer(renamed) == 30
+    (tmp_path / "m.weights").unlink()
+    assert "other.weights: these weights do not belong" in refusal(renamed)
+
+
+def test_a_renamed_library_prefers_its_own_weights_to_a_checkpoint(tmp_path, build):
+    save_tensors(tmp_path / "b.weights", {"w": np.float32([7])})
+    assert answer(build("a.so", 2).rename(tmp_path / "b.so")) == 20
 
 
 def test_weights_are_swapped_also_behind_a_link_or_a_new_name(tmp_path, build):
