@@ -206,8 +206,8 @@ typedef struct {
     const FxcTensorInfo *tensors[3]; /* by FxcRole */
     int32_t tensor_counts[3];
     const int32_t *state_weights; /* the weight that each state starts as */
-    /* For an input on whose strides the results depend, its example's dimensions from the outermost in. May be NULL,
-     * and so may each entry. */
+    /* For an input on whose strides the results depend, its example's dimensions from the outermost in, with ~d for
+     * one that may have a gap or repeat its elements. May be NULL, and so may each entry. */
     const int32_t *const *input_orders;
 
     const PlanWeight *weights; /* sorted by name */

@@ -69,15 +69,21 @@ FxcStatus fxc_tensor_check_order(const FxcTensor *tensor, const FxcTensorInfo *i
                                  FxcError *error)
 {
     FxcRole role = FXC_INPUT;
-    uint64_t expected = 1;
-    for (int32_t place = tensor->ndim - 1; tensor->strides && place >= 0; place--) {
-        int32_t d = order[place];
-        if (tensor->shape[d] > 1 && (uint64_t)tensor->strides[d] != expected && !is_empty(tensor))
-            return REFUSE("stride mismatch at dimension %d: expected %" PRIu64 ", got %" PRId64
+    uint64_t extent = 1;
+    int64_t inner = 1;
+    for (int32_t place = tensor->ndim - 1; tensor->strides && !is_empty(tensor) && place >= 0; place--) {
+        bool is_loose = order[place] < 0;
+        int32_t d = is_loose ? ~order[place] : order[place];
+        int64_t stride = tensor->strides[d];
+        if (tensor->shape[d] == 1 || (is_loose && !stride))
+            continue;
+        if (is_loose ? stride < inner : (uint64_t)stride != extent)
+            return REFUSE("stride mismatch at dimension %d: expected %s%" PRIu64 ", got %" PRId64
                           "; the model's results depend on how this input lies in memory, so lay it out as the "
                           "example was",
-                          d, expected, tensor->strides[d]);
-        expected *= (uint64_t)tensor->shape[d];
+                          d, is_loose ? "at least " : "", is_loose ? (uint64_t)inner : extent, stride);
+        inner = stride;
+        extent = (uint64_t)stride * (uint64_t)tensor->shape[d];
     }
     return FXC_OK;
 }

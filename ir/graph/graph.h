@@ -129,9 +129,11 @@ typedef struct Node {
 typedef struct {
     const char *name;
     Value value;
-    Sym scalar;       /* as in SourceInput */
-    Value update;     /* what the caller's tensor holds afterwards; NULL if the graph does not write it */
-    const int *order; /* when the results depend on its strides: those that it must have, as in SourceLayout */
+    Sym scalar;   /* as in SourceInput */
+    Value update; /* what the caller's tensor holds afterwards; NULL if the graph does not write it */
+    /* When the results depend on its strides: its dimensions from the outermost in, with ~d for one that may have a gap
+     * or repeat its elements. */
+    const int *order;
 } GraphInput;
 
 typedef struct {

@@ -95,7 +95,8 @@ Datum pointwise(const Call *call, Value value);
 /* In the stride order of `like`. The second takes that, and its shape, from the argument `self`. */
 Datum fresh_like(Builder *b, Value value, const Tensor *like);
 Datum like_self(const Call *call, Value value);
-/* Channels-last if `like` is, and otherwise contiguous. */
+/* Channels-last under the condition, or if `like` is; otherwise contiguous. */
+Datum fresh_in_format(Builder *b, Value value, Sym channels_last);
 Datum fresh_image(Builder *b, Value value, const Tensor *like);
 /* The strides that the call's memory_format asks for; those of `like` where it preserves. May be NULL. */
 const Sym *arg_format_strides(const Call *call, const Tensor *like);

@@ -106,17 +106,33 @@ static Value final_value(Builder *b, Storage *storage)
     return tensor_read(b, &(Tensor){storage, storage->value->dtype, storage->value->shape});
 }
 
-/* An example with gaps or overlaps is no layout that a call could be held to. */
+/* As in GraphInput. Whatever aliases the example also aliases a tensor that keeps its order and has no further gaps. */
+static const int *pinned_order(Builder *b, const Tensor *example)
+{
+    Shape shape = example->shape;
+    const Sym *strides = tensor_strides(b, example);
+    int *order = NEW_ARRAY(b->arena, int, shape.rank);
+    if (shape_dense_order(shape, strides, order))
+        return order;
+    order_like(b, shape, &example, 1, order);
+    Sym extent = ir_size(b, 1);
+    for (int place = shape.rank - 1; place >= 0; place--) {
+        int d = order[place];
+        order[place] = strides[d] == extent ? d : ~d;
+        if (!sym_is(strides[d], 0) && !sym_is(shape.sizes[d], 1))
+            extent = sym_multiply(strides[d], shape.sizes[d]);
+    }
+    return order;
+}
+
 static void pin_inputs(Decomposer *decomposer)
 {
     Builder *b = decomposer->b;
     for (int i = 0; i < decomposer->initial_inputs.count; i++) {
-        Shape shape = decomposer->initial_inputs.items[i]->shape;
-        const Sym *strides = decomposer->input_storages[i]->strides;
-        int order[MAXIMUM_RANK];
-        if ((decomposer->pinned_inputs & input_bit(i)) && shape.rank &&
-            shape_dense_order(shape, strides ? strides : dense_strides(b, shape, NULL), order))
-            b->graph->inputs.items[i].order = COPY_ARRAY(b->arena, int, order, shape.rank);
+        Tensor example = {.shape = decomposer->initial_inputs.items[i]->shape,
+                          .strides = decomposer->input_storages[i]->strides};
+        if ((decomposer->pinned_inputs & input_bit(i)) && example.shape.rank && !shape_is_empty(example.shape))
+            b->graph->inputs.items[i].order = pinned_order(b, &example);
     }
 }
 

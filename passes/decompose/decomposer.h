@@ -31,6 +31,7 @@ typedef struct {
 
 struct Schema {
     const AtenRow *row;
+    const char *family;
     LIST(Parameter) parameters; /* parsed on first use */
     bool parsed;
 };
@@ -161,6 +162,9 @@ void lay_out(Decomposer *decomposer, Tensor *tensor, SourceLayout layout);
 bool tensor_has_layout(Decomposer *decomposer, const Tensor *tensor, SourceLayout layout);
 /* The current node's first result, if it is recorded as a float tensor; otherwise NULL. */
 const SourceType *recorded_float(const Builder *b);
+
+/* tensors/unrecorded.c. For the result of the current call. */
+void doubt_inferred_layouts(Decomposer *decomposer, const SourceNode *node, Datum result);
 
 /* custom/ */
 bool has_definition(const CustomOps *ops, const char *target);

@@ -97,6 +97,7 @@ static void run_node(Decomposer *decomposer, const SourceNode *node)
     Datum arguments = evaluate_list(decomposer, node->arguments, true);
     Datum result = dispatch(decomposer, node->target, arguments.items, arguments.count, true);
     inherit_doubt(decomposer, result);
+    doubt_inferred_layouts(decomposer, node, result);
     hold_to_record(decomposer, node, result);
     name_results(decomposer, node, result);
     builder_failed(decomposer->b); /* blames this node if a size has overflowed */

@@ -140,9 +140,10 @@ def test_the_callers_mode_does_not_matter(mode, tmp_path):
 def test_a_checkpoint_keeps_its_dropout_mask(use_reentrant, tmp_path):
     def forward(m, x):
         y = checkpoint(lambda y: nn.functional.dropout(y, 0.5), m.w * x, use_reentrant=use_reentrant)
+        m.count += 1
         return y.sum(), y
 
-    module, x = Net(forward, w=nn.Parameter(torch.ones(256))), torch.ones(256)
+    module, x = Net(forward, w=nn.Parameter(torch.ones(256)), count=nn.Buffer(torch.zeros(()))), torch.ones(256)
     (_, y), gradients = export_and_load(tmp_path, module, x, backward=True)(x, {"w": module.w})
     assert set(y.tolist()) == {0, 2} and gradients["w"].equal(y)
 
@@ -160,6 +161,10 @@ def rewound(m, y):
     with torch.random.fork_rng():
         noise = torch.rand_like(y)
     return y * (noise - torch.rand_like(y))
+
+
+def recomputed(function, reentrant):
+    return lambda m, y: torch.dropout(checkpoint(lambda y: function(m, y).sin(), y, use_reentrant=reentrant), 0.5, True)
 
 
 def listed(m, y):
@@ -184,6 +189,8 @@ def branching_hook(m, y):
     [
         (hooked(lambda m: m.w.register_post_accumulate_grad_hook(lambda w: None)), "parameter 'w' has a hook"),
         (rewound, "set_rng_state"),
+        (recomputed(lambda m, y: m.norm(y), reentrant=False), "updates a buffer"),
+        (recomputed(counted, reentrant=True), "updates a buffer"),
         (listed, "parameter 'w' is used through a list"),
         (assigned_data, "assigns to a tensor's .data"),
         (lambda m, y: torch.autograd.grad(m.layer(y).sin().sum(), y, create_graph=True)[0], "cannot trace the module"),

@@ -44,6 +44,55 @@ def test_a_write_that_depends_on_unrecorded_strides_is_refused(tmp_path, compile
     compile_graph(text.replace("[y, flat]", "[flat]")).check([{"x": x}], [relu(-x).ravel()])
 
 
+def test_channels_last_weights_make_flatten_copy_without_a_record(compile_graph):
+    text = """
+        inputs: {x: "f32[1, 2, 2, 2]", w: "f32[3, 2, 1, 1] strides[2, 1, 2, 2]"}
+        nodes:
+          - {name: y, target: aten.conv2d, args: [x, w]}
+          - {name: flat, target: aten.flatten, args: [y, 1]}
+          - {target: aten.relu_, args: [flat]}
+        outputs: [y, flat]
+    """
+    x, w = random_tensor(1, 2, 2, 2), random_tensor(3, 2, 1, 1)
+    y = np.einsum("nchw,ocij->nohw", x, w)
+    compile_graph(text).check([{"x": x, "w": w}], [(y, relu(y).reshape(1, -1))])
+
+
+UNRECORDED = """
+    inputs: {x: "f32[3, 3]", i: "i64[3]"}
+    nodes:
+      - {name: t, target: aten.t, args: [x]}
+      - {name: made, target: NODE}
+      - {name: y, target: aten.neg, args: [made]}
+      - {name: flat, target: aten.flatten, args: [y]}
+      - {target: aten.relu_, args: [flat]}
+    outputs: [y]
+"""
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'aten.einsum, args: ["ij,jk->ki", [x, x]]',
+        "aten.linalg_solve, args: [x, x]",
+        "aten.scaled_dot_product_attention, args: [t, t, t]",
+        "aten.index, args: [t, [null, i]]",
+        "aten.diff, args: [t]",
+    ],
+)
+def test_a_write_that_shows_an_unknown_layout_is_refused(tmp_path, node):
+    text = UNRECORDED.replace("NODE", node)
+    assert "whether 'flat' made a copy" in refusal(tmp_path, text)
+    unseen = write_graph(tmp_path / "unseen", text.replace("outputs: [y]", "outputs: [flat]"))
+    assert "maximum" in fxc("compile", unseen, "--emit=ir", "-o-").stdout
+
+
+def test_a_product_is_row_major_whatever_its_operands(compile_graph):
+    x = random_tensor(3, 3)
+    model = compile_graph(UNRECORDED.replace("NODE", "aten.mm, args: [t, t]"))
+    model.check([{"x": x, "i": np.arange(3)}], [relu(-x.T @ x.T)])
+
+
 def test_a_transposed_example_is_copied_and_the_callers_tensor_stays(compile_graph):
     text = """
         inputs: {x: "f32[2, 3] dim_order[1, 0]"}
@@ -115,6 +164,26 @@ def test_an_input_whose_memory_is_seen_must_lie_as_the_example_did(compile_graph
         model(x.T)
 
 
+@pytest.mark.loads_library
+def test_an_argument_keeps_the_examples_order_and_has_gaps_only_where_it_had(compile_graph):
+    import fxc as package
+
+    text = """
+        inputs: {x: "f32[3, 4] strides[8, 2]"}
+        nodes:
+          - {name: y, target: aten.reshape, args: [x, [-1]]}
+          - {target: aten.add_, args: [y, 1]}
+        outputs: [y]
+    """
+    model = package.load(compile_graph(text, devices=["cpu"]).library)
+    for x in (np.zeros((3, 8), np.float32)[:, ::2], np.zeros((3, 4), np.float32)):
+        model(x)
+        assert (x == 1).all()
+    for x in (np.zeros((4, 3), np.float32).T, np.zeros((3, 8), np.float32)[:, :4]):
+        with pytest.raises(package.InputError, match="how this input lies in memory"):
+            model(x)
+
+
 @pytest.mark.parametrize(
     ("record", "said"), [("f16[n, 3]", "f16[n, 3]"), ("f32[n, 4]", "f32[n, 4]"), ("f32[n]", "f32[n]")]
 )
@@ -151,6 +220,21 @@ def test_an_export_made_under_autocast_multiplies_in_its_type(compile_graph):
     expected = to_bfloat16(from_bfloat16(to_bfloat16(x)) @ from_bfloat16(to_bfloat16(w)))
     assert expected.dtype == BFLOAT16
     compile_graph(text).check([{"x": x, "w": w}], [expected])
+
+
+def test_autocast_widens_linear_algebra(tmp_path, compile_graph):
+    text = """
+        inputs: {x: "f32[2, 2]"}
+        nodes:
+          - {name: square, target: aten.mm, args: [x, x], type: "bf16[2, 2]"}
+          - {name: y, target: NODE}
+        outputs: [y]
+    """
+    x = np.float32([[2, 1], [0, 3]])
+    model = compile_graph(text.replace("NODE", 'aten.linalg_inv, args: [square], type: "f32[2, 2]"'))
+    model.check([{"x": x}], [np.linalg.inv(x @ x)])
+    power = text.replace("NODE", 'aten.matrix_power, args: [x, 3], type: "bf16[2, 2]"')
+    assert "not supported under autocast" in refusal(tmp_path, power)
 
 
 @pytest.mark.parametrize("node", ["aten.sum, args: [a, [0], true]", "aten.to, args: [a, f64]"])

@@ -160,11 +160,16 @@ static void parse_dimension(Cursor *cursor, SizePath *path, const char *closing)
 static Quantity parse_path(Cursor *cursor, const char *name, const char *start)
 {
     SizePath path = {name};
-    while (!path.has_dimension) {
+    while (!path.has_dimension && path.measure == OF_SIZE) {
         if (accept(cursor, ".size()[") || accept(cursor, ".shape[")) {
             parse_dimension(cursor, &path, "]");
         } else if (accept(cursor, ".size(")) {
             parse_dimension(cursor, &path, ")");
+        } else if (cursor->parser->knows_layouts && accept(cursor, ".stride()[")) {
+            path.measure = OF_STRIDE;
+            parse_dimension(cursor, &path, "]");
+        } else if (cursor->parser->knows_layouts && accept(cursor, ".storage_offset()")) {
+            path.measure = OF_OFFSET;
         } else if (accept(cursor, ".")) {
             PUSH(cursor->arena, path.steps, (PathStep){parse_name(cursor)});
         } else if (accept(cursor, "[")) {

@@ -17,6 +17,7 @@ typedef struct {
     LIST(PathStep) steps;
     bool has_dimension;
     int64_t dimension;
+    enum { OF_SIZE, OF_STRIDE, OF_OFFSET } measure; /* .stride()[d] and .storage_offset() also end a path */
 } SizePath;
 
 typedef struct SizeParser SizeParser;
@@ -29,6 +30,7 @@ struct SizeParser {
 
     const char *problem;  /* after a failure */
     const char *reworded; /* after size_parse: the text, with each path as `resolve` spelled it */
+    bool knows_layouts;   /* `resolve` takes any measure */
 };
 
 /* NULL after a failure. */

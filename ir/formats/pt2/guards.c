@@ -121,6 +121,20 @@ static int64_t find_slot(GuardReader *guards, const SizePath *path)
     return container ? container->slot : -1;
 }
 
+/* Every input counts as laid out like its example. */
+static Sym resolve_layout(SizeParser *parser, const SourceInput *input, const SizePath *path)
+{
+    SourceLayout layout = input->layout;
+    Sym value = layout.offset ? layout.offset : sym_constant(parser->table, 0);
+    if (path->measure == OF_STRIDE) {
+        if (!layout.strides || path->dimension < 0 || path->dimension >= input->shape.rank)
+            return NULL;
+        value = layout.strides[path->dimension];
+    }
+    parser->spelling = arena_format(sym_table_arena(parser->table), "(%s)", sym_string(value));
+    return value;
+}
+
 static Sym resolve_path(SizeParser *parser, const SizePath *path)
 {
     GuardReader *guards = parser->context;
@@ -128,6 +142,8 @@ static Sym resolve_path(SizeParser *parser, const SizePath *path)
     if (slot < 0 || slot >= guards->slots.count)
         return NULL;
     const SourceInput *input = &guards->slots.items[slot];
+    if (path->measure != OF_SIZE)
+        return input->name ? resolve_layout(parser, input, path) : NULL;
     if (!input->name) {
         parser->spelling = input->scalar ? sym_string(input->scalar) : NULL;
         return path->has_dimension ? NULL : input->scalar;
@@ -189,7 +205,7 @@ void pt2_read_guards(Pt2Reader *reader, const Tree *root, InputSlots slots)
     TreeList lines = code ? pt2_expect(reader, code, TREE_LIST, "guards_code")->children : (TreeList){0};
     if (lines.count)
         read_arguments(&guards, tree_find(root, "graph_module"));
-    SizeParser parser = {reader->model->table, resolve_path, &guards};
+    SizeParser parser = {reader->model->table, resolve_path, &guards, .knows_layouts = true};
     for (int k = 0; k < lines.count && !reader->failed; k++) {
         const char *text = pt2_expect(reader, &lines.items[k], TREE_STRING, "guards_code")->text;
         Sym condition = condition_parse(&parser, text);

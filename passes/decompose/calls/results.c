@@ -22,11 +22,21 @@ Datum like_self(const Call *call, Value value)
     return fresh_like(call->b, ir_reshape(call->b, value, self->shape), self);
 }
 
+Datum fresh_in_format(Builder *b, Value value, Sym channels_last)
+{
+    if (sym_is(channels_last, 0) || value->shape.rank < 3)
+        return fresh(b, value);
+    bool is_usual = sym_typical(channels_last);
+    const Sym *strides = channels_last_strides(b, value->shape);
+    Tensor *tensor = tensor_create(b, value, is_usual ? strides : NULL);
+    Sym lies_otherwise = sym_not(strides_match(b, tensor, is_usual ? NULL : strides));
+    doubt_unless_recorded(b, tensor, sym_and(is_usual ? sym_not(channels_last) : channels_last, lies_otherwise));
+    return of_tensor(b, tensor);
+}
+
 Datum fresh_image(Builder *b, Value value, const Tensor *like)
 {
-    bool channels_last = (like->shape.rank == 4 || like->shape.rank == 5) && !tensor_has_strides(b, like, NULL) &&
-                         sym_is(tensor_strides(b, like)[1], 1);
-    return of_tensor(b, tensor_create(b, value, channels_last ? channels_last_strides(b, value->shape) : NULL));
+    return fresh_in_format(b, value, suggests_channels_last(b, like));
 }
 
 const Sym *arg_format_strides(const Call *call, const Tensor *like)

@@ -89,6 +89,7 @@ OpTable *op_table_create(Arena *arena)
         for (const AtenRow *row = families[i].rows; row->schema; row++) {
             Schema *schema = NEW(arena, Schema);
             schema->row = row;
+            schema->family = families[i].name;
             StringList targets = row_targets(arena, row);
             FOR_EACH (target, targets) {
                 const char *overload;

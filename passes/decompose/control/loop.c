@@ -183,6 +183,7 @@ static void keep_transparent(Builder *b, const Rolled *rolled, Datum *results)
         if (k < loop->carried_count) {
             const Tensor *initial = loop->initial[k].tensor;
             if (find_write(rolled->written, original_storage(initial->storage)) ||
+                (layout_is_unknown(output->tensor) && !layout_is_unknown(initial)) ||
                 !tensor_has_strides(b, output->tensor, tensor_strides(b, initial)))
                 fail(b, "the first trip differs from the others");
         }
@@ -201,6 +202,7 @@ static void keep_transparent(Builder *b, const Rolled *rolled, Datum *results)
             !tensor_has_strides(b, output->tensor, dense_strides(b, output->tensor->shape, NULL)))
             seal(b, results[k].tensor->storage);
         results[k].tensor->strides = strides_after_loop(b, rolled, output->tensor, k);
+        results[k].tensor->doubt.sizes = layout_is_unknown(output->tensor) ? ir_size(b, 1) : NULL;
     }
 }
 

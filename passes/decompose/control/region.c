@@ -23,7 +23,9 @@ void rely_on_layout(Builder *b, const Tensor *tensor)
 {
     require_unsealed(b, tensor->storage);
     if (layout_is_unknown(tensor))
-        fail(b, "needs the strides of a tensor for which PyTorch has not recorded them; clone it first");
+        fail(
+            b,
+            "needs the strides of a tensor for which PyTorch has not recorded them; clone it to a memory format first");
     decomposer_of(b)->pinned_inputs |= tensor->doubt.inputs;
 }
 
@@ -100,8 +102,12 @@ Datum datum_like(Builder *b, Datum like, Value value)
     case DATUM_BOOL:
     case DATUM_INTEGER: return read_integer(b, value);
     case DATUM_REAL: return (Datum){DATUM_REAL, .symbolic = value};
-    default: return fresh(b, value);
+    default: break;
     }
+    Datum result = fresh(b, value);
+    if (like.kind == DATUM_TENSOR && (layout_is_unknown(like.tensor) || !tensor_has_strides(b, like.tensor, NULL)))
+        doubt_unless_recorded(b, result.tensor, ir_size(b, 1));
+    return result;
 }
 
 void require_same_kind(Builder *b, Datum x, Datum y, int position, const char *what)

@@ -29,7 +29,10 @@ static const char *const policies[2][UNCHANGED] = {
             "fractional_max_pool2d fractional_max_pool3d binary_cross_entropy ctc_loss "
             "multilabel_margin_loss_forward grid_sampler grid_sampler_2d grid_sampler_3d _grid_sampler_2d_cpu_fallback "
             "quantile nanquantile trace pad reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d "
-            "replication_pad3d fake_quantize_per_tensor_affine ",
+            "replication_pad3d fake_quantize_per_tensor_affine cholesky cholesky_inverse cholesky_solve inverse "
+            "lu_solve "
+            "orgqr geqrf _lu_with_info qr triangular_solve linalg_solve linalg_cholesky linalg_cholesky_ex linalg_inv "
+            "linalg_inv_ex linalg_householder_product linalg_tensorinv linalg_tensorsolve linalg_qr ",
             [TO_WIDEST] = " cat stack index_copy ",
             [REFUSED] = RECURRENT "_transformer_encoder_layer_fwd matrix_power linalg_matrix_power cov corrcoef ",
         },
@@ -124,6 +127,11 @@ static const Datum *convert_all(const Call *call, const Datum *items, int count,
     return results;
 }
 
+static _Noreturn void refuse_call(const Call *call)
+{
+    fail(call->b, "is not supported under autocast; run it with autocast off, on operands of one type");
+}
+
 static void apply_recorded_autocast(Call *call, const char *target)
 {
     Autocast *state = &call->decomposer->autocast;
@@ -142,6 +150,8 @@ static void apply_recorded_autocast(Call *call, const char *target)
             return;
         }
     }
+    if (dtype_is_half(type->dtype) && find_policy(call, CPU, target) == REFUSED)
+        refuse_call(call);
 }
 
 void apply_autocast(Call *call, const char *target)
@@ -156,7 +166,7 @@ void apply_autocast(Call *call, const char *target)
     }
     Policy policy = find_policy(call, device, target);
     if (policy == REFUSED)
-        fail(call->b, "is not supported under autocast; run it with autocast off, on operands of one type");
+        refuse_call(call);
     bool widens = policy == TO_FLOAT || (policy == TO_WIDEST && holds(call->arguments, call->count, true, DTYPE_F32));
     if (policy != UNCHANGED)
         call->arguments = convert_all(call, call->arguments, call->count, widens ? DTYPE_F32 : state->dtype[device]);

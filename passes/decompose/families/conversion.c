@@ -14,12 +14,20 @@ static Datum clone_tensor(Builder *b, const Call *call)
     return copy_as(b, call, arg_dtype(call, "dtype", arg_tensor(call, "self")->dtype));
 }
 
+/* An op that returns its very operand takes over that tensor's name in the rest of a trace. */
+static Datum itself_or_copy(Builder *b, const Tensor *self, Sym aliases, const Sym *strides)
+{
+    Tensor *result = alias_or_copy(b, self, aliases, strides_match(b, self, strides), strides);
+    if (result->storage == self->storage && b->origin && b->origin->results.count)
+        tensor_stand_for_operand(b, result);
+    return of_tensor(b, result);
+}
+
 static Datum contiguous(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     const Sym *strides = arg_format_strides(call, self);
-    Sym matches = strides_match(b, self, strides);
-    return of_tensor(b, alias_or_copy(b, self, matches, matches, strides));
+    return itself_or_copy(b, self, strides_match(b, self, strides), strides);
 }
 
 /* The tensor itself when nothing would change. Unlike contiguous, it asks only which format the strides suggest. */
@@ -33,7 +41,7 @@ static Datum convert(Builder *b, const Call *call)
         return arg(call, "self");
     const Sym *strides = arg_format_strides(call, self);
     Sym aliases = strides ? suggests_channels_last(b, self) : sym_not(suggests_channels_last(b, self));
-    return of_tensor(b, alias_or_copy(b, self, aliases, strides_match(b, self, strides), strides));
+    return itself_or_copy(b, self, aliases, strides);
 }
 
 /* The functional form of copy_ and fill_: the second argument, in the first one's type and shape. */

@@ -285,6 +285,28 @@ static Convolution read_convolution(Builder *b, const Call *call)
     return checked;
 }
 
+/* The layout of the tensor after unsqueeze(2), if it has one spatial dimension. */
+static const Tensor *as_image(Builder *b, const Tensor *tensor)
+{
+    if (tensor->shape.rank != 3)
+        return tensor;
+    const Sym *sizes = tensor->shape.sizes, *strides = tensor_strides(b, tensor);
+    Sym steps[] = {strides[0], strides[1], sym_multiply(sizes[2], strides[2]), strides[2]};
+    Tensor image = {.shape = ir_shape(b, (Sym[]){sizes[0], sizes[1], ir_size(b, 1), sizes[2]}, 4),
+                    .strides = COPY_ARRAY(b->arena, Sym, steps, 4)};
+    return tensor_alias(b, &image);
+}
+
+/* PyTorch runs one spatial dimension as two, on a contiguous input. */
+static Sym computes_channels_last(const Call *call)
+{
+    Builder *b = call->b;
+    const Tensor *input = arg_tensor(call, "input");
+    Sym keeps_input = input->shape.rank == 3 ? strides_match(b, input, NULL) : ir_size(b, 1);
+    return sym_or(sym_and(keeps_input, suggests_channels_last(b, as_image(b, input))),
+                  suggests_channels_last(b, as_image(b, arg_tensor(call, "weight"))));
+}
+
 static Datum convolution(Builder *b, const Call *call)
 {
     Convolution checked = read_convolution(b, call);
@@ -293,7 +315,13 @@ static Datum convolution(Builder *b, const Call *call)
     Value y = checked.transposed ? convolve_transposed(b, checked.input, checked.weight, bias, checked.window,
                                                        checked.groups, checked.output)
                                  : convolve(b, checked.input, checked.weight, bias, &checked.window, checked.groups);
-    return checked.batched ? fresh_image(b, y, arg_tensor(call, "input")) : fresh(b, selected(b, y, 0, ir_size(b, 0)));
+    Datum result = checked.batched ? fresh_in_format(b, y, computes_channels_last(call))
+                                   : fresh(b, selected(b, y, 0, ir_size(b, 0)));
+    /* Here the layout depends on the kernel that PyTorch chooses. */
+    bool is_plain = is_row_major(b, arg_tensor(call, "input")) && is_row_major(b, arg_tensor(call, "weight"));
+    if (!is_plain && (!checked.batched || checked.transposed || y->shape.rank > 4))
+        doubt_unless_recorded(b, result.tensor, ir_size(b, 1));
+    return result;
 }
 
 static Datum convolution_backward(Builder *b, const Call *call)

@@ -27,7 +27,10 @@ static Datum join(Builder *b, const Call *call)
         if (call->variant == STACK)
             *piece = unsqueezed(b, *piece, axis);
     }
-    return fresh_image(b, ir_concat(b, pieces.items, pieces.count, axis), tensors.items[0].tensor);
+    Sym channels_last = ir_size(b, call->variant == CONCATENATE);
+    for (int i = 0; i < tensors.count && !sym_is(channels_last, 0); i++)
+        channels_last = sym_and(channels_last, suggests_channels_last(b, tensors.items[i].tensor));
+    return fresh_in_format(b, ir_concat(b, pieces.items, pieces.count, axis), channels_last);
 }
 
 enum { HORIZONTALLY, VERTICALLY, IN_DEPTH, AS_COLUMNS };

@@ -8,6 +8,7 @@ struct Fork {
     Doubt doubt;
     int64_t time;
     const SourceNode *origin;
+    uint64_t pinned_by_write; /* inputs, as in Doubt; includes the outer forks' */
 };
 
 /* Makes a copy an alias at some sizes. Writes go up to the original at once, and reads fetch what it holds. */
@@ -36,7 +37,8 @@ bool layout_is_unknown(const Tensor *tensor)
 static Tensor *forked(Builder *b, const Tensor *tensor, Doubt doubt)
 {
     Tensor *result = tensor_alias(b, tensor);
-    Fork fork = {tensor->fork, doubt, ++decomposer_of(b)->time, b->origin};
+    Fork fork = {tensor->fork, doubt, ++decomposer_of(b)->time, b->origin,
+                 tensor->fork ? tensor->fork->pinned_by_write : 0};
     result->fork = COPY_ARRAY(b->arena, Fork, &fork, 1);
     return result;
 }
@@ -45,6 +47,13 @@ void tensor_doubt_aliasing(Builder *b, Tensor *tensor)
 {
     tensor->doubt.sizes = ir_size(b, 1);
     *tensor = *forked(b, tensor, tensor->doubt);
+}
+
+void tensor_stand_for_operand(Builder *b, Tensor *tensor)
+{
+    Fork *fork = COPY_ARRAY(b->arena, Fork, tensor->fork, 1);
+    fork->pinned_by_write |= fork->doubt.inputs;
+    tensor->fork = fork;
 }
 
 static void rely_on(Builder *b, const Fork *fork)
@@ -152,6 +161,7 @@ static void store(Builder *b, const Tensor *tensor, Value value)
         base = ir_scatter(b, base, value, (IndexMap){tensor->coordinates}, NULL, 0, OP_NONE, true);
     }
     observe(b, tensor);
+    decomposer_of(b)->pinned_inputs |= tensor->fork ? tensor->fork->pinned_by_write : 0;
     storage_update(b, tensor->storage, base);
     tensor->storage->writer = tensor->fork;
     tensor->storage->written_at = decomposer_of(b)->time;

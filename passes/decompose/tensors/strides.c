@@ -51,12 +51,19 @@ Sym strides_match(Builder *b, const Tensor *tensor, const Sym *strides)
     return all;
 }
 
+bool is_row_major(Builder *b, const Tensor *tensor)
+{
+    int rank = tensor->shape.rank;
+    return !tensor->strides ||
+           shape_equal((Shape){rank, tensor->strides}, (Shape){rank, dense_strides(b, tensor->shape, NULL)});
+}
+
 /* The strides must rise from the channels, through the spatial dimensions, to the batch. Where all but the batch have
  * one element, PyTorch prefers the contiguous format. */
 Sym suggests_channels_last(Builder *b, const Tensor *tensor)
 {
     int rank = tensor->shape.rank;
-    if ((rank != 4 && rank != 5) || shape_is_empty(tensor->shape))
+    if ((rank != 4 && rank != 5) || shape_is_empty(tensor->shape) || is_row_major(b, tensor))
         return ir_size(b, 0);
     const Sym *strides = tensor_strides(b, tensor), *sizes = tensor->shape.sizes;
     Sym rises = sym_less(ir_size(b, 0), strides[1]), extent = sym_multiply(strides[1], sizes[1]);
@@ -111,20 +118,13 @@ static int compare_dimensions(const Sym *const *votes, int count, int x, int y)
     return 0;
 }
 
-const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, int count)
+void order_like(Builder *b, Shape shape, const Tensor *const *operands, int count, int *order)
 {
-    bool contiguous = true;
-    for (int i = 0; i < count; i++)
-        contiguous &= !operands[i]->strides;
-    if (contiguous || shape.rank < 2)
-        return NULL;
-
     const Sym **votes = NEW_ARRAY(b->arena, const Sym *, count);
     for (int i = 0; i < count; i++)
         votes[i] = voting_strides(b, operands[i], shape.rank);
 
     /* An insertion sort from the innermost dimension out, which steps over the pairs that nothing orders. */
-    int order[MAXIMUM_RANK];
     for (int d = shape.rank - 1; d >= 0; d--) {
         order[d] = d;
         for (int place = d, next = d + 1; next < shape.rank; next++) {
@@ -138,5 +138,16 @@ const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, 
             }
         }
     }
+}
+
+const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, int count)
+{
+    bool contiguous = true;
+    for (int i = 0; i < count; i++)
+        contiguous &= !operands[i]->strides;
+    if (contiguous || shape.rank < 2)
+        return NULL;
+    int order[MAXIMUM_RANK];
+    order_like(b, shape, operands, count, order);
     return order_is_identity(order, shape.rank) ? NULL : dense_strides(b, shape, order);
 }

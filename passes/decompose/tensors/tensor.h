@@ -74,9 +74,13 @@ void tensor_write(Builder *b, const Tensor *tensor, Value value);
 /* `view` where the condition `aliases` holds, and elsewhere a copy of it with these strides, which may be NULL.
  * `lies_alike` is the condition under which the view has those strides too. */
 Tensor *alias_or_copy(Builder *b, const Tensor *view, Sym aliases, Sym lies_alike, const Sym *strides);
+/* For an alias that the graph also reads in place of its operand: every write through it counts as seen there. */
+void tensor_stand_for_operand(Builder *b, Tensor *tensor);
 /* Refuses from now on whatever would show whether the tensor is an alias or a copy. */
 void tensor_doubt_aliasing(Builder *b, Tensor *tensor);
 bool layout_is_unknown(const Tensor *tensor);
+/* Unless the current node records its layout, the tensor may lie otherwise at the sizes that meet the condition. */
+void doubt_unless_recorded(Builder *b, Tensor *tensor, Sym sizes);
 Doubt doubt_of_either(Doubt x, Doubt y);
 
 /* What it holds now, with the writes to any tensor that it may be an alias of. */
@@ -109,9 +113,13 @@ Sym tensor_offset(Builder *b, const Tensor *tensor);
  * the second gives the condition. */
 bool tensor_has_strides(Builder *b, const Tensor *tensor, const Sym *strides);
 Sym strides_match(Builder *b, const Tensor *tensor, const Sym *strides);
+/* Contiguous, even in the strides of its dimensions of size 1, by which PyTorch tells memory formats apart. */
+bool is_row_major(Builder *b, const Tensor *tensor);
 /* The condition under which PyTorch takes the tensor's memory format to be channels-last. It may have gaps. */
 Sym suggests_channels_last(Builder *b, const Tensor *tensor);
-/* The strides that an elementwise op gives its result: dense, in the order of the operands'. May be NULL. */
+/* The order of dimensions, from the outermost in, that an elementwise op gives its result. */
+void order_like(Builder *b, Shape shape, const Tensor *const *operands, int count, int *order);
+/* Dense strides in that order. May be NULL. */
 const Sym *strides_like(Builder *b, Shape shape, const Tensor *const *operands, int count);
 
 #endif

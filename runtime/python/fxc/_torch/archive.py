@@ -19,6 +19,7 @@ from fxc._errors import Error
 from fxc._nesting import ARCHIVE_ENTRY
 from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
+from fxc._torch.layout import keeping_idle_conversions, laid_out_alike
 from fxc._torch.size_one import trace_with_guards
 
 DEFAULT_DTYPE_ENTRY = "fxc_default_dtype"
@@ -43,7 +44,8 @@ def _free_shapes(named: Mapping[str, Any], free: Mapping[str, Sequence[int]]) ->
             if shape[dimension] < 2:
                 raise ValueError(
                     f"free: dimension {dimension} of input {path!r} is {shape[dimension]} in the example, which "
-                    "PyTorch takes for a constant; trace with 2 or more, and the library accepts 1 too unless the module differs there"
+                    "PyTorch takes for a constant; trace with 2 or more, and the library accepts 1 too unless "
+                    "the module differs there"
                 )
             chosen.setdefault(path, {})[dimension % len(shape)] = torch.export.Dim.DYNAMIC
     shapes = torch.export.ShapesCollection()
@@ -60,7 +62,7 @@ def _trace(
     module: Any, arguments: Any, keywords: Any, free: Mapping[str, Sequence[int]], dynamic_shapes: Any
 ) -> list[Any]:
     # Export takes one tensor in two places for one input, and knows a tensor's free sizes by its identity.
-    arguments, keywords = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (arguments, keywords))
+    arguments, keywords = pytree.tree_map_only(torch.Tensor, laid_out_alike, (arguments, keywords))
     if free:
         dynamic_shapes = _free_shapes(inspect.signature(module.forward).bind(*arguments, **keywords).arguments, free)
     return [torch.export.export(module, arguments, keywords, dynamic_shapes=dynamic_shapes)]
@@ -104,6 +106,9 @@ def write_archive(
     keywords = in_signature_order(signature, keywords)
     trace = partial(_trace_joint if backward else _trace, module, arguments, keywords, free, dynamic_shapes)
     # Export sees neither a read of .data nor an assignment to it.
-    with mock.patch.object(FakeTensor, "data", property(torch.Tensor.detach, _refuse_new_data)):
+    with (
+        mock.patch.object(FakeTensor, "data", property(torch.Tensor.detach, _refuse_new_data)),
+        keeping_idle_conversions(),
+    ):
         program = trace_with_guards(trace)
     _save(program, call_record(program, signature, ADDED_ARGUMENT if backward else None), path)

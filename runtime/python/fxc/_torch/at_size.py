@@ -102,9 +102,12 @@ class _Listing:
         return node.op != "output" and isinstance(value, SYMBOLIC) and symbols_in(value) <= self._known
 
     def _is_idle(self, node: Any) -> bool:
-        if getattr(node.target, "overloadpacket", None) not in _RESIZING_VIEWS:
+        op = getattr(node.target, "overloadpacket", None)
+        if op is not _aten.contiguous and op not in _RESIZING_VIEWS:
             return False
         before, after = node.args[0].meta["val"], node.meta["val"]
+        if op is _aten.contiguous:
+            return _sizes(before.stride(), {}) == _sizes(after.stride(), {})
         return before.dtype == after.dtype and _sizes(before, self._values) == _sizes(after, self._values)
 
     def _needs(self, node: Any) -> Any:

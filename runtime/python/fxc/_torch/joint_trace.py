@@ -5,7 +5,7 @@ An exported graph will not do for this: it has lost each autograd.Function, hook
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -17,11 +17,19 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
+from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils import _pytree as pytree
 from torch.utils import checkpoint
 
 from fxc._errors import Error
+from fxc._torch.layout import restore_reshapes
+
+
+class _Trace(NamedTuple):
+    module: Any
+    draws_again: bool  # it rewinds the generator to repeat random numbers, which no graph can
+    updates: int  # of buffers and inputs
 
 
 def _leaf_for(name: str, parameter: Any, value: Any) -> Any:
@@ -104,36 +112,61 @@ def _without_recomputation() -> Iterator[None]:
         yield
 
 
-def _trace_once(step: Callable[..., list[Any]], examples: Sequence[Any]) -> Any:
+def _written_by(node: Any) -> list[Any]:
+    """The batch norms' schemas do not say that they write their statistics."""
+    schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
+    given = {each.name: argument for each, argument in zip(schema, node.args, strict=False)} | dict(node.kwargs)
+    names = [each.name for each in schema if each.alias_info and each.alias_info.is_write]
+    names += ["running_mean"] if given.get("training") else []
+    return [operand for operand in pytree.tree_leaves([given.get(name) for name in names]) if operand is not None]
+
+
+def _count_writes_to_inputs(graph: Any) -> int:
+    def storage(node: Any) -> Any:
+        value = node.meta.get("val")
+        return value.untyped_storage() if isinstance(value, torch.Tensor) else None
+
+    inputs = {storage(node) for node in graph.find_nodes(op="placeholder")} - {None}
+    return sum(storage(operand) in inputs for node in graph.nodes for operand in _written_by(node))
+
+
+def _trace_once(step: Callable[..., list[Any]], examples: Sequence[Any]) -> _Trace:
     """Traces on the export's own symbolic tensors, so that its sizes and guards carry over, and as export does, so
-    that the module takes the same path. None if it rewinds the generator to draw numbers again, which no graph can."""
+    that the module takes the same path."""
     mode: Any = detect_fake_mode(examples)
     mode.shape_env.deferred_runtime_asserts.clear()  # they are about the first trace's values
+    assigned: list[str] = []
     with ExitStack() as stack:
+        stack.enter_context(register_module_buffer_registration_hook(lambda _, name, __: assigned.append(name)))
         rewind = stack.enter_context(mock.patch.object(torch, "set_rng_state", wraps=torch.set_rng_state))
         for context in (mode, _NonStrictTorchFunctionHandler(), tracing(TracingContext(mode))):
             stack.enter_context(context)
         with _override_builtin_ops(), _compiling_state_context():
             traced = make_fx(step, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*examples)
     draws = any(torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) for node in traced.graph.nodes)
-    if draws and rewind.called:
-        return None
+    restore_reshapes(traced.graph)
     for node in traced.graph.find_nodes(op="call_function", target=torch.ops.higher_order.cond):
         node.meta["val"] = tuple(node.meta["val"])  # its backward leaves a list, which an archive cannot hold
     for node in traced.graph.find_nodes(op="call_function", target=operator.getitem):
         node.meta.setdefault("val", None)  # a gradient that nothing asked for
     insert_deferred_runtime_asserts(traced, mode.shape_env, "joint graph", export=True)
-    return traced
+    return _Trace(traced, draws and rewind.called, len(assigned) + _count_writes_to_inputs(traced.graph))
 
 
 def trace_joint(module: Any, program: Any, examples: Mapping[str, Any], tied: Mapping[str, str]) -> Any:
     """Takes `examples`, which are inputs of `program`. Returns the module's flat results, and then a gradient for each
     input in `tied`."""
     step = _make_step(module, program, list(examples), tied)
-    traced = _trace_once(step, list(examples.values()))
-    if traced is None:
-        with _without_recomputation():
-            traced = _trace_once(step, list(examples.values()))
-    if traced is None:
+    exact = _trace_once(step, list(examples.values()))
+    if not exact.draws_again:
+        return exact.module
+    with _without_recomputation():
+        plain = _trace_once(step, list(examples.values()))
+    if plain.draws_again:
         raise Error("backward: the module draws random numbers and calls torch.set_rng_state, which a graph cannot do")
-    return traced
+    if plain.updates != exact.updates:
+        raise Error(
+            "backward: a function under torch.utils.checkpoint updates a buffer or an input each time that it runs, "
+            "and a graph that draws random numbers cannot run it a second time; call the function directly"
+        )
+    return plain.module
