@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from arrays import BFLOAT16, cast, wide
 from graphs import graph
-from harness import SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
+from harness import RUNTIME, SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
 from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_for, obstacle
 from references import attention, convolve, erf, erfc, gelu, softmax, standardized, written
 
@@ -166,7 +166,7 @@ def test_the_schedules_of_avx_512_on_any_processor(tmp_path):
     for k, module in enumerate(modules):
         (tmp_path / f"kernel_{k}.ll").write_text(module)
     execute("clang-22", "-c", "-fPIC", "-march=native", *tmp_path.glob("*.ll"), cwd=tmp_path)
-    sources = ["model.c", *tmp_path.glob("kernel_*.o"), *(tmp_path / "fxc_runtime").glob("*.c")]
+    sources = ["model.c", *tmp_path.glob("kernel_*.o"), RUNTIME]
     execute("cc", *CLIENT, *sources, "-o", "client", "-lm", "-ldl", "-pthread", cwd=tmp_path)
     model = ClientModel(source, tmp_path / "client", ["cpu"], [tmp_path / "client"], "x86-64")
     model.check(INPUT_SETS[:1], kernel_results, atol=1e-4)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from arrays import load_tensors, save_tensors
-from harness import FXC, PYTHON_PATH, ROOT, SIMULATOR, execute, fxc, python_that_loads_libraries
-from test_c_api import CLIENTS, COUNTER, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
+from harness import FXC, PYTHON_PATH, ROOT, RUNTIME, SIMULATOR, execute, fxc, python_that_loads_libraries
+from test_c_api import CLIENTS, COUNTER, SANITIZERS, WEIGHTS, X, build_client, compile_to, driver_totals, first_result
 
 CUDA = ("--target", "cuda")
 BRANCH = """
@@ -179,7 +179,7 @@ def test_a_gpu_takes_the_newest_variant_that_fits(tmp_path):
     text, changes = re.subn(r'(\{"cuda_\w+", NULL, \d+, )\d+\}', r"\g<1>150000}", stub.read_text(), count=1)
     assert changes == 1  # a kernel of the first variant, sm_90, which now fits an H100 but not every later card
     stub.write_text(text)
-    execute("cc", "-shared", "-fPIC", stub, *tmp_path.glob("fxc_runtime/*.c"), "-o", "counter.so", "-lm", cwd=tmp_path)
+    execute("cc", "-shared", "-fPIC", *SANITIZERS, stub, RUNTIME, "-o", "counter.so", "-lm", cwd=tmp_path)
     bench = ("bench", tmp_path / "counter.so", "--runs", 1, "--warmup", 0)
     for card, variant in {80: "sm_80", 89: "sm_86", 90: "sm_90", 100: "sm_90", 120: "sm_86"}.items():
         assert f"variant {variant}," in fxc(*bench, env={"PTXSIM_ARCH": card}).stdout

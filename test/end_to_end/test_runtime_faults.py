@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from harness import BUILD, SANITIZED, SIMULATOR, execute
+from harness import RUNTIME, SANITIZED, SIMULATOR, execute
 from test_c_api import CLIENTS, COUNTER, build_client, compile_to, driver_totals
 
 # The same function, with an index check, a size that depends on data, and a print.
@@ -30,7 +30,7 @@ def client(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     stub = compile_to(folder / "counter.c", text, flags=("--emit", "stub", "--weights", "external"))
     wrapped = re.findall(r"^(?:REFUSABLE|WRAP)\([^,]+, (\w+)", (CLIENTS / "allocator.c").read_text(), re.MULTILINE)
-    files = [CLIENTS / "allocator.c", stub, *folder.glob("*.kernels.o"), BUILD / "objects" / "runtime.o"]
+    files = [CLIENTS / "allocator.c", stub, *folder.glob("*.kernels.o"), RUNTIME]
     flags = [*(f"-Wl,--wrap={name}" for name in wrapped), "-Wno-missing-field-initializers", "-lm", "-ldl"]
     return build_client(folder, "faults", *files, SIMULATOR / "libcuda.so.1", *flags), words
 

@@ -21,6 +21,7 @@ from arrays import BFLOAT16, TYPES, cast, load_tensors, save_tensors, wide
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FXC_BUILD", ROOT / "build")).resolve()
 FXC = BUILD / "fxc"
+RUNTIME = BUILD / "objects" / "runtime.o"  # spares a test of a stub the seconds that its fxc_runtime takes to compile
 SIMULATOR = BUILD / "ptxsim"
 TEST_CACHES = BUILD / "test-caches"
 SANITIZED = FXC.exists() and b"__asan_init" in FXC.read_bytes()

@@ -14,7 +14,9 @@ def _serve(work: Callable[[], Record], results: Connection) -> None:
 
 def in_own_process(work: Callable[[], Record], seconds: float) -> Record:
     """What the work returns, or a record with a problem if it crashes or takes longer than that."""
-    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    # CUDA does not survive a fork, so the forks are of a new process, which has only imported NumPy.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["numpy"])
     reader, writer = context.Pipe(duplex=False)
     process = context.Process(target=_serve, args=(work, writer))
     process.start()
