@@ -152,7 +152,7 @@ DEFINE_TEST(printed_graphs_are_read_with_their_log_prefixes)
                  "  n: int = s0\n  x: f16[s0, 8]\nnodes:\n  - {name: mul, target: operator.mul, args: [n, 2]}\n"
                  "  - {name: t, target: aten.f.g, args: [x, [mul, -1], -.inf, 1.0e-05, \"a#\"], "
                  "kwargs: {dtype: f32, device: \"cuda\"}}\n"
-                 "  - {name: y, target: operator.getitem, args: [t, 0]}\noutputs: [y, null]\n");
+                 "  - {name: y, target: operator.getitem, args: [t, 0], type: \"f32[s0]\"}\noutputs: [y, null]\n");
     damage(path, path, contents_of(path), 800);
     assert_holds(converted(graph("def forward(self, input: f32[2]):\n  input_1 = input\n  return input_1"), NULL),
                  "outputs: [input]");

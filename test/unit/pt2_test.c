@@ -52,7 +52,8 @@ DEFINE_TEST(both_forms_of_mutation_are_read)
 {
     const char *text = converted(FIXTURES "in_place.pt2", NULL);
     assert_holds(text, "x_0: {min: 3, max: 64, typical: 5}");
-    assert_holds(text, "target: aten.add_.Tensor, args: [b_total, 1], origin: \"make_fixtures.py:");
+    assert_holds(
+        text, "target: aten.add_.Tensor, args: [b_total, 1], type: \"f16[3] contiguous\", origin: \"make_fixtures.py:");
     assert_holds(text, "9223372036854775807");
     text = converted(FIXTURES "functional.pt2", NULL);
     assert_holds(text, "updates:\n  b_total: add");
@@ -68,7 +69,7 @@ DEFINE_TEST(guards_follow_their_paths_to_the_inputs)
     assert_holds(text, "  steps: int\n");
     assert_holds(text, "rest_0_0: {min: 1, typical: 7}");
     assert_holds(text, "    then:\n      inputs: [");
-    assert_null(strstr(text, "scale:"));
+    assert_holds(text, "  scale: {constant: 3}\n");
     assert_holds(converted(path, "named_a_b.1=8"), "f32[named_a_b_0, 8]");
     assert_refused(path, "named_a_b.1=7", "is never 7");
     assert_refused(path, "named_a_b.0=6", "break the model's guard");
