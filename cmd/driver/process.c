@@ -1,5 +1,6 @@
 #include "cmd/driver/process.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -80,12 +81,22 @@ static bool run_on_stack(Task *task, size_t bytes)
     return started;
 }
 
+/* LLVM frees all of its memory after each kernel, which malloc would hand back and then fault in again. */
+static void keep_freed_memory(void)
+{
+    enum { KEPT_BYTES = 16 << 20, LEAST_MAPPED_BYTES = 2 << 20 };
+    mallopt(M_TOP_PAD, KEPT_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+    mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
+}
+
 Status process_run(Status (*body)(void *context), void *context)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if our parent ignores it, the C compiler's status would be lost */
     handle_interruptions();
+    keep_freed_memory();
 
     Task task = {body, context};
     for (size_t bytes = LARGEST_STACK; bytes >= SMALLEST_STACK; bytes /= 2)

@@ -6,20 +6,26 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "lib/base/diagnostics.h"
 
 /* Chunks grow with the arena, since each kernel keeps one of its own and most need little. */
-enum { SMALLEST_CHUNK = 16 * 1024, LARGEST_CHUNK = 256 * 1024, ALIGNMENT = alignof(max_align_t) };
+enum { SMALLEST_CHUNK = 16 * 1024, ALIGNMENT = alignof(max_align_t) };
+
+/* A large arena goes on in huge pages, which spare it most page faults and misses of the TLB. */
+enum { HUGE_PAGE = 2 << 20, LARGE_ARENA = 2 * HUGE_PAGE };
 
 #ifdef __SANITIZE_ADDRESS__
-enum { GAP_BYTES = ALIGNMENT }; /* left poisoned, so that ASan sees an overrun into the next allocation */
+/* The gap is left poisoned, so that ASan sees an overrun into the next allocation. */
+enum { GAP_BYTES = ALIGNMENT, MAPS_CHUNKS = false };
 #else
-enum { GAP_BYTES = 0 };
+enum { GAP_BYTES = 0, MAPS_CHUNKS = true };
 #endif
 
 typedef struct Chunk {
     struct Chunk *previous;
+    size_t mapped_bytes; /* 0 for one from calloc */
     max_align_t payload[];
 } Chunk;
 
@@ -33,7 +39,7 @@ struct Arena {
     Chunk *chunks;
     Deferred *deferred;
     char *next;
-    size_t left, chunk_bytes;
+    size_t left, chunk_bytes, total_bytes;
 };
 
 static void *allocate_or_end(size_t bytes)
@@ -58,14 +64,35 @@ void arena_destroy(Arena *arena)
     while (arena->chunks) {
         Chunk *chunk = arena->chunks;
         arena->chunks = chunk->previous;
-        free(chunk);
+        if (chunk->mapped_bytes)
+            munmap(chunk, chunk->mapped_bytes);
+        else
+            free(chunk);
     }
     free(arena);
 }
 
+static Chunk *map_chunk(size_t bytes)
+{
+    size_t kept = (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    char *start = mmap(NULL, kept + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        internal_fault("out of memory");
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+    if (skipped)
+        munmap(start, skipped);
+    munmap(start + skipped + kept, HUGE_PAGE - skipped);
+    Chunk *chunk = (Chunk *)(start + skipped);
+    madvise(chunk, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE); /* only advice, so it may fail */
+    chunk->mapped_bytes = kept;
+    return chunk;
+}
+
 static char *add_chunk(Arena *arena, size_t bytes)
 {
-    Chunk *chunk = allocate_or_end(sizeof(Chunk) + bytes);
+    bytes += sizeof(Chunk);
+    Chunk *chunk = MAPS_CHUNKS && bytes >= HUGE_PAGE ? map_chunk(bytes) : allocate_or_end(bytes);
+    arena->total_bytes += bytes;
     chunk->previous = arena->chunks;
     arena->chunks = chunk;
     return (char *)chunk->payload;
@@ -84,7 +111,8 @@ void *arena_allocate(Arena *arena, size_t count, size_t size)
     if (!arena->next || padded > arena->left) {
         arena->next = add_chunk(arena, chunk_bytes);
         arena->left = chunk_bytes;
-        arena->chunk_bytes = chunk_bytes < LARGEST_CHUNK ? chunk_bytes + SMALLEST_CHUNK : chunk_bytes;
+        arena->chunk_bytes =
+            arena->total_bytes < LARGE_ARENA ? chunk_bytes + SMALLEST_CHUNK : HUGE_PAGE - sizeof(Chunk);
         ASAN_POISON_MEMORY_REGION(arena->next, chunk_bytes);
     }
     char *memory = arena->next;
