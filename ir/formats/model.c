@@ -12,7 +12,7 @@ static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const Re
     const char *model_name = options->model_name;
     Location where = {model->path};
     if (bytes_start_with(file, "PK\3\4") || bytes_start_with(file, "PK\5\6"))
-        return pt2_read(model, file, model_name, diagnostics);
+        return pt2_read(model, file, options, diagnostics);
     const char *kind = describe_foreign_file(file);
     if (kind)
         return refuse(diagnostics, where, "not a model that fxc reads: it is %s", kind);

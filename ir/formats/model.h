@@ -17,6 +17,7 @@ typedef struct {
     const char *model_name;  /* picks one model of an archive that holds several */
     SymTable *table;         /* another model's, for an op's body; NULL gives the model its own */
     Confinement confinement; /* for the files that it names; without a named file, the model is that file */
+    int threads;             /* for checksums; 0 counts as 1 */
 } ReadOptions;
 
 /* Parses "NAME=16" or "NAME=MIN:TYPICAL:MAX" and appends it to the options. A mistake is a STATUS_USAGE error. */

@@ -24,7 +24,7 @@ typedef struct {
 } OpenContainer;
 
 typedef struct {
-    Arena *arena;
+    Arena *arena, *texts;
     const char *path;
     Diagnostics *diagnostics;
     TreeBuilder builder;
@@ -98,7 +98,7 @@ static bool on_scalar(YamlParser *parser, const yaml_event_t *event, int line)
     bool plain = !tag && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     if (plain && strstr(value, NO_BREAK_SPACE))
         return refuse(parser->diagnostics, at(parser, line), "'%s' holds a no-break space; use a plain one", value);
-    Tree tree = {plain ? TREE_PLAIN : TREE_STRING, line, .text = arena_substring(parser->arena, value, length)};
+    Tree tree = {plain ? TREE_PLAIN : TREE_STRING, line, .text = arena_substring(parser->texts, value, length)};
     return add(parser, (Subtree){tree, 1 + (int64_t)length / 16}, (const char *)event->data.scalar.anchor);
 }
 
@@ -258,9 +258,9 @@ static bool check_tag_directives(YamlParser *parser, Bytes text)
     return true;
 }
 
-const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics)
+const Tree *yaml_parse_apart(Arena *arena, Arena *texts, Bytes file, const char *path, Diagnostics *diagnostics)
 {
-    YamlParser parser = {arena, path, diagnostics, {arena}};
+    YamlParser parser = {arena, texts, path, diagnostics, {arena}};
     Bytes text;
     if (!decode_text(arena, file, path, &text, diagnostics) || !check_tag_directives(&parser, text))
         return NULL;
@@ -278,4 +278,9 @@ const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *
     if (good && !parser.builder.pending.count)
         good = refuse(diagnostics, at(&parser, 0), "the file is empty, or holds only comments");
     return good ? parser.builder.pending.items : NULL;
+}
+
+const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics)
+{
+    return yaml_parse_apart(arena, arena, file, path, diagnostics);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "lib/base/map.h"
+#include "lib/base/tasks.h"
 
 enum {
     MAXIMUM_ENTRIES = 1000000,
@@ -21,6 +22,7 @@ enum {
 };
 
 #define DAMAGED_DIRECTORY "the archive is cut short or damaged: its directory cannot be read"
+#define WRONG_CHECKSUM "is damaged: its checksum is wrong"
 #define HOW_TO_STORE "unpack it, and zip it again without compression (zip -0 -r)"
 
 /* The places of fields in the format's records, each followed by the record's length without its names and extras. */
@@ -50,8 +52,17 @@ typedef struct {
     Bytes contents; /* once it is read */
 } Entry;
 
+/* A payload whose checksum is left for zip_verify. */
+typedef struct {
+    const char *name;
+    const Entry *entry;
+    bool is_sound;
+} Payload;
+
 struct Zip {
     Arena *arena;
+    Zip *outer; /* NULL unless it is an entry of another, which then lists its payloads */
+    LIST(Payload) payloads;
     Bytes file;
     uint64_t spare_bytes; /* how much more the entries may claim to inflate to */
     StringList names;
@@ -189,7 +200,7 @@ static const char *read_directory(Zip *zip)
 static Zip *open_archive(Arena *arena, Bytes file, uint64_t spare_bytes, const char **problem)
 {
     Zip *zip = NEW(arena, Zip);
-    *zip = (Zip){arena, file, spare_bytes};
+    *zip = (Zip){arena, .file = file, .spare_bytes = spare_bytes};
     *problem = read_directory(zip);
     return *problem ? NULL : zip;
 }
@@ -204,8 +215,10 @@ Zip *zip_open(Arena *arena, Bytes file, const char **problem)
 Zip *zip_open_inner(Zip *outer, Bytes entry, const char **problem)
 {
     Zip *zip = open_archive(outer->arena, entry, outer->spare_bytes, problem);
-    if (zip)
+    if (zip) {
+        zip->outer = outer;
         outer->spare_bytes = zip->spare_bytes;
+    }
     return zip;
 }
 
@@ -283,7 +296,13 @@ static const char *check_document_size(Arena *arena, const Entry *entry)
     return NULL;
 }
 
-static const char *load_entry(Zip *zip, Entry *entry, ZipUse use)
+static bool has_checksum(const Entry *entry, Bytes contents)
+{
+    /* PyTorch can be told to write no checksums, and then leaves zero. */
+    return !entry->checksum || libdeflate_crc32(0, contents.bytes, contents.length) == entry->checksum;
+}
+
+static const char *load_entry(Zip *zip, const char *name, Entry *entry, ZipUse use)
 {
     const char *problem = use == ZIP_DOCUMENT ? check_document_size(zip->arena, entry) : NULL;
     if (problem || entry->contents.bytes)
@@ -294,9 +313,12 @@ static const char *load_entry(Zip *zip, Entry *entry, ZipUse use)
         problem = inflate_entry(zip, entry->unpacked_bytes, &contents);
     if (problem)
         return problem;
-    /* PyTorch can be told to write no checksums, and then leaves zero. */
-    if (entry->checksum && libdeflate_crc32(0, contents.bytes, contents.length) != entry->checksum)
-        return "is damaged: its checksum is wrong";
+    if (use == ZIP_PAYLOAD) {
+        Zip *top = zip->outer ? zip->outer : zip;
+        PUSH(zip->arena, top->payloads, (Payload){arena_string(zip->arena, name), entry});
+    } else if (!has_checksum(entry, contents)) {
+        return WRONG_CHECKSUM;
+    }
     entry->contents = contents;
     return NULL;
 }
@@ -304,9 +326,28 @@ static const char *load_entry(Zip *zip, Entry *entry, ZipUse use)
 const char *zip_read(Zip *zip, const char *name, ZipUse use, Bytes *contents)
 {
     Entry *entry = map_find_string(&zip->entries, name);
-    const char *problem = entry ? load_entry(zip, entry, use) : "is missing";
+    const char *problem = entry ? load_entry(zip, name, entry, use) : "is missing";
     if (problem)
         return arena_format(zip->arena, "the archive's entry '%s' %s", name, problem);
     *contents = entry->contents;
+    return NULL;
+}
+
+static void verify_payload(void *context, int worker)
+{
+    (void)worker;
+    Payload *payload = context;
+    payload->is_sound = has_checksum(payload->entry, payload->entry->contents);
+}
+
+const char *zip_verify(Zip *zip, int threads)
+{
+    TaskList tasks = {0};
+    FOR_EACH (payload, zip->payloads)
+        PUSH(zip->arena, tasks, (Task){verify_payload, payload, (int64_t)payload->entry->contents.length});
+    tasks_run(tasks, threads, NULL);
+    FOR_EACH (payload, zip->payloads)
+        if (!payload->is_sound)
+            return arena_format(zip->arena, "the archive's entry '%s' " WRONG_CHECKSUM, payload->name);
     return NULL;
 }

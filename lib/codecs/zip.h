@@ -21,10 +21,12 @@ const char *zip_folder_of(const Zip *zip, const char *name);
 
 typedef enum {
     ZIP_DOCUMENT, /* will be parsed: its size and compression are limited */
-    ZIP_PAYLOAD,  /* holds tensors: unless it is compressed, it is not copied */
+    ZIP_PAYLOAD,  /* holds tensors: unless it is compressed, it is not copied; zip_verify checks it */
 } ZipUse;
 
-/* Verifies the checksum, and returns what is wrong, or NULL. An entry has one address however often it is read. */
+/* Returns what is wrong, or NULL. An entry has one address however often it is read. */
 const char *zip_read(Zip *zip, const char *name, ZipUse use, Bytes *contents);
+/* Checks the payloads that have been read, also from inner archives. Returns what is wrong, or NULL. */
+const char *zip_verify(Zip *zip, int threads);
 
 #endif

@@ -8,7 +8,7 @@
 /* For a symbol with no example to go by. */
 enum { DEFAULT_TYPICAL_SIZE = 64 };
 
-bool pt2_read(SourceModel *model, Bytes file, const char *model_name, Diagnostics *diagnostics);
+bool pt2_read(SourceModel *model, Bytes file, const ReadOptions *options, Diagnostics *diagnostics);
 bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics);
 bool is_printed_graph(Bytes text);
 bool printed_graph_read(SourceModel *model, Bytes text, Diagnostics *diagnostics);

@@ -9,7 +9,7 @@ void graph_define(GraphReader *reader, const Tree *where, const char *name)
 {
     const Binding *earlier = scope_bind(&reader->scope, name, where->line);
     if (where->has_plain_key && where->key == name)
-        *map_slot_string(reader->arena, &reader->plain_keys, name) = reader;
+        *map_slot_string(reader->scope.arena, &reader->plain_keys, name) = reader;
     if (!*name)
         document_refuse(reader->document, where, "a name is empty");
     else if (earlier)
@@ -159,9 +159,9 @@ static void read_updates(GraphReader *reader, const Tree *root)
     SourceModel *model = reader->model;
     Map targets = {0};
     FOR_EACH (input, model->inputs)
-        *map_slot_string(reader->arena, &targets, input->name) = input->scalar ? NULL : input;
+        *map_slot_string(reader->scope.arena, &targets, input->name) = input->scalar ? NULL : input;
     FOR_EACH (weight, model->weights)
-        *map_slot_string(reader->arena, &targets, weight->name) = weight;
+        *map_slot_string(reader->scope.arena, &targets, weight->name) = weight;
     TreeList updates = document_children(reader->document, tree_find(root, "updates"), TREE_MAP, "'updates'");
     FOR_EACH (entry, updates) {
         const char *value = document_text(reader->document, entry, "an update's value");
@@ -196,14 +196,14 @@ static void read_default_dtype(GraphReader *reader, const Tree *tree)
         document_refuse(reader->document, tree, "'default_dtype' is '%s', and must be a float type", text);
 }
 
-bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics)
+static bool read_file(Arena *scratch, SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics)
 {
     Arena *arena = sym_table_arena(model->table);
-    const Tree *root = yaml_parse(arena, text, model->path, diagnostics);
+    const Tree *root = yaml_parse_apart(scratch, arena, text, model->path, diagnostics);
     if (!root)
         return false;
     Document document = {arena, model->path, diagnostics};
-    GraphReader reader = {arena, model, &document, .scope = {arena}};
+    GraphReader reader = {arena, model, &document, .scope = {scratch}};
     if (!document_check_version(&document, root, "fxc_graph", GRAPH_FORMAT_VERSION,
                                 "neither a .pt2 archive nor a .graph file"))
         return false;
@@ -224,4 +224,12 @@ bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Di
     graph_read_body(&reader, root, &model->graph);
     read_updates(&reader, root);
     return !document.failed;
+}
+
+bool graph_file_read(SourceModel *model, Bytes text, Confinement confinement, Diagnostics *diagnostics)
+{
+    Arena *scratch = arena_create();
+    bool done = read_file(scratch, model, text, confinement, diagnostics);
+    arena_destroy(scratch);
+    return done;
 }

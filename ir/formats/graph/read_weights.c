@@ -119,7 +119,7 @@ void graph_read_weights(GraphReader *reader, const Tree *root, Confinement confi
     reader->model->weights_path = path;
     Map stored = {0};
     FOR_EACH (tensor, tensors)
-        *map_slot_string(reader->arena, &stored, tensor->name) = tensor;
+        *map_slot_string(reader->scope.arena, &stored, tensor->name) = tensor;
     for (int k = 0; k < entries.count && !reader->document->failed; k++)
         read_weight(reader, &entries.items[k], path, &stored);
 }

@@ -86,11 +86,12 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
     return !reader->failed;
 }
 
-bool pt2_read(SourceModel *model, Bytes file, const char *model_name, Diagnostics *diagnostics)
+bool pt2_read(SourceModel *model, Bytes file, const ReadOptions *options, Diagnostics *diagnostics)
 {
-    Pt2Reader reader = {sym_table_arena(model->table), arena_create(), model, diagnostics, .model_name = model_name};
+    Pt2Reader reader = {sym_table_arena(model->table), arena_create(), model, diagnostics,
+                        .model_name = options->model_name};
     const Tree *root = pt2_open(&reader, file);
-    bool done = root && read_program(&reader, root);
+    bool done = root && read_program(&reader, root) && pt2_check(&reader, zip_verify(reader.zip, options->threads));
     arena_destroy(reader.scratch);
     return done;
 }

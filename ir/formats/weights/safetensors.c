@@ -24,11 +24,12 @@ static const char *read_entry(Arena *arena, const Tree *entry, Bytes payload, St
     if (!dtype || !tree_is(shape, TREE_LIST) || !tree_is(offsets, TREE_LIST) || offsets->children.count != 2 ||
         !is_count(&offsets->children.items[0]) || !is_count(&offsets->children.items[1]))
         return "it needs a dtype, a shape and two data_offsets";
-    if (tree_index(arena, entry).count != (size_t)entry->children.count)
+    enum { NEEDED_FIELDS = 3 };
+    if (entry->children.count > NEEDED_FIELDS && tree_index(arena, entry).count != (size_t)entry->children.count)
         return "one of its fields is repeated";
     if (!dtype_parse(dtype, &tensor->dtype))
         return arena_format(arena, "the element type %s is not supported", dtype);
-    tensor->name = entry->key;
+    tensor->name = arena_string(arena, entry->key);
     tensor->rank = shape->children.count;
     if (tensor->rank > MAXIMUM_RANK)
         return arena_format(arena, "it has %d dimensions; the limit is %d", tensor->rank, MAXIMUM_RANK);
@@ -80,7 +81,8 @@ static bool check_coverage(Arena *arena, const StoredTensorList *tensors, Bytes 
     return !left || refuse(diagnostics, where, "%zu bytes follow the last tensor", left);
 }
 
-bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
+static bool parse(Arena *arena, Arena *scratch, Bytes file, const char *path, StoredTensorList *tensors,
+                  Diagnostics *diagnostics)
 {
     Location where = {path};
     *tensors = (StoredTensorList){0};
@@ -100,12 +102,12 @@ bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorL
         return refuse(diagnostics, where, "its header has %" PRIu64 " bytes; the limit is %d", length,
                       MAXIMUM_HEADER_BYTES);
     const char *problem;
-    const Tree *header = json_parse(arena, (Bytes){file.bytes + LENGTH_BYTES, length}, &problem);
+    const Tree *header = json_parse(scratch, (Bytes){file.bytes + LENGTH_BYTES, length}, &problem);
     if (!header)
         return refuse(diagnostics, where, "the safetensors header is not valid JSON: %s", problem);
 
     Bytes payload = {file.bytes + LENGTH_BYTES + length, file.length - LENGTH_BYTES - length};
-    Map index = tree_index(arena, header);
+    Map index = tree_index(scratch, header);
     FOR_EACH (entry, header->children) {
         if (!strcmp(entry->key, "__metadata__"))
             continue;
@@ -116,7 +118,15 @@ bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorL
             return refuse(diagnostics, where, "tensor '%s': %s", entry->key, problem);
         PUSH(arena, *tensors, tensor);
     }
-    return check_coverage(arena, tensors, payload, where, diagnostics);
+    return check_coverage(scratch, tensors, payload, where, diagnostics);
+}
+
+bool safetensors_parse(Arena *arena, Bytes file, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
+{
+    Arena *scratch = arena_create();
+    bool done = parse(arena, scratch, file, path, tensors, diagnostics);
+    arena_destroy(scratch);
+    return done;
 }
 
 bool safetensors_read(Arena *arena, const char *path, StoredTensorList *tensors, Diagnostics *diagnostics)
