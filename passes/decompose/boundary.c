@@ -148,8 +148,15 @@ static void record_writes(Decomposer *decomposer)
     for (int i = 0; i < decomposer->weight_storages.count; i++) {
         GraphWeight *weight = &b->graph->weights.items[i];
         Value last = final_value(b, decomposer->weight_storages.items[i]);
-        if (last != weight->value)
-            weight->update = last;
+        const Sym *strides = decomposer->weight_storages.items[i]->strides;
+        if (last == weight->value)
+            continue;
+        weight->update = last;
+        if (strides && !shape_is_empty(last->shape) && may_overlap(b, last->shape, strides)) {
+            refuse(b->diagnostics, weight->source->location, "the graph writes '%s', whose elements share memory",
+                   weight->source->key);
+            explain(b->diagnostics, "hint: clone it before exporting");
+        }
     }
 }
 

@@ -223,7 +223,8 @@ class Graph:
                 self.check(
                     [node.evaluate([arguments[0].runs[r].clone(), *in_run(arguments[1:], r)]) for r in range(RUNS)]
                 )
-                if any(0 in tensor.stride() for tensor in arguments[0].runs):
+                origins = [source.value for source in self.sources if source.value.memory is arguments[0].memory]
+                if any(0 in tensor.stride() for written in [arguments[0], *origins] for tensor in written.runs):
                     raise Unsuitable
             runs = [node.evaluate(in_run(arguments, run)) for run in range(RUNS)]
         except (RuntimeError, IndexError, ValueError) as error:

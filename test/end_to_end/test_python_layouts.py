@@ -54,6 +54,14 @@ def test_a_sliced_example_leaves_its_sizes_free(tmp_path, rows, free, backward):
         torch.testing.assert_close(result, module(x))
 
 
+def test_a_guard_may_name_the_stride_of_a_dimension_of_size_one(tmp_path):
+    module = Net(lambda m, x: torch.cat([x.permute(2, 3, 0, 1)] * 2, 3))
+    x = torch.randn(2, 8, 2, 6).permute(2, 0, 3, 1)[:, :1, :, 1:]
+    model = export_and_load(tmp_path, module, x, free={"x": [3]})
+    for given in (x, torch.randn(2, 1, 6, 9)):
+        torch.testing.assert_close(model(given), module(given))
+
+
 def test_as_strided_counts_from_the_examples_storage(tmp_path):
     module, x = Net(lambda m, x: x.as_strided((2,), (1,), 3) * 1), torch.arange(8.0)[2:]
     assert export_and_load(tmp_path, module, x)(x).tolist() == [3, 4]

@@ -82,7 +82,8 @@ UNRECORDED = """
 )
 def test_a_write_that_shows_an_unknown_layout_is_refused(tmp_path, node):
     text = UNRECORDED.replace("NODE", node)
-    assert "whether 'flat' made a copy" in refusal(tmp_path, text)
+    message = refusal(tmp_path, text)
+    assert "node 'flat'" in message and "whether 'flat' made a copy" in message
     unseen = write_graph(tmp_path / "unseen", text.replace("outputs: [y]", "outputs: [flat]"))
     assert "maximum" in fxc("compile", unseen, "--emit=ir", "-o-").stdout
 

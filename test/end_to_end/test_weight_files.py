@@ -157,6 +157,14 @@ def test_strided_state_stays_tied_through_convert(tmp_path):
     Model.compile(graph, devices=["cpu"]).check([{}, {}], [STORED[:6:2] + 1, STORED[:6:2] + 2])
 
 
+@pytest.mark.parametrize("strides", [[0, 1], [1, 1]])
+def test_state_whose_elements_share_memory_is_refused(tmp_path, strides):
+    weights = {"a": f'{{type: "f32[2, 2]", data: all, strides: {strides}}}'}
+    nodes = "nodes: [{name: row, target: aten.select, args: [a, 0, 0]}, {target: aten.add_, args: [row, 1]}]\n"
+    graph, _ = convert(tmp_path, weights, nodes + "outputs: [a]\n", STORED)
+    assert "writes 'a', whose elements share memory" in fxc("compile", graph, "--emit=ir", "-o-", status=1).stderr
+
+
 def test_weights_of_two_types_still_share_their_bytes(tmp_path):
     weights = {
         "a": '{type: "i16[2]", data: all, offset: 1, strides: [2]}',

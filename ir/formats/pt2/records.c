@@ -88,8 +88,16 @@ SourceLayout pt2_input_layout(Pt2Reader *reader, const Tree *meta, Shape shape)
     if (reader->failed)
         return (SourceLayout){0};
     SourceLayout layout = type->layout;
-    if (layout.strides)
-        layout.strides = strides_with_gaps(reader, shape, layout.strides, tree_find(meta, "strides")->children);
+    TreeList examples = tree_find(meta, "strides")->children;
+    Sym known[MAXIMUM_RANK];
+    bool is_slice = layout.strides; /* also one whose only gap follows a dimension of size 1, which a guard may name */
+    for (int d = 0; d < shape.rank; d++) {
+        Sym stride = read_number(reader, &examples.items[d]);
+        known[d] = stride->late ? NULL : stride;
+        is_slice |= stride->late;
+    }
+    if (is_slice)
+        layout = (SourceLayout){.strides = strides_with_gaps(reader, shape, known, examples)};
     int64_t offset = example_of(tree_find(meta, "storage_offset"));
     layout.offset = offset ? sym_constant(reader->model->table, offset) : NULL;
     bool is_plain = layout.order && order_is_identity(layout.order, shape.rank) && !layout.offset;

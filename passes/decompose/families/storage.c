@@ -34,32 +34,12 @@ static Sym storage_offset(Builder *b, const Tensor *tensor)
     return tensor_offset(b, tensor);
 }
 
-/* How far the last element of dimension d lies from its first. */
-static Sym reach(Shape shape, const Sym *strides, int d)
-{
-    return sym_multiply(sym_add_int(shape.sizes[d], -1), strides[d]);
-}
-
-/* No two elements meet if each stride steps over all that the smaller ones reach. */
-static bool may_overlap(Builder *b, Shape shape, const Sym *strides)
-{
-    bool overlaps = false;
-    for (int d = 0; d < shape.rank; d++) {
-        Sym inner = ir_size(b, 0);
-        for (int k = 0; k < shape.rank; k++)
-            if (k != d && sym_typical(strides[k]) <= sym_typical(strides[d]))
-                inner = sym_add(inner, reach(shape, strides, k));
-        overlaps |= !sym_is(shape.sizes[d], 1) && !sym_proves(sym_less(inner, strides[d]));
-    }
-    return overlaps;
-}
-
 /* The number of elements of memory that such a view spans. */
 static Sym memory_span(Builder *b, Shape shape, const Sym *strides)
 {
     Sym span = ir_size(b, 1);
     for (int d = 0; d < shape.rank; d++)
-        span = sym_add(span, reach(shape, strides, d));
+        span = sym_add(span, sym_multiply(sym_add_int(shape.sizes[d], -1), strides[d]));
     return sym_select(sym_equal(shape_elements(b->table, shape), ir_size(b, 0)), ir_size(b, 0), span);
 }
 

@@ -59,11 +59,14 @@ void tensor_stand_for_operand(Builder *b, Tensor *tensor)
 static void rely_on(Builder *b, const Fork *fork)
 {
     decomposer_of(b)->pinned_inputs |= fork->doubt.inputs;
+    const SourceNode *reader = b->origin;
+    b->origin = reader ? reader : fork->origin; /* the graph's outputs are no node to blame */
     if (fork->doubt.sizes)
         ir_require(b, sym_not(fork->doubt.sizes),
                    "whether an earlier write shows here depends on whether '%s' made a copy, and PyTorch has not "
                    "recorded the strides that decide it; use view() or clone() there",
                    fork->origin ? source_node_name(fork->origin) : "an op");
+    b->origin = reader;
 }
 
 /* Relies on each fork that lies between the tensor and the latest write to its storage. */

@@ -58,6 +58,20 @@ bool is_row_major(Builder *b, const Tensor *tensor)
            shape_equal((Shape){rank, tensor->strides}, (Shape){rank, dense_strides(b, tensor->shape, NULL)});
 }
 
+/* No two elements meet if each stride steps over all that the smaller ones reach. */
+bool may_overlap(Builder *b, Shape shape, const Sym *strides)
+{
+    bool overlaps = false;
+    for (int d = 0; d < shape.rank; d++) {
+        Sym inner = ir_size(b, 0);
+        for (int k = 0; k < shape.rank; k++)
+            if (k != d && sym_typical(strides[k]) <= sym_typical(strides[d]))
+                inner = sym_add(inner, sym_multiply(sym_add_int(shape.sizes[k], -1), strides[k]));
+        overlaps |= !sym_is(shape.sizes[d], 1) && !sym_proves(sym_less(inner, strides[d]));
+    }
+    return overlaps;
+}
+
 /* The strides must rise from the channels, through the spatial dimensions, to the batch. Where all but the batch have
  * one element, PyTorch prefers the contiguous format. */
 Sym suggests_channels_last(Builder *b, const Tensor *tensor)

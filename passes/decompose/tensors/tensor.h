@@ -113,6 +113,7 @@ Sym tensor_offset(Builder *b, const Tensor *tensor);
  * the second gives the condition. */
 bool tensor_has_strides(Builder *b, const Tensor *tensor, const Sym *strides);
 Sym strides_match(Builder *b, const Tensor *tensor, const Sym *strides);
+bool may_overlap(Builder *b, Shape shape, const Sym *strides);
 /* Contiguous, even in the strides of its dimensions of size 1, by which PyTorch tells memory formats apart. */
 bool is_row_major(Builder *b, const Tensor *tensor);
 /* The condition under which PyTorch takes the tensor's memory format to be channels-last. It may have gaps. */
