@@ -110,7 +110,7 @@ static Datum attention(Builder *b, const Call *call)
                  normalizer);
 }
 
-/* Accumulator over the query heads that share each of the operand's. */
+/* Sums over the query heads that share each of the operand's. */
 static Datum operand_gradient(Builder *b, Value gradient, const Tensor *operand)
 {
     gradient = sum_of_runs(b, gradient, 1, sym_divide(gradient->shape.sizes[1], operand->shape.sizes[1]));

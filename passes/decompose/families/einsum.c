@@ -1,4 +1,4 @@
-/* Accumulator of products over labelled dimensions, and the products that are short ways to write them. */
+/* Sums of products over labelled dimensions, and the products that are short ways to write them. */
 #include "passes/decompose/aten.h"
 
 #include <string.h>
@@ -95,7 +95,7 @@ static bool is_needed(const Equation *equation, int label)
     return needed;
 }
 
-/* Accumulator over the labels that neither `partner` nor the rest of the equation has. */
+/* Sums over the labels that neither `partner` nor the rest of the equation has. */
 static Term without_unneeded(const Equation *equation, Term term, const Labels *partner)
 {
     Builder *b = equation->b;

@@ -116,7 +116,7 @@ static Value gradient_or_zeros(const Call *call, const char *name, DType dtype, 
     return has_arg(call, name) ? arg_like(call, name, dtype, shape) : zeros_of(call->b, dtype, shape);
 }
 
-/* Accumulator over time and batch. */
+/* Sums over time and batch. */
 static Value weight_gradient(Builder *b, Value of_sums, Value operand)
 {
     Value rows = ir_permute(b, of_sums, (int[]){2, 0, 1});
