@@ -1,11 +1,21 @@
-/* Accumulator and products, and the operations written with them. */
+/* Sums and products, and the operations written with them. */
 #include <math.h>
 #include <string.h>
 
 #include "ir/sym/internal.h"
 
+static bool fold(Memo operation, int64_t a, int64_t b, int64_t *result)
+{
+    if (operation == MEMO_MULTIPLY)
+        return !__builtin_mul_overflow(a, b, result);
+    return operation == MEMO_ADD ? !__builtin_add_overflow(a, b, result) : !__builtin_sub_overflow(a, b, result);
+}
+
 static Sym remembered(Memo operation, Sym a, Sym b)
 {
+    int64_t constant;
+    if (a->kind == SYM_CONSTANT && b->kind == SYM_CONSTANT && fold(operation, a->value, b->value, &constant))
+        return sym_constant(a->table, constant);
     void **slot = sym_memo(operation, a, b->id);
     if (*slot)
         return *slot;

@@ -10,6 +10,8 @@
 
 enum { SAMPLE_COUNT = 3, MAXIMUM_NESTING = 48, MAXIMUM_DEGREE = 64, MAXIMUM_TERMS = 2048, INLINE_TERMS = 16 };
 
+enum { RECENT_BITS = 8 };
+
 typedef enum { SIDE_LOWER, SIDE_UPPER } Side;
 typedef enum { PROOF_UNTRIED, PROOF_FOUND, PROOF_NOT_FOUND } ProofState;
 
@@ -39,6 +41,7 @@ struct SymTable {
     uint64_t overflows;
     uint64_t visits;
     Sym zero, one;
+    Sym recent[1 << RECENT_BITS]; /* constants and indices, which are asked for all the time, ahead of `nodes` */
 };
 
 static inline SymEntry *sym_entry(Sym a)

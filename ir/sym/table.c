@@ -90,11 +90,21 @@ bool sym_attempt_fits(SymTable *table, uint64_t overflows)
     return fits;
 }
 
+/* `extent` is NULL for a constant. */
+static Sym intern_leaf(SymTable *table, int64_t value, Sym extent)
+{
+    uint64_t key = (uint64_t)value + (extent ? (uint64_t)(extent->id + 1) << 32 : 0);
+    Sym *recent = &table->recent[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
+    if (!*recent || (*recent)->value != value || ((*recent)->count ? (*recent)->operands[0] : NULL) != extent)
+        *recent = sym_intern(table, extent ? SYM_INDEX : SYM_CONSTANT, value, &extent, NULL, extent != NULL);
+    return *recent;
+}
+
 Sym sym_constant(SymTable *table, int64_t value)
 {
     if (value == 0 || value == 1)
         return value ? table->one : table->zero;
-    return sym_intern(table, SYM_CONSTANT, value, NULL, NULL, 0);
+    return intern_leaf(table, value, NULL);
 }
 
 Sym sym_symbol(SymTable *table, Symbol symbol)
@@ -113,7 +123,7 @@ Sym sym_index(int position, Sym extent)
 {
     if (sym_is(extent, 1))
         return extent->table->zero;
-    return sym_intern(extent->table, SYM_INDEX, position, &extent, NULL, 1);
+    return intern_leaf(extent->table, position, extent);
 }
 
 Sym sym_fresh_index(Sym extent)

@@ -9,7 +9,7 @@ const Tree *tree_find(const Tree *map, const char *key)
     if (!tree_is(map, TREE_MAP))
         return NULL;
     FOR_EACH (child, map->children)
-        if (!strcmp(child->key, key))
+        if (*child->key == *key && !strcmp(child->key, key))
             return child;
     return NULL;
 }

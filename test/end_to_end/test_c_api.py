@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 from arrays import load_tensors, save_tensors
+from graphs import graph, node
 from harness import ROOT, SANITIZED, SIMULATOR, Model, execute, fxc, write_graph
 
 CLIENTS = ROOT / "test" / "end_to_end" / "clients"
@@ -197,6 +198,23 @@ def test_plain_cc_builds_a_stub(tmp_path, weights):
     if weights == "embed":
         (tmp_path / "counter.weights").unlink()
     model_of(tmp_path / "counter.so").check([{"x": X}], [first_result()])
+
+
+def test_the_c_compiler_reads_no_more_for_more_layers(tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text(f'#!/bin/sh\nwc -c < model.c > {shlex.quote(str(tmp_path / "bytes"))}\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+
+    def source_bytes(layers):
+        weights = {f"w{k}": W + k for k in range(layers)}
+        steps = [node(f"x{k + 1}", "linear", f"x{k}", f"w{k}") for k in range(layers)]
+        source = write_graph(
+            tmp_path, graph({"x0": "f32[4, 32]"}, *steps, weights=dict.fromkeys(weights, "f32[32, 32]")), weights
+        )
+        fxc("compile", source, "-o", tmp_path / "model.so", env={"CC": compiler})
+        return int((tmp_path / "bytes").read_text())
+
+    assert source_bytes(300) < source_bytes(3) + 300
 
 
 def test_external_weights_can_be_swapped(tmp_path):

@@ -45,7 +45,7 @@ bool parse_integer(const char *text, int64_t *value)
 
 static bool is_one_of(const char *text, const char *const *words)
 {
-    while (*words && strcmp(text, *words) != 0)
+    while (*words && (*text != **words || strcmp(text, *words) != 0))
         words++;
     return *words;
 }
