@@ -21,10 +21,23 @@ static int place_of(const Tables *tables, const Buffer *buffer)
     return index;
 }
 
+static TableBuffer **entry_slot(Tables *tables, const Buffer *buffer)
+{
+    if (!tables->entry_of_id) {
+        tables->entry_of_id = NEW_ARRAY(tables->arena, TableBuffer *, tables->program->buffers.count);
+        tables->entry_of_weight = NEW_ARRAY(tables->arena, TableBuffer *, tables->package->weights.sorted.count);
+    }
+    if (buffer->kind == BUFFER_WEIGHT)
+        return &tables->entry_of_weight[weight_owner(tables, buffer->position)];
+    if (buffer->kind == BUFFER_TEMPORARY || buffer->kind == BUFFER_PREPARED)
+        return &tables->entry_of_id[buffer->id];
+    int key[] = {buffer->kind, buffer->position};
+    return (TableBuffer **)map_slot(tables->arena, &tables->entry_of_position, key, sizeof key);
+}
+
 TableBuffer *use_buffer(Tables *tables, const Buffer *buffer)
 {
-    int key[] = {buffer->kind, buffer->kind == BUFFER_STATE ? buffer->position : place_of(tables, buffer)};
-    void **slot = map_slot(tables->arena, &tables->buffer_of_key, key, sizeof key);
+    TableBuffer **slot = entry_slot(tables, buffer);
     if (!*slot) {
         TableBuffer entry = {buffer, FIXED_BUFFERS + tables->buffers.count, tables->phase, place_of(tables, buffer)};
         *slot = COPY_ARRAY(tables->arena, TableBuffer, &entry, 1);
@@ -84,8 +97,9 @@ static SlotList find_slots(Tables *tables, PlanBufferKind kind)
         if (kind_of(*entry) != kind)
             continue;
         const Buffer *buffer = (*entry)->buffer;
-        int number = kind != PLAN_BUFFER_PREPARED && buffer->slot >= 0 ? buffer->slot : -1 - buffer->id;
-        void **slot = map_slot(tables->arena, &slot_of_number, &number, sizeof number);
+        bool is_shared = kind != PLAN_BUFFER_PREPARED && buffer->slot >= 0;
+        void *own = NULL;
+        void **slot = is_shared ? map_slot(tables->arena, &slot_of_number, &buffer->slot, sizeof buffer->slot) : &own;
         if (!*slot) {
             *slot = NEW(tables->arena, Slot);
             PUSH(tables->arena, slots, *slot);

@@ -106,7 +106,10 @@ static int64_t state_bytes(const Package *package)
 Bytes description_json(Arena *arena, const Package *package, const Bytes *variants)
 {
     const Artifact *artifact = package->artifact;
-    Text text = {arena};
+    size_t capacity = 1 << 16; /* so that growing does not copy the variants again */
+    for (int i = 0; i < artifact->variant_count; i++)
+        capacity += variants[i].length;
+    Text text = {arena, NEW_ARRAY(arena, char, capacity), 0, capacity};
     yajl_gen json = json_write_to(&text);
     yajl_gen_map_open(json);
     json_put_integer(json, "fxc_description", 1);

@@ -165,12 +165,33 @@ typedef struct {
     LIST(VariantSource *) variants;
 } VariantGroup;
 
+static Bytes copy_bytes(Arena *arena, Bytes bytes)
+{
+    return (Bytes){COPY_ARRAY(arena, unsigned char, bytes.bytes, bytes.length), bytes.length};
+}
+
+/* Building the tables takes several times their size, so only the results are kept. */
+static void define_compactly(const Package *package, VariantSource *variant)
+{
+    Arena *arena = variant->source.text.arena, *scratch = arena_create();
+    VariantSource draft = *variant;
+    draft.source = (Source){{scratch}, .is_readable = variant->source.is_readable};
+    variant_define(package, &draft);
+    text_append(&variant->source.text, text_string(&draft.source.text));
+    FOR_EACH (file, draft.source.included)
+        PUSH(arena, variant->source.included,
+             (NamedFile){arena_string(arena, file->name), copy_bytes(arena, file->contents)});
+    variant->description = copy_bytes(arena, draft.description);
+    variant->unsolved = draft.unsolved;
+    arena_destroy(scratch);
+}
+
 static void define_group(void *context, int worker)
 {
     (void)worker;
     const VariantGroup *group = context;
     FOR_EACH (variant, group->variants)
-        variant_define(group->package, *variant);
+        define_compactly(group->package, *variant);
 }
 
 static void define_side_by_side(Arena *arena, const Package *package, VariantSource *variants)

@@ -35,7 +35,8 @@ typedef struct {
     TableSymbolList symbols;
     Sym unsolved; /* a symbol that is needed, and that nothing gives a value */
 
-    Map buffer_of_key;
+    TableBuffer **entry_of_id, **entry_of_weight; /* the many; inputs, outputs and state are in the map */
+    Map entry_of_position;
     LIST(TableBuffer *) buffers; /* without the first two, which are fixed */
     Map kernel_of_code;
     int described; /* the place of the next kernel among those of the description */
