@@ -42,7 +42,7 @@ static inline void check_archive(Arena *arena, Bytes file, const char *model_nam
 {
     Diagnostics diagnostics = {{arena}};
     SourceModel model = {"model.pt2", sym_table_create(arena)};
-    bool read = pt2_read(&model, file, model_name, &diagnostics);
+    bool read = pt2_read(&model, file, &(ReadOptions){.model_name = model_name}, &diagnostics);
     REQUIRE(diagnostics.status == (read ? STATUS_DONE : STATUS_REFUSED));
     if (!read)
         return;
