@@ -13,6 +13,7 @@ from generator import RUNS, Graph, Value, in_run, values_in
 from harness import Model, fxc
 from stored import compare
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 
 def python_text(graph: Graph) -> str:
@@ -96,6 +97,13 @@ def difference(got: np.ndarray, value: Value, run: int) -> str | None:
     return None
 
 
+def lies_alike(tensor: Tensor, strides: list[int]) -> bool:
+    """The stride of a dimension of size 1 matters only to the memory format."""
+    other = torch.empty_strided(tensor.shape, strides, device="meta")
+    same = all(a == b or size == 1 for a, b, size in zip(strides, tensor.stride(), tensor.shape, strict=True))
+    return same and suggest_memory_format(tensor) == suggest_memory_format(other)
+
+
 @dataclass
 class Archive:
     graphs: Sequence[Graph]
@@ -154,7 +162,7 @@ class Archive:
             operands = [value.runs[run] for value in values_in(node.arguments) if torch.is_tensor(value.runs[run])]
             if torch.is_tensor(eager) and eager.numel() and not any(torch._C._is_alias_of(eager, x) for x in operands):
                 strides = [n.node.expr.xreplace(symbols) if isinstance(n, torch.SymInt) else n for n in traced.stride()]
-                if any(a != b and size > 1 for a, b, size in zip(strides, eager.stride(), eager.shape, strict=True)):
+                if not lies_alike(eager, list(map(int, strides))):
                     first = (
                         first or f"{node.python()} has the strides {list(eager.stride())}, but {strides} were traced"
                     )
