@@ -34,7 +34,7 @@ class Layout:
             sizes[self.sliced] = self.start + sizes[self.sliced] * self.step
             chosen[self.sliced] = slice(self.start, None, self.step)
         if self.expanded is not None:
-            sizes[self.expanded], chosen[self.expanded] = 1, slice(1)
+            sizes[self.expanded], chosen[self.expanded] = min(sizes[self.expanded], 1), slice(1)
         # No input holds 77, so a result shows when the gaps have been read.
         storage = torch.empty_permuted(sizes, self.order, dtype=values.dtype).fill_(77)
         tensor = storage[tuple(chosen)]
