@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "ir/builder/builder.h"
-#include "passes/passes.h"
+#include "passes/pass.h"
 
 typedef struct {
     Collective collective;
@@ -180,9 +180,12 @@ static void bucket_block(const Bucketer *bucketer, Block *block)
         write_round(bucketer, round);
 }
 
-bool bucket_collectives(Graph *graph, int64_t bucket_bytes, Diagnostics *diagnostics)
+bool pass_buckets(Unit *unit)
 {
-    Bucketer bucketer = {builder_create(graph, diagnostics), bucket_bytes,
+    Graph *graph = unit->graph;
+    if (!graph_has_op(graph, OP_CALL))
+        return true;
+    Bucketer bucketer = {builder_create(graph, unit->diagnostics), unit->options->bucket_bytes,
                          NEW_ARRAY(graph->arena, Standing, graph->node_count)};
     bucket_block(&bucketer, graph->body);
     graph_remove_dead(graph);

@@ -1,6 +1,6 @@
 /* Gives temporaries their slots. Sizes are symbolic, so the plan says which buffers share memory, and the runtime
  * works out the offsets for each shape. */
-#include "passes/passes.h"
+#include "passes/pass.h"
 
 enum { SLOTS_SEARCHED = 32 };
 
@@ -30,9 +30,11 @@ typedef struct {
     const LoopSpan *loop; /* the innermost around the current step */
 } Planner;
 
-static void touch(Planner *planner, Buffer *buffer)
+static void touch(Buffer *buffer, unsigned access, void *context)
 {
-    if (!buffer || buffer->kind != BUFFER_TEMPORARY || buffer->elements->late)
+    (void)access;
+    Planner *planner = context;
+    if (buffer->kind != BUFFER_TEMPORARY || buffer->elements->late)
         return;
     Lifetime *lifetime = &planner->lifetimes[buffer->id];
     if (!lifetime->first)
@@ -49,13 +51,8 @@ static void find_lifetimes(Planner *planner, StepList steps)
     FOR_EACH (item, steps) {
         const Step *step = *item;
         int start = ++planner->clock, first_touched = planner->touched.count;
-        touch(planner, step->source);
-        touch(planner, step->destination);
-        FOR_EACH (value, step->values)
-            touch(planner, value->buffer);
-        FOR_EACH (launch, step->launches)
-            FOR_EACH (pointer, launch->pointers)
-                touch(planner, pointer->buffer);
+        step_buffers(step, touch, planner);
+
         LoopSpan *span = NEW(planner->arena, LoopSpan);
         *span = (LoopSpan){planner->loop, start};
         planner->loop = step->kind == STEP_LOOP ? span : span->outer;
@@ -108,7 +105,7 @@ static BufferList in_order_of_start(const Planner *planner)
 
 static void assign_slots(Program *program, StepList steps)
 {
-    Arena *arena = program->graph->arena;
+    Arena *arena = arena_create();
     Planner planner = {arena, NEW_ARRAY(arena, Lifetime, program->buffers.count)};
     find_lifetimes(&planner, steps);
 
@@ -140,10 +137,12 @@ static void assign_slots(Program *program, StepList steps)
         }
         PUSH(arena, ending[lifetime.last], buffer);
     }
+    arena_destroy(arena);
 }
 
-void plan_memory(Program *program)
+bool pass_plan_memory(Unit *unit)
 {
-    assign_slots(program, program->prepare);
-    assign_slots(program, program->run);
+    assign_slots(unit->program, unit->program->prepare);
+    assign_slots(unit->program, unit->program->run);
+    return true;
 }

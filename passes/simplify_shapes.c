@@ -2,27 +2,20 @@
  *
  * Proofs know only the ranges of symbols, so `channels % 32 == 0` would teach them nothing. Writing channels as 32*q
  * inside the graph lets every later division by 32 cancel. The guards stay as they are, and make the rewriting true. */
-#include "passes/decompose/decomposer.h"
+#include "passes/pass.h"
 
 #include <inttypes.h>
 
-Sym apply_shape_facts(const ShapeFacts *facts, Sym size)
+static void add_fact(SourceModel *model, Sym symbol, Sym replacement)
 {
-    if (!facts->symbols.count)
-        return size;
-    return sym_substitute(size, facts->symbols.items, facts->replacements.items, facts->symbols.count);
-}
-
-static void add_fact(Graph *graph, ShapeFacts *facts, Sym symbol, Sym replacement)
-{
-    FOR_EACH (earlier, facts->replacements)
+    FOR_EACH (earlier, model->facts.replacements)
         *earlier = sym_substitute(*earlier, &symbol, &replacement, 1);
-    PUSH(graph->arena, facts->symbols, symbol);
-    PUSH(graph->arena, facts->replacements, replacement);
+    PUSH(sym_table_arena(model->table), model->facts.symbols, symbol);
+    PUSH(sym_table_arena(model->table), model->facts.replacements, replacement);
 }
 
 /* (s + c) % k == 0  =>  s = k*q - c, where the host computes q = (s + c) // k. */
-static void learn_multiple(Graph *graph, ShapeFacts *facts, Sym dividend, int64_t divisor)
+static void learn_multiple(SourceModel *model, Sym dividend, int64_t divisor)
 {
     bool shifted = dividend->kind == SYM_SUM && dividend->count == 1 && dividend->coefficients[0] == 1;
     Sym symbol = shifted ? dividend->operands[0] : dividend;
@@ -35,16 +28,16 @@ static void learn_multiple(Graph *graph, ShapeFacts *facts, Sym dividend, int64_
         return;
 
     int64_t typical = sym_typical(dividend) / divisor;
-    const char *name = arena_format(graph->arena, "%s_over_%" PRId64, symbol->symbol->name, divisor);
-    Sym quotient = sym_symbol(graph->table, (Symbol){name, range, typical < range.minimum ? range.minimum : typical,
+    const char *name = arena_format(sym_table_arena(model->table), "%s_over_%" PRId64, symbol->symbol->name, divisor);
+    Sym quotient = sym_symbol(model->table, (Symbol){name, range, typical < range.minimum ? range.minimum : typical,
                                                      .definition = sym_divide_int(dividend, divisor)});
-    PUSH(graph->arena, graph->symbols, quotient);
-    add_fact(graph, facts, symbol, sym_add_int(sym_multiply_int(quotient, divisor), shifted ? -dividend->value : 0));
+    PUSH(sym_table_arena(model->table), model->symbols, quotient);
+    add_fact(model, symbol, sym_add_int(sym_multiply_int(quotient, divisor), shifted ? -dividend->value : 0));
 }
 
 /* s - e == 0  =>  s = e, provided that e is free of s, and is known to be positive if s is. Of several such symbols
  * the latest goes. */
-static void learn_equality(Graph *graph, ShapeFacts *facts, Sym difference)
+static void learn_equality(SourceModel *model, Sym difference)
 {
     Sym chosen = NULL, replacement = NULL;
     for (int i = 0; i < difference->count; i++) {
@@ -60,27 +53,26 @@ static void learn_equality(Graph *graph, ShapeFacts *facts, Sym difference)
         }
     }
     if (chosen)
-        add_fact(graph, facts, chosen, replacement);
+        add_fact(model, chosen, replacement);
 }
 
-static void learn(Graph *graph, ShapeFacts *facts, Sym guard)
+static void learn(SourceModel *model, Sym guard)
 {
-    Sym condition = apply_shape_facts(facts, guard);
+    Sym condition = apply_shape_facts(&model->facts, guard);
     for (int i = 0; condition->kind == SYM_MINIMUM && sym_is_condition(condition) && i < condition->count; i++)
-        learn(graph, facts, condition->operands[i]);
+        learn(model, condition->operands[i]);
     if (condition->kind != SYM_IS_ZERO)
         return;
     Sym zero = condition->operands[0];
     if (zero->kind == SYM_MODULO && sym_is_constant(zero->operands[1]))
-        learn_multiple(graph, facts, zero->operands[0], zero->operands[1]->value);
+        learn_multiple(model, zero->operands[0], zero->operands[1]->value);
     else if (zero->kind == SYM_SUM)
-        learn_equality(graph, facts, zero);
+        learn_equality(model, zero);
 }
 
-ShapeFacts learn_shape_facts(Graph *graph)
+bool pass_simplify_shapes(Unit *unit)
 {
-    ShapeFacts facts = {0};
-    FOR_EACH (guard, graph->guards)
-        learn(graph, &facts, guard->condition);
-    return facts;
+    FOR_EACH (guard, unit->model->guards)
+        learn(unit->model, guard->condition);
+    return true;
 }

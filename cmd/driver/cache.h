@@ -3,7 +3,7 @@
 #define FXC_CMD_DRIVER_CACHE_H
 
 #include "cmd/options/options.h"
-#include "codegen/codegen.h"
+#include "codegen/variant.h"
 
 /* The options' --cache-dir, or else the user's folder for caches. NULL when the user has no home. */
 const char *reuse_folder(Arena *arena, const Options *options);

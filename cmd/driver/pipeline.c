@@ -7,35 +7,28 @@
 #include "cmd/driver/dependencies.h"
 #include "cmd/driver/process.h"
 #include "cmd/driver/progress.h"
+#include "cmd/driver/run_passes.h"
 #include "cmd/driver/targets.h"
 #include "cmd/driver/tuning_file.h"
-#include "codegen/codegen.h"
+#include "codegen/artifact/write.h"
 #include "codegen/custom/custom.h"
+#include "codegen/llvm/compile.h"
 #include "ir/formats/model.h"
 #include "lib/base/jobserver.h"
 #include "lib/base/quoting.h"
-#include "lib/base/words.h"
-#include "passes/passes.h"
 
-typedef struct {
+typedef struct Build {
     Arena *arena;
     const Options *options;
     Diagnostics *diagnostics;
-    SourceModel *model;
-    Graph *primitives; /* what every target starts from */
+    PassOptions pass_options;
+    PassRunner runner; /* of the model, and then of the library */
+    Cache *cache;
+    int threads;
     LIST(Variant) variants;
-    DecomposeNotes *notes; /* NULL unless the build ends before code is generated */
     Artifact artifact;
     Linking *linking;
     StringList files_read;
-    Text timings;
-    Progress *progress;
-
-    /* Of the variant that is being built. */
-    const Target *target;
-    const Tuning *tuning;
-    Graph *graph;
-    Program *program;
 } Build;
 
 static bool emits(const Options *options, const char *form)
@@ -68,9 +61,20 @@ static StringList files_written(Arena *arena, const Options *options, const Sour
     return paths;
 }
 
+static int thread_count(const Options *options)
+{
+    JobserverState make = jobserver_join();
+    if (make == JOBSERVER_UNREACHABLE && options->verbose)
+        fputs("fxc: Make keeps its jobserver from this command; start the recipe's line with '+'\n", stderr);
+    if (options->jobs)
+        return options->jobs;
+    return make == JOBSERVER_SERIAL || make == JOBSERVER_UNREACHABLE ? 1 : processor_count();
+}
+
 SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
-    ReadOptions reading = {.model_name = options->model_name, .confinement.granted = options->readable};
+    ReadOptions reading = {
+        .model_name = options->model_name, .confinement.granted = options->readable, .threads = thread_count(options)};
     FOR_EACH (size, options->sizes)
         if (!read_options_add_size(arena, &reading, *size, diagnostics))
             return NULL;
@@ -86,83 +90,21 @@ SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *di
     return model;
 }
 
-static bool pass_read(Build *build)
+bool pass_read(Unit *unit)
 {
-    build->model = pipeline_read(build->arena, build->options, build->diagnostics);
-    return build->model;
-}
-
-static bool pass_decompose(Build *build)
-{
-    DecomposeOptions options = {build->options->max_unroll_nodes, !strcmp(build->options->prints, "drop")};
-    options.notes = build->notes;
-    build->graph = build->primitives = decompose(build->model, &options, build->diagnostics);
-    return build->graph;
-}
-
-static bool pass_buckets(Build *build)
-{
-    return bucket_collectives(build->primitives, (int64_t)build->options->bucket_megabytes << 20, build->diagnostics);
-}
-
-static bool pass_attention(Build *build)
-{
-    build->graph = fuse_attention(build->graph, build->target, build->diagnostics);
-    return build->graph;
-}
-
-static bool pass_winograd(Build *build)
-{
-    if (build->target->device == DEVICE_CPU)
-        build->graph = use_winograd(build->graph, build->target, build->diagnostics);
-    return build->graph;
-}
-
-static bool pass_layout(Build *build)
-{
-    build->graph = build->target->device == DEVICE_CUDA
-                       ? lay_out_for_cuda(build->graph, build->target, build->diagnostics)
-                       : lay_out_for_cpu(build->graph, build->target, build->diagnostics);
-    return build->graph;
-}
-
-static bool pass_partition(Build *build)
-{
-    build->program = partition(build->graph, build->target, !build->options->no_fuse);
-    return true;
-}
-
-static bool pass_schedule(Build *build)
-{
-    build->program->allows_tf32 = build->options->tf32;
-    return schedule_tuned_program(build->program, build->tuning, build->diagnostics);
-}
-
-static bool pass_plan_memory(Build *build)
-{
-    plan_memory(build->program);
-    PUSH(build->arena, build->variants, (Variant){build->program});
-    return true;
-}
-
-static int thread_count(const Options *options)
-{
-    JobserverState make = jobserver_join();
-    if (make == JOBSERVER_UNREACHABLE && options->verbose)
-        fputs("fxc: Make keeps its jobserver from this command; start the recipe's line with '+'\n", stderr);
-    if (options->jobs)
-        return options->jobs;
-    return make == JOBSERVER_SERIAL || make == JOBSERVER_UNREACHABLE ? 1 : processor_count();
+    unit->model = pipeline_read(unit->build->arena, unit->build->options, unit->diagnostics);
+    return unit->model;
 }
 
 /* The kernels of all variants share the threads with whatever of the link does not need them. */
-static bool pass_llvm(Build *build)
+bool pass_llvm(Unit *unit)
 {
+    Build *build = unit->build;
     const Options *options = build->options;
     Arena *arena = build->arena;
     int count = build->variants.count;
     CodeForm form = emits(options, "llvm") ? CODE_LLVM : CODE_MACHINE;
-    Cache *cache = count && form == CODE_MACHINE ? reuse_open(arena, options) : NULL;
+    Cache *cache = build->cache;
     Compilation **compilations = NEW_ARRAY(arena, Compilation *, count);
     TaskList tasks = {0};
     for (int k = 0; k < count; k++)
@@ -171,13 +113,13 @@ static bool pass_llvm(Build *build)
             return false;
     build->artifact = (Artifact){options->output, build->variants.items, count,
                                  !strcmp(options->weight_storage, "external"), options->cubin};
-    build->artifact.threads = thread_count(options);
-    build->artifact.python_call = build->model->python_call;
-    build->artifact.graph_digest = model_digest_with_ops(arena, build->model);
+    build->artifact.threads = build->threads;
+    build->artifact.python_call = unit->model->python_call;
+    build->artifact.graph_digest = model_digest_with_ops(arena, unit->model);
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
         return false;
-    tasks_run(tasks, build->artifact.threads, progress_enter(build->progress, "generating code", tasks.count));
+    tasks_run(tasks, build->artifact.threads, progress_enter(build->runner.progress, "generating code", tasks.count));
     for (int k = 0; k < count; k++)
         if (!compilation_end(compilations[k], &build->variants.items[k], build->diagnostics))
             return false;
@@ -190,7 +132,7 @@ static bool write_text(Build *build)
 {
     Text text = {build->arena}, graph = {build->arena};
     if (emits(build->options, "ir"))
-        graph_print(&graph, build->primitives);
+        graph_print(&graph, build->runner.unit.graph, NULL, NULL);
     text_append(&text, as_printable_lines(build->arena, text_string(&graph)));
     FOR_EACH (variant, build->variants)
         if (variant->text.length)
@@ -218,8 +160,9 @@ static bool write_dependencies(Build *build)
            file_write(build->arena, path, text.bytes, text.length, build->diagnostics);
 }
 
-static bool pass_link(Build *build)
+bool pass_link(Unit *unit)
 {
+    Build *build = unit->build;
     if (!write_dependencies(build))
         return false;
     if (emits_text(build->options))
@@ -230,112 +173,80 @@ static bool pass_link(Build *build)
                                          : write_library(build->arena, &build->artifact, build->diagnostics);
 }
 
-typedef enum { STAGE_MODEL, STAGE_TARGET, STAGE_OUTPUT } Stage;
-typedef enum { LEAVES_OTHER, LEAVES_GRAPH, LEAVES_PROGRAM } Leaves;
-
-typedef struct {
-    const char *name;
-    bool (*run)(Build *build);
-    Stage stage;
-    Leaves leaves;                    /* what is verified and dumped afterwards */
-    enum { REQUIRED, OPTIONAL } need; /* skipping an optional pass changes results by rounding at most */
-} Pass;
-
-/* clang-format off */
-static const Pass pipeline[] = {
-    {"read",        pass_read,        STAGE_MODEL,  LEAVES_OTHER},
-    {"decompose",   pass_decompose,   STAGE_MODEL,  LEAVES_GRAPH},
-    {"buckets",     pass_buckets,     STAGE_MODEL,  LEAVES_GRAPH, OPTIONAL},
-    {"attention",   pass_attention,   STAGE_TARGET, LEAVES_GRAPH, OPTIONAL}, /* before layout packs its products */
-    {"winograd",    pass_winograd,    STAGE_TARGET, LEAVES_GRAPH, OPTIONAL},
-    {"layout",      pass_layout,      STAGE_TARGET, LEAVES_GRAPH},
-    {"partition",   pass_partition,   STAGE_TARGET, LEAVES_PROGRAM},
-    {"schedule",    pass_schedule,    STAGE_TARGET, LEAVES_PROGRAM},
-    {"plan-memory", pass_plan_memory, STAGE_TARGET, LEAVES_PROGRAM}, /* after schedule, which adds temporaries */
-    {"llvm",        pass_llvm,        STAGE_OUTPUT, LEAVES_OTHER},
-    {"link",        pass_link,        STAGE_OUTPUT, LEAVES_OTHER},
-};
-/* clang-format on */
-
-static void dump(const Build *build, const Pass *pass, const char *label)
+/* So that what it dumped comes out in the order of the variants. */
+static void take_output(Build *build, PassRunner *runner)
 {
-    StringList wanted = build->options->dump_after;
-    if (pass->leaves == LEAVES_OTHER || !(words_contain(wanted, pass->name) || words_contain(wanted, "all")))
-        return;
-    Text text = {build->arena};
-    if (pass->leaves == LEAVES_GRAPH)
-        graph_print(&text, build->graph);
-    else
-        program_print(&text, build->program);
-    print_plainly(stderr, "// after %s\n%s", label, text_string(&text));
+    if (runner->dumps.length)
+        print_plainly(stderr, "%s", text_string(&runner->dumps));
+    runner->dumps.length = 0;
+    if (runner != &build->runner)
+        text_append(&build->runner.timings, text_string(&runner->timings));
 }
 
-static bool sizes_fit(const Build *build)
+static void build_variant(void *context, int worker)
 {
-    return !build->model || !sym_table_overflowed(build->model->table) ||
-           refuse(build->diagnostics, (Location){build->model->path},
-                  "a size or an index of this model does not fit in 64 bits");
+    (void)worker;
+    PassRunner *runner = context;
+    start_variant(runner, runner->timings.arena);
+    run_passes_for(runner, FOR_VARIANT);
 }
 
-static bool run_pass(Build *build, const Pass *pass)
+static bool build_variants(Build *build, TargetList targets, const Tuning *tunings, int threads)
 {
-    const char *label = pass->name;
-    if (pass->stage == STAGE_TARGET)
-        label = arena_format(build->arena, "%s for %s", pass->name, build->target->name);
-    set_activity(label);
-    progress_enter(build->progress, label, 0);
-    double start = seconds_now();
-    bool done = pass->run(build);
-    REQUIRE(done || failed(build->diagnostics));
-    done = sizes_fit(build) && !failed(build->diagnostics);
-    if (done)
-        dump(build, pass, label);
-    if (done && pass->leaves == LEAVES_GRAPH && !graph_verify(build->graph, build->diagnostics)) {
-        explain(build->diagnostics, "after %s", label);
-        done = false;
+    PassRunner *runners = NEW_ARRAY(build->arena, PassRunner, targets.count);
+    TaskList tasks = {0};
+    for (int k = 0; k < targets.count; k++) {
+        Arena *arena = *arena_create_within(build->arena);
+        runners[k] = (PassRunner){build->runner.unit, build->options, build->runner.progress, {arena}, {arena}};
+        runners[k].unit.diagnostics = COPY_ARRAY(arena, Diagnostics, &(Diagnostics){{arena}}, 1);
+        runners[k].unit.target = targets.items[k];
+        runners[k].unit.tuning = &tunings[k];
+        PUSH(build->arena, tasks, (Task){build_variant, &runners[k], -k});
     }
-    text_format(&build->timings, "%10.1f ms  %s\n", (seconds_now() - start) * 1e3, label);
-    set_activity(NULL);
-    return done;
-}
-
-static bool is_skipped(const Options *options, const Pass *pass)
-{
-    return pass->need == OPTIONAL && (options->no_fuse || words_contain(options->skip, pass->name));
-}
-
-static bool run_stage(Build *build, Stage stage)
-{
-    for (const Pass *pass = pipeline; pass < pipeline + COUNT_OF(pipeline); pass++)
-        if (pass->stage == stage && !is_skipped(build->options, pass) && !run_pass(build, pass))
-            return false;
-    return true;
-}
-
-static bool run_stages(Build *build, TargetList targets)
-{
-    const Tuning *tunings = tunings_read(build->arena, build->options, targets, build->diagnostics);
-    if (!tunings || !run_stage(build, STAGE_MODEL))
-        return false;
-    for (int k = 0; k < targets.count && !emits(build->options, "ir"); k++) {
-        build->target = targets.items[k];
-        build->tuning = &tunings[k];
-        build->graph = build->primitives;
-        if (!run_stage(build, STAGE_TARGET))
-            return false;
+    tasks_run(tasks, threads, NULL);
+    for (int k = 0; k < targets.count && !failed(build->diagnostics); k++) {
+        take_output(build, &runners[k]);
+        diagnostics_add(build->diagnostics, runners[k].unit.diagnostics);
+        PUSH(build->arena, build->variants, (Variant){runners[k].unit.program});
     }
-    return build->notes || run_stage(build, STAGE_OUTPUT);
+    return !failed(build->diagnostics);
+}
+
+static void start_build(Build *build)
+{
+    const Options *options = build->options;
+    build->pass_options = (PassOptions){options->max_unroll_nodes, (int64_t)options->bucket_megabytes << 20,
+                                        !strcmp(options->prints, "drop"), !options->no_fuse, options->tf32};
+    build->runner = (PassRunner){{&build->pass_options, build->diagnostics, .build = build},
+                                 options,
+                                 .dumps = {build->arena},
+                                 .timings = {build->arena}};
+}
+
+static bool build_programs(Build *build, TargetList targets, bool compiles)
+{
+    const Options *options = build->options;
+    const Tuning *tunings = tunings_read(build->arena, options, targets, build->diagnostics);
+    bool done = tunings && run_passes_for(&build->runner, FOR_MODEL);
+    take_output(build, &build->runner);
+    if (!done || emits(options, "ir"))
+        return done;
+    build->cache = compiles && !emits(options, "llvm") ? reuse_open(build->arena, options) : NULL;
+    build->pass_options.cache = options->dump_after.count ? NULL : build->cache; /* a dump shows the functions */
+    return build_variants(build, targets, tunings, compiles ? build->threads : 1);
 }
 
 bool pipeline_analyse(Arena *arena, const Options *options, Analysis *analysis, Diagnostics *diagnostics)
 {
     *analysis = (Analysis){0};
     TargetList targets = {0};
-    Build build = {arena, options, diagnostics, .notes = &analysis->notes, .timings = {arena}};
-    if (!choose_targets(arena, options, &targets, diagnostics) || !run_stages(&build, targets))
+    Build build = {arena, options, diagnostics};
+    start_build(&build);
+    build.pass_options.notes = &analysis->notes;
+    if (!choose_targets(arena, options, &targets, diagnostics) || !build_programs(&build, targets, false))
         return false;
-    analysis->model = build.model;
-    analysis->primitives = build.primitives;
+    analysis->model = build.runner.unit.model;
+    analysis->primitives = build.runner.unit.graph;
     FOR_EACH (variant, build.variants)
         PUSH(arena, analysis->programs, variant->program);
     return true;
@@ -352,15 +263,16 @@ bool pipeline_compile(Arena *arena, const Options *options, Diagnostics *diagnos
     if (!choose_targets(arena, options, &targets, diagnostics))
         return false;
 
-    Build build = {arena, options, diagnostics, .timings = {arena}};
+    Build build = {arena, options, diagnostics, .threads = thread_count(options)};
+    start_build(&build);
     double start = seconds_now();
     if (!options->verbose && !options->dump_after.count && strcmp(options->output, "-") != 0)
-        build.progress = progress_start(arena);
+        build.runner.progress = progress_start(arena);
     file_log_reads(arena, &build.files_read);
-    bool done = run_stages(&build, targets);
+    bool done = build_programs(&build, targets, true) && run_passes_for(&build.runner, FOR_LIBRARY);
     file_log_reads(NULL, NULL);
-    progress_stop(build.progress);
+    progress_stop(build.runner.progress);
     if (options->time_passes)
-        fprintf(stderr, "%s%10.1f ms  total\n", text_string(&build.timings), (seconds_now() - start) * 1e3);
+        fprintf(stderr, "%s%10.1f ms  total\n", text_string(&build.runner.timings), (seconds_now() - start) * 1e3);
     return done;
 }

@@ -3,7 +3,8 @@
 #define FXC_CMD_DRIVER_PIPELINE_H
 
 #include "cmd/options/options.h"
-#include "passes/passes.h"
+#include "ir/program/program.h"
+#include "passes/decompose/notes.h"
 
 /* Reads the options' operand, with their sizes, unless writing their output would destroy it. NULL after an error. */
 SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics);

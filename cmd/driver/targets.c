@@ -3,32 +3,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/codegen.h"
+#include "codegen/cpu/backend.h"
+#include "codegen/cuda/backend.h"
 #include "lib/base/words.h"
 
 static int by_preference(const void *left, const void *right)
 {
     const Target *a = *(const Target *const *)left, *b = *(const Target *const *)right;
-    if (a->device != b->device)
-        return a->device == DEVICE_CUDA ? -1 : 1;
-    if (a->compute_capability != b->compute_capability)
-        return b->compute_capability - a->compute_capability;
-    if (a->vector_bytes != b->vector_bytes)
-        return b->vector_bytes - a->vector_bytes;
-    return strverscmp(b->name, a->name);
+    if (a->backend != b->backend)
+        return a->backend == &cuda_backend ? -1 : 1;
+    return b->rank - a->rank;
 }
 
 /* Names are checked even for a device that is not wanted, so that a mistake does not lie hidden. */
-static bool add_targets(Arena *arena, TargetList *targets, Device device, StringList names, bool wanted,
-                        Diagnostics *diagnostics)
+static bool add_targets(Arena *arena, TargetList *targets,
+                        const Target *(*find)(const char *name, Diagnostics *diagnostics), StringList names,
+                        bool wanted, Diagnostics *diagnostics)
 {
     FOR_EACH (name, names) {
-        const Target *target = target_find(device, *name, diagnostics);
+        const Target *target = find(*name, diagnostics);
         if (!target)
             return false;
         bool is_new = true;
         FOR_EACH (chosen, *targets) {
-            if ((*chosen)->device == device && strcmp((*chosen)->triple, target->triple) != 0)
+            if ((*chosen)->backend == target->backend && strcmp((*chosen)->triple, target->triple) != 0)
                 return refuse_usage(diagnostics,
                                     "'%s' and '%s' are different kinds of processor; build a library for each",
                                     (*chosen)->name, target->name);
@@ -55,8 +53,8 @@ bool choose_targets(Arena *arena, const Options *options, TargetList *targets, D
 {
     bool only_ptx = !strcmp(options->emit, "ptx");
     bool cuda = words_contain(options->targets, "cuda"), cpu = words_contain(options->targets, "cpu") && !only_ptx;
-    if (!add_targets(arena, targets, DEVICE_CUDA, options->architectures, cuda, diagnostics) ||
-        !add_targets(arena, targets, DEVICE_CPU, cpu_levels(arena, options->cpus), cpu, diagnostics))
+    if (!add_targets(arena, targets, cuda_target, options->architectures, cuda, diagnostics) ||
+        !add_targets(arena, targets, cpu_target, cpu_levels(arena, options->cpus), cpu, diagnostics))
         return false;
     FOR_EACH (target, *targets)
         if (target_is_foreign(*target) && !strcmp(options->emit, "so"))

@@ -7,28 +7,18 @@
 /* Subtracting the maximum, the exponential, and the sum. */
 enum { SOFTMAX_OPERATIONS = 3 };
 
-static double points(SymList axes)
-{
-    double count = 1;
-    FOR_EACH (axis, axes)
-        count *= fmax(0, (double)sym_typical(sym_extent(*axis)));
-    return count;
-}
-
 static double operations(const Kernel *kernel, const Expression *expression)
 {
     if (!dtype_is_float(expression->dtype))
         return 0;
-    double count = points(expression->variables);
+    double count = typical_points(expression->variables);
     switch (expression->kind) {
     case EXPRESSION_OPERATION: return expression->op == OP_CAST || expression->op == OP_BITCAST ? 0 : count;
     case EXPRESSION_SCAN: return count;
-    case EXPRESSION_FOLD: return count * points(expression->axes);
-    case EXPRESSION_REDUCE: return count * points(kernel->inner);
-    case EXPRESSION_PRODUCT:
-        return 2 * count * points(kernel->depth ? (SymList){(Sym *)&kernel->depth, 1} : kernel->inner);
-    case EXPRESSION_ATTENTION:
-        return 2 * count * points(kernel->inner) + SOFTMAX_OPERATIONS * points(expression->operands[0]->variables);
+    case EXPRESSION_FOLD: return count * typical_points(expression->axes);
+    case EXPRESSION_REDUCE: return count * typical_points(kernel->inner);
+    case EXPRESSION_MATMUL: return 2 * count * typical_points(expression->axes);
+    case EXPRESSION_SOFTMAX: return SOFTMAX_OPERATIONS * count;
     default: return 0;
     }
 }
@@ -45,16 +35,17 @@ KernelCost kernel_cost(const Kernel *kernel)
     KernelCost cost = {0};
     FOR_EACH (expression, kernel->expressions)
         cost.operations += operations(kernel, *expression);
-    bool stores_inner = kernel->form != FORM_CONTRACTION && kernel->form != FORM_ATTENTION;
+    bool stores_inner = kernel->form != FORM_TILE;
     FOR_EACH (pointer, kernel->pointers) {
         double loaded = 0, stored = 0;
         FOR_EACH (expression, kernel->expressions)
             if ((*expression)->kind == EXPRESSION_LOAD && (*expression)->pointer == *pointer)
-                loaded += points((*expression)->variables);
+                loaded += typical_points((*expression)->variables);
         FOR_EACH (store, kernel->stores) {
             if (store->pointer != *pointer)
                 continue;
-            double count = points(kernel->outer) * (stores_inner && !store->per_row ? points(kernel->inner) : 1);
+            double count =
+                typical_points(kernel->outer) * (stores_inner && !store->per_row ? typical_points(kernel->inner) : 1);
             stored += count;
             loaded += store->combine != OP_NONE ? count : 0;
             cost.operations += store->combine != OP_NONE && dtype_is_float(store->value->dtype) ? count : 0;

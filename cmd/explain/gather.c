@@ -175,7 +175,8 @@ static NodeRow origin_row(Gatherer *gatherer, const SourceNode *node)
 
 static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int depth)
 {
-    const Kernel *kernel = step->kernel;
+    Kernel *kernel = step->kernel;
+    kernel_find_variables(gatherer->arena, kernel);
     KernelRow row = {kernel_report(gatherer->arena, step, at_load), depth, .cost = kernel_cost(kernel)};
     FOR_EACH (node, row.report.nodes)
         PUSH(gatherer->arena, row.nodes, origin_row(gatherer, node->source));

@@ -56,7 +56,7 @@ static void put_variant(yajl_gen json, const VariantRows *variant)
 {
     yajl_gen_map_open(json);
     json_put_string(json, "name", variant->target->name);
-    json_put_string(json, "device", variant->target->device == DEVICE_CUDA ? "cuda" : "cpu");
+    json_put_string(json, "device", variant->target->backend->name);
     json_open_array(json, "kernels");
     FOR_EACH (kernel, variant->kernels)
         put_kernel(json, kernel);

@@ -4,7 +4,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "codegen/codegen.h"
+#include "codegen/artifact/write.h"
 #include "lib/base/file.h"
 
 static bool is_within(Bytes file, uint64_t offset, uint64_t length)

@@ -94,7 +94,7 @@ void learn_contents(Minifier *minifier, int count);
 
 bool open_folder(Minifier *minifier);
 /* Writes the candidate for the functions below. */
-bool stage_candidate(Minifier *minifier, Arena *arena, const Candidate *candidate);
+bool write_candidate_files(Minifier *minifier, Arena *arena, const Candidate *candidate);
 bool translation_ends(Minifier *minifier, Arena *arena);
 /* Unless it fails, its `answers` are the results. With no `targets`, it runs the latest build. */
 Verdict build_and_run(Minifier *minifier, Arena *arena, Setup setup, const char *targets);

@@ -43,7 +43,7 @@ bool open_folder(Minifier *minifier)
                                   minifier->diagnostics);
 }
 
-bool stage_candidate(Minifier *minifier, Arena *arena, const Candidate *candidate)
+bool write_candidate_files(Minifier *minifier, Arena *arena, const Candidate *candidate)
 {
     /* Replacing a file by a rename would make ext4 write it to the disk. */
     unlink(path_of(minifier, arena, GRAPH ".safetensors"));
@@ -181,7 +181,7 @@ static Verdict run_test(Minifier *minifier, Arena *arena)
 Verdict judge(Minifier *minifier, Arena *arena, const Candidate *candidate)
 {
     minifier->trials++;
-    if (!stage_candidate(minifier, arena, candidate))
+    if (!write_candidate_files(minifier, arena, candidate))
         return (Verdict){FAILURE_NONE};
     if (minifier->options->test_command)
         return run_test(minifier, arena);

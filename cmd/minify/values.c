@@ -4,6 +4,7 @@
 
 #include "cmd/library/tensors.h"
 #include "cmd/minify/minifier.h"
+#include "passes/pass.h"
 
 /* Of the typical sizes: floats in [-1, 1), and integers that are safe as indices. NULL without the memory for it. */
 static const StoredTensor *made_up(Minifier *minifier, const NamedValue *value, DType dtype, Shape shape,
@@ -63,13 +64,14 @@ static Candidate first_nodes(const Minifier *minifier, int count)
 void learn_types(Minifier *minifier, int count)
 {
     Candidate candidate = first_nodes(minifier, count);
-    if (!stage_candidate(minifier, minifier->arena, &candidate) || !translation_ends(minifier, minifier->arena))
+    if (!write_candidate_files(minifier, minifier->arena, &candidate) || !translation_ends(minifier, minifier->arena))
         return;
-    /* Nodes that are rolled up into a loop get no notes. A refusal still leaves those of the nodes before it. */
+    /* Without cap-loops, since nodes that are rolled up get no notes. A refusal still leaves those before it. */
     DecomposeNotes *notes = NEW(minifier->arena, DecomposeNotes);
-    int cap = minifier->options->max_unroll_nodes;
-    decompose(&candidate.model, &(DecomposeOptions){cap > count ? cap : count, .notes = notes},
-              &(Diagnostics){{minifier->arena}});
+    candidate.model.max_unroll_nodes = minifier->options->max_unroll_nodes;
+    Unit unit = {&(PassOptions){.notes = notes}, &(Diagnostics){{minifier->arena}}, &candidate.model};
+    if (pass_simplify_shapes(&unit))
+        pass_decompose(&unit);
     for (int k = 0; k < count; k++)
         FOR_EACH (name, minifier->model->graph.nodes.items[k]->names)
             if (*name)
@@ -119,7 +121,7 @@ static void record_contents(Minifier *minifier, int count)
         }
     }
     Setup setup = minifier->reference.device ? minifier->reference : (Setup){"cpu", true};
-    if (!probe.outputs.count || !stage_candidate(minifier, arena, &probe))
+    if (!probe.outputs.count || !write_candidate_files(minifier, arena, &probe))
         return;
     Verdict verdict = build_and_run(minifier, arena, setup, setup.device);
     Map results = {0};

@@ -13,12 +13,16 @@
 /* With spaces between; NULL unless the option takes only certain words. */
 static const char *choices_of(Arena *arena, const OptionRow *row)
 {
-    return row->value && strchr(row->value, '|') ? words_join(arena, words_split(arena, row->value, '|'), " ") : NULL;
+    return option_placeholder(row) && strchr(option_placeholder(row), '|')
+               ? words_join(arena, words_split(arena, option_placeholder(row), '|'), " ")
+               : NULL;
 }
 
 static bool takes_path(const OptionRow *row)
 {
-    return row->value && (!strcmp(row->value, "FILE") || !strcmp(row->value, "PATH") || !strcmp(row->value, "FOLDER"));
+    return option_placeholder(row) &&
+           (!strcmp(option_placeholder(row), "FILE") || !strcmp(option_placeholder(row), "PATH") ||
+            !strcmp(option_placeholder(row), "FOLDER"));
 }
 
 /* The first clause of a help text, without the characters that a shell would act on within quotes. */
@@ -68,11 +72,11 @@ static void print_bash(Text *text)
 static void print_zsh_option(Text *text, const OptionRow *row, const char *flag)
 {
     const char *choices = choices_of(text->arena, row);
-    text_format(text, " \\\n        \"*%s%s[%s]", flag, row->value && flag[1] == '-' ? "=" : "",
+    text_format(text, " \\\n        \"*%s%s[%s]", flag, option_placeholder(row) && flag[1] == '-' ? "=" : "",
                 brief(text->arena, row->help));
     if (choices)
         text_format(text, row->type == OPTION_WORDS ? ":value:_values -s , value %s" : ":value:(%s)", choices);
-    else if (row->value)
+    else if (option_placeholder(row))
         text_format(text, ":value:%s", takes_path(row) ? "_files" : " ");
     text_append(text, "\"");
 }
@@ -106,7 +110,7 @@ static void print_fish_option(Text *text, const char *command, const OptionRow *
                 option_flag(text->arena, row)[1] == '-' ? 'l' : 'o', row->name);
     if (row->letter)
         text_format(text, " -s %c", row->letter);
-    if (row->value)
+    if (option_placeholder(row))
         text_append(text, takes_path(row) ? " -r" : " -x");
     if (choices)
         text_format(text, " -a '%s'", choices);

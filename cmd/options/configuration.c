@@ -68,7 +68,8 @@ static bool add_setting(Arena *arena, const Tree *tree, Location where, SettingL
     if (!value)
         return report(diagnostics, STATUS_USAGE, where, "%s takes %s", row->name,
                       row->type == OPTION_WORDS ? "a word or a list of words" : "one value");
-    if (*value && row->value && (!strcmp(row->value, "FOLDER") || !strcmp(row->value, "FILE")))
+    if (*value && option_placeholder(row) &&
+        (!strcmp(option_placeholder(row), "FOLDER") || !strcmp(option_placeholder(row), "FILE")))
         value = path_beside(arena, where.file, value);
     PUSH(arena, *settings, (Setting){row, value, where});
     return true;

@@ -45,7 +45,7 @@ const char *command_usage(Arena *arena, Command command)
         text_format(&text, " %s", command_table[command].operand);
     for (const OptionRow *row = option_table; row < option_table + OPTION_ROWS; row++)
         if (option_applies(row, command) && row->scope == SCOPE_REQUIRED)
-            text_format(&text, " --%s %s", row->name, row->value);
+            text_format(&text, " --%s %s", row->name, option_placeholder(row));
     text_append(&text, " [OPTIONS]");
     return text_string(&text);
 }
@@ -56,8 +56,8 @@ static void print_option(Text *text, const OptionRow *row)
     if (row->letter)
         text_format(&label, "-%c, ", row->letter);
     text_append(&label, option_flag(text->arena, row));
-    if (row->value)
-        text_format(&label, " %s", row->value);
+    if (option_placeholder(row))
+        text_format(&label, " %s", option_placeholder(row));
     print_entry(text, text_string(&label), option_description(text->arena, row));
 }
 

@@ -28,7 +28,8 @@ static void append_option(Text *text, const OptionRow *row)
         text_format(text, "\\fB\\-%c\\fR, ", row->letter);
     text_append(text, "\\fB");
     append_escaped(text, option_flag(text->arena, row));
-    append_line(text, row->value ? " \\fI" : "", row->value ? row->value : "", "\\fR");
+    append_line(text, option_placeholder(row) ? " \\fI" : "", option_placeholder(row) ? option_placeholder(row) : "",
+                "\\fR");
     append_line(text, "", option_description(text->arena, row), "");
 }
 

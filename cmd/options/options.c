@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cmd/options/configuration.h"
+#include "cmd/options/passes.h"
 #include "ir/formats/common/spelling.h"
 #include "lib/base/words.h"
 
@@ -45,6 +46,12 @@ bool refuse_usage(Diagnostics *diagnostics, const char *format, ...)
     const char *message = arena_format_list(diagnostics->text.arena, format, arguments);
     va_end(arguments);
     return report(diagnostics, STATUS_USAGE, (Location){0}, "%s", message);
+}
+
+const char *option_placeholder(const OptionRow *row)
+{
+    bool skips = row == &option_table[OPTION_ROW_skip];
+    return skips || row == &option_table[OPTION_ROW_dump_after] ? pass_choices(skips) : row->value;
 }
 
 bool option_applies(const OptionRow *row, Command command)
@@ -87,9 +94,9 @@ static bool suggest(Parser *parser, StringList candidates, const char *word, con
 
 static bool check_word(Parser *parser, const OptionRow *row, const char *word, const char *spelling)
 {
-    if (!strchr(row->value, '|'))
+    if (!strchr(option_placeholder(row), '|'))
         return *word || refuse_value(parser, "%s has an empty value", spelling);
-    StringList choices = words_split(parser->arena, row->value, '|');
+    StringList choices = words_split(parser->arena, option_placeholder(row), '|');
     if (words_contain(choices, word))
         return true;
     refuse_value(parser, "%s takes one of %s, not '%s'", spelling, words_join(parser->arena, choices, ", "), word);
@@ -193,7 +200,7 @@ static bool parse_option(Parser *parser, const char *word)
     if (!value && row->type == OPTION_FLAG)
         value = "1";
     if (!value && (parser->next == parser->end || !strncmp(*parser->next, "--", 2)))
-        return refuse_usage(parser->diagnostics, "%s needs a value: %s", spelling, row->value);
+        return refuse_usage(parser->diagnostics, "%s needs a value: %s", spelling, option_placeholder(row));
     return set_option(parser, row, SOURCE_COMMAND_LINE, value ? value : *parser->next++, spelling);
 }
 
@@ -240,7 +247,7 @@ static bool complete_option(Parser *parser, const OptionRow *row, SettingList se
         return !row->default_value || set_option(parser, row, SOURCE_DEFAULT, row->default_value, row->name);
     if (row->scope == SCOPE_REQUIRED)
         return refuse_usage(parser->diagnostics, "'fxc %s' needs -%c or --%s %s", command_table[command].name,
-                            row->letter, row->name, row->value);
+                            row->letter, row->name, option_placeholder(row));
     const char *variable = option_variable(parser->arena, row);
     const char *value = variable ? getenv(variable) : NULL;
     if (value && *value)

@@ -82,6 +82,8 @@ typedef struct {
 /* `words` leaves out the program's name. On a usage error, `options->command` still says whose help applies. */
 bool options_parse(Arena *arena, int count, char *const *words, Options *options, Diagnostics *diagnostics);
 
+/* Its `value`, or for a list of passes the choices that their rows give. */
+const char *option_placeholder(const OptionRow *row);
 bool option_applies(const OptionRow *row, Command command);
 /* "FXC_NO_FUSE"; NULL unless the option is a setting. */
 const char *option_variable(Arena *arena, const OptionRow *row);

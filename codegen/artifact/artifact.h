@@ -2,7 +2,7 @@
 #ifndef FXC_CODEGEN_ARTIFACT_ARTIFACT_H
 #define FXC_CODEGEN_ARTIFACT_ARTIFACT_H
 
-#include "codegen/codegen.h"
+#include "codegen/artifact/write.h"
 #include "runtime/plan.h"
 
 typedef struct {

@@ -133,7 +133,7 @@ static void place_slot(const Slot *slot, int offset)
 /* Slots of constant size come first, so that their offsets are constant too. Returns the arena's size. */
 static int lay_out(Tables *tables, PlanBufferKind kind, int64_t *typical_bytes)
 {
-    int64_t alignment = tables->program->target->device == DEVICE_CUDA ? 256 : 64, constant_end = 0;
+    int64_t alignment = tables->program->target->backend->code->slot_alignment, constant_end = 0;
     SlotList slots = find_slots(tables, kind);
     FOR_EACH (item, slots) {
         *typical_bytes += ((*item)->typical_bytes + alignment - 1) / alignment * alignment;

@@ -54,7 +54,7 @@ Bytes variant_description(Arena *arena, const Program *program, ArenaSizes arena
     yajl_gen json = json_write_to(&text);
     yajl_gen_map_open(json);
     json_put_string(json, "name", program->target->name);
-    json_put_string(json, "device", program->target->device == DEVICE_CUDA ? "cuda" : "cpu");
+    json_put_string(json, "device", program->target->backend->name);
     json_put_integer(json, "prepared_bytes", arenas.prepared);
     json_put_integer(json, "arena_bytes", arenas.temporary);
     json_put_integer(json, "distinct_kernels", program->codes.count);

@@ -9,7 +9,6 @@
 
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/embedded.h"
-#include "ir/kir/instruction.h"
 
 #define LINKER_HINT "hint: embedded weights need GNU ld or LLD; with another linker, use --weights external"
 
@@ -43,15 +42,14 @@ static bool write_plan_header(Package *package, Workspace *workspace)
 /* Generous, since too little costs a second writing of the weights, and too much only a hole in the file. */
 static uint64_t estimate_linked_bytes(const Package *package, const Source *source)
 {
-    enum { MACHINE_CODE_BYTES = 24, PTX_BYTES = 96, LARGEST_PAGE = 65536 };
+    enum { LARGEST_PAGE = 65536 };
     uint64_t bytes = embedded_object.contents.length + source->text.length + 3 * LARGEST_PAGE;
     FOR_EACH (file, source->included)
         bytes += file->contents.length;
     for (int i = 0; i < package->artifact->variant_count; i++) {
         const Program *program = package->artifact->variants[i].program;
         FOR_EACH (code, program->codes)
-            bytes += (uint64_t)(*code)->function->live_count *
-                     (program->target->device == DEVICE_CUDA ? PTX_BYTES : MACHINE_CODE_BYTES);
+            bytes += (uint64_t)(*code)->instructions * (uint64_t)program->target->backend->code->bytes_per_instruction;
     }
     return bytes / LARGEST_PAGE * LARGEST_PAGE;
 }
@@ -83,7 +81,7 @@ static bool write_ptx(const Linking *linking, StringList *arguments)
     Text text = {package->arena};
     for (int i = 0; i < package->artifact->variant_count; i++) {
         const Variant *variant = &package->artifact->variants[i];
-        if (variant->program->target->device != DEVICE_CUDA || package->artifact->cubins)
+        if (!variant->program->target->backend->code->is_one_module || package->artifact->cubins)
             continue;
         const char *file = arena_format(package->arena, "variant_%d.ptx", i);
         if (!workspace_write(linking->workspace, file, variant->text))

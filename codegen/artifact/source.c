@@ -219,9 +219,10 @@ static bool define_variants(Package *package, Source *source, Text *library)
         const Variant *variant = &package->artifact->variants[i];
         const Target *target = variant->program->target;
         const char *name = arena_format(arena, "variant_%d", i), *code = NULL;
-        Source own = {{arena_create_child(arena)}, .ptx_apart = source->ptx_apart, .is_readable = source->is_readable};
+        Source own = {
+            {*arena_create_within(arena)}, .ptx_apart = source->ptx_apart, .is_readable = source->is_readable};
         text_format(&own.text, "/* ---- %s ---- */\n\n", target->name);
-        if (target->device == DEVICE_CUDA && !(code = include_gpu_code(package, &own, variant, name)))
+        if (target->backend->code->is_one_module && !(code = include_gpu_code(package, &own, variant, name)))
             return false;
         variants[i] = (VariantSource){variant->program, name, code, own};
     }

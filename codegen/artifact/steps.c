@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "codegen/artifact/variant.h"
-#include "codegen/custom/custom.h"
+#include "ir/source/custom.h"
 
 /* The steps of one list. They enter the table together, after those of the lists inside them. */
 typedef struct {

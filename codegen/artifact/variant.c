@@ -1,7 +1,7 @@
 /* Gathers the tables of one variant. */
 #include "codegen/artifact/variant.h"
 
-#include "codegen/custom/custom.h"
+#include "ir/source/custom.h"
 
 PlanRange add_indices(Tables *tables, IntList indices, const char *remark)
 {
@@ -35,7 +35,7 @@ static Table kernel_rows(Tables *tables, Source *source)
         const KernelCode *code = *item;
         const char *name = c_string(arena, code->name);
         int index;
-        if (tables->program->target->device == DEVICE_CUDA) {
+        if (tables->program->target->backend->code->is_one_module) {
             index = table_add(&rows, NULL, "{%s, NULL, %d, %d}", name, code->threads, code->shared_bytes);
         } else {
             index = table_add(&rows, NULL, "{%s, %s}", name, code->name);
@@ -43,7 +43,7 @@ static Table kernel_rows(Tables *tables, Source *source)
         }
         *map_slot(arena, &tables->kernel_of_code, item, sizeof *item) = COPY_ARRAY(arena, int, &index, 1);
     }
-    if (tables->program->target->device == DEVICE_CPU && rows.count)
+    if (!tables->program->target->backend->code->is_one_module && rows.count)
         text_append(declarations, "\n");
     return rows;
 }
@@ -143,11 +143,9 @@ void variant_define(const Package *package, VariantSource *variant)
 
     const Target *target = program->target;
     text_format(text, "static const PlanVariant %s = {\n    .name = %s,\n", name, c_string(arena, target->name));
-    if (target->device == DEVICE_CUDA)
-        text_format(text, "    .device_type = FXC_DEVICE_CUDA,\n    .compute_capability = %d,\n%s",
-                    target->compute_capability, variant->gpu_code);
-    else
-        text_append(text, "    .device_type = FXC_DEVICE_CPU,\n");
+    text_format(text, "    .device_type = %s,\n", target->backend->code->device_type);
+    if (variant->gpu_code)
+        text_format(text, "    .compute_capability = %d,\n%s", target->rank, variant->gpu_code);
     text_append(text, text_string(&initializer));
     text_format(text, "    .prepared_bytes = %d,\n    .while_preparing_bytes = %d,\n    .temporary_bytes = %d,\n",
                 arenas.prepared, arenas.while_preparing, arenas.temporary);

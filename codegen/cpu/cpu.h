@@ -18,7 +18,7 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition);
 void schedule_rows(Scheduler *scheduler, Step *step, Sym condition);
 void schedule_scan(Scheduler *scheduler, Step *step);
 void schedule_scatter(Scheduler *scheduler, Step *step);
-void schedule_contraction(Scheduler *scheduler, Step *step);
+void schedule_gemm(Scheduler *scheduler, Step *step);
 void schedule_attention(Scheduler *scheduler, Step *step);
 
 /* Estimates, all at the typical sizes. */
@@ -40,8 +40,6 @@ Sym launch_work(Sym points, double cycles);
 
 /* Loops. */
 
-/* A variable below `extent` in place of an expression, so that what is built on it stays small. */
-Sym name_index(Lowering *lowering, Sym value, Sym extent);
 SymList axes_without(Arena *arena, SymList axes, Sym unwanted);
 /* Opens a loop along each axis in turn, and gives the innermost point. */
 Point *open_loops(Lowering *lowering, Point *parent, SymList axes);
@@ -85,7 +83,7 @@ typedef struct {
 /* Sets the grid, and visits each point once. */
 void sweep_tasks(Lowering *lowering, Sweep sweep, void (*visit)(Point *point, void *context), void *context);
 
-/* Whether some load runs along `axis` and across the point's lanes, in squares that shuffles can turn. */
+/* Whether some load runs along `axis` and across the point's lanes, in squares that shuffles can transpose. */
 bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis);
 /* Visits the point at each position of the span, with those loads already done. */
 void visit_transposed(Lowering *lowering, Point *point, Span span, void (*visit)(Point *point, void *context),

@@ -1,4 +1,6 @@
 /* Rough costs of a kernel. They steer the choice of loops, and never correctness. */
+#include <math.h>
+
 #include "codegen/cpu/cpu.h"
 
 enum {
@@ -50,21 +52,13 @@ static double repeats(const Kernel *kernel, const Expression *expression)
     return count;
 }
 
-static double typical_points(SymList axes)
-{
-    double count = 1;
-    FOR_EACH (axis, axes)
-        count *= (double)typical_size(sym_extent(*axis));
-    return count;
-}
-
 double point_cycles(const Kernel *kernel, Sym axis, int lanes)
 {
     int64_t extent = axis ? likely_length(axis, lanes) : 1;
     double filled = (double)extent / (double)divide_up(extent, lanes);
     int used = (int)smaller(extent, lanes);
     bool along_rows = axis && has_axis(kernel->inner, axis);
-    double row = typical_points(kernel->inner), cost = 0;
+    double row = fmax(typical_points(kernel->inner), 1), cost = 0;
     double stretch = axis ? (double)extent / (double)typical_size(sym_extent(axis)) : 1;
 
     FOR_EACH (each, kernel->expressions) {

@@ -5,11 +5,6 @@ enum {
     TASK_CYCLES = 2048, /* enough to hide finding a task's place, and few enough to share out evenly */
 };
 
-Sym name_index(Lowering *lowering, Sym value, Sym extent)
-{
-    return sym_is_constant(value) ? value : lower_index(lowering, lower_sym(lowering, value), extent);
-}
-
 SymList axes_without(Arena *arena, SymList axes, Sym unwanted)
 {
     SymList rest = {0};

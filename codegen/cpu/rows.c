@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     Lowering *lowering;
-    RowPlan plan;
+    RowTiling tiling;
     Accumulator *accumulators; /* by expression id */
     int first_pass, end_pass;  /* of this launch */
     int pass;
@@ -26,8 +26,8 @@ static KirValue kept_address(const Rows *rows, const Expression *expression, Sym
 {
     Lowering *lowering = rows->lowering;
     KirValue bytes = kir_scratch(lowering->function, DTYPE_U8);
-    bytes = kir_offset(bytes, lower_sym(lowering, rows->plan.terms[expression->id].kept));
-    KirValue offset = lower_sym(lowering, sym_multiply_int(sym_add(rows->kept_line, start), rows->plan.kept_lanes));
+    bytes = kir_offset(bytes, lower_sym(lowering, rows->tiling.terms[expression->id].kept));
+    KirValue offset = lower_sym(lowering, sym_multiply_int(sym_add(rows->kept_line, start), rows->tiling.kept_lanes));
     return kir_offset(kir_pointer_cast(bytes, expression->dtype), offset);
 }
 
@@ -42,16 +42,16 @@ static void accumulate(const Rows *rows, Point *point, const Expression *reducti
     KirVariable sum = point_lanes(point) == rows->register_lanes ? accumulator->narrow : accumulator->wide;
     KirValue before = kir_get(sum);
     KirValue after = lower_accumulate(point, reduction, before);
-    KirValue mask = rows->plan.across ? NULL : point_mask(point);
+    KirValue mask = rows->tiling.across ? NULL : point_mask(point);
     kir_set(sum, mask ? kir_select(mask, after, before) : after);
 }
 
 /* Fetches what the access touches at this point of the row `ahead` rows on, if each row has memory of its own. */
 static void prefetch_access(const Rows *rows, Point *point, Pointer *pointer, Sym index, int ahead)
 {
-    const Kernel *kernel = rows->plan.kernel;
+    const Kernel *kernel = rows->tiling.kernel;
     Sym stride, rest;
-    if (!is_contiguous(index, rows->plan.vector_axis) ||
+    if (!is_contiguous(index, rows->tiling.vector_axis) ||
         !sym_split_linear(index, LAST(kernel->outer), &stride, &rest) || sym_is(stride, 0))
         return;
     FOR_EACH (lookup, kernel->lookups)
@@ -65,55 +65,55 @@ static void prefetch_access(const Rows *rows, Point *point, Pointer *pointer, Sy
 
 static void prefetch_other_passes(const Rows *rows, Point *point)
 {
-    FOR_EACH (each, rows->plan.kernel->expressions) {
+    FOR_EACH (each, rows->tiling.kernel->expressions) {
         bool streams =
-            (*each)->kind == EXPRESSION_LOAD && rows->plan.terms[(*each)->id].computed <= rows->plan.store_pass;
-        if (streams && rows->plan.terms[(*each)->id].computed != rows->pass)
+            (*each)->kind == EXPRESSION_LOAD && rows->tiling.terms[(*each)->id].computed <= rows->tiling.store_pass;
+        if (streams && rows->tiling.terms[(*each)->id].computed != rows->pass)
             prefetch_access(rows, point, (*each)->pointer, (*each)->index,
-                            rows->plan.terms[(*each)->id].computed < rows->pass);
+                            rows->tiling.terms[(*each)->id].computed < rows->pass);
     }
-    FOR_EACH (store, rows->plan.kernel->stores)
-        if (!store->per_row && rows->pass != rows->plan.store_pass)
+    FOR_EACH (store, rows->tiling.kernel->stores)
+        if (!store->per_row && rows->pass != rows->tiling.store_pass)
             prefetch_access(rows, point, store->pointer, store->index, 0);
 }
 
 static void visit_elements(Point *point, Sym start, void *context)
 {
     const Rows *rows = context;
-    const RowPlan *plan = &rows->plan;
+    const RowTiling *tiling = &rows->tiling;
     int lanes = point_lanes(point);
-    if (rows->pass == plan->prefetching_pass && lanes > plan->lanes)
+    if (rows->pass == tiling->prefetching_pass && lanes > tiling->lanes)
         prefetch_other_passes(rows, point);
-    FOR_EACH (each, plan->kernel->expressions)
-        if (is_reloaded(plan, *each, rows->pass))
+    FOR_EACH (each, tiling->kernel->expressions)
+        if (is_reloaded(tiling, *each, rows->pass))
             point_define(point, *each, kir_load(kept_address(rows, *each, start), lanes, 0, NULL));
-    FOR_EACH (each, plan->kernel->expressions) {
-        const Term *term = &plan->terms[(*each)->id];
+    FOR_EACH (each, tiling->kernel->expressions) {
+        const Term *term = &tiling->terms[(*each)->id];
         if (term->kept && term->computed == rows->pass) {
             KirValue value = kir_splat(lower_value(point, *each), lanes);
             kir_store(kept_address(rows, *each, start), value, 0, NULL);
         }
-        if (reduces_in(plan, *each, rows->pass))
+        if (reduces_in(tiling, *each, rows->pass))
             accumulate(rows, point, *each);
     }
-    if (rows->pass == plan->store_pass)
+    if (rows->pass == tiling->store_pass)
         lower_stores(point, false);
 }
 
 static Stride pass_stride(const Rows *rows)
 {
-    const RowPlan *plan = &rows->plan;
-    if (plan->across || !plan->vector_axis)
+    const RowTiling *tiling = &rows->tiling;
+    if (tiling->across || !tiling->vector_axis)
         return (Stride){1, 1};
-    bool reduces = rows->pass < plan->store_pass;
-    double cost = plan->costs[rows->pass];
+    bool reduces = rows->pass < tiling->store_pass;
+    double cost = tiling->costs[rows->pass];
     int copies = reduces && cost <= SHORT_BODY ? MOST_COPIES : copies_for_cost(rows->lowering->target, cost);
     /* The remainder of a free size goes register by register, so it must stay the smaller part. */
     int64_t length =
-        likely_length(plan->vector_axis, plan->lanes) / (sym_is_constant(sym_extent(plan->vector_axis)) ? 1 : 2);
-    while (copies > 1 && length < (int64_t)copies * plan->lanes)
+        likely_length(tiling->vector_axis, tiling->lanes) / (sym_is_constant(sym_extent(tiling->vector_axis)) ? 1 : 2);
+    while (copies > 1 && length < (int64_t)copies * tiling->lanes)
         copies /= 2;
-    return (Stride){plan->lanes, copies, !reduces};
+    return (Stride){tiling->lanes, copies, !reduces};
 }
 
 /* One register that holds all that the accumulator has taken. */
@@ -130,24 +130,24 @@ static KirValue drain(const Rows *rows, const Expression *reduction)
 }
 
 /* The part of an inner axis that this task covers. */
-static Span part_of(const RowPlan *plan, Point *row, Sym axis, int unit)
+static Span part_of(const RowTiling *tiling, Point *row, Sym axis, int unit)
 {
-    if (sym_is_constant(plan->part) || axis != plan->inner.items[0])
+    if (sym_is_constant(tiling->part) || axis != tiling->inner.items[0])
         return whole_axis(axis);
-    Sym length = sym_divide_up(sym_extent(axis), sym_multiply_int(sym_extent(plan->part), unit));
-    return axis_block(axis, point_substitute(row, plan->part), sym_multiply_int(length, unit));
+    Sym length = sym_divide_up(sym_extent(axis), sym_multiply_int(sym_extent(tiling->part), unit));
+    return axis_block(axis, point_substitute(row, tiling->part), sym_multiply_int(length, unit));
 }
 
 /* Declares the pass's accumulators, and says whether some sum is long enough to need blocks. */
 static bool start_accumulators(Rows *rows, Stride stride)
 {
-    const RowPlan *plan = &rows->plan;
+    const RowTiling *tiling = &rows->tiling;
     int step = stride.lanes * stride.copies, lanes = rows->register_lanes;
-    bool is_long = !size_at_most(axes_size(rows->lowering->table, plan->inner), (int64_t)2 * BLOCK_TRIPS * step);
-    bool has_rest = stride.copies > 1 && !lower_proves_multiple(rows->lowering, sym_extent(LAST(plan->inner)), step);
+    bool is_long = !size_at_most(axes_size(rows->lowering->table, tiling->inner), (int64_t)2 * BLOCK_TRIPS * step);
+    bool has_rest = stride.copies > 1 && !lower_proves_multiple(rows->lowering, sym_extent(LAST(tiling->inner)), step);
     bool blocked = false;
-    FOR_EACH (each, plan->kernel->expressions) {
-        if (!reduces_in(plan, *each, rows->pass))
+    FOR_EACH (each, tiling->kernel->expressions) {
+        if (!reduces_in(tiling, *each, rows->pass))
             continue;
         Accumulator *accumulator = &rows->accumulators[(*each)->id];
         DType dtype = (*each)->dtype;
@@ -168,9 +168,9 @@ static void walk_in_blocks(Rows *rows, Point *point, Span span, Stride stride)
     Sym count = sym_minimum(sym_subtract(span.count, begin), sym_constant(lowering->table, length));
     for_each_vector(lowering, point, (Span){span.axis, sym_add(span.begin, begin), count}, stride, visit_elements,
                     rows);
-    FOR_EACH (each, rows->plan.kernel->expressions) {
+    FOR_EACH (each, rows->tiling.kernel->expressions) {
         const Accumulator *accumulator = &rows->accumulators[(*each)->id];
-        if (!reduces_in(&rows->plan, *each, rows->pass) || !accumulator->total)
+        if (!reduces_in(&rows->tiling, *each, rows->pass) || !accumulator->total)
             continue;
         KirValue block = kir_cast(drain(rows, *each), DTYPE_F64);
         kir_set(accumulator->total, kir_add(kir_get(accumulator->total), block));
@@ -191,18 +191,18 @@ static Sym partial_index(const Kernel *kernel, Sym part)
 
 static void finish_reductions(Rows *rows, Point *row)
 {
-    const RowPlan *plan = &rows->plan;
-    FOR_EACH (each, plan->kernel->expressions) {
+    const RowTiling *tiling = &rows->tiling;
+    FOR_EACH (each, tiling->kernel->expressions) {
         const Expression *reduction = *each;
-        if (!reduces_in(plan, reduction, rows->pass))
+        if (!reduces_in(tiling, reduction, rows->pass))
             continue;
         KirVariable total = rows->accumulators[reduction->id].total;
         KirValue value = total ? kir_get(total) : drain(rows, reduction);
-        value = kir_cast(plan->across ? value : kir_reduce(reduction->op, value), reduction->dtype);
-        if (sym_is_constant(plan->part))
+        value = kir_cast(tiling->across ? value : kir_reduce(reduction->op, value), reduction->dtype);
+        if (sym_is_constant(tiling->part))
             point_define(row, reduction, value);
         else
-            lower_write(row, &plan->terms[reduction->id].partials, partial_index(plan->kernel, plan->part), value,
+            lower_write(row, &tiling->terms[reduction->id].partials, partial_index(tiling->kernel, tiling->part), value,
                         OP_NONE);
     }
 }
@@ -210,29 +210,29 @@ static void finish_reductions(Rows *rows, Point *row)
 static void run_pass(Rows *rows, Point *row)
 {
     Lowering *lowering = rows->lowering;
-    const RowPlan *plan = &rows->plan;
+    const RowTiling *tiling = &rows->tiling;
     Stride stride = pass_stride(rows);
-    rows->register_lanes = plan->across ? point_lanes(row) : stride.lanes;
+    rows->register_lanes = tiling->across ? point_lanes(row) : stride.lanes;
     lower_invariants(row);
     bool blocked = start_accumulators(rows, stride);
 
     Point *point = row;
     Sym line = sym_constant(lowering->table, 0);
-    for (int k = 0; k < plan->inner.count - 1; k++) {
-        Span span = part_of(plan, row, plan->inner.items[k], 1);
+    for (int k = 0; k < tiling->inner.count - 1; k++) {
+        Span span = part_of(tiling, row, tiling->inner.items[k], 1);
         Sym position = sym_add(span.begin, lower_for(lowering, span.count));
         point = point_child(point);
         point_bind(point, span.axis, position);
         lower_invariants(point);
         line = sym_add(sym_multiply(line, sym_extent(span.axis)), position);
     }
-    rows->kept_line = sym_multiply(line, plan->kept_length);
-    Span last = part_of(plan, row, LAST(plan->inner), stride.lanes * stride.copies);
+    rows->kept_line = sym_multiply(line, tiling->kept_length);
+    Span last = part_of(tiling, row, LAST(tiling->inner), stride.lanes * stride.copies);
     if (blocked)
         walk_in_blocks(rows, point, last, stride);
     else
         for_each_vector(lowering, point, last, stride, visit_elements, rows);
-    close_loops(lowering, plan->inner.count - 1);
+    close_loops(lowering, tiling->inner.count - 1);
     finish_reductions(rows, row);
 }
 
@@ -241,8 +241,8 @@ static void gather_partials(const Rows *rows, Point *row, const Expression *redu
 {
     Lowering *lowering = rows->lowering;
     KirVariable sum = kir_variable(identity_of(rows, reduction, reduction->dtype, point_lanes(row)));
-    Sym index = partial_index(rows->plan.kernel, lower_for(lowering, sym_extent(rows->plan.part)));
-    KirValue partial = lower_read(point_child(row), &rows->plan.terms[reduction->id].partials, index, NULL);
+    Sym index = partial_index(rows->tiling.kernel, lower_for(lowering, sym_extent(rows->tiling.part)));
+    KirValue partial = lower_read(point_child(row), &rows->tiling.terms[reduction->id].partials, index, NULL);
     kir_set(sum, kir_binary(reduction->op, kir_get(sum), partial));
     kir_end(lowering->function);
     point_define(row, reduction, kir_get(sum));
@@ -259,49 +259,49 @@ static bool stores_elements(const Kernel *kernel)
 static void visit_row(Point *row, void *context)
 {
     Rows *rows = context;
-    const RowPlan *plan = &rows->plan;
-    FOR_EACH (each, plan->kernel->expressions)
-        if ((*each)->kind == EXPRESSION_REDUCE && plan->terms[(*each)->id].ready <= rows->first_pass)
+    const RowTiling *tiling = &rows->tiling;
+    FOR_EACH (each, tiling->kernel->expressions)
+        if ((*each)->kind == EXPRESSION_REDUCE && tiling->terms[(*each)->id].ready <= rows->first_pass)
             gather_partials(rows, row, *each);
-    for (rows->pass = rows->first_pass; rows->pass < smaller(rows->end_pass, plan->store_pass); rows->pass++)
+    for (rows->pass = rows->first_pass; rows->pass < smaller(rows->end_pass, tiling->store_pass); rows->pass++)
         run_pass(rows, row);
-    if (rows->end_pass <= plan->store_pass)
+    if (rows->end_pass <= tiling->store_pass)
         return;
 
     lower_store_values(row, true);
-    if (stores_elements(plan->kernel))
+    if (stores_elements(tiling->kernel))
         run_pass(rows, row);
-    kir_if(point_condition(row, sym_equal(plan->part, sym_constant(rows->lowering->table, 0))));
+    kir_if(point_condition(row, sym_equal(tiling->part, sym_constant(rows->lowering->table, 0))));
     lower_stores(row, true);
     kir_end(rows->lowering->function);
 }
 
-static void launch_rows(Scheduler *scheduler, Step *step, RowPlan chosen, Sym condition)
+static void launch_rows(Scheduler *scheduler, Step *step, RowTiling chosen, Sym condition)
 {
     const Kernel *kernel = step->kernel;
-    Rows rows = {.plan = chosen, .accumulators = NEW_ARRAY(scheduler->arena, Accumulator, kernel->expressions.count)};
-    const RowPlan *plan = &rows.plan;
+    Rows rows = {.tiling = chosen, .accumulators = NEW_ARRAY(scheduler->arena, Accumulator, kernel->expressions.count)};
+    const RowTiling *tiling = &rows.tiling;
     Sym count = axes_size(scheduler->table, kernel->outer), length = axes_size(scheduler->table, kernel->inner);
-    Sym parts = sym_extent(plan->part);
+    Sym parts = sym_extent(tiling->part);
 
     Sweep sweep = {.axes = axes_without(scheduler->arena, kernel->outer, NULL),
-                   .cycles = plan->cycles * (double)typical_size(length) / (double)parts->value};
-    if (plan->across) {
-        sweep.vector_axis = plan->vector_axis;
-        sweep.stride = (Stride){plan->lanes, plan->cycles * plan->lanes <= SHORT_BODY ? MOST_COPIES : 2, true};
+                   .cycles = tiling->cycles * (double)typical_size(length) / (double)parts->value};
+    if (tiling->across) {
+        sweep.vector_axis = tiling->vector_axis;
+        sweep.stride = (Stride){tiling->lanes, tiling->cycles * tiling->lanes <= SHORT_BODY ? MOST_COPIES : 2, true};
     }
     if (parts->value > 1)
-        PUSH(scheduler->arena, sweep.axes, plan->part);
+        PUSH(scheduler->arena, sweep.axes, tiling->part);
 
     /* Split rows need a launch for each pass, since every part waits for all the others. */
-    for (; rows.first_pass <= plan->store_pass; rows.first_pass = rows.end_pass) {
-        rows.end_pass = parts->value > 1 ? rows.first_pass + 1 : plan->store_pass + 1;
+    for (; rows.first_pass <= tiling->store_pass; rows.first_pass = rows.end_pass) {
+        rows.end_pass = parts->value > 1 ? rows.first_pass + 1 : tiling->store_pass + 1;
         Lowering *lowering = rows.lowering = schedule_begin(scheduler, kernel);
         lower_assume(lowering, condition);
         sweep_tasks(lowering, sweep, visit_row, &rows);
-        bool walks = rows.first_pass < plan->store_pass || stores_elements(kernel);
-        lowering->launch.work = launch_work(sym_multiply(count, walks ? length : parts), plan->cycles);
-        lowering->launch.scratch_bytes = plan->scratch_bytes;
+        bool walks = rows.first_pass < tiling->store_pass || stores_elements(kernel);
+        lowering->launch.work = launch_work(sym_multiply(count, walks ? length : parts), tiling->cycles);
+        lowering->launch.scratch_bytes = tiling->scratch_bytes;
         schedule_finish(scheduler, step, lowering, "row");
     }
 }
@@ -309,9 +309,9 @@ static void launch_rows(Scheduler *scheduler, Step *step, RowPlan chosen, Sym co
 void schedule_rows(Scheduler *scheduler, Step *step, Sym condition)
 {
     /* A free row may be far longer than is typical. Computing its values again then costs less than the memory. */
-    RowPlan plan = plan_rows(scheduler, step->kernel, true);
-    Sym fits = sym_less_equal(plan.scratch_bytes, sym_constant(scheduler->table, MOST_SCRATCH));
-    launch_rows(scheduler, step, plan, sym_and(condition, fits));
+    RowTiling tiling = tile_rows_of(scheduler, step->kernel, true);
+    Sym fits = sym_less_equal(tiling.scratch_bytes, sym_constant(scheduler->table, MOST_SCRATCH));
+    launch_rows(scheduler, step, tiling, sym_and(condition, fits));
     if (!sym_is(fits, 1))
-        launch_rows(scheduler, step, plan_rows(scheduler, step->kernel, false), sym_and(condition, sym_not(fits)));
+        launch_rows(scheduler, step, tile_rows_of(scheduler, step->kernel, false), sym_and(condition, sym_not(fits)));
 }

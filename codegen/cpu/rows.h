@@ -1,5 +1,5 @@
 /* Row kernels. A row is walked once for each round of reductions that depend on earlier ones, and once more for the
- * stores; these walks are its passes. row_plan.c decides what each pass does, and rows.c makes the loops. */
+ * stores; these walks are its passes. row_tiling.c decides what each pass does, and rows.c makes the loops. */
 #ifndef FXC_CODEGEN_CPU_ROWS_H
 #define FXC_CODEGEN_CPU_ROWS_H
 
@@ -7,7 +7,7 @@
 
 enum { MOST_COPIES = 4 /* of an accumulator, to hide the latency of combining */ };
 
-/* What the plan holds for each expression. */
+/* What the tiling holds for each expression. */
 typedef struct {
     int ready;        /* the first pass in which it can be computed: the one after its last reduction */
     int computed;     /* the first pass that does compute it */
@@ -32,12 +32,12 @@ typedef struct {
     int kept_lanes;  /* elements there for each position */
     Sym scratch_bytes;
     int prefetching_pass; /* or -1 */
-} RowPlan;
+} RowTiling;
 
 /* Adds the buffers for split rows to the program. */
-RowPlan plan_rows(Scheduler *scheduler, const Kernel *kernel, bool may_keep);
+RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, bool may_keep);
 
-bool reduces_in(const RowPlan *plan, const Expression *expression, int pass);
-bool is_reloaded(const RowPlan *plan, const Expression *expression, int pass);
+bool reduces_in(const RowTiling *tiling, const Expression *expression, int pass);
+bool is_reloaded(const RowTiling *tiling, const Expression *expression, int pass);
 
 #endif

@@ -1,9 +1,9 @@
-/* Loads that run across the lanes are read the way they lie, a square at a time, and turned with shuffles. */
+/* Loads that run across the lanes are read the way they lie, a square at a time, and transposed with shuffles. */
 #include "codegen/cpu/cpu.h"
 
-enum { MOST_TURNED = 4 /* loads; each adds a square's worth of code */ };
+enum { MOST_TRANSPOSED = 4 /* loads; each adds a square's worth of code */ };
 
-static bool is_turned(const Kernel *kernel, Point *point, const Expression *load, Sym axis)
+static bool is_transposed(const Kernel *kernel, Point *point, const Expression *load, Sym axis)
 {
     if (load->kind != EXPRESSION_LOAD || load->dtype == DTYPE_BOOL || !is_contiguous(load->index, axis))
         return false;
@@ -21,8 +21,8 @@ bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis)
     if (lanes < 4 || TILE_STEPS % lanes || kernel->lookups.count || size_at_most(sym_extent(axis), lanes - 1))
         return false;
     FOR_EACH (each, kernel->expressions)
-        count += is_turned(kernel, point, *each, axis);
-    return count > 0 && count <= MOST_TURNED;
+        count += is_transposed(kernel, point, *each, axis);
+    return count > 0 && count <= MOST_TRANSPOSED;
 }
 
 /* Swaps ever smaller blocks across the diagonal. */
@@ -71,7 +71,7 @@ void visit_transposed(Lowering *lowering, Point *point, Span span, void (*visit)
     Sym first = sym_add(span.begin, offset), steps = sym_constant(lowering->table, side);
     KirValue *squares = NEW_ARRAY(lowering->arena, KirValue, kernel->expressions.count);
     FOR_EACH (each, kernel->expressions)
-        if (is_turned(kernel, point, *each, span.axis))
+        if (is_transposed(kernel, point, *each, span.axis))
             squares[(*each)->id] = read_square(lowering, point, *each, span.axis, first);
 
     if (!lower_proves_multiple(lowering, sym_extent(span.axis), side))

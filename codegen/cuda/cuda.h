@@ -12,18 +12,29 @@ enum {
     MOST_LANES = 8,
 };
 
+typedef struct {
+    CudaParameters parameters;
+    const Kernel *guest; /* that the launches carry, or NULL */
+    Sym guest_waits;     /* no launch so far carries it */
+} CudaScheduler;
+
+static inline const CudaParameters *parameters_of(const Scheduler *scheduler)
+{
+    return &((const CudaScheduler *)scheduler->own)->parameters;
+}
+
 void cuda_pointwise(Scheduler *scheduler, Step *step);
 /* False, with nothing launched, unless the kernel's large accesses run along two different axes. */
 bool cuda_transpose(Scheduler *scheduler, Step *step);
 void cuda_rows(Scheduler *scheduler, Step *step);
 void cuda_scan(Scheduler *scheduler, Step *step);
 void cuda_scatter(Scheduler *scheduler, Step *step);
-void cuda_contraction(Scheduler *scheduler, Step *step);
+void cuda_gemm(Scheduler *scheduler, Step *step);
 void cuda_attention(Scheduler *scheduler, Step *step);
 
 /* Runs the kernel's stores at each point of its outer axes, once `define` has given its product a value there. */
-typedef void (*DefineProduct)(Lowering *lowering, Point *point, const void *context);
-void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineProduct define, const void *context);
+typedef void (*DefineMatmul)(Lowering *lowering, Point *point, const void *context);
+void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineMatmul define, const void *context);
 
 static inline int64_t next_power_of_two(int64_t value)
 {
@@ -44,7 +55,7 @@ static inline int64_t clamped(int64_t value, int64_t least, int64_t most)
 SymList varying_axes(Arena *arena, const Sym *axes, int count);
 /* Whether every index variable in the expression, which may be NULL, is one of the axes. */
 bool holds_only(Sym expression, SymList axes);
-/* About how many bytes the accesses that run through memory along the axis touch, leaving out a product's operands. */
+/* About how many bytes the accesses that run through memory along the axis touch, leaving out a matmul's operands. */
 double bytes_along(const Kernel *kernel, Sym axis);
 /* Whether memory runs along the last outer axis rather than along the last inner one. */
 bool runs_across_rows(const Kernel *kernel);
@@ -75,8 +86,6 @@ typedef struct {
 Grid grid_open(Scheduler *scheduler, const Kernel *kernel, Sym condition, Sym blocks, int threads);
 void grid_close(Scheduler *scheduler, Step *step, Grid grid, const char *kind);
 
-/* A variable for a value in [0, extent), which keeps the expressions that use it short. */
-Sym named_index(Lowering *lowering, Sym value, Sym extent);
 /* Takes the fastest coordinate off a flattened position. */
 Sym take_coordinate(Lowering *lowering, Sym *position, Sym extent);
 /* Opens a loop over begin, begin + step, ... below `end`, where `end` is at most the host's `extent`. */
@@ -98,13 +107,14 @@ Sym partial_index(const Kernel *kernel, Sym part);
 /* Into how many parts to split each of `blocks` blocks that has `work` steps: a host expression, at least 1. */
 Sym part_count(Sym blocks, Sym work, int least_work, int blocks_wanted);
 
-/* Teams (team.c): `size` threads of a block, `stride` apart, that share a row. Both are powers of two. */
+/* Thread groups (thread_group.c): `size` threads of a block, `stride` apart, that share a row. Both are powers of two.
+ */
 
 typedef struct {
     Grid grid;
     int size, stride;
-    Sym member;     /* the thread's place in its team */
-    Sym number;     /* the team's place in the grid, given the block's */
+    Sym member;     /* the thread's place in its group */
+    Sym number;     /* the group's place in the grid, given the block's */
     int slot_bytes; /* of shared memory for one exchange between warps */
     int exchanges;
 } ThreadGroup;
@@ -113,9 +123,9 @@ typedef struct {
 ThreadGroup group_create(Grid grid, Sym block, int size, int stride, int lanes);
 /* Every member gets the same result. The whole block takes part. A loop around an odd number of exchanges needs a
  * barrier after them. */
-KirValue group_reduce(ThreadGroup *team, Op op, KirValue value);
+KirValue group_reduce(ThreadGroup *group, Op op, KirValue value);
 /* Combines the values of the earlier members, and gives all of them in `total`. The whole block takes part. */
-KirValue group_scan(ThreadGroup *team, Op op, KirValue value, KirValue *total);
+KirValue group_scan(ThreadGroup *group, Op op, KirValue value, KirValue *total);
 /* Over `count` threads of a warp, `stride` apart. */
 KirValue warp_reduce(Op op, KirValue value, int count, int stride);
 

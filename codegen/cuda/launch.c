@@ -35,27 +35,49 @@ Grid grid_open(Scheduler *scheduler, const Kernel *kernel, Sym condition, Sym bl
         exists = kir_less(block, lower_sym(lowering, blocks));
     }
     kir_if(exists);
-    Grid grid = {lowering, scheduler->cuda_parameters, lower_index(lowering, block, blocks)};
+    Grid grid = {lowering, parameters_of(scheduler), lower_index(lowering, block, blocks)};
     grid.thread = lower_index(lowering, kir_thread_id(function), sym_constant(lowering->table, threads));
     return grid;
+}
+
+static void attach_guest(CudaScheduler *cuda, Lowering *lowering)
+{
+    Sym runs = lowering->launch.condition, one = sym_constant(lowering->table, 1);
+    for (int d = 0; d < 3; d++)
+        runs = sym_and(runs, sym_less_equal(one, lowering->launch.grid[d]));
+    /* Of the step's launches, the first that runs carries it. */
+    Sym carries = cuda->guest_waits;
+    cuda->guest_waits = sym_and(carries, sym_not(runs));
+    if (sym_is(sym_and(carries, runs), 0))
+        return;
+
+    KirFunction *function = lowering->function;
+    KirValue place = kir_thread_id(function);
+    for (int d = 0; d < 3; d++)
+        place = kir_binary(OP_OR, place, kir_block_id(function, d));
+    KirValue is_first = kir_binary(OP_EQUAL, place, kir_integer(function, kir_dtype(place), 0));
+    kir_if(kir_binary(OP_AND, is_first, lower_condition(lowering, carries)));
+    const Kernel *host = lowering->kernel;
+    lowering->kernel = cuda->guest;
+    lower_stores(point_create(lowering), false);
+    lowering->kernel = host;
+    kir_end(function);
 }
 
 void grid_close(Scheduler *scheduler, Step *step, Grid grid, const char *kind)
 {
     kir_end(grid.lowering->function);
+    CudaScheduler *cuda = scheduler->own;
+    if (cuda->guest)
+        attach_guest(cuda, grid.lowering);
     schedule_finish(scheduler, step, grid.lowering, kind);
-}
-
-Sym named_index(Lowering *lowering, Sym value, Sym extent)
-{
-    return sym_is_constant(value) ? value : lower_index(lowering, lower_sym(lowering, value), extent);
 }
 
 Sym take_coordinate(Lowering *lowering, Sym *position, Sym extent)
 {
     Sym coordinate;
     sym_divmod(*position, extent, position, &coordinate);
-    return named_index(lowering, coordinate, extent);
+    return name_index(lowering, coordinate, extent);
 }
 
 Sym strided_loop(Lowering *lowering, Sym begin, Sym end, Sym step, Sym extent)
@@ -101,7 +123,7 @@ KirValue identity_value(Lowering *lowering, Op op, DType dtype)
 Buffer *add_partials(Scheduler *scheduler, DType dtype, Sym elements, Sym condition)
 {
     Sym needed = sym_select(condition, elements, sym_constant(scheduler->table, 0));
-    return program_add_buffer(scheduler->program, BUFFER_TEMPORARY, dtype, needed, "partials");
+    return schedule_temporary(scheduler, dtype, needed);
 }
 
 Sym partial_index(const Kernel *kernel, Sym part)

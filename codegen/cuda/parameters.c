@@ -27,7 +27,7 @@ const CudaParameters built_in_cuda_parameters = {
     .part_depth = 256,
     .part_keys = 256,
 
-    /* rows, columns, depth, warps along the rows, warps along the columns, stages */
+    /* M, N, K, warps along the rows, warps along the columns, stages */
     .tensor_cores =
         {
             .operand_cost = 64,

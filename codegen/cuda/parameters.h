@@ -2,10 +2,10 @@
 #ifndef FXC_CODEGEN_CUDA_PARAMETERS_H
 #define FXC_CODEGEN_CUDA_PARAMETERS_H
 
-/* What a block computes of a product, and how much depth each stage of its pipeline holds. All but `stages` are
+/* What a block computes of a matmul, and how much K each stage of its pipeline holds. All but `stages` are
  * powers of two. A warp's share is at least 16 x 16 on tensor cores, and 4 x 8 off them. */
 typedef struct {
-    int rows, columns, depth;
+    int m, n, k;
     int row_warps, column_warps;
     int stages;
 } TileShape;
@@ -16,7 +16,7 @@ enum { MOST_TILE_SHAPES = 12 };
 typedef struct {
     int operand_cost; /* of fetching an element of an operand, in multiply-adds */
     TileShape products[MOST_TILE_SHAPES];
-    /* Here `columns` counts keys, `depth` is the largest head that the shape takes, and one warp has a whole row. */
+    /* Here `n` counts keys, `k` is the largest head that the shape takes, and one warp has a whole row. */
     TileShape attentions[MOST_TILE_SHAPES];
 } TileFamily;
 
@@ -39,9 +39,9 @@ typedef struct CudaParameters {
     int transpose_side;
     int scatter_owners;
 
-    int spare_registers; /* that a thread of a product may need beside its sums */
+    int spare_registers; /* that a thread of a matmul may need beside its sums */
     int grouped_rows;    /* of tiles, that run together so as to share operands in the L2 cache */
-    int split_depth;     /* a product must be this deep before it is split, */
+    int split_depth;     /* a matmul must be this deep before it is split, */
     int part_depth;      /* and each part gets at least this much */
     int part_keys;       /* likewise for attention */
 

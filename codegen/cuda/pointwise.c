@@ -5,14 +5,14 @@ typedef struct {
     Scheduler *scheduler;
     Step *step;
     SymList axes;
-    DefineProduct define; /* may be NULL */
+    DefineMatmul define; /* may be NULL */
     const void *context;
 } Pointwise;
 
 /* Narrow accesses need several in flight to fill the memory's pipeline, unless the tensor is too small to. */
 static int copies_for(const Pointwise *pointwise, Sym runs, int lanes)
 {
-    const CudaParameters *parameters = pointwise->scheduler->cuda_parameters;
+    const CudaParameters *parameters = parameters_of(pointwise->scheduler);
     int64_t spare = typical_size(runs) / ((int64_t)parameters->threads * parameters->blocks_wanted);
     int64_t affordable = parameters->unrolled_cost / (body_cost(pointwise->step->kernel) * parameters->loads_per_trip);
     return pointwise->define ? 1 : (int)clamped(smaller(spare, affordable), 1, parameters->loads_per_trip / lanes);
@@ -24,7 +24,7 @@ static void launch_points(const Pointwise *pointwise, int lanes, Sym condition)
         return;
     Scheduler *scheduler = pointwise->scheduler;
     Sym runs = run_count(scheduler->table, pointwise->axes, lanes);
-    int threads = scheduler->cuda_parameters->threads, copies = copies_for(pointwise, runs, lanes);
+    int threads = parameters_of(scheduler)->threads, copies = copies_for(pointwise, runs, lanes);
     Grid grid =
         grid_open(scheduler, pointwise->step->kernel, condition, sym_divide_up_int(runs, threads * copies), threads);
     Lowering *lowering = grid.lowering;
@@ -32,7 +32,7 @@ static void launch_points(const Pointwise *pointwise, int lanes, Sym condition)
     Sym first = sym_add(sym_multiply_int(grid.block, threads * copies), grid.thread);
     kir_if(lower_condition(lowering, sym_less(first, runs)));
     if (copies == 1)
-        first = named_index(lowering, first, runs);
+        first = name_index(lowering, first, runs);
     Point **points = NEW_ARRAY(lowering->arena, Point *, copies);
     for (int copy = 0; copy < copies; copy++) {
         points[copy] = point_create(lowering);
@@ -70,7 +70,7 @@ void cuda_pointwise(Scheduler *scheduler, Step *step)
 }
 
 /* A split product has few results, so one variant serves. */
-void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineProduct define, const void *context)
+void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineMatmul define, const void *context)
 {
     Pointwise pointwise = pointwise_of(scheduler, step);
     pointwise.define = define;

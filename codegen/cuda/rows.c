@@ -1,5 +1,5 @@
-/* Row kernels. A team of threads shares a row, and walks it once for each round of reductions that depend on earlier
- * ones and once more for the stores; these walks are its passes. A row that fits stays in the team's registers. A few
+/* Row kernels. A group of threads shares a row, and walks it once for each round of reductions that depend on earlier
+ * ones and once more for the stores; these walks are its passes. A row that fits stays in the group's registers. A few
  * long rows are split over blocks, with a launch for each pass. */
 #include "codegen/cuda/rows.h"
 
@@ -7,14 +7,14 @@
 typedef struct {
     const RowKernel *source;
     const Kernel *kernel;
-    RowPlan plan;
+    RowTiling tiling;
     Buffer **partials; /* by reduction, when rows are split: a value for each part of each row */
     Lowering *lowering;
-    ThreadGroup team;
+    ThreadGroup group;
     Point *row;
     Sym part;
     Point **held;     /* the runs of a resident row */
-    KirValue *common; /* for each of the plan's common loads, its copy in shared memory */
+    KirValue *common; /* for each of the tiling's common loads, its copy in shared memory */
 } Rows;
 
 static bool reduces_in(const Rows *rows, const Expression *expression, int pass)
@@ -24,55 +24,55 @@ static bool reduces_in(const Rows *rows, const Expression *expression, int pass)
 
 static Sym run_number(const Rows *rows, Sym trip, int copy)
 {
-    Sym position = sym_add_int(sym_multiply_int(trip, rows->plan.copies), copy);
-    return sym_add(sym_multiply_int(position, rows->plan.size), rows->team.member);
+    Sym position = sym_add_int(sym_multiply_int(trip, rows->tiling.copies), copy);
+    return sym_add(sym_multiply_int(position, rows->tiling.size), rows->group.member);
 }
 
 static Point **points_of_trip(const Rows *rows, Sym trip)
 {
-    Point **points = NEW_ARRAY(rows->lowering->arena, Point *, rows->plan.copies);
-    for (int copy = 0; copy < rows->plan.copies; copy++) {
+    Point **points = NEW_ARRAY(rows->lowering->arena, Point *, rows->tiling.copies);
+    for (int copy = 0; copy < rows->tiling.copies; copy++) {
         points[copy] = point_child(rows->row);
         bind_run(rows->lowering, points[copy], rows->kernel->inner, run_number(rows, trip, copy),
-                 element_lanes(&rows->plan));
+                 element_lanes(&rows->tiling));
     }
     return points;
 }
 
 static void accumulate(const Rows *rows, Point *point, Sym run, const Expression *reduction, KirVariable total)
 {
-    KirValue term = kir_splat(lower_value(point, reduction->operands[0]), rows->plan.lanes);
-    if (!rows->plan.across)
+    KirValue term = kir_splat(lower_value(point, reduction->operands[0]), rows->tiling.lanes);
+    if (!rows->tiling.across)
         term = kir_reduce(reduction->op, term);
-    Sym inside = sym_less(run, runs_in_row(rows->source, &rows->plan));
+    Sym inside = sym_less(run, runs_in_row(rows->source, &rows->tiling));
     KirValue before = kir_get(total), after = kir_binary(reduction->op, before, term);
     kir_set(total, sym_proves(inside) ? after : kir_select(lower_condition(rows->lowering, inside), after, before));
 }
 
 static KirValue common_address(const Rows *rows, int k, Sym run)
 {
-    return kir_offset(rows->common[k], lower_sym(rows->lowering, sym_multiply_int(run, rows->plan.lanes)));
+    return kir_offset(rows->common[k], lower_sym(rows->lowering, sym_multiply_int(run, rows->tiling.lanes)));
 }
 
 static int common_alignment(const Rows *rows, int k)
 {
-    return (int)smaller(rows->plan.lanes * dtype_bytes(rows->plan.common.items[k]->dtype), CHUNK_BYTES);
+    return (int)smaller(rows->tiling.lanes * dtype_bytes(rows->tiling.common.items[k]->dtype), CHUNK_BYTES);
 }
 
 static void copy_common_loads(Rows *rows, Grid grid)
 {
     Lowering *lowering = rows->lowering;
-    const RowPlan *plan = &rows->plan;
-    Sym runs = runs_in_row(rows->source, plan);
-    rows->common = NEW_ARRAY(lowering->arena, KirValue, plan->common.count);
-    for (int k = 0; k < plan->common.count; k++)
-        rows->common[k] =
-            kir_shared_array(lowering->function, plan->common.items[k]->dtype, plan->size * plan->copies * plan->lanes);
-    Sym run = strided_loop(lowering, grid.thread, runs, sym_constant(lowering->table, plan->threads), runs);
+    const RowTiling *tiling = &rows->tiling;
+    Sym runs = runs_in_row(rows->source, tiling);
+    rows->common = NEW_ARRAY(lowering->arena, KirValue, tiling->common.count);
+    for (int k = 0; k < tiling->common.count; k++)
+        rows->common[k] = kir_shared_array(lowering->function, tiling->common.items[k]->dtype,
+                                           tiling->size * tiling->copies * tiling->lanes);
+    Sym run = strided_loop(lowering, grid.thread, runs, sym_constant(lowering->table, tiling->threads), runs);
     Point *point = point_create(lowering);
-    bind_run(lowering, point, rows->kernel->inner, run, plan->lanes);
-    for (int k = 0; k < plan->common.count; k++) {
-        KirValue value = kir_splat(lower_value(point, plan->common.items[k]), plan->lanes);
+    bind_run(lowering, point, rows->kernel->inner, run, tiling->lanes);
+    for (int k = 0; k < tiling->common.count; k++) {
+        KirValue value = kir_splat(lower_value(point, tiling->common.items[k]), tiling->lanes);
         kir_store(common_address(rows, k, run), value, common_alignment(rows, k), NULL);
     }
     kir_end(lowering->function);
@@ -82,17 +82,17 @@ static void copy_common_loads(Rows *rows, Grid grid)
 /* Anew in each pass, so that they take no registers until they are needed. */
 static void define_common_loads(const Rows *rows, Point *point, Sym run)
 {
-    for (int k = 0; k < rows->plan.common.count; k++) {
-        KirValue inside = lower_condition(rows->lowering, sym_less(run, runs_in_row(rows->source, &rows->plan)));
-        KirValue value = kir_load(common_address(rows, k, run), rows->plan.lanes, common_alignment(rows, k), inside);
-        point_define(point, rows->plan.common.items[k], value);
+    for (int k = 0; k < rows->tiling.common.count; k++) {
+        KirValue inside = lower_condition(rows->lowering, sym_less(run, runs_in_row(rows->source, &rows->tiling)));
+        KirValue value = kir_load(common_address(rows, k, run), rows->tiling.lanes, common_alignment(rows, k), inside);
+        point_define(point, rows->tiling.common.items[k], value);
     }
 }
 
 static void run_trip(const Rows *rows, int pass, Sym trip, const KirVariable *totals)
 {
     Point **points = rows->held ? rows->held : points_of_trip(rows, trip);
-    for (int copy = 0; copy < rows->plan.copies; copy++) {
+    for (int copy = 0; copy < rows->tiling.copies; copy++) {
         define_common_loads(rows, points[copy], run_number(rows, trip, copy));
         FOR_EACH (each, rows->kernel->expressions)
             if (reduces_in(rows, *each, pass))
@@ -102,7 +102,7 @@ static void run_trip(const Rows *rows, int pass, Sym trip, const KirVariable *to
         else if (pass == rows->source->store_pass)
             lower_store_values(points[copy], false);
     }
-    for (int copy = 0; copy < rows->plan.copies && pass == rows->source->store_pass && !rows->held; copy++)
+    for (int copy = 0; copy < rows->tiling.copies && pass == rows->source->store_pass && !rows->held; copy++)
         lower_stores(points[copy], false);
 }
 
@@ -113,7 +113,7 @@ static KirVariable *start_totals(const Rows *rows, int pass)
         if (!reduces_in(rows, *each, pass))
             continue;
         KirValue identity = identity_value(rows->lowering, (*each)->op, (*each)->dtype);
-        totals[(*each)->id] = kir_variable(kir_splat(identity, row_lanes(&rows->plan)));
+        totals[(*each)->id] = kir_variable(kir_splat(identity, row_lanes(&rows->tiling)));
     }
     return totals;
 }
@@ -129,8 +129,8 @@ static bool sums_floats(const Rows *rows, int pass)
 static void loop_over_row(const Rows *rows, int pass, const KirVariable *totals)
 {
     Lowering *lowering = rows->lowering;
-    Sym trips = trips_in_row(rows->source, &rows->plan), parts = rows->plan.parts;
-    int summed_trips = rows->source->scheduler->cuda_parameters->summed_trips;
+    Sym trips = trips_in_row(rows->source, &rows->tiling), parts = rows->tiling.parts;
+    int summed_trips = parameters_of(rows->source->scheduler)->summed_trips;
     if (!sums_floats(rows, pass) || size_at_most(trips, 2 * summed_trips)) {
         run_trip(rows, pass, strided_loop(lowering, rows->part, trips, parts, trips), totals);
         kir_end(lowering->function);
@@ -154,7 +154,7 @@ static void loop_over_row(const Rows *rows, int pass, const KirVariable *totals)
 static Point *leader_of_row(const Rows *rows)
 {
     Point *leader = point_child(rows->row);
-    point_require(leader, sym_equal(rows->team.member, sym_constant(rows->lowering->table, 0)));
+    point_require(leader, sym_equal(rows->group.member, sym_constant(rows->lowering->table, 0)));
     return leader;
 }
 
@@ -162,14 +162,14 @@ static void run_pass(Rows *rows, int pass)
 {
     lower_invariants(rows->row);
     const KirVariable *totals = start_totals(rows, pass);
-    if (rows->plan.resident)
+    if (rows->tiling.resident)
         run_trip(rows, pass, sym_constant(rows->lowering->table, 0), totals);
     else
         loop_over_row(rows, pass, totals);
     FOR_EACH (each, rows->kernel->expressions) {
         if (!reduces_in(rows, *each, pass))
             continue;
-        KirValue total = group_reduce(&rows->team, (*each)->op, kir_get(totals[(*each)->id]));
+        KirValue total = group_reduce(&rows->group, (*each)->op, kir_get(totals[(*each)->id]));
         if (rows->partials)
             lower_write(leader_of_row(rows), &(Pointer){rows->partials[(*each)->id], .written = true},
                         partial_index(rows->kernel, rows->part), total, OP_NONE);
@@ -183,14 +183,14 @@ static void gather_parts(Rows *rows, const Expression *reduction)
 {
     Lowering *lowering = rows->lowering;
     KirValue identity = identity_value(lowering, reduction->op, reduction->dtype);
-    KirVariable total = kir_variable(kir_splat(identity, row_lanes(&rows->plan)));
-    Sym size = sym_constant(lowering->table, rows->plan.size);
-    Sym part = strided_loop(lowering, rows->team.member, rows->plan.parts, size, rows->plan.parts);
+    KirVariable total = kir_variable(kir_splat(identity, row_lanes(&rows->tiling)));
+    Sym size = sym_constant(lowering->table, rows->tiling.size);
+    Sym part = strided_loop(lowering, rows->group.member, rows->tiling.parts, size, rows->tiling.parts);
     KirValue term =
         lower_read(rows->row, &(Pointer){rows->partials[reduction->id]}, partial_index(rows->kernel, part), NULL);
     kir_set(total, kir_binary(reduction->op, kir_get(total), term));
     kir_end(lowering->function);
-    point_define(rows->row, reduction, group_reduce(&rows->team, reduction->op, kir_get(total)));
+    point_define(rows->row, reduction, group_reduce(&rows->group, reduction->op, kir_get(total)));
 }
 
 static void store_rows(Rows *rows)
@@ -201,7 +201,7 @@ static void store_rows(Rows *rows)
     FOR_EACH (store, rows->kernel->stores)
         replaces |= store->per_row && store->pointer->read;
     if (replaces)
-        kir_barrier(rows->lowering->function); /* the rest of the team may still need the old value */
+        kir_barrier(rows->lowering->function); /* the rest of the group may still need the old value */
     Point *leader = leader_of_row(rows);
     point_require(leader, sym_equal(rows->part, sym_constant(rows->lowering->table, 0)));
     lower_stores(leader, true);
@@ -209,26 +209,26 @@ static void store_rows(Rows *rows)
 
 static void launch_passes(Rows *rows, int first_pass, int last_pass)
 {
-    const RowPlan *plan = &rows->plan;
+    const RowTiling *tiling = &rows->tiling;
     Sym parts = first_pass < rows->source->store_pass || rows->source->stores_elements
-                    ? plan->parts
+                    ? tiling->parts
                     : sym_constant(rows->source->scheduler->table, 1);
-    Sym blocks = row_blocks(rows->source, plan);
-    Grid grid =
-        grid_open(rows->source->scheduler, rows->kernel, plan->condition, sym_multiply(blocks, parts), plan->threads);
+    Sym blocks = row_blocks(rows->source, tiling);
+    Grid grid = grid_open(rows->source->scheduler, rows->kernel, tiling->condition, sym_multiply(blocks, parts),
+                          tiling->threads);
     Lowering *lowering = rows->lowering = grid.lowering;
     Sym block = grid.block;
     rows->part = take_coordinate(lowering, &block, parts);
-    lowering->resident_blocks = (int)larger(grid.parameters->resident_threads / plan->threads, 1);
-    if (plan->common.count)
+    lowering->resident_blocks = (int)larger(grid.parameters->resident_threads / tiling->threads, 1);
+    if (tiling->common.count)
         copy_common_loads(rows, grid);
-    block = sym_multiply_int(named_index(lowering, block, blocks), plan->rounds);
-    if (plan->rounds > 1)
-        block = sym_add(block, lower_for(lowering, sym_constant(lowering->table, plan->rounds)));
-    rows->team = group_create(grid, block, plan->size, plan->stride, row_lanes(plan));
+    block = sym_multiply_int(name_index(lowering, block, blocks), tiling->rounds);
+    if (tiling->rounds > 1)
+        block = sym_add(block, lower_for(lowering, sym_constant(lowering->table, tiling->rounds)));
+    rows->group = group_create(grid, block, tiling->size, tiling->stride, row_lanes(tiling));
     rows->row = point_create(lowering);
-    bind_run(lowering, rows->row, rows->kernel->outer, rows->team.number, row_lanes(plan));
-    rows->held = plan->resident ? points_of_trip(rows, sym_constant(lowering->table, 0)) : NULL;
+    bind_run(lowering, rows->row, rows->kernel->outer, rows->group.number, row_lanes(tiling));
+    rows->held = tiling->resident ? points_of_trip(rows, sym_constant(lowering->table, 0)) : NULL;
 
     FOR_EACH (each, rows->kernel->expressions)
         if ((*each)->kind == EXPRESSION_REDUCE && rows->source->ready[(*each)->id] <= first_pass)
@@ -237,29 +237,29 @@ static void launch_passes(Rows *rows, int first_pass, int last_pass)
         run_pass(rows, pass);
     if (last_pass == rows->source->store_pass)
         store_rows(rows);
-    if (plan->rounds > 1 && rows->team.exchanges % 2)
+    if (tiling->rounds > 1 && rows->group.exchanges % 2)
         kir_barrier(lowering->function); /* the next round starts with the slot that this one ended with */
-    if (plan->rounds > 1)
+    if (tiling->rounds > 1)
         kir_end(lowering->function);
-    grid_close(rows->source->scheduler, rows->source->step, grid, plan->across ? "columns" : "rows");
+    grid_close(rows->source->scheduler, rows->source->step, grid, tiling->across ? "columns" : "rows");
 }
 
-static void launch_plan(Rows *rows, RowPlan plan)
+static void launch_tiling(Rows *rows, RowTiling tiling)
 {
-    if (sym_is(plan.condition, 0))
+    if (sym_is(tiling.condition, 0))
         return;
-    rows->plan = plan;
+    rows->tiling = tiling;
     rows->partials = NULL;
-    if (sym_is(plan.parts, 1)) {
+    if (sym_is(tiling.parts, 1)) {
         launch_passes(rows, 0, rows->source->store_pass);
         return;
     }
     Scheduler *scheduler = rows->source->scheduler;
-    Sym elements = sym_multiply(plan.parts, axes_size(scheduler->table, rows->kernel->outer));
+    Sym elements = sym_multiply(tiling.parts, axes_size(scheduler->table, rows->kernel->outer));
     rows->partials = NEW_ARRAY(scheduler->arena, Buffer *, rows->kernel->expressions.count);
     FOR_EACH (each, rows->kernel->expressions)
         if ((*each)->kind == EXPRESSION_REDUCE)
-            rows->partials[(*each)->id] = add_partials(scheduler, (*each)->dtype, elements, plan.condition);
+            rows->partials[(*each)->id] = add_partials(scheduler, (*each)->dtype, elements, tiling.condition);
     for (int pass = 0; pass <= rows->source->store_pass; pass++)
         launch_passes(rows, pass, pass);
 }
@@ -267,7 +267,7 @@ static void launch_plan(Rows *rows, RowPlan plan)
 void cuda_rows(Scheduler *scheduler, Step *step)
 {
     RowKernel source = study_rows(scheduler, step);
-    RowPlanList plans = plan_row_variants(&source);
-    FOR_EACH (plan, plans)
-        launch_plan(&(Rows){&source, step->kernel}, *plan);
+    RowTilingList tilings = row_tilings(&source);
+    FOR_EACH (tiling, tilings)
+        launch_tiling(&(Rows){&source, step->kernel}, *tiling);
 }

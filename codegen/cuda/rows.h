@@ -16,34 +16,34 @@ typedef struct {
 typedef struct {
     bool across; /* neighbouring threads, and lanes, take neighbouring rows */
     int lanes;
-    int size, stride, threads; /* of a team, and of a block */
+    int size, stride, threads; /* of a group, and of a block */
     int copies;                /* runs that a thread takes at once */
     bool resident;             /* and those cover the row */
-    int rounds;                /* rows that a team takes in turn */
+    int rounds;                /* rows that a group takes in turn */
     Sym parts;                 /* blocks that share a row */
     /* Loads that are the same for every row, as of a norm's gain. A block reads them once for all its rows. */
     LIST(const Expression *) common;
     Sym condition;
-} RowPlan;
-typedef LIST(RowPlan) RowPlanList;
+} RowTiling;
+typedef LIST(RowTiling) RowTilingList;
 
 RowKernel study_rows(Scheduler *scheduler, Step *step);
 /* At any sizes, the condition of exactly one holds. */
-RowPlanList plan_row_variants(const RowKernel *rows);
+RowTilingList row_tilings(const RowKernel *rows);
 
-static inline int row_lanes(const RowPlan *plan)
+static inline int row_lanes(const RowTiling *tiling)
 {
-    return plan->across ? plan->lanes : 1;
+    return tiling->across ? tiling->lanes : 1;
 }
 
-static inline int element_lanes(const RowPlan *plan)
+static inline int element_lanes(const RowTiling *tiling)
 {
-    return plan->across ? 1 : plan->lanes;
+    return tiling->across ? 1 : tiling->lanes;
 }
 
-Sym runs_in_row(const RowKernel *rows, const RowPlan *plan);
-Sym trips_in_row(const RowKernel *rows, const RowPlan *plan);
+Sym runs_in_row(const RowKernel *rows, const RowTiling *tiling);
+Sym trips_in_row(const RowKernel *rows, const RowTiling *tiling);
 /* Before they are split into parts. */
-Sym row_blocks(const RowKernel *rows, const RowPlan *plan);
+Sym row_blocks(const RowKernel *rows, const RowTiling *tiling);
 
 #endif

@@ -16,7 +16,7 @@ static void scatter_atomically(Scheduler *scheduler, Step *step)
     const Store *store = kernel->stores.items;
     Sym rows = axes_size(scheduler->table, kernel->outer), length = axes_size(scheduler->table, kernel->inner);
     Sym points = sym_multiply(rows, length), always = sym_constant(scheduler->table, 1);
-    int threads = scheduler->cuda_parameters->threads;
+    int threads = parameters_of(scheduler)->threads;
     Grid grid = grid_open(scheduler, kernel, always, sym_divide_up_int(points, threads), threads);
     Lowering *lowering = grid.lowering;
 
@@ -52,14 +52,14 @@ static Sym target_in_row(const Kernel *kernel)
 static int owner_count(const Scheduler *scheduler, const Kernel *kernel)
 {
     SymTable *table = scheduler->table;
-    const CudaParameters *parameters = scheduler->cuda_parameters;
+    const CudaParameters *parameters = parameters_of(scheduler);
     int64_t idle =
         (int64_t)parameters->multiprocessors * parameters->threads / typical_size(axes_size(table, kernel->outer));
     int64_t useful = smaller(axes_size(table, kernel->inner)->range.maximum, idle);
     return (int)next_power_of_two(smaller(useful, parameters->scatter_owners));
 }
 
-/* Targets are often multiples of a row's length, so the top bits of a product choose. */
+/* Targets are often multiples of a row's length, so the top bits of a matmul choose. */
 static KirValue owner_of(KirValue target, int owners)
 {
     const int64_t golden_ratio = 0x9e3779b9;
@@ -73,8 +73,7 @@ static void scatter_in_order(Scheduler *scheduler, Step *step)
     SymTable *table = scheduler->table;
     Sym target = target_in_row(kernel), rows = axes_size(table, kernel->outer);
     int owners = target ? owner_count(scheduler, kernel) : 1;
-    int threads =
-        (int)clamped(next_power_of_two(typical_size(rows)), WARP_THREADS, scheduler->cuda_parameters->threads);
+    int threads = (int)clamped(next_power_of_two(typical_size(rows)), WARP_THREADS, parameters_of(scheduler)->threads);
     Sym row_blocks = sym_divide_up_int(rows, threads);
     Grid grid = grid_open(scheduler, kernel, sym_constant(table, 1), sym_multiply_int(row_blocks, owners), threads);
     Lowering *lowering = grid.lowering;
@@ -83,7 +82,7 @@ static void scatter_in_order(Scheduler *scheduler, Step *step)
     Sym row = sym_add(sym_multiply_int(block, threads), grid.thread);
     kir_if(lower_condition(lowering, sym_less(row, rows)));
     Point *point = point_create(lowering);
-    bind_run(lowering, point, kernel->outer, named_index(lowering, row, rows), 1);
+    bind_run(lowering, point, kernel->outer, name_index(lowering, row, rows), 1);
     FOR_EACH (axis, kernel->inner)
         point_bind(point, *axis, lower_for(lowering, sym_extent(*axis)));
     KirValue is_own = kir_integer(lowering->function, DTYPE_BOOL, 1);

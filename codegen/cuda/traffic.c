@@ -48,14 +48,6 @@ static double access_bytes(const Kernel *kernel, const Pointer *pointer, Sym ind
            points_reached(kernel, index, kernel->inner);
 }
 
-static bool feeds_product(const Kernel *kernel, const Expression *load)
-{
-    FOR_EACH (axis, kernel->inner)
-        if (kernel->product && expression_depends_on(load, *axis))
-            return true;
-    return kernel->depth && !sym_is_constant(kernel->depth) && expression_depends_on(load, kernel->depth);
-}
-
 /* Of the accesses that run along an axis. */
 typedef struct {
     double bytes, largest;
@@ -80,7 +72,7 @@ static Stream stream_along(const Kernel *kernel, Sym axis)
     FOR_EACH (store, kernel->stores)
         add_access(&stream, kernel, store->pointer, store->index, axis);
     FOR_EACH (each, kernel->expressions)
-        if ((*each)->kind == EXPRESSION_LOAD && !feeds_product(kernel, *each))
+        if ((*each)->kind == EXPRESSION_LOAD && !feeds_matmul(kernel, *each))
             add_access(&stream, kernel, (*each)->pointer, (*each)->index, axis);
     return stream;
 }
@@ -110,7 +102,7 @@ int64_t body_cost(const Kernel *kernel)
     int64_t cost = kernel->stores.count;
     FOR_EACH (each, kernel->expressions) {
         const Expression *expression = *each;
-        if (expression->kind == EXPRESSION_CONSTANT || feeds_product(kernel, expression))
+        if (expression->kind == EXPRESSION_CONSTANT || feeds_matmul(kernel, expression))
             continue;
         int own = expression->kind == EXPRESSION_OPERATION ? op_table[expression->op].cost : 1;
         cost += own * (is_in_fold(kernel, expression) ? LONGEST_UNROLLED_FOLD : 1);
@@ -136,7 +128,7 @@ static Sym alignment_for(Lowering *probe, Sym axis, int lanes)
     Sym lane = point_add_lanes(point, lanes), run = sym_fresh_index(sym_add_int(sym_extent(axis), 1));
     FOR_EACH (each, kernel->outer)
         point_bind(point, *each, *each);
-    for (int k = 0; k < kernel->inner.count && !kernel->product; k++)
+    for (int k = 0; k < kernel->inner.count && kernel->form != FORM_TILE; k++)
         point_bind(point, kernel->inner.items[k], kernel->inner.items[k]);
     point_bind(point, axis, sym_add(sym_multiply_int(run, lanes), lane));
     return sym_and(whole, point_alignment_condition(point));

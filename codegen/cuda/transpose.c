@@ -2,13 +2,13 @@
  * crossing one passes through shared memory, so that every access to global memory is coalesced. */
 #include "codegen/cuda/cuda.h"
 
-enum { MOST_STAGED = 4 }; /* accesses; that many squares of eight-byte elements fit static shared memory */
+enum { MOST_SQUARES = 4 }; /* accesses; that many squares of eight-byte elements fit static shared memory */
 
 typedef struct {
     const Expression *load; /* or */
     const Store *store;
     KirValue square;
-} Staged;
+} SharedSquare;
 
 typedef struct {
     const Kernel *kernel;
@@ -16,8 +16,8 @@ typedef struct {
     Grid grid;
     Sym axes[2], corner[2]; /* the last axis, and the crossing one */
     Point *block;           /* binds all the others */
-    Staged staged[MOST_STAGED];
-    int staged_count;
+    SharedSquare square[MOST_SQUARES];
+    int square_count;
 } Transpose;
 
 /* One element of the square. */
@@ -28,7 +28,7 @@ typedef struct {
 
 static bool crosses(const Transpose *transpose, Sym index, Sym valid)
 {
-    return transpose->staged_count < MOST_STAGED && is_contiguous(index, transpose->axes[1]) &&
+    return transpose->square_count < MOST_SQUARES && is_contiguous(index, transpose->axes[1]) &&
            sym_depends_on(index, transpose->axes[0]) && !is_contiguous(index, transpose->axes[0]) &&
            holds_only(index, transpose->kernel->outer) && holds_only(valid, transpose->kernel->outer);
 }
@@ -38,22 +38,22 @@ static bool is_long(const Transpose *transpose, Sym axis)
     return 2 * typical_size(sym_extent(axis)) >= transpose->side;
 }
 
-static bool find_staged(Transpose *transpose)
+static bool find_squares(Transpose *transpose)
 {
     const Kernel *kernel = transpose->kernel;
-    for (int k = kernel->outer.count - 2; k >= 0 && !transpose->staged_count; k--) {
+    for (int k = kernel->outer.count - 2; k >= 0 && !transpose->square_count; k--) {
         transpose->axes[0] = LAST(kernel->outer);
         transpose->axes[1] = kernel->outer.items[k];
         if (!is_long(transpose, transpose->axes[0]) || !is_long(transpose, transpose->axes[1]))
             continue;
         FOR_EACH (each, kernel->expressions)
             if ((*each)->kind == EXPRESSION_LOAD && crosses(transpose, (*each)->index, (*each)->valid))
-                transpose->staged[transpose->staged_count++] = (Staged){.load = *each};
+                transpose->square[transpose->square_count++] = (SharedSquare){.load = *each};
         FOR_EACH (store, kernel->stores)
             if (store->combine == OP_NONE && crosses(transpose, store->index, NULL))
-                transpose->staged[transpose->staged_count++] = (Staged){.store = store};
+                transpose->square[transpose->square_count++] = (SharedSquare){.store = store};
     }
-    return transpose->staged_count;
+    return transpose->square_count;
 }
 
 static int trip_count(const Transpose *transpose)
@@ -83,54 +83,56 @@ static int row_pitch(const Transpose *transpose, DType dtype)
     return transpose->side + (int)divide_up(4, dtype_bytes(dtype));
 }
 
-static KirValue staged_address(const Transpose *transpose, const Staged *staged, Element element)
+static KirValue square_address(const Transpose *transpose, const SharedSquare *square, Element element)
 {
     Sym offset =
-        sym_add(sym_multiply_int(element.place[1], row_pitch(transpose, kir_dtype(staged->square))), element.place[0]);
-    return kir_offset(staged->square, lower_sym(transpose->grid.lowering, offset));
+        sym_add(sym_multiply_int(element.place[1], row_pitch(transpose, kir_dtype(square->square))), element.place[0]);
+    return kir_offset(square->square, lower_sym(transpose->grid.lowering, offset));
 }
 
-static void stage_loads(const Transpose *transpose)
+static void load_squares(const Transpose *transpose)
 {
     for (int trip = 0; trip < trip_count(transpose); trip++) {
         Element element = element_at(transpose, 1, trip);
-        for (const Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
-            if (!staged->load)
+        for (const SharedSquare *square = transpose->square; square < transpose->square + transpose->square_count;
+             square++) {
+            if (!square->load)
                 continue;
-            KirValue value = lower_value(element.point, staged->load);
-            kir_store(staged_address(transpose, staged, element), value, 0, NULL);
+            KirValue value = lower_value(element.point, square->load);
+            kir_store(square_address(transpose, square, element), value, 0, NULL);
         }
     }
 }
 
 static void compute_element(const Transpose *transpose, Element element)
 {
-    const Staged *end = transpose->staged + transpose->staged_count;
-    for (const Staged *staged = transpose->staged; staged < end; staged++)
-        if (staged->load)
-            point_define(element.point, staged->load, kir_load(staged_address(transpose, staged, element), 1, 0, NULL));
+    const SharedSquare *end = transpose->square + transpose->square_count;
+    for (const SharedSquare *square = transpose->square; square < end; square++)
+        if (square->load)
+            point_define(element.point, square->load, kir_load(square_address(transpose, square, element), 1, 0, NULL));
     lower_store_values(element.point, false);
     FOR_EACH (store, transpose->kernel->stores) {
-        const Staged *staged = transpose->staged;
-        while (staged < end && staged->store != store)
-            staged++;
+        const SharedSquare *square = transpose->square;
+        while (square < end && square->store != store)
+            square++;
         KirValue value = lower_value(element.point, store->value);
-        if (staged < end)
-            kir_store(staged_address(transpose, staged, element), value, 0, NULL);
+        if (square < end)
+            kir_store(square_address(transpose, square, element), value, 0, NULL);
         else
             lower_write(element.point, store->pointer, store->index, value, store->combine);
     }
 }
 
-static void unstage_stores(const Transpose *transpose)
+static void store_squares(const Transpose *transpose)
 {
     for (int trip = 0; trip < trip_count(transpose); trip++) {
         Element element = element_at(transpose, 1, trip);
-        for (const Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
-            if (!staged->store)
+        for (const SharedSquare *square = transpose->square; square < transpose->square + transpose->square_count;
+             square++) {
+            if (!square->store)
                 continue;
-            KirValue value = kir_load(staged_address(transpose, staged, element), 1, 0, NULL);
-            lower_write(element.point, staged->store->pointer, staged->store->index, value, OP_NONE);
+            KirValue value = kir_load(square_address(transpose, square, element), 1, 0, NULL);
+            lower_write(element.point, square->store->pointer, square->store->index, value, OP_NONE);
         }
     }
 }
@@ -154,30 +156,29 @@ static void open_squares(Scheduler *scheduler, Transpose *transpose)
     for (int k = 0; k < 2; k++)
         transpose->corner[k] = sym_multiply_int(take_coordinate(lowering, &rest, counts[k]), side);
     transpose->block = point_create(lowering);
-    bind_run(lowering, transpose->block, others, named_index(lowering, rest, axes_size(scheduler->table, others)), 1);
-    for (Staged *staged = transpose->staged; staged < transpose->staged + transpose->staged_count; staged++) {
-        DType dtype = staged->load ? staged->load->dtype : staged->store->value->dtype;
-        staged->square = kir_shared_array(lowering->function, dtype, side * row_pitch(transpose, dtype));
+    bind_run(lowering, transpose->block, others, name_index(lowering, rest, axes_size(scheduler->table, others)), 1);
+    for (SharedSquare *square = transpose->square; square < transpose->square + transpose->square_count; square++) {
+        DType dtype = square->load ? square->load->dtype : square->store->value->dtype;
+        square->square = kir_shared_array(lowering->function, dtype, side * row_pitch(transpose, dtype));
     }
 }
 
 bool cuda_transpose(Scheduler *scheduler, Step *step)
 {
-    Transpose transpose = {step->kernel, scheduler->cuda_parameters->transpose_side,
-                           scheduler->cuda_parameters->threads};
-    if (!find_staged(&transpose))
+    Transpose transpose = {step->kernel, parameters_of(scheduler)->transpose_side, parameters_of(scheduler)->threads};
+    if (!find_squares(&transpose))
         return false;
     open_squares(scheduler, &transpose);
     KirFunction *function = transpose.grid.lowering->function;
-    if (transpose.staged[0].load) {
-        stage_loads(&transpose);
+    if (transpose.square[0].load) {
+        load_squares(&transpose);
         kir_barrier(function);
     }
     for (int trip = 0; trip < trip_count(&transpose); trip++)
         compute_element(&transpose, element_at(&transpose, 0, trip));
-    if (transpose.staged[transpose.staged_count - 1].store) {
+    if (transpose.square[transpose.square_count - 1].store) {
         kir_barrier(function);
-        unstage_stores(&transpose);
+        store_squares(&transpose);
     }
     grid_close(scheduler, step, transpose.grid, "transpose");
     return true;

@@ -1,7 +1,6 @@
 #include "codegen/cuda/tuning.h"
 
-#include "codegen/cuda/parameters.h"
-#include "codegen/schedule/schedule.h"
+#include "lib/base/list.h"
 
 /* The same number of blocks for each multiprocessor as before. */
 static void set_multiprocessors(CudaParameters *parameters, int count)
@@ -65,15 +64,15 @@ bool tunable_allows(int tunable, int64_t value)
     return tunable == TUNABLE_MULTIPROCESSORS && value >= 1 && value <= MOST_MULTIPROCESSORS;
 }
 
-bool schedule_tuned_program(Program *program, const Tuning *tuning, Diagnostics *diagnostics)
+CudaParameters tuned_parameters(const Tuning *tuning)
 {
     CudaParameters parameters = built_in_cuda_parameters;
-    for (int i = 0; i < TUNABLE_COUNT; i++) {
+    for (int i = 0; tuning && i < TUNABLE_COUNT; i++) {
         int value = tuning->values[i];
         if (value && tunables[i].set)
             tunables[i].set(&parameters, value);
         else if (value)
             *(int *)((char *)&parameters + tunables[i].offset) = value;
     }
-    return schedule_program(program, &parameters, diagnostics);
+    return parameters;
 }

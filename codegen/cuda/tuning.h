@@ -3,7 +3,10 @@
 #ifndef FXC_CODEGEN_CUDA_TUNING_H
 #define FXC_CODEGEN_CUDA_TUNING_H
 
-#include "ir/program/program.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "codegen/cuda/parameters.h"
 
 enum { TUNABLE_COUNT = 13, MOST_CHOICES = 6 };
 
@@ -11,7 +14,7 @@ enum { TUNABLE_COUNT = 13, MOST_CHOICES = 6 };
 enum { TUNABLE_MULTIPROCESSORS, MOST_MULTIPROCESSORS = 1024 };
 
 /* A value for each tunable. 0 keeps the built-in one, so a zeroed tuning changes nothing. */
-typedef struct {
+typedef struct Tuning {
     int values[TUNABLE_COUNT];
 } Tuning;
 
@@ -20,7 +23,7 @@ const char *tunable_name(int tunable);
 const int *tunable_choices(int tunable);
 bool tunable_allows(int tunable, int64_t value);
 
-/* schedule_program, with the tuning's values in place of the built-in ones. */
-bool schedule_tuned_program(Program *program, const Tuning *tuning, Diagnostics *diagnostics);
+/* The built-in ones, with the values of the tuning, which may be NULL, in their place. */
+CudaParameters tuned_parameters(const Tuning *tuning);
 
 #endif

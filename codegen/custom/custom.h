@@ -2,7 +2,7 @@
 #ifndef FXC_CODEGEN_CUSTOM_CUSTOM_H
 #define FXC_CODEGEN_CUSTOM_CUSTOM_H
 
-#include "codegen/codegen.h"
+#include "codegen/variant.h"
 
 /* Has libclang parse an elementwise op's source, and sets the op's fingerprint. Warnings go to standard error. NULL
  * after an error. */
@@ -20,7 +20,5 @@ bool is_math_function(const char *name);
 /* Compiles the external ops that the variants call into one more object of the first variant, and lists the libraries
  * that they need. Refuses an op that does not run on a variant's device. */
 bool compile_externals(Arena *arena, Variant *variants, int count, StringList *libraries, Diagnostics *diagnostics);
-/* What a plan calls an external op's function. */
-const char *external_name(Arena *arena, const CustomOp *op);
 
 #endif

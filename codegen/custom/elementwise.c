@@ -45,9 +45,7 @@ bool compile_elementwise(Arena *arena, const CustomOp *op, const Target *target,
     StringList command = {0};
     PUSH(arena, command, setting && *setting ? setting : "clang-22");
     PUSH(arena, command, arena_format(arena, "--target=%s", target->triple));
-    /* Clang takes its PTX version from the CUDA toolkit, and with none installed takes one too old for any GPU. */
-    arguments_add(arena, &command,
-                  target->device == DEVICE_CUDA ? "-march=sm_75 --cuda-feature=+ptx70 -nogpulib" : "-fPIC");
+    arguments_add(arena, &command, target->backend->code->clang_flags);
     /* No contraction, so that every target rounds alike. libclang has given the warnings. */
     arguments_add(arena, &command,
                   "-std=gnu17 -ffreestanding -nostdlibinc -isystem . -w -O2 -ffp-contract=off -fno-math-errno "

@@ -5,11 +5,6 @@
 #include "codegen/custom/custom.h"
 #include "codegen/custom/sources.h"
 
-const char *external_name(Arena *arena, const CustomOp *op)
-{
-    return arena_format(arena, "fxc_op_%d", op->number);
-}
-
 typedef struct {
     Arena *arena;
     Diagnostics *diagnostics;
@@ -94,14 +89,13 @@ static bool link_externals(Externals *externals, StringList libraries, Bytes *ob
 
 static bool find_externals(Externals *externals, const Program *program)
 {
-    Device device = program->target->device;
+    const Backend *backend = program->target->backend;
     FOR_EACH (item, program->externals) {
         const CustomOp *op = *item;
-        const char *name = device == DEVICE_CUDA ? "cuda" : "cpu";
-        if (!op->runs_on[device]) {
+        const char *name = backend->name;
+        if (!op->runs_on[backend->device]) {
             refuse(externals->diagnostics, op->location, "%s is not declared to run on %s", op->name, name);
-            explain(externals->diagnostics, "hint: compile with --target %s, or add %s to its 'devices'",
-                    device == DEVICE_CUDA ? "cpu" : "cuda", name);
+            explain(externals->diagnostics, "hint: leave %s out of --target, or add it to the op's 'devices'", name);
             return false;
         }
         bool known = false;

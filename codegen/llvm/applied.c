@@ -6,7 +6,6 @@
 
 #include "codegen/custom/custom.h"
 #include "codegen/llvm/emitter.h"
-#include "codegen/math/math.h"
 
 #define FOR_EACH_FUNCTION(function, module)                                                                            \
     for (LLVMValueRef function = LLVMGetFirstFunction(module); function; (function) = LLVMGetNextFunction(function))
@@ -61,24 +60,24 @@ static void define_math(Arena *arena, LLVMValueRef declaration, const char *name
         for (int k = 0; k < count; k++)
             operands[k] = kir_append(
                 function, (KirInstruction){KIR_SCALAR_PARAMETER, .dtype = DTYPE_F32, .lanes = 1, .immediate = k});
-        KirValue result = math_expand(op, operands);
+        KirValue result = kir_rules(function)->expand_math(op, operands);
         if (!result)
             return;
         PUSH(arena, function->effects, result);
-        kir_finish(function, &(Text){arena});
+        kir_finish(function);
         emit_function(arena, declaration, function, result);
     }
 }
 
-/* On a GPU, maths comes from fxc itself or else from libdevice. */
-static void bind_gpu_math(Arena *arena, LLVMModuleRef module, const Target *target)
+/* Where there is no C library, maths comes from fxc itself or else from the back end's bitcode. */
+static void bind_math(Arena *arena, LLVMModuleRef module, const Target *target)
 {
     FOR_EACH_FUNCTION(function, module)
     {
         const char *name = c_name(arena, function);
         if (!LLVMIsDeclaration(function) || !LLVMGetFirstUse(function) || !is_math_function(name))
             continue;
-        const char *bound = arena_format(arena, "__nv_%s", name);
+        const char *bound = arena_format(arena, "%s%s", target->backend->llvm->library->prefix, name);
         LLVMValueRef earlier = LLVMGetNamedFunction(module, bound);
         if (earlier) {
             LLVMReplaceAllUsesWith(function, earlier);
@@ -106,7 +105,8 @@ static void inline_all(LLVMModuleRef module, LLVMTargetMachineRef machine, LLVMV
 }
 
 /* NULL, or what keeps the function from being a pure part of a kernel. */
-static const char *find_problem(Arena *arena, LLVMModuleRef module, LLVMValueRef entry, AppliedCode *code)
+static const char *find_problem(Arena *arena, LLVMModuleRef module, LLVMValueRef entry, const BitcodeLibrary *library,
+                                AppliedCode *code)
 {
     for (LLVMValueRef global = LLVMGetFirstGlobal(module); global; global = LLVMGetNextGlobal(global))
         if (LLVMIsDeclaration(global) || !LLVMIsGlobalConstant(global))
@@ -115,16 +115,16 @@ static const char *find_problem(Arena *arena, LLVMModuleRef module, LLVMValueRef
     FOR_EACH_FUNCTION(function, module)
     {
         const char *name = name_of(arena, function);
-        bool from_libdevice = !strncmp(name, "__nv_", strlen("__nv_"));
+        const char *in_library = library ? after_prefix(name, library->prefix) : NULL;
         if (function == entry || LLVMGetIntrinsicID(function))
             continue;
         if (!LLVMIsDeclaration(function))
             return arena_format(arena, "cannot be inlined, since '%s' is recursive or is called through a pointer",
                                 name);
-        if (!is_math_function(from_libdevice ? name + strlen("__nv_") : name))
+        if (!is_math_function(in_library ? in_library : name))
             return arena_format(arena, "calls '%s', which is neither in its source nor in fxc's <math.h>", name);
-        if (from_libdevice)
-            code->library_call = name + strlen("__nv_");
+        if (in_library)
+            code->library_call = in_library;
     }
     return NULL;
 }
@@ -147,6 +147,7 @@ static void ignore_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *context)
 bool prepare_applied(Arena *arena, const CustomOp *op, const Target *target, LLVMTargetMachineRef machine,
                      AppliedCode *code, Diagnostics *diagnostics)
 {
+    const BitcodeLibrary *library = target->backend->llvm->library;
     Bytes compiled;
     if (!compile_elementwise(arena, op, target, &compiled, diagnostics))
         return false;
@@ -156,10 +157,10 @@ bool prepare_applied(Arena *arena, const CustomOp *op, const Target *target, LLV
     LLVMValueRef entry = module ? LLVMGetNamedFunction(module, applied_name(arena, op)) : NULL;
     const char *problem = "was compiled to bitcode that LLVM 22 cannot read; FXC_CLANG must name Clang 22";
     if (entry) {
-        if (target->device == DEVICE_CUDA)
-            bind_gpu_math(arena, module, target);
+        if (library)
+            bind_math(arena, module, target);
         inline_all(module, machine, entry);
-        problem = find_problem(arena, module, entry, code);
+        problem = find_problem(arena, module, entry, library, code);
     }
     if (!problem) {
         LLVMMemoryBufferRef buffer = LLVMWriteBitcodeToMemoryBuffer(module);

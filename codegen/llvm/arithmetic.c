@@ -70,7 +70,7 @@ static LLVMValueRef emit_cast(const Emitter *emitter, KirValue value, LLVMValueR
 
 static bool has_nan_extremes(const Emitter *emitter, DType dtype)
 {
-    return emitter->cuda ? dtype == DTYPE_F32 : !strncmp(emitter->source->target->triple, "aarch64", 7);
+    return dtype_bytes(dtype) <= emitter->source->target->nan_maximum_bytes;
 }
 
 /* llvm.maximum also orders the zeros, which takes x86 seven instructions. Its own maximum gives the second operand
@@ -105,7 +105,7 @@ static LLVMValueRef emit_operation(const Emitter *emitter, KirValue value, LLVMV
     if (op == OP_ABSOLUTE && !real)
         return emit_intrinsic(emitter, "llvm.abs", TYPES(type),
                               ARGUMENTS(a, LLVMConstNull(LLVMInt1TypeInContext(emitter->context))));
-    if (op == OP_MULTIPLY_ADD && !kir_has_fused_multiply_add(emitter->source))
+    if (op == OP_MULTIPLY_ADD && !emitter->source->target->fuses_multiply_add)
         return LLVMBuildFAdd(builder, LLVMBuildFMul(builder, a, b, ""), operands[2], "");
     if ((op == OP_MAXIMUM || op == OP_MINIMUM) && real && !has_nan_extremes(emitter, value->dtype))
         return emit_extreme_by_selects(emitter, value, a, b);
@@ -120,9 +120,9 @@ static LLVMValueRef emit_operation(const Emitter *emitter, KirValue value, LLVMV
 
 static LLVMValueRef emit_library_call(const Emitter *emitter, KirValue value, LLVMValueRef *operands)
 {
-    const char *name = arena_format(emitter->arena, "%s%s%s", emitter->cuda ? "__nv_" : "",
-                                    value->op == OP_REMAINDER ? "fmod" : op_table[value->op].text,
-                                    value->dtype == DTYPE_F32 ? "f" : "");
+    const char *name = arena_format(
+        emitter->arena, "%s%s%s", emitter->rules->library ? emitter->rules->library->prefix : "",
+        value->op == OP_REMAINDER ? "fmod" : op_table[value->op].text, value->dtype == DTYPE_F32 ? "f" : "");
     LLVMTypeRef real = emitted_type(emitter, value);
     LLVMTypeRef type = LLVMFunctionType(real, TYPES(real, real), (unsigned)value->count, false);
     LLVMValueRef callee = LLVMGetNamedFunction(emitter->module, name);
@@ -135,9 +135,8 @@ static LLVMValueRef emit_multiply_high(const Emitter *emitter, KirValue value, L
 {
     LLVMBuilderRef builder = emitter->builder;
     unsigned bits = 8 * (unsigned)dtype_bytes(value->dtype);
-    if (emitter->cuda && value->lanes == 1 && bits >= 32)
-        return emit_intrinsic(emitter, bits == 32 ? "llvm.nvvm.mulhi.ui" : "llvm.nvvm.mulhi.ull", NULL,
-                              ARGUMENTS(a, b));
+    if (emitter->rules->multiply_high && value->lanes == 1 && bits >= 32)
+        return emitter->rules->multiply_high(emitter, a, b, bits);
     LLVMTypeRef element = LLVMIntTypeInContext(emitter->context, 2 * bits), wide = with_lanes(element, value->lanes);
     LLVMValueRef wide_a = LLVMBuildZExt(builder, a, wide, ""), wide_b = LLVMBuildZExt(builder, b, wide, "");
     LLVMValueRef count = emit_splat(emitter, LLVMConstInt(element, bits, false), value->lanes);

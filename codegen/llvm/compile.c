@@ -1,6 +1,5 @@
 /* Runs LLVM on a program's kernels: one module and one task for each. */
 #include <llvm-c/Analysis.h>
-#include <llvm-c/BitWriter.h>
 #include <llvm-c/ErrorHandling.h>
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
@@ -10,26 +9,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/codegen.h"
+#include "codegen/llvm/compile.h"
 #include "codegen/llvm/emitter.h"
 
 typedef struct {
     Compilation *compilation;
     const KernelCode *code;
     CodeHistory *history;
-    LLVMMemoryBufferRef result; /* NULL where libdevice could not be linked */
+    Bytes result; /* from malloc, unless it is the code's own; NULL where the maths library could not be linked */
 } Job;
 
 struct Compilation {
     const Program *program;
+    const LlvmRules *rules;
     CodeForm form;
-    Bytes libdevice;
+    Bytes library;
+    Digest library_digest;
     Map applied; /* AppliedCode, by the number of its op */
     Cache *cache;
-    Digest setting; /* of all that affects machine code and is not in a module */
     Job *jobs;
     CodeHistory *history;
-    LLVMTargetMachineRef machines[MAXIMUM_WORKERS];
+    LLVMTargetMachineRef machines[MAXIMUM_WORKERS][2]; /* the second for cold code */
 };
 
 static void on_fatal_error(const char *reason)
@@ -61,15 +61,15 @@ static void initialise_llvm(void)
     LLVMParseCommandLineOptions(COUNT_OF(options), options, NULL);
 }
 
-static LLVMTargetMachineRef create_machine(const Target *target)
+static LLVMTargetMachineRef create_machine(const Target *target, bool is_cold)
 {
     LLVMTargetRef back_end;
     char *error;
     if (LLVMGetTargetFromTriple(target->triple, &back_end, &error))
         on_fatal_error(error);
-    return LLVMCreateTargetMachine(
-        back_end, target->triple, target->processor, target->features, LLVMCodeGenLevelDefault,
-        target->device == DEVICE_CPU ? LLVMRelocPIC : LLVMRelocDefault, LLVMCodeModelDefault);
+    return LLVMCreateTargetMachine(back_end, target->triple, target->processor, target->features,
+                                   is_cold ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault,
+                                   target->backend->llvm->relocation, LLVMCodeModelDefault);
 }
 
 void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine, const char *passes)
@@ -81,28 +81,31 @@ void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine, const char *
     LLVMDisposePassBuilderOptions(options);
 }
 
-static Bytes buffer_bytes(LLVMMemoryBufferRef buffer)
+static Bytes on_heap(Bytes bytes)
 {
-    return (Bytes){(const unsigned char *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+    unsigned char *copy = malloc(bytes.length + 1);
+    if (!copy)
+        internal_fault("out of memory");
+    return (Bytes){memcpy(copy, bytes.bytes, bytes.length), bytes.length};
 }
 
-static LLVMMemoryBufferRef write_module(Arena *arena, LLVMModuleRef module, LLVMTargetMachineRef machine, CodeForm form,
-                                        bool cuda)
+static Bytes write_module(Arena *arena, const Compilation *compilation, LLVMModuleRef module,
+                          LLVMTargetMachineRef machine)
 {
-    LLVMMemoryBufferRef result;
     char *text;
-    if (form == CODE_LLVM) {
-        text = LLVMPrintModuleToString(module);
-        result = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");
+    if (compilation->form == CODE_LLVM) {
+        Bytes result = on_heap(string_bytes(text = LLVMPrintModuleToString(module)));
         LLVMDisposeMessage(text);
-    } else if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, cuda ? LLVMAssemblyFile : LLVMObjectFile, &text,
-                                                   &result)) {
-        on_fatal_error(text);
-    } else if (cuda) {
-        Bytes ptx = avoid_ptxas_faults(arena, buffer_bytes(result));
-        LLVMDisposeMemoryBuffer(result);
-        result = LLVMCreateMemoryBufferWithMemoryRangeCopy((const char *)ptx.bytes, ptx.length, "");
+        return result;
     }
+    bool is_text = compilation->program->target->backend->code->is_one_module;
+    LLVMMemoryBufferRef buffer;
+    if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, is_text ? LLVMAssemblyFile : LLVMObjectFile, &text,
+                                            &buffer))
+        on_fatal_error(text);
+    Bytes result = {(const unsigned char *)LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+    result = on_heap(compilation->rules->amend_text ? compilation->rules->amend_text(arena, result) : result);
+    LLVMDisposeMemoryBuffer(buffer);
     return result;
 }
 
@@ -111,66 +114,43 @@ static const AppliedCode *applied_code(const Compilation *compilation, const Cus
     return map_find(&compilation->applied, &op->number, sizeof op->number);
 }
 
-/* What the function needs from libdevice, in words; NULL for nothing. */
-static const char *library_need(Arena *arena, const Compilation *compilation, const KirFunction *function)
+/* What the code needs from the back end's bitcode library, in words; NULL for nothing. */
+static const char *library_need(Arena *arena, const Compilation *compilation, const KernelCode *code)
 {
-    KirValue call = function->library_call;
-    if (call && kir_is_cuda(function))
-        return arena_format(arena, "%s of %s", op_table[call->op].text, dtype_name(call->dtype));
-    FOR_EACH (op, function->applied)
+    if (code->library_call && compilation->rules->library)
+        return code->library_call;
+    FOR_EACH (op, code->applied)
         if (applied_code(compilation, *op)->library_call)
             return arena_format(arena, "%s in %s", applied_code(compilation, *op)->library_call, (*op)->name);
     return NULL;
 }
 
-/* On the CPU the calls, one for each lane, become vectors again where they have no branches. */
-static void inline_applied(Arena *arena, const Compilation *compilation, LLVMModuleRef module,
-                           LLVMTargetMachineRef machine, const KirFunction *function, const char *name)
+/* With whatever is linked into the function, so that no op's source or library can change the code under one key. */
+static Digest key_of(Arena *arena, const Compilation *compilation, const KernelCode *code)
 {
-    FOR_EACH (op, function->applied)
-        link_applied(arena, module, *op, applied_code(compilation, *op));
-    run_passes(module, machine, "always-inline,globaldce,function(sroa)");
-    if (kir_is_cuda(function))
-        make_globals_private(arena, module, name);
-    else
-        run_passes(module, machine, "function(early-cse,slp-vectorizer,instsimplify,dce)");
-}
-
-/* The key is the very module that the back end would get, with whatever was linked into it, so no option, op body
- * or library can change the code without changing the key. */
-static LLVMMemoryBufferRef find_or_write(Arena *arena, const Job *job, LLVMModuleRef module,
-                                         LLVMTargetMachineRef machine)
-{
-    const Compilation *compilation = job->compilation;
-    bool cuda = kir_is_cuda(job->code->function);
-    if (!compilation->cache)
-        return write_module(arena, module, machine, compilation->form, cuda);
-    LLVMMemoryBufferRef bitcode = LLVMWriteBitcodeToMemoryBuffer(module);
-    Digest key = digest_bytes(compilation->setting, buffer_bytes(bitcode));
-    LLVMDisposeMemoryBuffer(bitcode);
-    Bytes found;
-    *job->history = (CodeHistory){key, cache_find(compilation->cache, arena, key, &found)};
-    if (job->history->result == CACHE_FOUND)
-        return LLVMCreateMemoryBufferWithMemoryRangeCopy((const char *)found.bytes, found.length, "");
-    LLVMMemoryBufferRef result = write_module(arena, module, machine, compilation->form, cuda);
-    cache_store(compilation->cache, key, buffer_bytes(result));
-    return result;
+    Digest digest = code->digest;
+    FOR_EACH (op, code->applied)
+        digest = digest_bytes(digest, applied_code(compilation, *op)->bitcode);
+    if (library_need(arena, compilation, code))
+        digest = digest_bytes(digest, (Bytes){compilation->library_digest.bytes, sizeof(Digest)});
+    return cache_key(compilation->program->target, digest);
 }
 
 /* The kernel IR is already folded, shared, hoisted and vectorised, so LLVM's optimiser would only take time. */
-static LLVMMemoryBufferRef compile_code(const Job *job, LLVMTargetMachineRef machine)
+static Bytes compile_code(Arena *arena, const Job *job, LLVMTargetMachineRef machine)
 {
     const Compilation *compilation = job->compilation;
-    const KirFunction *function = job->code->function;
-    const char *name = compilation->form == CODE_LLVM ? job->code->name : NEUTRAL_NAME;
-    Arena *arena = arena_create();
+    const KernelCode *code = job->code;
+    const Target *target = compilation->program->target;
+    const KirFunction *function = kir_decode(arena, code->function, target, code->applied.items);
+    const char *name = compilation->form == CODE_LLVM ? code->name : NEUTRAL_NAME;
     bool linking = false, linked = true;
     LLVMContextRef context = LLVMContextCreate();
     LLVMContextSetDiagnosticHandler(context, on_diagnostic, &linking);
     LLVMContextSetDiscardValueNames(context, true);
     LLVMModuleRef module = LLVMModuleCreateWithNameInContext(name, context);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
-    LLVMSetTarget(module, function->target->triple);
+    LLVMSetTarget(module, target->triple);
     LLVMSetModuleDataLayout(module, layout);
     LLVMDisposeTargetData(layout);
 
@@ -181,31 +161,47 @@ static LLVMMemoryBufferRef compile_code(const Job *job, LLVMTargetMachineRef mac
     LLVMDisposeMessage(error);
     if (function->uses_stack)
         run_passes(module, machine, "function(sroa)");
-    if (function->applied.count)
-        inline_applied(arena, compilation, module, machine, function, name);
-    if (library_need(arena, compilation, function)) {
+    FOR_EACH (op, code->applied)
+        link_applied(arena, module, *op, applied_code(compilation, *op));
+    if (code->applied.count) {
+        run_passes(module, machine, "always-inline,globaldce,function(sroa)");
+        compilation->rules->tidy_applied(arena, module, machine, name);
+    }
+    if (library_need(arena, compilation, code)) {
         linking = true;
-        linked = link_libdevice(arena, module, compilation->libdevice, name);
+        linked = compilation->rules->library->link(arena, module, compilation->library, name);
         linking = false;
         if (linked)
-            run_passes(module, machine, "nvvm-reflect,always-inline,function(sroa,instsimplify,simplifycfg),globaldce");
+            run_passes(module, machine, compilation->rules->library->passes);
     }
-    LLVMMemoryBufferRef result = linked ? find_or_write(arena, job, module, machine) : NULL;
+    Bytes result = linked ? write_module(arena, compilation, module, machine) : (Bytes){0};
     LLVMDisposeModule(module);
     LLVMContextDispose(context);
-    arena_destroy(arena);
     return result;
 }
 
 static void run_job(void *context, int worker)
 {
     Job *job = context;
-    LLVMTargetMachineRef *machine = &job->compilation->machines[worker];
-    if (!*machine)
-        *machine = create_machine(job->compilation->program->target);
-    set_activity(job->code->name);
-    job->result = compile_code(job, *machine);
-    set_activity("compile");
+    Compilation *compilation = job->compilation;
+    Arena *arena = arena_create();
+    Bytes found;
+    if (compilation->cache) {
+        Digest key = key_of(arena, compilation, job->code);
+        *job->history = (CodeHistory){key, cache_find(compilation->cache, arena, key, &found)};
+    }
+    if (compilation->cache && job->history->result == CACHE_FOUND) {
+        job->result = on_heap(found);
+    } else {
+        LLVMTargetMachineRef *machine = &compilation->machines[worker][job->code->is_cold];
+        *machine = *machine ? *machine : create_machine(compilation->program->target, job->code->is_cold);
+        set_activity(job->code->name);
+        job->result = compile_code(arena, job, *machine);
+        set_activity("compile");
+        if (compilation->cache && job->result.bytes)
+            cache_store(compilation->cache, job->history->key, job->result);
+    }
+    arena_destroy(arena);
 }
 
 typedef struct {
@@ -226,12 +222,11 @@ static bool refuse_library_call(const Compilation *compilation, const KernelCode
 {
     const Program *program = compilation->program;
     Use use = {code};
-    steps_walk(program->prepare, find_use, &use);
-    steps_walk(program->run, find_use, &use);
-    refuse(diagnostics, use.location, "%s on the GPU needs CUDA's libdevice, %s",
-           library_need(program->graph->arena, compilation, code->function), cause);
-    explain(diagnostics, "hint: install the CUDA toolkit and set CUDA_HOME, set FXC_LIBDEVICE to the path of "
-                         "libdevice.10.bc, or compile with --target cpu");
+    const BitcodeLibrary *library = compilation->rules->library;
+    program_walk(program, find_use, &use);
+    refuse(diagnostics, use.location, "%s %s, %s", library_need(program->arena, compilation, code), library->need,
+           cause);
+    explain(diagnostics, "hint: %s", library->hint);
     return false;
 }
 
@@ -240,11 +235,11 @@ static bool load_applied(Arena *arena, Compilation *compilation, Diagnostics *di
     const Program *program = compilation->program;
     bool done = true;
     FOR_EACH (code, program->codes) {
-        FOR_EACH (op, (*code)->function->applied) {
+        FOR_EACH (op, (*code)->applied) {
             void **slot = map_slot(arena, &compilation->applied, &(*op)->number, sizeof(*op)->number);
             if (*slot || !done)
                 continue;
-            LLVMTargetMachineRef machine = create_machine(program->target);
+            LLVMTargetMachineRef machine = create_machine(program->target, false);
             *slot = NEW(arena, AppliedCode);
             done = prepare_applied(arena, *op, program->target, machine, *slot, diagnostics);
             LLVMDisposeTargetMachine(machine);
@@ -253,70 +248,63 @@ static bool load_applied(Arena *arena, Compilation *compilation, Diagnostics *di
     return done;
 }
 
-static bool load_libdevice(Arena *arena, Compilation *compilation, Diagnostics *diagnostics)
+static bool load_library(Arena *arena, Compilation *compilation, Diagnostics *diagnostics)
 {
-    const Program *program = compilation->program;
-    FOR_EACH (code, program->codes)
-        if (library_need(arena, compilation, (*code)->function))
-            return find_libdevice(arena, &compilation->libdevice, diagnostics) ||
-                   refuse_library_call(compilation, *code, "which was not found", diagnostics);
+    FOR_EACH (code, compilation->program->codes) {
+        if (!library_need(arena, compilation, *code))
+            continue;
+        if (!compilation->rules->library->find(arena, &compilation->library, diagnostics))
+            return refuse_library_call(compilation, *code, "which was not found", diagnostics);
+        compilation->library_digest = digest_bytes((Digest){0}, compilation->library);
+        break;
+    }
     return true;
 }
 
-static void append_ptx_header(Text *text, const Target *target)
+static void release_result(Job *job)
 {
-    long version = strtol(target->features + strlen("+ptx"), NULL, 10);
-    text_format(text, ".version %ld.%ld\n.target %s\n.address_size 64\n", version / 10, version % 10, target->name);
-}
-
-static void append_ptx_body(Text *text, Bytes module)
-{
-    static const char header_end[] = ".address_size 64\n";
-    const unsigned char *body = memmem(module.bytes, module.length, header_end, strlen(header_end));
-    REQUIRE(body);
-    body += strlen(header_end);
-    text_append_bytes(text, body, (size_t)(module.bytes + module.length - body));
+    if (job->result.bytes != job->code->compiled.bytes)
+        free((void *)job->result.bytes);
+    job->result = job->code->compiled;
 }
 
 bool compilation_end(const Compilation *compilation, Variant *variant, Diagnostics *diagnostics)
 {
     const Program *program = compilation->program;
-    Arena *arena = program->graph->arena;
+    Arena *arena = program->arena;
     *variant = (Variant){program, .history = compilation->history};
-    bool ptx = compilation->form == CODE_MACHINE && program->target->device == DEVICE_CUDA, whole = true;
+    bool joins = compilation->form == CODE_MACHINE && program->target->backend->code->is_one_module;
     Text text = {arena};
-    if (ptx)
-        append_ptx_header(&text, program->target);
+    if (joins)
+        compilation->rules->join_module(&text, program->target, (Bytes){0});
     for (int i = 0; i < program->codes.count; i++) {
-        LLVMMemoryBufferRef buffer = compilation->jobs[i].result;
-        if (!buffer) {
-            whole = whole && refuse_library_call(compilation, program->codes.items[i],
-                                                 "and the file that was found is not that", diagnostics);
-            continue;
+        Job *job = &compilation->jobs[i];
+        if (!job->result.bytes)
+            return refuse_library_call(compilation, job->code, "and the file that was found is not that", diagnostics);
+        if (compilation->form == CODE_LLVM) {
+            text_append_bytes(&text, job->result.bytes, job->result.length);
+        } else if (joins) {
+            Arena *scratch = arena_create();
+            compilation->rules->join_module(&text, program->target,
+                                            name_code(scratch, job->result, false, job->code->name));
+            arena_destroy(scratch);
+        } else {
+            PUSH(arena, variant->objects, name_code(arena, job->result, true, job->code->name));
         }
-        Bytes result = buffer_bytes(buffer);
-        if (compilation->form == CODE_MACHINE)
-            result = name_code(arena, result, !ptx, program->codes.items[i]->name);
-        if (ptx)
-            append_ptx_body(&text, result);
-        else if (compilation->form == CODE_LLVM)
-            text_append_bytes(&text, result.bytes, result.length);
-        else
-            PUSH(arena, variant->objects, result);
+        release_result(job);
     }
     variant->text = (Bytes){(const unsigned char *)text_string(&text), text.length};
-    return whole;
+    return true;
 }
 
 static void release(void *resource)
 {
     const Compilation *compilation = resource;
-    for (int i = 0; i < MAXIMUM_WORKERS; i++)
-        if (compilation->machines[i])
-            LLVMDisposeTargetMachine(compilation->machines[i]);
+    for (int i = 0; i < 2 * MAXIMUM_WORKERS; i++)
+        if (compilation->machines[i / 2][i % 2])
+            LLVMDisposeTargetMachine(compilation->machines[i / 2][i % 2]);
     for (int i = 0; i < compilation->program->codes.count; i++)
-        if (compilation->jobs[i].result)
-            LLVMDisposeMemoryBuffer(compilation->jobs[i].result);
+        release_result(&compilation->jobs[i]);
 }
 
 Compilation *compilation_begin(const Program *program, CodeForm form, Cache *cache, TaskList *tasks,
@@ -324,23 +312,26 @@ Compilation *compilation_begin(const Program *program, CodeForm form, Cache *cac
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialise_llvm);
-    Arena *arena = program->graph->arena;
-    const Target *target = program->target;
+    Arena *arena = program->arena;
     Compilation *compilation = NEW(arena, Compilation);
-    *compilation = (Compilation){program, form, .cache = form == CODE_MACHINE ? cache : NULL,
+    *compilation = (Compilation){program,
+                                 program->target->backend->llvm,
+                                 form,
+                                 .cache = form == CODE_MACHINE ? cache : NULL,
                                  .jobs = NEW_ARRAY(arena, Job, program->codes.count),
                                  .history = NEW_ARRAY(arena, CodeHistory, program->codes.count)};
-    if (!load_applied(arena, compilation, diagnostics) || !load_libdevice(arena, compilation, diagnostics))
+    if (!load_applied(arena, compilation, diagnostics) || !load_library(arena, compilation, diagnostics))
         return NULL;
-    arena_defer(arena, release, compilation);
-    if (compilation->cache)
-        compilation->setting = digest_string(
-            digest_of_compiler(), arena_format(arena, "%s %s %s", target->triple, target->processor, target->features));
     for (int i = 0; i < program->codes.count; i++) {
+        const KernelCode *code = program->codes.items[i];
         Job *job = &compilation->jobs[i];
-        *job = (Job){compilation, program->codes.items[i], &compilation->history[i]};
-        PUSH(arena, *tasks, (Task){run_job, job, job->code->function->live_count});
+        *job = (Job){compilation, code, &compilation->history[i], code->compiled};
+        if (code->compiled.bytes)
+            *job->history = (CodeHistory){key_of(arena, compilation, code), CACHE_FOUND};
+        else
+            PUSH(arena, *tasks, (Task){run_job, job, code->instructions});
     }
+    arena_defer(arena, release, compilation);
     return compilation;
 }
 

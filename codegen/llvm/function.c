@@ -4,10 +4,6 @@
 
 #include "codegen/llvm/emitter.h"
 
-/* NVPTX's address spaces, and the parameters of a CPU kernel. */
-enum { GLOBAL_ADDRESSES = 1, SHARED_ADDRESSES = 3 };
-enum { PARAMETER_POINTERS, PARAMETER_SCALARS, PARAMETER_FIRST_TASK, PARAMETER_END_TASK, PARAMETER_SCRATCH };
-
 LLVMTypeRef emitted_scalar_type(const Emitter *emitter, DType dtype)
 {
     if (dtype == DTYPE_F32)
@@ -22,11 +18,12 @@ LLVMTypeRef with_lanes(LLVMTypeRef element, int lanes)
     return lanes == 1 ? element : LLVMVectorType(element, (unsigned)lanes);
 }
 
-static LLVMTypeRef pointer_type(const Emitter *emitter, KirSpace space)
+LLVMTypeRef pointer_type(const Emitter *emitter, KirSpace space)
 {
-    unsigned addresses = !emitter->cuda || space == SPACE_LOCAL ? 0
-                         : space == SPACE_SHARED                ? SHARED_ADDRESSES
-                                                                : GLOBAL_ADDRESSES;
+    const LlvmRules *rules = emitter->rules;
+    unsigned addresses = space == SPACE_LOCAL    ? 0
+                         : space == SPACE_SHARED ? rules->shared_addresses
+                                                 : rules->global_addresses;
     return LLVMPointerTypeInContext(emitter->context, addresses);
 }
 
@@ -101,18 +98,6 @@ static LLVMValueRef emit_lanes(const Emitter *emitter, KirValue value)
                                      : LLVMConstVector(items, (unsigned)value->lanes);
 }
 
-static LLVMValueRef emit_parameter(const Emitter *emitter, KirValue value)
-{
-    bool pointer = value->kind == KIR_POINTER_PARAMETER;
-    int position = (int)value->immediate;
-    if (emitter->cuda)
-        return LLVMGetParam(emitter->function, (unsigned)(position + (pointer ? 0 : emitter->source->pointer_count)));
-    LLVMTypeRef type = emitted_type(emitter, value);
-    LLVMValueRef list = LLVMGetParam(emitter->function, pointer ? PARAMETER_POINTERS : PARAMETER_SCALARS);
-    LLVMValueRef index = emit_i32(emitter, position);
-    return LLVMBuildLoad2(emitter->builder, type, LLVMBuildGEP2(emitter->builder, type, list, &index, 1, ""), "");
-}
-
 static LLVMValueRef allocate_on_stack(const Emitter *emitter, LLVMTypeRef type)
 {
     LLVMBasicBlockRef current = LLVMGetInsertBlock(emitter->builder);
@@ -128,11 +113,11 @@ static LLVMValueRef emit_array(const Emitter *emitter, KirValue value)
     LLVMTypeRef type = LLVMArrayType2(emitted_scalar_type(emitter, element), (uint64_t)value->immediate);
     if (value->space == SPACE_LOCAL) {
         LLVMValueRef place = allocate_on_stack(emitter, type);
-        LLVMSetAlignment(place, emitter->cuda ? 16 : 64);
+        LLVMSetAlignment(place, emitter->rules->stack_alignment);
         return place;
     }
     const char *name = arena_format(emitter->arena, "%s_shared_%d", emitter->name, value->number);
-    LLVMValueRef array = LLVMAddGlobalInAddressSpace(emitter->module, type, name, SHARED_ADDRESSES);
+    LLVMValueRef array = LLVMAddGlobalInAddressSpace(emitter->module, type, name, emitter->rules->shared_addresses);
     LLVMSetAlignment(array, 128);
     if (value->kind == KIR_ARRAY) {
         LLVMSetLinkage(array, LLVMInternalLinkage);
@@ -157,17 +142,6 @@ static void branch_if(const Emitter *emitter, LLVMValueRef condition, LLVMBasicB
         LLVMBuildCondBr(emitter->builder, condition, yes, no);
 }
 
-/* The same value, but LLVM cannot tell. It then leaves a loop's addresses alone: reducing their strength would double
- * the time of compiling a tiled product, and ptxas does that anyway. */
-static LLVMValueRef concealed(const Emitter *emitter, LLVMValueRef value)
-{
-    LLVMTypeRef type = LLVMTypeOf(value), signature = LLVMFunctionType(type, &type, 1, false);
-    const char *constraints = LLVMGetIntTypeWidth(type) == 64 ? "=l,0" : "=r,0";
-    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, constraints, strlen(constraints), false, false,
-                                            LLVMInlineAsmDialectATT, false);
-    return LLVMBuildCall2(emitter->builder, signature, nothing, &value, 1, "");
-}
-
 /* With the test at the bottom, as no pass will rotate it. */
 static void emit_for(Emitter *emitter, KirValue loop)
 {
@@ -182,8 +156,8 @@ static void emit_for(Emitter *emitter, KirValue loop)
         LLVMBuildCondBr(builder, enters, body, after);
     continue_in(emitter, body);
     LLVMValueRef counter = LLVMBuildPhi(builder, LLVMTypeOf(begin), "");
-    bool conceals = emitter->cuda && LLVMGetIntTypeWidth(LLVMTypeOf(begin)) >= 32;
-    emitter->values[loop->number] = conceals ? concealed(emitter, counter) : counter;
+    emitter->values[loop->number] =
+        emitter->rules->loop_counter ? emitter->rules->loop_counter(emitter, counter) : counter;
     emit_scope(emitter, loop->body, NULL);
     LLVMValueRef next = LLVMBuildNSWAdd(builder, counter, emitted_operand(emitter, loop, 2), "");
     /* Only an inequality lets LLVM test an address instead, and drop the counter. */
@@ -236,11 +210,6 @@ static LLVMValueRef emit_instruction(Emitter *emitter, KirValue value, LLVMBasic
     case KIR_EXTRACT: return LLVMBuildExtractElement(builder, a, emit_i32(emitter, value->immediate), "");
     case KIR_SHUFFLE: return LLVMBuildShuffleVector(builder, a, b, emit_lanes(emitter, value), "");
 
-    case KIR_POINTER_PARAMETER:
-    case KIR_SCALAR_PARAMETER: return emit_parameter(emitter, value);
-    case KIR_FIRST_TASK: return LLVMGetParam(emitter->function, PARAMETER_FIRST_TASK);
-    case KIR_END_TASK: return LLVMGetParam(emitter->function, PARAMETER_END_TASK);
-    case KIR_SCRATCH: return LLVMGetParam(emitter->function, PARAMETER_SCRATCH);
     case KIR_ARRAY:
     case KIR_DYNAMIC_SHARED: return emit_array(emitter, value);
 
@@ -276,7 +245,7 @@ static LLVMValueRef emit_instruction(Emitter *emitter, KirValue value, LLVMBasic
     case KIR_PREFETCH:
     case KIR_ATOMIC: return emit_memory(emitter, value);
 
-    default: return emit_gpu(emitter, value);
+    default: return emitter->rules->emit_own(emitter, value);
     }
 }
 
@@ -286,7 +255,7 @@ static void emit_scope(Emitter *emitter, const KirScope *scope, LLVMBasicBlockRe
         emitter->values[(*value)->number] = emit_instruction(emitter, *value, exit);
 }
 
-static void add_attribute(const Emitter *emitter, const char *name, const char *setting)
+void add_attribute(const Emitter *emitter, const char *name, const char *setting)
 {
     unsigned length = (unsigned)strlen(name);
     LLVMAttributeRef attribute =
@@ -295,40 +264,11 @@ static void add_attribute(const Emitter *emitter, const char *name, const char *
     LLVMAddAttributeAtIndex(emitter->function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, attribute);
 }
 
-static void add_function(Emitter *emitter, LLVMTypeRef *parameters, int count)
+void add_function(Emitter *emitter, LLVMTypeRef *parameters, int count)
 {
     LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(emitter->context), parameters, (unsigned)count, false);
     emitter->function = LLVMAddFunction(emitter->module, emitter->name, type);
     add_attribute(emitter, "nounwind", NULL);
-}
-
-static void declare_cuda_kernel(Emitter *emitter)
-{
-    const KirFunction *source = emitter->source;
-    int count = source->pointer_count + source->scalar_count;
-    LLVMTypeRef *parameters = NEW_ARRAY(emitter->arena, LLVMTypeRef, count);
-    for (int i = 0; i < count; i++)
-        parameters[i] =
-            i < source->pointer_count ? pointer_type(emitter, SPACE_GLOBAL) : LLVMInt64TypeInContext(emitter->context);
-    add_function(emitter, parameters, count);
-    LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
-    add_attribute(emitter, "convergent", NULL);
-    if (source->threads)
-        add_attribute(emitter, "nvvm.maxntid", arena_format(emitter->arena, "%d", source->threads));
-    if (source->resident_blocks)
-        add_attribute(emitter, "nvvm.minctasm", arena_format(emitter->arena, "%d", source->resident_blocks));
-}
-
-static void declare_cpu_kernel(Emitter *emitter)
-{
-    const Target *target = emitter->source->target;
-    LLVMTypeRef pointer = pointer_type(emitter, SPACE_GLOBAL), i64 = LLVMInt64TypeInContext(emitter->context);
-    LLVMTypeRef parameters[] = {pointer, pointer, i64, i64, pointer};
-    add_function(emitter, parameters, COUNT_OF(parameters));
-    LLVMSetVisibility(emitter->function, LLVMHiddenVisibility);
-    add_attribute(emitter, "prefer-vector-width", arena_format(emitter->arena, "%d", 8 * target->vector_bytes));
-    if (target->tuning)
-        add_attribute(emitter, "tune-cpu", target->tuning);
 }
 
 /* `result` is NULL in a kernel. */
@@ -351,18 +291,20 @@ static void emit_body(Emitter *emitter, KirValue result)
 
 void emit_kernel(Arena *arena, LLVMModuleRef module, const KirFunction *source, const char *name)
 {
-    Emitter emitter = {arena, source, name, kir_is_cuda(source), LLVMGetModuleContext(module), module};
-    if (emitter.cuda)
-        declare_cuda_kernel(&emitter);
-    else
-        declare_cpu_kernel(&emitter);
+    Emitter emitter = {arena, source, name, source->target->backend->llvm, LLVMGetModuleContext(module), module};
+    emitter.rules->declare_kernel(&emitter);
     emit_body(&emitter, NULL);
 }
 
 void emit_function(Arena *arena, LLVMValueRef declaration, const KirFunction *source, KirValue result)
 {
-    REQUIRE(kir_is_cuda(source));
     LLVMModuleRef module = LLVMGetGlobalParent(declaration);
-    Emitter emitter = {arena, source, "function", true, LLVMGetModuleContext(module), module, .function = declaration};
+    Emitter emitter = {arena,
+                       source,
+                       "function",
+                       source->target->backend->llvm,
+                       LLVMGetModuleContext(module),
+                       module,
+                       .function = declaration};
     emit_body(&emitter, result);
 }

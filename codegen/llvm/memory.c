@@ -7,9 +7,7 @@ static LLVMValueRef emit_address(const Emitter *emitter, KirValue value)
 {
     DType element = value->operands[0]->dtype == DTYPE_BOOL ? DTYPE_U8 : value->operands[0]->dtype;
     LLVMValueRef offset = emitted_operand(emitter, value, 1);
-    /* The CPU's addresses already are a hoisted base plus a shared index. Hidden behind a freeze, they spare LLVM's
-     * strength reduction a search that takes as long as all the rest of its work. */
-    if (!emitter->cuda && !LLVMIsConstant(offset))
+    if (emitter->rules->freezes_offsets && !LLVMIsConstant(offset))
         offset = LLVMBuildFreeze(emitter->builder, offset, "");
     return LLVMBuildGEP2(emitter->builder, emitted_scalar_type(emitter, element), emitted_operand(emitter, value, 0),
                          &offset, 1, "");
@@ -115,8 +113,7 @@ static LLVMValueRef masked_load(const Emitter *emitter, KirValue value, LLVMValu
     enum { SSE_BYTES = 16, AVX2_BYTES = 32 };
     LLVMTypeRef element = LLVMGetElementType(emitted_type(emitter, value));
     int lanes = (int)LLVMGetVectorSize(LLVMTypeOf(mask)), half = lanes / 2, bytes = dtype_bytes(value->dtype);
-    bool at_risk =
-        !emitter->cuda && emitter->source->target->vector_bytes == AVX2_BYTES && bytes >= 4 && !LLVMIsConstant(mask);
+    bool at_risk = emitter->source->target->vector_bytes == AVX2_BYTES && bytes >= 4 && !LLVMIsConstant(mask);
     if (at_risk && lanes * bytes < SSE_BYTES)
         return masked_load(emitter, value, pointer, resized(emitter, mask, SSE_BYTES / bytes), alignment);
     if (!at_risk || lanes * bytes <= AVX2_BYTES) {
@@ -146,8 +143,8 @@ static LLVMValueRef emit_load(Emitter *emitter, KirValue value)
     if (value->operands[1]->lanes > 1)
         return resized(emitter, masked_load(emitter, value, pointer, filled_out(emitter, mask), value->immediate),
                        value->lanes);
-    /* A CPU chooses between two addresses without a branch. A GPU turns the branch into a predicate. */
-    if (!emitter->cuda && value->immediate <= 64)
+    /* Choosing between two addresses needs no branch. */
+    if (!emitter->rules->has_predicates && value->immediate <= 64)
         return plain_load(emitter, value, LLVMBuildSelect(builder, mask, pointer, zero_memory(emitter), ""));
     LLVMBasicBlockRef skipping = LLVMGetInsertBlock(builder), after = begin_guarded(emitter, mask);
     LLVMBasicBlockRef loading = LLVMGetInsertBlock(builder);

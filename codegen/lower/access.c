@@ -24,10 +24,9 @@ static int widest_access(const Point *point, const Pointer *pointer)
     return elements;
 }
 
-/* Only CUDA gains by alignment, and only there is the caller's memory known to have it. */
 static int alignment_at(Point *point, const Pointer *pointer, Sym first)
 {
-    if (point->lowering->target->device != DEVICE_CUDA)
+    if (!lowering_rules(point->lowering)->gains_by_alignment)
         return 0;
     int elements = widest_access(point, pointer);
     while (elements > 1 && !lower_proves_multiple(point->lowering, from_buffer_start(pointer, first), elements))
@@ -60,7 +59,7 @@ static bool shuffles_pay(const Point *point, const Pointer *pointer, int64_t str
     const Target *target = point->lowering->target;
     bool has_masked_loads =
         target->vector_bytes >= 64 || (target->vector_bytes >= 32 && dtype_bytes(pointer->buffer->dtype) >= 4);
-    return target->device == DEVICE_CPU && stride >= -LONGEST_SHUFFLED_STRIDE && stride <= LONGEST_SHUFFLED_STRIDE &&
+    return has_simd(point->lowering) && stride >= -LONGEST_SHUFFLED_STRIDE && stride <= LONGEST_SHUFFLED_STRIDE &&
            (!mask.vector || has_masked_loads);
 }
 
@@ -92,8 +91,8 @@ static KirValue load_strided(KirValue start, int lanes, int stride, KirValue mas
 static KirValue scattered_address(Point *point, const Pointer *pointer, Sym index, KirValue *offsets)
 {
     Sym uniform = sym_constant(index->table, 0);
-    /* CUDA computes each lane's address apart, and shares what they have in common by itself. */
-    if (index->kind == SYM_SUM && point->lowering->target->device == DEVICE_CPU) {
+    /* Without SIMD, a thread computes each lane's address apart, and shares what they have in common by itself. */
+    if (index->kind == SYM_SUM && has_simd(point->lowering)) {
         uniform = sym_constant(index->table, index->value);
         for (int i = 0; i < index->count; i++)
             if (!sym_varies(point, index->operands[i]))

@@ -1,6 +1,5 @@
 /* Evaluates a kernel's expressions at a point, and runs its stores. */
 #include "codegen/lower/state.h"
-#include "codegen/math/math.h"
 #include "runtime/plan.h"
 
 /* How many copies of an expression the folds around it may make. */
@@ -62,11 +61,11 @@ static void lower_check(Point *point, const Expression *check, KirValue ok)
         fails = both_masks(mask.scalar, kir_reduce(OP_OR, both_masks(mask.vector, fails)));
     else
         fails = both_masks(mask.any, fails);
-    Sym word = sym_constant(lowering->table, check->message), harmless = lowering->kernel->fails_before_writing;
+    Sym word = check->message, harmless = lowering->kernel->fails_before_writing;
     if (harmless)
         word = sym_add(word, sym_multiply_int(harmless, PLAN_FAILED_BEFORE_WRITING));
     KirValue message = kir_cast(lower_argument(lowering, word), DTYPE_I32);
-    if (lowering->target->device == DEVICE_CPU) {
+    if (!lowering_rules(lowering)->shares_error_word) {
         kir_store(lower_error_word(lowering), message, 0, fails);
         return;
     }
@@ -158,18 +157,6 @@ static KirValue lower_operation(const Expression *expression, const KirValue *op
     return has_bool ? kir_cast(operands[0], expression->dtype) : kir_bitcast(operands[0], expression->dtype);
 }
 
-/* The x of an f32 `1 + erf(x)`, or NULL. */
-static const Expression *under_one_plus_erf(const Expression *sum)
-{
-    for (int i = 0; sum->op == OP_ADD && sum->dtype == DTYPE_F32 && i < 2; i++) {
-        const Expression *term = sum->operands[i], *one = sum->operands[1 - i];
-        if (term->kind == EXPRESSION_OPERATION && term->op == OP_ERF && one->kind == EXPRESSION_CONSTANT &&
-            one->constant.real == 1)
-            return term->operands[0];
-    }
-    return NULL;
-}
-
 static KirValue lower_with_operands(Point *point, const Expression *expression, const KirValue *operands)
 {
     switch (expression->kind) {
@@ -177,8 +164,6 @@ static KirValue lower_with_operands(Point *point, const Expression *expression, 
     case EXPRESSION_INDEX: return lower_index_value(point, expression);
     case EXPRESSION_LOAD: return lower_read(point, expression->pointer, expression->index, expression->valid);
     case EXPRESSION_OPERATION:
-        if (point->lowering->target->device == DEVICE_CPU && under_one_plus_erf(expression))
-            return math_one_plus_erf(lower_value(point, under_one_plus_erf(expression)));
         return expression->applied ? lower_applied(point, expression, operands) : lower_operation(expression, operands);
     case EXPRESSION_CHECK: lower_check(point, expression, operands[1]); return operands[0];
     case EXPRESSION_FOLD: return lower_fold(point, expression);
@@ -235,7 +220,7 @@ static bool binds_all(const Point *point, SymList axes)
 static bool waits_for_schedule(const Kernel *kernel, const Expression *expression, const bool *waiting)
 {
     bool waits = expression->kind == EXPRESSION_REDUCE || expression->kind == EXPRESSION_SCAN ||
-                 expression->kind == EXPRESSION_PRODUCT || expression->kind == EXPRESSION_ATTENTION;
+                 expression->kind == EXPRESSION_MATMUL || expression->kind == EXPRESSION_SOFTMAX;
     for (int i = 0; i < expression->count; i++)
         waits |= waiting[expression->operands[i]->id];
     FOR_EACH (lookup, kernel->lookups)
@@ -263,7 +248,7 @@ void lower_store_values(Point *point, bool per_row)
 {
     const Kernel *kernel = point->lowering->kernel;
     FOR_EACH (store, kernel->stores) {
-        if (store->per_row != per_row)
+        if (store->per_row != per_row || store->valid)
             continue;
         lower_value(point, store->value);
         FOR_EACH (lookup, kernel->lookups)
@@ -272,10 +257,26 @@ void lower_store_values(Point *point, bool per_row)
     }
 }
 
+/* Most vectors lie wholly inside or outside such a store's part of the domain. */
+static void lower_masked_store(Point *parent, const Store *store)
+{
+    Point *point = point_child(parent);
+    point_require(point, store->valid);
+    KirValue any = lane_mask(point, NULL).any;
+    if (any)
+        kir_if(any);
+    lower_write(point, store->pointer, store->index, lower_value(point, store->value), store->combine);
+    if (any)
+        kir_end(point->lowering->function);
+}
+
 void lower_stores(Point *point, bool per_row)
 {
     lower_store_values(point, per_row);
-    FOR_EACH (store, point->lowering->kernel->stores)
-        if (store->per_row == per_row)
+    FOR_EACH (store, point->lowering->kernel->stores) {
+        if (store->per_row == per_row && store->valid)
+            lower_masked_store(point, store);
+        else if (store->per_row == per_row)
             lower_write(point, store->pointer, store->index, lower_value(point, store->value), store->combine);
+    }
 }

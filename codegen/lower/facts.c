@@ -60,8 +60,10 @@ Sym kernel_fits_32_bits(SymTable *table, const Kernel *kernel)
         FOR_EACH (axis, (*expression)->axes)
             require_small(&bounds, sym_extent(*axis));
     }
-    FOR_EACH (store, kernel->stores)
+    FOR_EACH (store, kernel->stores) {
         require_small_operands(&bounds, store->index);
+        require_small_operands(&bounds, store->valid);
+    }
     arena_destroy(bounds.arena);
     return bounds.condition;
 }
@@ -88,7 +90,7 @@ void lower_assume(Lowering *lowering, Sym condition)
     split_conjunction(lowering->arena, condition, &state->facts);
     state->narrow = state->narrow || was_assumed(lowering, state->fits_32_bits) ||
                     sym_and(condition, state->fits_32_bits) == condition;
-    if (state->narrow && lowering->target->device == DEVICE_CUDA)
+    if (state->narrow && lowering_rules(lowering)->prefers_32_bits)
         lowering->index_dtype = DTYPE_I32;
 }
 

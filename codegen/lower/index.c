@@ -1,4 +1,4 @@
-/* Turns symbolic integers into instructions. Accumulator and products are right in any type that holds their result,
+/* Turns symbolic integers into instructions. Sums and products are right in any type that holds their result,
  * since wrapping cancels; what is divided or compared is computed in a type that holds it. */
 #include "codegen/lower/state.h"
 
@@ -9,7 +9,7 @@ static bool fits_32_bits(const Point *point, Sym value)
 
 DType index_dtype_for(const Point *point, Sym value, int lanes)
 {
-    bool gains = lanes > 1 || point->lowering->target->device == DEVICE_CUDA;
+    bool gains = lanes > 1 || lowering_rules(point->lowering)->prefers_32_bits;
     return gains && fits_32_bits(point, value) ? DTYPE_I32 : DTYPE_I64;
 }
 
@@ -211,7 +211,7 @@ static KirValue evaluate_comparison(Point *point, Sym comparison)
     enum { STRIDE_LIMIT = SMALL_INDEX_LIMIT / KIR_MAXIMUM_LANES };
     Sym value = comparison->operands[0], first;
     int64_t stride;
-    if (comparison->kind == SYM_NONNEGATIVE && point->lowering->target->device == DEVICE_CPU &&
+    if (comparison->kind == SYM_NONNEGATIVE && has_simd(point->lowering) &&
         split_lanes(point, value, &first, &stride) && stride && stride > -STRIDE_LIMIT && stride < STRIDE_LIMIT)
         return compare_lanes(point, first, stride);
     DType dtype = operand_dtype(point, comparison);

@@ -59,7 +59,7 @@ KirValue lower_gate(Lowering *lowering, const Pointer *pointer)
     if (!pointer->gated)
         return NULL;
     KirValue address = lower_error_word(lowering);
-    bool may_change = lowering->target->device == DEVICE_CUDA && kernel_has_checks(lowering->kernel);
+    bool may_change = lowering_rules(lowering)->shares_error_word && kernel_has_checks(lowering->kernel);
     KirValue word = may_change ? kir_atomic_load(address) : kir_load(address, 1, 0, NULL);
     return kir_equal(word, kir_integer(lowering->function, DTYPE_I32, 0));
 }
@@ -73,6 +73,11 @@ Sym lower_index(Lowering *lowering, KirValue value, Sym extent)
     if (variable->kind == SYM_INDEX)
         *map_slot(lowering->arena, &lowering->state->variables, &variable->value, sizeof variable->value) = value;
     return variable;
+}
+
+Sym name_index(Lowering *lowering, Sym value, Sym extent)
+{
+    return sym_is_constant(value) ? value : lower_index(lowering, lower_sym(lowering, value), extent);
 }
 
 Sym lower_for(Lowering *lowering, Sym trips)

@@ -21,6 +21,13 @@
 
 typedef struct Point Point;
 
+/* What the lowering asks of a back end. */
+typedef struct LoweringRules {
+    bool prefers_32_bits;    /* for scalar indices too, and not only for vectors of them */
+    bool gains_by_alignment; /* and every buffer, the caller's too, has BUFFER_ALIGNMENT */
+    bool shares_error_word;  /* threads that fail a check race with each other, and with those that read the word */
+} LoweringRules;
+
 /* One launch in the making. */
 typedef struct {
     Arena *arena; /* for the schedule's own use too; it may be gone once the step is scheduled */
@@ -64,6 +71,8 @@ Sym point_alignment_condition(Point *point);
 
 /* A fresh index variable that stands for a scalar integer, which must be in [0, extent) wherever it matters. */
 Sym lower_index(Lowering *lowering, KirValue value, Sym extent);
+/* Such a variable in place of an expression, so that what is built on it stays small. */
+Sym name_index(Lowering *lowering, Sym value, Sym extent);
 /* Opens a loop over [0, trips), which kir_end closes, and gives its counter. `trips` may hold index variables. */
 Sym lower_for(Lowering *lowering, Sym trips);
 
@@ -111,7 +120,7 @@ KirValue point_condition(Point *point, Sym condition);
 /* Expressions. */
 
 /* The expression's value: a scalar if it does not depend on the lane (kir_splat widens it). It is remembered for as
- * long as it is visible. Every REDUCE, SCAN and PRODUCT that it needs must have been defined. */
+ * long as it is visible. Every REDUCE, SCAN and MATMUL that it needs must have been defined. */
 KirValue lower_value(Point *point, const Expression *expression);
 /* `total` combined with the point's term of a FOLD or a REDUCE. */
 KirValue lower_accumulate(Point *point, const Expression *reduction, KirValue total);
@@ -134,7 +143,8 @@ void lower_write(Point *point, const Pointer *pointer, Sym index, KirValue value
 
 /* Runs the stores whose per_row is as given: evaluates all their values and indices, then writes. */
 void lower_stores(Point *point, bool per_row);
-/* The first half alone, so that several points can start their loads before any of them stores. */
+/* The first half alone, for the stores that happen everywhere, so that several points can start their loads before any
+ * of them stores. */
 void lower_store_values(Point *point, bool per_row);
 
 #endif

@@ -39,6 +39,16 @@ struct Point {
     Map values, syms, substituted;
 };
 
+static inline const LoweringRules *lowering_rules(const Lowering *lowering)
+{
+    return lowering->target->backend->lowering;
+}
+
+static inline bool has_simd(const Lowering *lowering)
+{
+    return kir_rules(lowering->function)->has_simd;
+}
+
 /* The parameter that holds a host expression, even a constant one. */
 KirValue lower_argument(Lowering *lowering, Sym value);
 KirValue lower_error_word(Lowering *lowering);

@@ -35,26 +35,9 @@ static KirValue scaled_exp(KirValue x, int power)
     return scale_in_halves(kir_multiply_add(slope, r, one), reduced.biased);
 }
 
-/* 2^(x * factor). Taking out a whole power of two keeps the argument exact, and gives the subnormal results that the
- * instruction would flush. */
-static KirValue cuda_exponential(KirValue x, double factor)
-{
-    if (x->function->has_half_results) {
-        /* Within 2^-16 of the value, for a third of the instructions. Here squaring reaches the subnormals. */
-        KirValue root = kir_approximate_exp2(with(OP_MULTIPLY, x, factor / 2));
-        return kir_multiply(root, root);
-    }
-    KirValue biased = clamp(affine(x, factor, ROUNDER + 127), ROUNDER + 1, ROUNDER + 254);
-    KirValue fraction = scale_add(x, factor, subtract_from(ROUNDER + 127, biased));
-    if (low_part(factor) != 0)
-        fraction = scale_add(x, low_part(factor), fraction);
-    KirValue power = kir_approximate_exp2(fraction);
-    return kir_multiply(power, exponent_from_bits(biased));
-}
-
 KirValue math_exp(KirValue x)
 {
-    return kir_is_cuda(x->function) ? cuda_exponential(x, M_LOG2E) : scaled_exp(x, 0);
+    return scaled_exp(x, 0);
 }
 
 /* 2^(x - n), for the integer n that `biased` holds. */
@@ -67,8 +50,6 @@ static KirValue exp2_of_fraction(KirValue x, KirValue biased, int bias)
 
 KirValue math_exp2(KirValue x)
 {
-    if (kir_is_cuda(x->function))
-        return cuda_exponential(x, 1);
     x = clamp(x, -254, 129);
     KirValue biased = with(OP_ADD, x, ROUNDER + 254);
     return scale_in_halves(exp2_of_fraction(x, biased, 254), biased);
@@ -105,41 +86,33 @@ KirValue math_cosh(KirValue x)
     return scale_add(inverse(half), 0.25, half);
 }
 
-/* 1 - 2 / (e^2a + 1), and a polynomial where that would cancel. */
-static KirValue cuda_tanh(KirValue a)
-{
-    KirValue power = kir_approximate_exp2(with(OP_MULTIPLY, a, 2 * M_LOG2E));
-    KirValue large = affine(kir_approximate_inverse(with(OP_ADD, power, 1)), -2, 1);
-    KirValue square = kir_multiply(a, a), cube = kir_multiply(square, a);
-    KirValue small = kir_multiply_add(POLYNOMIAL(square, tanh_coefficients), cube, a);
-    return kir_select(with(OP_LESS, a, 0.625), small, large);
-}
-
 KirValue math_tanh(KirValue x)
 {
-    KirValue a = absolute(x);
-    if (kir_is_cuda(x->function))
-        return kir_binary(OP_COPYSIGN, cuda_tanh(a), x);
-    a = with(OP_MINIMUM, a, 10);
+    KirValue a = with(OP_MINIMUM, absolute(x), 10);
     KirValue growth = scaled_expm1(kir_add(a, a), 0);
     return kir_binary(OP_COPYSIGN, kir_binary(OP_DIVIDE, growth, with(OP_ADD, growth, 2)), x);
 }
 
 /* a + a P(a^2) below 1, and then 1 - 2^Q(a), which has rounded to 1 by the time a is 4. */
+KirValue math_erf_by(KirValue x, UnaryFunction *one_minus_exp2)
+{
+    KirValue a = with(OP_MINIMUM, absolute(x), 4), one = like(x, 1);
+    KirValue small = kir_multiply_add(POLYNOMIAL(kir_multiply(a, a), erf_coefficients), a, a);
+    KirValue large = one_minus_exp2(POLYNOMIAL(with(OP_SUBTRACT, a, 1), erf_exponent_coefficients));
+    return kir_binary(OP_COPYSIGN, kir_select(kir_less(a, one), small, large), x);
+}
+
+/* The extra 256 in the bias lands in the sign bit. */
+static KirValue one_minus_power(KirValue exponent)
+{
+    KirValue biased = with(OP_ADD, exponent, ROUNDER + 127 + 256);
+    KirValue power = exp2_of_fraction(exponent, biased, 127 + 256);
+    return kir_multiply_add(power, exponent_from_bits(biased), like(exponent, 1));
+}
+
 KirValue math_erf(KirValue x)
 {
-    KirValue a = with(OP_MINIMUM, absolute(x), 4), one = like(x, 1), large;
-    KirValue small = kir_multiply_add(POLYNOMIAL(kir_multiply(a, a), erf_coefficients), a, a);
-    KirValue exponent = POLYNOMIAL(with(OP_SUBTRACT, a, 1), erf_exponent_coefficients);
-    if (kir_is_cuda(x->function)) {
-        large = kir_subtract(one, kir_approximate_exp2(exponent));
-    } else {
-        /* The extra 256 in the bias lands in the sign bit. */
-        KirValue biased = with(OP_ADD, exponent, ROUNDER + 127 + 256);
-        KirValue power = exp2_of_fraction(exponent, biased, 127 + 256);
-        large = kir_multiply_add(power, exponent_from_bits(biased), one);
-    }
-    return kir_binary(OP_COPYSIGN, kir_select(kir_less(a, one), small, large), x);
+    return math_erf_by(x, one_minus_power);
 }
 
 KirValue math_one_plus_erf(KirValue x)

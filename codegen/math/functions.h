@@ -100,5 +100,8 @@ UnaryFunction math_exp, math_exp2, math_expm1, math_sinh, math_cosh, math_tanh, 
 UnaryFunction math_log, math_log2, math_log10, math_log1p, math_asinh, math_acosh, math_atanh;
 UnaryFunction math_sin, math_cos, math_tan, math_asin, math_acos, math_atan;
 BinaryFunction math_atan2, math_pow, math_fmod;
+/* As in GELU, to within 4e-7. The sum has no use for erf's relative accuracy, which is half its cost. */
+UnaryFunction math_one_plus_erf;
+KirValue math_erf_by(KirValue x, UnaryFunction *one_minus_exp2);
 
 #endif

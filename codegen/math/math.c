@@ -3,25 +3,9 @@
 #include "codegen/math/functions.h"
 
 static const struct {
-    bool instruction;
     UnaryFunction *unary;
     BinaryFunction *binary;
 } functions[OP_COUNT] = {
-    [OP_NEGATE] = {true},
-    [OP_ABSOLUTE] = {true},
-    [OP_ADD] = {true},
-    [OP_SUBTRACT] = {true},
-    [OP_MULTIPLY] = {true},
-    [OP_MULTIPLY_ADD] = {true},
-    [OP_DIVIDE] = {true},
-    [OP_MAXIMUM] = {true},
-    [OP_MINIMUM] = {true},
-    [OP_FLOOR] = {true},
-    [OP_CEIL] = {true},
-    [OP_TRUNC] = {true},
-    [OP_RINT] = {true},
-    [OP_COPYSIGN] = {true},
-    [OP_SQRT] = {true},
     [OP_EXP] = {.unary = math_exp},
     [OP_EXP2] = {.unary = math_exp2},
     [OP_EXPM1] = {.unary = math_expm1},
@@ -42,16 +26,12 @@ static const struct {
     [OP_ACOSH] = {.unary = math_acosh},
     [OP_ATANH] = {.unary = math_atanh},
     [OP_ERF] = {.unary = math_erf},
+    [OP_ONE_PLUS_ERF] = {.unary = math_one_plus_erf},
     [OP_ERFC] = {.unary = math_erfc},
     [OP_ATAN2] = {.binary = math_atan2},
     [OP_POW] = {.binary = math_pow},
     [OP_REMAINDER] = {.binary = math_fmod},
 };
-
-bool math_is_instruction(Op op)
-{
-    return functions[op].instruction || op_table[op].properties & COMPARES;
-}
 
 KirValue math_expand(Op op, const KirValue *operands)
 {

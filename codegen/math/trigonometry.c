@@ -15,7 +15,7 @@ typedef struct {
 static Angle reduce_moderate(KirValue a)
 {
     KirValue biased = affine(a, M_2_PI, ROUNDER), n = with(OP_SUBTRACT, biased, ROUNDER), r;
-    if (kir_has_fused_multiply_add(a->function)) {
+    if (a->function->target->fuses_multiply_add) {
         double second = low_part(M_PI_2);
         r = scale_add(n, -M_PI_2, a);
         r = scale_add(n, -second, r);

@@ -9,7 +9,7 @@ static NodeReport node_report(const SourceNode *node)
 KernelReport kernel_report(Arena *arena, const Step *step, bool at_load)
 {
     const Kernel *kernel = step->kernel;
-    KernelReport report = {NULL, kernel_form_name(kernel->form), kernel->boundary, at_load};
+    KernelReport report = {NULL, kernel_kind(kernel), kernel->boundary, at_load};
     FOR_EACH (launch, step->launches) {
         bool runs = !launch->condition || sym_typical(launch->condition);
         if (!report.name && (runs || launch == &LAST(step->launches)))

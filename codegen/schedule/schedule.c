@@ -1,128 +1,84 @@
-/* Walks a program's kernels through the target's schedules, and finds the functions that are equal. */
-#include "codegen/schedule/schedule.h"
+/* Gives every kernel its launches. Those with one key are scheduled once, or not at all if the cache knows the key. */
+#include "codegen/schedule/launches.h"
+#include "lib/base/stream.h"
 
-#include <ctype.h>
+typedef struct {
+    Bytes key;
+    const Kernel *first;
+    KeyArguments arguments; /* of that one */
+    LaunchPattern pattern;
+    bool is_cold;
+} Distinct;
 
-/* CUDA's documented limit of 4096 bytes. */
-enum { MAXIMUM_CUDA_ARGUMENTS = 512 };
+typedef struct {
+    Step *step;
+    Distinct *distinct;
+    KeyArguments arguments;
+} Use;
 
-Lowering *schedule_begin(Scheduler *scheduler, const Kernel *kernel)
+typedef struct {
+    Arena *arena;
+    SymTable *table;
+    Text key;
+    Map by_key;
+    LIST(Distinct *) distinct;
+    LIST(Use) uses;
+} Census;
+
+static void count_kernel(Step *step, void *context)
 {
-    /* Most functions turn out equal to an earlier one, so each has an arena that can be given back. */
-    Lowering *lowering = lowering_create(arena_create(), scheduler->table, scheduler->target, kernel);
-    PUSH(scheduler->arena, scheduler->lowerings, lowering);
-    return lowering;
-}
-
-static const char *code_name(const Scheduler *scheduler, const char *kind)
-{
-    const Target *target = scheduler->target;
-    int number = scheduler->program->codes.count;
-    char *name = target->device == DEVICE_CUDA
-                     ? arena_format(scheduler->arena, "cuda_%s_%d", kind, number)
-                     : arena_format(scheduler->arena, "cpu_%s_%s_%d", target->name, kind, number);
-    for (char *next = name; *next; next++)
-        if (!isalnum((unsigned char)*next))
-            *next = '_';
-    return name;
-}
-
-static KernelCode *find_code(Scheduler *scheduler, Lowering *lowering, const char *kind)
-{
-    Text text = {lowering->arena};
-    kir_set_launch_bounds(lowering->function, lowering->threads, lowering->resident_blocks);
-    kir_finish(lowering->function, &text);
-    text_format(&text, "%d shared bytes\n", lowering->shared_bytes);
-    KernelCode **code = (KernelCode **)map_slot(scheduler->arena, &scheduler->codes, text.bytes, text.length);
-    if (!*code) {
-        *code = NEW(scheduler->arena, KernelCode);
-        **code =
-            (KernelCode){code_name(scheduler, kind), lowering->function, lowering->threads, lowering->shared_bytes};
-        PUSH(scheduler->arena, scheduler->program->codes, *code);
-    }
-    return *code;
-}
-
-static void refuse_arguments(Scheduler *scheduler, const Kernel *kernel, int count)
-{
-    const SourceNode *origin = kernel->origins.count ? LAST(kernel->origins) : NULL;
-    refuse(scheduler->diagnostics, origin ? origin->location : (Location){0},
-           "the kernel for %s needs %d arguments, and CUDA allows %d", origin ? origin->target : "a copy", count,
-           MAXIMUM_CUDA_ARGUMENTS);
-    explain(scheduler->diagnostics, "hint: split the op, or compile with --target cpu");
-}
-
-void schedule_finish(Scheduler *scheduler, Step *step, Lowering *lowering, const char *kind)
-{
-    Launch *launch = &lowering->launch;
-    if (sym_is(launch->condition, 0))
+    Census *census = context;
+    if (!step->kernel)
         return;
-    if (scheduler->guest)
-        attach_rider(scheduler, lowering);
-    int arguments = launch->pointers.count + launch->scalars.count;
-    if (scheduler->target->device == DEVICE_CUDA && arguments > MAXIMUM_CUDA_ARGUMENTS)
-        refuse_arguments(scheduler, lowering->kernel, arguments);
-    launch->code = find_code(scheduler, lowering, kind);
-    PUSH(scheduler->arena, step->launches, *launch);
+    census->key.length = 0;
+    KeyArguments arguments = kernel_write_key(&census->key, census->table, step->kernel);
+    Distinct **slot = (Distinct **)map_slot(census->arena, &census->by_key, census->key.bytes, census->key.length);
+    if (!*slot) {
+        Bytes key = {arena_copy(census->arena, census->key.bytes, census->key.length, 1), census->key.length};
+        *slot = COPY_ARRAY(census->arena, Distinct, (&(Distinct){key, step->kernel, arguments}), 1);
+        PUSH(census->arena, census->distinct, *slot);
+    }
+    PUSH(census->arena, census->uses, (Use){step, *slot, arguments});
 }
 
-static void destroy_arena(void *arena)
+static Digest digest_of_choices(const Unit *unit)
 {
+    Digest digest = digest_string((Digest){0}, unit->options->tf32 ? "launches with tf32" : "launches");
+    size_t bytes = unit->tuning ? unit->target->backend->schedule->tuning_bytes : 0;
+    return digest_bytes(digest, (Bytes){(const unsigned char *)unit->tuning, bytes});
+}
+
+static bool schedule_distinct(const Unit *unit, Distinct *distinct)
+{
+    Arena *arena = unit->program->arena;
+    Cache *cache = unit->options->cache;
+    Digest key = {0};
+    if (cache)
+        key = digest_bytes(digest_string(digest_of_choices(unit), distinct->is_cold ? "cold" : ""), distinct->key);
+    if (cache && pattern_find(arena, cache, unit->target, key, &distinct->pattern))
+        return true;
+    Scheduler scheduler = {unit->target, unit->tuning, unit->options->tf32, distinct->is_cold, .keeping = arena};
+    if (!pattern_build(scheduler, distinct->key, distinct->arguments, &distinct->pattern))
+        return refuse(unit->diagnostics, (Location){unit->model->path},
+                      "a size or an index of this model does not fit in 64 bits");
+    if (cache)
+        pattern_store(cache, unit->target, key, &distinct->pattern);
+    return true;
+}
+
+bool pass_schedule(Unit *unit)
+{
+    Program *program = unit->program;
+    Arena *arena = arena_create();
+    Census census = {arena, program->graph->table, {arena}};
+    program_walk(program, count_kernel, &census);
+    bool done = true;
+    FOR_EACH (distinct, census.distinct)
+        done = done && schedule_distinct(unit, *distinct);
+    for (int k = 0; done && k < census.uses.count; k++) {
+        const Use *use = &census.uses.items[k];
+        pattern_apply(&use->distinct->pattern, use->arguments, program, use->step);
+    }
     arena_destroy(arena);
-}
-
-static void release_lowerings(Scheduler *scheduler)
-{
-    FOR_EACH (item, scheduler->lowerings) {
-        const Lowering *lowering = *item;
-        if (lowering->launch.code && lowering->launch.code->function == lowering->function)
-            arena_defer(scheduler->arena, destroy_arena, lowering->arena);
-        else
-            arena_destroy(lowering->arena);
-    }
-    scheduler->lowerings.count = 0;
-}
-
-/* `needed` is the condition under which no earlier launch has done the step's work. */
-static void schedule_step(Scheduler *scheduler, Step *step, Sym needed)
-{
-    if (sym_is(needed, 0) || failed(scheduler->diagnostics))
-        return;
-    bool cuda = scheduler->target->device == DEVICE_CUDA;
-    bool scheduled = cuda ? schedule_for_cuda(scheduler, step) : schedule_for_cpu(scheduler, step);
-    REQUIRE(scheduled || failed(scheduler->diagnostics));
-    release_lowerings(scheduler);
-    FOR_EACH (launch, step->launches)
-        launch->condition = sym_and(launch->condition, needed);
-}
-
-static void schedule_steps(Scheduler *scheduler, StepList steps)
-{
-    Sym always = sym_constant(scheduler->table, 1), needed = always;
-    for (int k = 0; k < steps.count; k++) {
-        Step *step = steps.items[k];
-        if (step->kind != STEP_KERNEL) {
-            schedule_steps(scheduler, step->test);
-            schedule_steps(scheduler, step->body);
-            schedule_steps(scheduler, step->alternative);
-            continue;
-        }
-        bool carries = scheduler->target->device == DEVICE_CUDA && needed == always && k + 1 < steps.count &&
-                       can_ride(step, steps.items[k + 1]);
-        scheduler->guest = carries ? steps.items[k + 1]->kernel : NULL;
-        step->begins_writes |= carries && steps.items[k + 1]->begins_writes;
-        scheduler->rider_waits = always;
-        schedule_step(scheduler, step, needed);
-        needed = scheduler->rider_waits;
-    }
-}
-
-bool schedule_program(Program *program, const struct CudaParameters *cuda_parameters, Diagnostics *diagnostics)
-{
-    Scheduler scheduler = {
-        program, program->target, program->graph->arena, program->graph->table, diagnostics, cuda_parameters, true};
-    schedule_steps(&scheduler, program->prepare);
-    scheduler.preparing = false;
-    schedule_steps(&scheduler, program->run);
-    return !failed(diagnostics);
+    return done;
 }

@@ -1,43 +1,45 @@
-/* What the targets' schedules share: a schedule turns one kernel step into launches. */
+/* What the back ends' schedules share: a schedule turns one kernel into launches.
+ *
+ * It sees the kernel as that is read back from its canonical key, in a table of its own, so that its launches serve
+ * every kernel with that key. */
 #ifndef FXC_CODEGEN_SCHEDULE_SCHEDULE_H
 #define FXC_CODEGEN_SCHEDULE_SCHEDULE_H
 
 #include "codegen/lower/lower.h"
-#include "lib/base/diagnostics.h"
-#include "lib/base/map.h"
+#include "ir/program/key.h"
+#include "passes/pass.h"
 
 typedef struct {
-    Program *program;
     const Target *target;
-    Arena *arena; /* the program's */
+    const struct Tuning *tuning; /* may be NULL */
+    bool allows_tf32;
+    bool is_cold; /* the kernel does so little of the model's work that short code is better than fast code */
+    Arena *arena; /* it ends once the kernel is scheduled */
     SymTable *table;
-    Diagnostics *diagnostics;
-    const struct CudaParameters *cuda_parameters;
-    bool preparing; /* the step is one of the prepare steps */
-    /* The rest is schedule.c's own. */
-    Map codes; /* by their functions' text */
-    LIST(Lowering *) lowerings;
-    const Kernel *guest; /* the next step's, when it can run within this step's launches */
-    Sym rider_waits;     /* no launch so far carries it */
+    void *own; /* the back end's */
+
+    /* The rest is for the functions below. */
+    Arena *keeping; /* for the codes */
+    KeyArguments parts;
 } Scheduler;
 
-/* Gives every kernel step its launches, and the program its codes. Equal kernels share one code. */
-bool schedule_program(Program *program, const struct CudaParameters *cuda_parameters, Diagnostics *diagnostics);
-
-/* Each gives a STEP_KERNEL its launches, which run in order. It may add temporary buffers with program_add_buffer,
- * for use within the step. False after a refusal. */
-bool schedule_for_cpu(Scheduler *scheduler, Step *step);
-bool schedule_for_cuda(Scheduler *scheduler, Step *step);
+typedef struct ScheduleRules {
+    /* Gives the step, whose kernel has points, its launches. They run in order. */
+    void (*schedule)(Scheduler *scheduler, Step *step);
+    size_t tuning_bytes;
+} ScheduleRules;
 
 /* Starts a launch of `kernel`: the step's, or one that the schedule derived. It need not be finished. */
 Lowering *schedule_begin(Scheduler *scheduler, const Kernel *kernel);
-
-/* Appends the launch to the step, unless its condition is the constant 0. Its code is an earlier one that is equal,
- * or is named for the target and `kind`, as in cuda_contraction_3 or cpu_x86_64_v3_row_0. */
+/* Appends the launch to the step, unless its condition is the constant 0. `kind` becomes part of its code's name, as in
+ * cuda_matmul_3 or cpu_x86_64_v3_rows_0. */
 void schedule_finish(Scheduler *scheduler, Step *step, Lowering *lowering, const char *kind);
+/* Memory that only this step's launches use. */
+Buffer *schedule_temporary(Scheduler *scheduler, DType dtype, Sym elements);
 
-/* guest.c */
-bool can_ride(const Step *host, const Step *guest);
-void attach_rider(Scheduler *scheduler, Lowering *lowering);
+/* Finishes the function. The code keeps nothing of that function's arena. */
+KernelCode *code_create(Arena *arena, KirFunction *function, const char *kind, int shared_bytes);
+/* Each function of a program that has been through kernel-ir. */
+void print_functions(Text *text, const Program *program);
 
 #endif

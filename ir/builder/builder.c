@@ -10,14 +10,16 @@ Builder *builder_create(Graph *graph, Diagnostics *diagnostics)
     return b;
 }
 
+/* Later copies of the graph share it. */
 const char *build_message_with_origin(const Builder *b, const char *message)
 {
+    Arena *arena = sym_table_arena(b->table);
     if (!b->origin)
-        return arena_string(b->arena, message);
+        return arena_string(arena, message);
     FOR_EACH (name, b->origin->names)
         if (*name)
-            return arena_format(b->arena, "node '%s' (%s): %s", *name, b->origin->target, message);
-    return arena_format(b->arena, "node (%s): %s", b->origin->target, message);
+            return arena_format(arena, "node '%s' (%s): %s", *name, b->origin->target, message);
+    return arena_format(arena, "node (%s): %s", b->origin->target, message);
 }
 
 static void refuse_at_origin(const Builder *b, const char *message)
@@ -116,8 +118,8 @@ static void add_guard(Builder *b, Sym condition, const char *message)
     FOR_EACH (guard, b->graph->guards)
         if (guard->condition == condition)
             return;
-    const char *text =
-        arena_format(b->arena, "%s (needs %s)", build_message_with_origin(b, message), sym_string(condition));
+    const char *text = arena_format(sym_table_arena(b->table), "%s (needs %s)", build_message_with_origin(b, message),
+                                    sym_string(condition));
     if (b->block == b->graph->body && !condition->late)
         PUSH(b->arena, b->graph->guards, (Guard){condition, text});
     else
@@ -164,11 +166,10 @@ static void describe(Key *key, Value node)
     case OP_REDUCE:
     case OP_SCAN: key_add(key, node->reduction.combine); break;
     case OP_SCATTER: key_add(key, 2 * node->scatter.combine + node->scatter.distinct); break;
-    case OP_ATTENTION: key_add(key, node->masked); break;
     case OP_MATMUL:
         key_add(key, (uint64_t)node->matmul.batch_rank);
         key_add(key, (uint64_t)node->matmul.k_rank);
-        key_add(key, (uint64_t)node->matmul.panel_width);
+        key_add(key, node->matmul.chained + 2U * node->matmul.computes[0] + 4U * node->matmul.computes[1]);
         break;
     default: break;
     }
@@ -180,6 +181,7 @@ static Value append(Builder *b, Block *block, const Node *pattern)
     node->id = b->graph->node_count++;
     node->block = block;
     node->origin = b->origin;
+    node->order = NULL;
     node->shape = shape_create(b->arena, node->shape.sizes, node->shape.rank);
     node->operands.items = COPY_ARRAY(b->arena, Value, node->operands.items, node->operands.count);
     if (node_map(node)) {
@@ -275,7 +277,10 @@ Value ir_input(Builder *b, const SourceInput *input)
 
 Value ir_weight(Builder *b, const SourceWeight *weight)
 {
-    Value value = add_leaf(b, OP_WEIGHT, weight->dtype, weight->shape, b->graph->weights.count);
+    Sym sizes[MAXIMUM_RANK]; /* its own are in the model's table */
+    for (int d = 0; d < weight->shape.rank && d < MAXIMUM_RANK; d++)
+        sizes[d] = ir_size(b, weight->shape.sizes[d]->value);
+    Value value = add_leaf(b, OP_WEIGHT, weight->dtype, (Shape){weight->shape.rank, sizes}, b->graph->weights.count);
     PUSH(b->arena, b->graph->weights, (GraphWeight){weight, value});
     return value;
 }

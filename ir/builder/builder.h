@@ -96,10 +96,10 @@ typedef uint64_t Axes; /* bit d is dimension d */
 Value ir_reduce(Builder *b, Op combine, Value x, Axes axes, bool keep_dimensions);
 Value ir_scan(Builder *b, Op combine, Value x, int axis);
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank);
+Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumulator);
 /* With `masked`, a row that is all -inf gives zeros and not NaN. */
 Value ir_softmax(Builder *b, Value x, Axes axes, bool masked);
-Value ir_score(Builder *b, Shape shape);
-Value ir_attention(Builder *b, Value query, Value key, Value value, Value scores, bool masked);
+Value ir_online_softmax(Builder *b, Value x, double empty);
 
 /* Regions. Open a block, build in it, close it with its yields, then build the node that owns it. */
 Block *ir_open_block(Builder *b);
@@ -135,7 +135,8 @@ Value ir_rebuild(Builder *b, Value node, const Value *operands);
 
 /* Passes are written as copies. `rewrite` sees each node but leaves and regions in order, with its operands already
  * copied, and returns a value of the same type and shape, or NULL to have the node rebuilt as it is. Dead nodes are
- * removed from the copy. `rewrite` may be NULL. The copy is NULL after an error. */
+ * removed from the copy. `rewrite` may be NULL. The copy is NULL after an error, and
+ * otherwise has an arena of its own. A node that is built anew keeps the layout of the one that it stands for. */
 typedef Value (*Rewrite)(Builder *b, Value node, const Value *operands, void *context);
 Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnostics *diagnostics);
 

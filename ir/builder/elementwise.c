@@ -84,7 +84,9 @@ static Value arithmetic(Builder *b, Op op, Value *operands, int count)
 
 Value ir_unary(Builder *b, Op op, Value x)
 {
-    return op == OP_COPY ? ir_copy(b, x) : arithmetic(b, op, &x, 1);
+    if (op != OP_COPY && op != OP_PACK && op != OP_SPLIT)
+        return arithmetic(b, op, &x, 1);
+    return build_add_node(b, (Node){op, .dtype = x->dtype, .shape = x->shape}, &x, 1);
 }
 
 Value ir_binary(Builder *b, Op op, Value x, Value y)
@@ -161,9 +163,7 @@ Value ir_widen(Builder *b, Value x)
 
 Value ir_copy(Builder *b, Value x)
 {
-    if (builder_failed(b))
-        return build_harmless_value(b);
-    return build_add_node(b, (Node){OP_COPY, .dtype = x->dtype, .shape = x->shape}, &x, 1);
+    return ir_unary(b, OP_COPY, x);
 }
 
 Value build_add_check(Builder *b, Value x, Value ok, const char *message)

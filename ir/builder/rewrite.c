@@ -94,7 +94,6 @@ static Value copy_node(const Copier *copier, Value node)
     case OP_INPUT:
     case OP_WEIGHT: return copy_of(copier, node);
     case OP_UNDEFINED: return ir_undefined(b, node->dtype, node->shape);
-    case OP_SCORE: return ir_score(b, node->shape);
     case OP_RESULT: return ir_result(b, operands[0], node->position);
     case OP_LOOP: return copy_loop(copier, node, operands);
     case OP_IF: {
@@ -103,11 +102,14 @@ static Value copy_node(const Copier *copier, Value node)
     }
     default: break;
     }
+    int first_new = b->graph->node_count;
     Value copy = copier->rewrite ? copier->rewrite(b, node, operands, copier->context) : NULL;
     if (!copy)
         copy = ir_rebuild(b, node, operands);
     REQUIRE(builder_failed(b) || value_class(node) == CLASS_CONTROL ||
             (copy->dtype == node->dtype && shape_equal(copy->shape, node->shape)));
+    if (node->order && copy->id >= first_new && !builder_failed(b))
+        copy->order = COPY_ARRAY(b->arena, int, node->order, node->shape.rank);
     return copy;
 }
 
@@ -122,7 +124,7 @@ static void copy_nodes(const Copier *copier, const Block *block)
 
 Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnostics *diagnostics)
 {
-    Graph *copy = graph_create(graph->table);
+    Graph *copy = graph_create_apart(graph->table);
     Builder *b = builder_create(copy, diagnostics);
     Copier copier = {b, rewrite, context, NEW_ARRAY(b->arena, Value, graph->node_count)};
     FOR_EACH (symbol, graph->symbols)

@@ -1,4 +1,4 @@
-/* Reductions, scans and contractions. */
+/* Reductions, scans and matmuls. */
 #include "ir/builder/internal.h"
 
 static bool admit_combine(Builder *b, Op *combine, Value x)
@@ -69,6 +69,12 @@ Value ir_scan(Builder *b, Op combine, Value x, int axis)
 
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank)
 {
+    return ir_matmul_as(b, x, y, (MatmulForm){batch_rank, k_rank}, dtype_widened(x->dtype));
+}
+
+Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumulator)
+{
+    int batch_rank = form.batch_rank, k_rank = form.k_rank;
     if (builder_failed(b))
         return build_harmless_value(b);
     int kept = x->shape.rank - k_rank;
@@ -89,9 +95,8 @@ Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank)
     Value operands[2];
     operands[0] = build_conform(b, x, (Shape){x->shape.rank, x_sizes});
     operands[1] = build_conform(b, y, (Shape){y->shape.rank, y_sizes});
-    Node contract = {OP_MATMUL, .dtype = dtype_widened(x->dtype), .shape = {kept + 1, sizes},
-                     .matmul = {batch_rank, k_rank}};
+    Node matmul = {OP_MATMUL, .dtype = accumulator, .shape = {kept + 1, sizes}, .matmul = form};
     if (shape_is_empty(operands[0]->shape))
-        return build_zeros(b, contract.dtype, contract.shape);
-    return build_add_node(b, contract, operands, 2);
+        return build_zeros(b, matmul.dtype, matmul.shape);
+    return build_add_node(b, matmul, operands, 2);
 }

@@ -1,11 +1,32 @@
 #include "ir/graph/graph.h"
 
+static Graph *create_in(Arena *arena, Arena **owner, SymTable *table)
+{
+    Graph *graph = NEW(arena, Graph);
+    *graph = (Graph){arena, owner, table, .body = NEW(arena, Block)};
+    return graph;
+}
+
 Graph *graph_create(SymTable *table)
 {
-    Arena *arena = sym_table_arena(table);
-    Graph *graph = NEW(arena, Graph);
-    *graph = (Graph){.arena = arena, .table = table, .body = NEW(arena, Block)};
-    return graph;
+    return create_in(sym_table_arena(table), NULL, table);
+}
+
+Graph *graph_create_apart(SymTable *table)
+{
+    Arena **owner = arena_create_within(sym_table_arena(table));
+    return create_in(*owner, owner, table);
+}
+
+void graph_release(Graph *graph)
+{
+    if (graph->owner)
+        arena_release(graph->owner);
+}
+
+bool value_widens(Value node)
+{
+    return node->op == OP_CAST && node->dtype == DTYPE_F32 && dtype_is_half(node->operands.items[0]->dtype);
 }
 
 bool value_is_zero(Value value)
@@ -84,6 +105,24 @@ ValueList graph_nodes(const Graph *graph)
     ValueList nodes = {0};
     list_nodes(graph->arena, graph->body, &nodes);
     return nodes;
+}
+
+static bool block_has_op(const Block *block, Op op)
+{
+    FOR_EACH (node, block->nodes) {
+        Block *inner[2];
+        for (int k = 0, count = node_blocks(*node, inner); k < count; k++)
+            if (block_has_op(inner[k], op))
+                return true;
+        if ((*node)->op == op)
+            return true;
+    }
+    return false;
+}
+
+bool graph_has_op(const Graph *graph, Op op)
+{
+    return block_has_op(graph->body, op);
 }
 
 ValueList graph_results(const Graph *graph)

@@ -54,6 +54,16 @@ typedef struct {
     IntList overwritten; /* for each result, the operand whose new value it is, or -1 for an output */
 } ExternalCall;
 
+/* MATMUL(a[batch..., M..., K...], b[batch..., N, K...]) sums a * b over K, giving [batch..., M..., N]. The node's type
+ * is the accumulator's: f32 for the half types, and the operands' own or i32 for integers. */
+typedef struct {
+    int batch_rank, k_rank;
+    /* Its result stays in the tile kernel of a later matmul, whose `a` is elementwise in it, or a softmax of that. */
+    bool chained;
+    /* Otherwise the kernel only loads that operand, and may widen it. */
+    bool computes[2];
+} MatmulForm;
+
 typedef struct Node {
     Op op;
     int id; /* below the graph's node_count */
@@ -62,6 +72,7 @@ typedef struct Node {
     ValueList operands;
     Block *block;
     const SourceNode *origin; /* may be NULL */
+    const int *order;         /* if it is stored: its dimensions from the outermost in; NULL for row-major */
     union {
         /* INPUT, WEIGHT: its place in the graph's list. CARRIED, RESULT: which one of the loop's or the branch's. */
         int position;
@@ -78,17 +89,11 @@ typedef struct Node {
             Op combine;
             int rank;
         } reduction;
-        /* CONTRACT(a[batch..., rows..., depth...], b[batch..., columns, depth...]) sums a * b over depth, giving
-         * [batch..., rows..., columns]. Half types give f32. */
-        struct {
-            int batch_rank, k_rank;
-            int panel_width; /* when not 0, b lies in memory in zero-padded panels of this many columns */
-        } matmul;
-        /* ATTENTION(query[batch..., rows, depth], key[batch..., keys, depth], value[batch..., columns, keys], scores)
-         * is softmax(scores) times value, an f32[batch..., rows, columns]. `scores`, an f32[batch..., rows, keys], is
-         * elementwise in an OP_SCORE, which there stands for query times key. When masked, a row of scores that is
-         * all -inf gives zeros and not NaN. */
-        bool masked;
+        /* SOFTMAX(x, empty): along the last dimension, and `empty` in a row that is all -inf. Only a matmul reads it.
+         * PACK(x): x, stored row-major. Its last dimension is a panel of N, which a matmul may read past N's end.
+         * SPLIT(x): x. Each reader takes its own range of the last dimension, and may run where x is computed. */
+        MatmulForm matmul;
+
         /* SCATTER(base, values, indices...): base, with base[map] = combine(base[map], values) for each element of
          * values in row-major order; OP_NONE replaces. The domain is values. */
         struct {
@@ -149,6 +154,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
+    Arena **owner; /* where the table's arena keeps that one; NULL if they are the same */
     SymTable *table;
     int node_count;
     Block *body;
@@ -159,7 +165,13 @@ typedef struct {
     LIST(Guard) guards; /* checked in this order before anything runs; no late symbols */
 } Graph;
 
+/* In the table's arena. */
 Graph *graph_create(SymTable *table);
+/* In an arena of its own, which graph_release may give back before the table's is destroyed. */
+Graph *graph_create_apart(SymTable *table);
+void graph_release(Graph *graph);
+/* The same graph over a clone of its table. It leaves the original alone, so several threads may call it at once. */
+Graph *graph_clone(const Graph *graph, SymTable *clone);
 
 static inline OpClass value_class(Value value)
 {
@@ -179,6 +191,8 @@ int node_index_count(Value node);
 
 /* Whether later nodes may rely on it without naming it: it sets a symbol, checks a condition or is a region. */
 bool node_is_barrier(Value node);
+/* The host prints a size without a kernel, and without waiting. */
+bool is_printed_size(Value reader, Value node);
 const char *call_name(Arena *arena, const ExternalCall *call);
 
 /* Those of all the blocks, in the order in which they are computed: a region comes after the nodes inside it. */
@@ -188,14 +202,35 @@ ValueList graph_results(const Graph *graph);
 /* By id: the nodes that read a value, once for each operand. NULL stands for a yield, or one of those results. */
 ValueList *graph_readers(const Graph *graph);
 
-/* For each node id: whether its value depends on frozen weights and constants alone, and has a constant shape. */
+bool graph_has_op(const Graph *graph, Op op);
+
+/* These give an entry for each node id. */
+
+/* Whether its value depends on frozen weights and constants alone, and has a constant shape. */
 bool *find_frozen(const Graph *graph);
+/* Whether it must be stored row-major, whoever reads it. */
+bool *find_pinned(const Graph *graph);
+/* For a matmul, an earlier one of the same `a` with which it meets in an elementwise op, as in a gated layer. The
+ * earlier one has the later one. */
+Value *find_gate_partners(const Graph *graph);
+
+/* How many elements apart x's neighbours along a dimension lie, at the typical sizes. Views, pads and widening casts
+ * are part of a load, so they lie as what they read does. 0 if the dimension makes no difference. */
+double value_stride(Value x, int dimension);
+/* The same for any expression of index variables. */
+double typical_stride(Sym offset, Sym index);
+/* Sorts the items by falling stride. One whose stride is 0 keeps its place. */
+void sort_by_stride(int *items, double *strides, int count);
+bool value_widens(Value node);
+
 /* Removes what no output, update or effect needs. */
 void graph_remove_dead(Graph *graph);
 
 /* Reports the first broken rule with STATUS_FAULT. */
 bool graph_verify(const Graph *graph, Diagnostics *diagnostics);
 
-void graph_print(Text *text, const Graph *graph);
+/* `remark`, which may be NULL, adds to the line of a node. */
+typedef void (*NodeRemark)(Text *text, Value node, const void *context);
+void graph_print(Text *text, const Graph *graph, NodeRemark remark, const void *context);
 
 #endif

@@ -9,6 +9,8 @@ typedef struct {
     const Graph *graph;
     int *numbers; /* by id: one more than the number printed */
     int count;
+    NodeRemark remark;
+    const void *context;
 } Printer;
 
 static void print_value(Printer *printer, Value value)
@@ -93,11 +95,10 @@ static void print_attributes(Printer *printer, Value node)
         text_format(text, " with %s over %d", op_table[node->reduction.combine].text, node->reduction.rank);
         break;
     case OP_SCAN: text_format(text, " with %s", op_table[node->reduction.combine].text); break;
-    case OP_ATTENTION: text_append(text, node->masked ? " masked" : ""); break;
     case OP_MATMUL:
-        text_format(text, " batch %d depth %d", node->matmul.batch_rank, node->matmul.k_rank);
-        if (node->matmul.panel_width)
-            text_format(text, " panels %d", node->matmul.panel_width);
+        text_format(text, " batch %d k %d%s%s%s", node->matmul.batch_rank, node->matmul.k_rank,
+                    node->matmul.chained ? " chained" : "", node->matmul.computes[0] ? " computes a" : "",
+                    node->matmul.computes[1] ? " computes b" : "");
         break;
     case OP_SCATTER:
         if (node->scatter.combine != OP_NONE)
@@ -171,6 +172,10 @@ static void print_nodes(Printer *printer, const Block *block, int indent)
         } else if (value_class(node) != CLASS_CONTROL) {
             text_format(text, " : %s", type_of(printer, node));
         }
+        for (int d = 0; node->order && d < node->shape.rank; d++)
+            text_format(text, "%s%d%s", d ? ", " : " dim_order[", node->order[d], d + 1 < node->shape.rank ? "" : "]");
+        if (printer->remark)
+            printer->remark(text, node, printer->context);
         text_append(text, "\n");
     }
 }
@@ -184,9 +189,10 @@ static void print_update(Printer *printer, Value target, Value update)
     text_append(printer->text, "\n");
 }
 
-void graph_print(Text *text, const Graph *graph)
+void graph_print(Text *text, const Graph *graph, NodeRemark remark, const void *context)
 {
-    Printer printer = {text, graph, NEW_ARRAY(graph->arena, int, graph->node_count)};
+    Printer printer = {text, graph, NEW_ARRAY(graph->arena, int, graph->node_count), .remark = remark,
+                       .context = context};
     text_append(text, "graph(");
     FOR_EACH (input, graph->inputs) {
         text_format(text, "%s%%%s: %s", input == graph->inputs.items ? "" : ", ", input->name,

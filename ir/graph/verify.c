@@ -125,11 +125,13 @@ static const char *check_reduction(Value node)
     return check_combine(node->reduction.combine, node->dtype);
 }
 
-static const char *check_contraction(Value node)
+static const char *check_matmul(Value node)
 {
     Value x = node->operands.items[0], y = node->operands.items[1];
     int batch = node->matmul.batch_rank, depth = node->matmul.k_rank, kept = x->shape.rank - depth;
-    if (x->dtype != y->dtype || node->dtype != dtype_widened(x->dtype) || !op_accepts(OP_MATMUL, x->dtype))
+    bool is_small_integer = dtype_is_integer(x->dtype) && dtype_bytes(x->dtype) < 4;
+    bool accumulates = node->dtype == dtype_widened(x->dtype) || (is_small_integer && node->dtype == DTYPE_I32);
+    if (x->dtype != y->dtype || !accumulates || !op_accepts(OP_MATMUL, x->dtype))
         return "the types do not agree";
     bool fits = batch >= 0 && depth >= 0 && kept >= batch && y->shape.rank == batch + 1 + depth &&
                 node->shape.rank == kept + 1 && same_sizes(x->shape, 0, y->shape, 0, batch) &&
@@ -138,21 +140,10 @@ static const char *check_contraction(Value node)
     return fits ? NULL : "the shapes do not agree";
 }
 
-static const char *check_attention(Value node)
+static const char *check_softmax(Value node)
 {
-    int batch = node->shape.rank - 2;
-    FOR_EACH (operand, node->operands)
-        if (batch < 0 || (*operand)->shape.rank != batch + 2 ||
-            !same_sizes((*operand)->shape, 0, node->shape, 0, batch))
-            return "the batch shapes do not agree";
-    const Value *operands = node->operands.items;
-    const Sym *query = operands[0]->shape.sizes + batch, *key = operands[1]->shape.sizes + batch;
-    const Sym *value = operands[2]->shape.sizes + batch, *scores = operands[3]->shape.sizes + batch;
-    if (query[1] != key[1] || key[0] != value[1] || scores[0] != query[0] || scores[1] != key[0])
-        return "the shapes do not agree";
-    bool typed = operands[0]->dtype == operands[1]->dtype && operands[0]->dtype == operands[2]->dtype &&
-                 operands[3]->dtype == DTYPE_F32;
-    return typed ? NULL : "the types do not agree";
+    bool agrees = same_type(node->operands.items[0], node) && same_type(node->operands.items[1], node);
+    return agrees && node->dtype == DTYPE_F32 && node->shape.rank ? NULL : "its operands are not f32 rows of its shape";
 }
 
 static bool same_types(ValueList a, ValueList b)
@@ -199,8 +190,8 @@ static const char *check_attributes(const Graph *graph, Value node)
                    : "it is neither an i64 nor a condition";
     case OP_REDUCE:
     case OP_SCAN: return check_reduction(node);
-    case OP_MATMUL: return check_contraction(node);
-    case OP_ATTENTION: return check_attention(node);
+    case OP_MATMUL: return check_matmul(node);
+    case OP_SOFTMAX: return check_softmax(node);
     case OP_IF:
         if (!is_host_condition(node->branch.condition))
             return "the host cannot compute its condition";
@@ -237,6 +228,11 @@ static const char *check_structure(const Verifier *verifier, const Block *block,
     for (int d = 0; d < node->shape.rank; d++)
         if (!node->shape.sizes[d] || node->shape.sizes[d]->indices)
             return "the host cannot compute its shape";
+    uint64_t placed = 0;
+    for (int d = 0; d < node->shape.rank; d++)
+        placed |= UINT64_C(1) << (node->order ? node->order[d] & 63 : d);
+    if (placed + 1 != UINT64_C(1) << node->shape.rank)
+        return "its layout is no order of its dimensions";
     return NULL;
 }
 

@@ -1,5 +1,4 @@
 /* Constants and elementwise ops. The cases that machines leave undefined get their meaning here. */
-#include "codegen/math/math.h"
 #include "ir/kir/instruction.h"
 
 KirValue kir_constant(KirFunction *function, DType dtype, Scalar value)
@@ -113,12 +112,19 @@ static KirValue apply_by_lane(Op op, const KirValue *operands, int lanes)
     return kir_vector(results, lanes);
 }
 
+/* On every target, for floats. */
+static const bool is_instruction[OP_COUNT] = {
+    [OP_NEGATE] = true,       [OP_ABSOLUTE] = true, [OP_ADD] = true,     [OP_SUBTRACT] = true, [OP_MULTIPLY] = true,
+    [OP_MULTIPLY_ADD] = true, [OP_DIVIDE] = true,   [OP_MAXIMUM] = true, [OP_MINIMUM] = true,  [OP_FLOOR] = true,
+    [OP_CEIL] = true,         [OP_TRUNC] = true,    [OP_RINT] = true,    [OP_COPYSIGN] = true, [OP_SQRT] = true,
+};
+
 static KirValue apply_to_reals(Op op, DType result, const KirValue *operands)
 {
     REQUIRE(op_table[op].types != TYPES_INTEGER && op_table[op].types != TYPES_BITS);
-    if (math_is_instruction(op))
+    if (is_instruction[op] || op_table[op].properties & COMPARES)
         return kir_operation(op, result, operands);
-    KirValue value = math_expand(op, operands);
+    KirValue value = kir_rules(operands[0]->function)->expand_math(op, operands);
     if (value)
         return value;
     if (operands[0]->lanes > 1)

@@ -61,7 +61,7 @@ static KirValue widen_half(KirValue value)
 {
     if (value->dtype == DTYPE_BF16)
         return widen_bf16(value);
-    return kir_has_half_conversion(value->function) ? convert(value, DTYPE_F32) : widen_f16(value);
+    return value->function->target->converts_f16 ? convert(value, DTYPE_F32) : widen_f16(value);
 }
 
 static KirValue narrow_to_half(KirValue value, DType dtype)
@@ -69,8 +69,8 @@ static KirValue narrow_to_half(KirValue value, DType dtype)
     if (value->kind == KIR_OPERATION && value->op == OP_CAST && value->operands[0]->dtype == dtype)
         return value->operands[0];
     if (dtype == DTYPE_BF16)
-        return kir_is_cuda(value->function) ? convert(value, dtype) : narrow_to_bf16(value);
-    return kir_has_half_conversion(value->function) ? convert(value, dtype) : narrow_to_f16(value);
+        return kir_rules(value->function)->converts_bf16 ? convert(value, dtype) : narrow_to_bf16(value);
+    return value->function->target->converts_f16 ? convert(value, dtype) : narrow_to_f16(value);
 }
 
 static KirValue real_to_i64(KirValue value)
@@ -118,7 +118,7 @@ KirValue kir_cast(KirValue value, DType dtype)
     if (dtype_is_half(dtype))
         return narrow_to_half(kir_cast(value, DTYPE_F32), dtype);
     bool is_packed = value->kind != KIR_VECTOR && value->lanes % 2 == 0;
-    if (kir_is_cuda(function) && from == DTYPE_BF16 && is_packed)
+    if (!kir_rules(function)->has_simd && from == DTYPE_BF16 && is_packed)
         return kir_cast(widen_bf16_pairs(value), dtype);
     if (kir_works_by_lane(function, value->lanes))
         return cast_by_lane(value, dtype);

@@ -1,6 +1,4 @@
-/* Drops dead instructions, and writes the text by which equal functions are found. */
-#include <inttypes.h>
-
+/* Drops dead instructions, and numbers the others. */
 #include "ir/kir/instruction.h"
 
 static void mark(KirFunction *function, KirValueList *pending, KirValue value)
@@ -26,50 +24,6 @@ static void mark_live(KirFunction *function)
     }
 }
 
-/* Most kernels are printed only to be found equal to another, and printf would be most of that cost. */
-static void print_number(Text *text, const char *prefix, int number)
-{
-    char digits[12], *first = digits + sizeof digits;
-    do
-        *--first = (char)('0' + number % 10);
-    while (number /= 10);
-    text_append(text, prefix);
-    text_append_bytes(text, first, (size_t)(digits + sizeof digits - first));
-}
-
-static void print_instruction(Text *text, KirValue value)
-{
-    static const char *const spaces[] = {"", " read_only*", " global*", " shared*", " local*"};
-    if (value->lanes) {
-        print_number(text, "%", value->number);
-        text_append(text, ": ");
-        text_append(text, dtype_name(value->dtype));
-        if (value->lanes > 1)
-            print_number(text, "x", value->lanes);
-        text_append(text, spaces[value->space]);
-        text_append(text, " = ");
-    }
-    if (value->kind != KIR_OPERATION)
-        text_append(text, kir_kinds[value->kind].text);
-    if (value->op != OP_NONE) {
-        text_append(text, value->kind == KIR_OPERATION ? "" : ".");
-        text_append(text, op_table[value->op].text);
-    }
-    for (int i = 0; i < value->count; i++)
-        print_number(text, " %", value->operands[i]->number);
-    if (value->immediate || value->kind == KIR_CONSTANT)
-        text_format(text, " %#" PRIx64, (uint64_t)value->immediate);
-    for (int i = 0; value->picks && i < value->lanes; i++)
-        print_number(text, " ", value->picks[i]);
-    text_append(text, "\n");
-}
-
-static void indent(Text *text, const KirScope *scope)
-{
-    for (int i = 0; i < scope->depth; i++)
-        text_append(text, "  ");
-}
-
 static void note_applied(KirFunction *function, const CustomOp *op)
 {
     FOR_EACH (known, function->applied)
@@ -78,7 +32,7 @@ static void note_applied(KirFunction *function, const CustomOp *op)
     PUSH(function->arena, function->applied, op);
 }
 
-static void finish_scope(KirFunction *function, KirScope *scope, Text *text)
+static void finish_scope(KirFunction *function, KirScope *scope)
 {
     int kept = 0;
     FOR_EACH (item, scope->instructions) {
@@ -92,24 +46,17 @@ static void finish_scope(KirFunction *function, KirScope *scope, Text *text)
             function->library_call = value;
         if (value->applied)
             note_applied(function, value->applied);
-        indent(text, scope);
-        print_instruction(text, value);
         if (value->body)
-            finish_scope(function, value->body, text);
-        if (value->alternative) {
-            indent(text, scope);
-            text_append(text, "else\n");
-            finish_scope(function, value->alternative, text);
-        }
+            finish_scope(function, value->body);
+        if (value->alternative)
+            finish_scope(function, value->alternative);
     }
     scope->instructions.count = kept;
 }
 
-void kir_finish(KirFunction *function, Text *text)
+void kir_finish(KirFunction *function)
 {
     REQUIRE(function->current == function->root && !function->live_count);
     mark_live(function);
-    text_format(text, "%s: %d pointers, %d scalars, %d threads, %d resident blocks\n", function->target->name,
-                function->pointer_count, function->scalar_count, function->threads, function->resident_blocks);
-    finish_scope(function, function->root, text);
+    finish_scope(function, function->root);
 }

@@ -29,17 +29,6 @@ void kir_set_half_results(KirFunction *function)
     function->has_half_results = true;
 }
 
-bool kir_has_fused_multiply_add(const KirFunction *function)
-{
-    const char *level = function->target->name;
-    return strcmp(level, "x86-64") != 0 && strcmp(level, "x86-64-v2") != 0;
-}
-
-bool kir_has_half_conversion(const KirFunction *function)
-{
-    return kir_has_fused_multiply_add(function); /* x86 gained both at the same level */
-}
-
 KirFunction *kir_function(KirValue value)
 {
     return value->function;

@@ -1,16 +1,10 @@
-/* The instructions that only CUDA has. */
+/* The instructions of a GPU. */
 #include "ir/kir/instruction.h"
-
-static KirValue append_cuda(KirFunction *function, KirInstruction form)
-{
-    REQUIRE(kir_is_cuda(function));
-    return kir_append(function, form);
-}
 
 static KirValue special_register(KirFunction *function, KirKind kind, int dimension)
 {
     REQUIRE(dimension >= 0 && dimension < 3);
-    return append_cuda(function, (KirInstruction){kind, .dtype = DTYPE_I32, .lanes = 1, .immediate = dimension});
+    return kir_append(function, (KirInstruction){kind, .dtype = DTYPE_I32, .lanes = 1, .immediate = dimension});
 }
 
 KirValue kir_thread_id(KirFunction *function)
@@ -31,23 +25,23 @@ KirValue kir_block_count(KirFunction *function, int dimension)
 KirValue kir_shared_array(KirFunction *function, DType dtype, int64_t elements)
 {
     KirInstruction form = {KIR_ARRAY, .dtype = dtype, .lanes = 1, .space = SPACE_SHARED, .immediate = elements};
-    return append_cuda(function, form);
+    return kir_append(function, form);
 }
 
 KirValue kir_dynamic_shared(KirFunction *function, DType dtype)
 {
     KirInstruction form = {KIR_DYNAMIC_SHARED, .dtype = DTYPE_U8, .lanes = 1, .space = SPACE_SHARED};
-    return kir_pointer_cast(append_cuda(function, form), dtype);
+    return kir_pointer_cast(kir_append(function, form), dtype);
 }
 
 void kir_barrier(KirFunction *function)
 {
-    append_cuda(function, (KirInstruction){KIR_BARRIER});
+    kir_append(function, (KirInstruction){KIR_BARRIER});
 }
 
 void kir_warp_barrier(KirFunction *function)
 {
-    append_cuda(function, (KirInstruction){KIR_WARP_BARRIER});
+    kir_append(function, (KirInstruction){KIR_WARP_BARRIER});
 }
 
 /* The hardware moves one 32-bit word at a time. */
@@ -66,8 +60,8 @@ KirValue kir_warp_shuffle(WarpShuffle mode, KirValue value, KirValue source)
     KirValue words = kir_bitcast(value, DTYPE_U32), moved[KIR_MAXIMUM_LANES];
     for (int i = 0; i < words->lanes; i++) {
         KirValue word = kir_extract(words, i);
-        moved[i] = append_cuda(value->function, (KirInstruction){KIR_WARP_SHUFFLE, .dtype = DTYPE_U32, .lanes = 1,
-                                                                 .immediate = mode, KIR_OPERANDS(word, source)});
+        moved[i] = kir_append(value->function, (KirInstruction){KIR_WARP_SHUFFLE, .dtype = DTYPE_U32, .lanes = 1,
+                                                                .immediate = mode, KIR_OPERANDS(word, source)});
     }
     return kir_bitcast(kir_vector(moved, words->lanes), dtype);
 }
@@ -77,7 +71,7 @@ KirValue kir_load_matrices(KirValue shared_row, int count, bool transpose)
     REQUIRE(shared_row->space == SPACE_SHARED && (count == 1 || count == 2 || count == 4));
     KirInstruction form = {KIR_LOAD_MATRICES, .dtype = DTYPE_U32, .lanes = count, .immediate = transpose,
                            KIR_OPERANDS(shared_row)};
-    return append_cuda(shared_row->function, form);
+    return kir_append(shared_row->function, form);
 }
 
 void kir_copy_async(KirValue shared, KirValue global, int bytes, KirValue mask)
@@ -89,17 +83,17 @@ void kir_copy_async(KirValue shared, KirValue global, int bytes, KirValue mask)
     KirValue read = mask ? kir_select(mask, all, kir_integer(function, DTYPE_I32, 0)) : all;
     KirInstruction form = {KIR_COPY_ASYNC, .immediate = bytes, KIR_OPERANDS(shared, global, read)};
     form.count -= read == all;
-    append_cuda(function, form);
+    kir_append(function, form);
 }
 
 void kir_commit_copies(KirFunction *function)
 {
-    append_cuda(function, (KirInstruction){KIR_COMMIT_COPIES});
+    kir_append(function, (KirInstruction){KIR_COMMIT_COPIES});
 }
 
 void kir_wait_copies(KirFunction *function, int pending_groups)
 {
-    append_cuda(function, (KirInstruction){KIR_WAIT_COPIES, .immediate = pending_groups});
+    kir_append(function, (KirInstruction){KIR_WAIT_COPIES, .immediate = pending_groups});
 }
 
 KirValue kir_mma(DType dtype, KirValue a, KirValue b, KirValue c)
@@ -113,7 +107,7 @@ KirValue kir_mma(DType dtype, KirValue a, KirValue b, KirValue c)
         registers[i] = i < 4 ? kir_extract(a, i) : i < 6 ? kir_extract(b, i - 4) : kir_extract(c, i - 6);
     KirInstruction form = {KIR_MMA,     .dtype = DTYPE_F32, .lanes = 4,
                            .count = 10, .immediate = dtype, .operands = registers};
-    return append_cuda(a->function, form);
+    return kir_append(a->function, form);
 }
 
 static KirValue on_each_f32(KirKind kind, KirValue value)
@@ -123,7 +117,7 @@ static KirValue on_each_f32(KirKind kind, KirValue value)
     for (int lane = 0; lane < value->lanes; lane++) {
         KirValue scalar = kir_extract(value, lane);
         results[lane] =
-            append_cuda(value->function, (KirInstruction){kind, .dtype = DTYPE_F32, .lanes = 1, KIR_OPERANDS(scalar)});
+            kir_append(value->function, (KirInstruction){kind, .dtype = DTYPE_F32, .lanes = 1, KIR_OPERANDS(scalar)});
     }
     return kir_vector(results, value->lanes);
 }

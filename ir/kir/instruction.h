@@ -75,20 +75,15 @@ KirValue kir_append(KirFunction *function, KirInstruction form);
 #define KIR_OPERANDS(...)                                                                                              \
     .operands = (const KirValue[]){__VA_ARGS__}, .count = (int)(sizeof((KirValue[]){__VA_ARGS__}) / sizeof(KirValue))
 
-static inline bool kir_is_cuda(const KirFunction *function)
+static inline const KirRules *kir_rules(const KirFunction *function)
 {
-    return function->target->device == DEVICE_CUDA;
+    return function->target->backend->kir;
 }
 
-/* A GPU thread has no vector registers, so there elementwise work is built lane by lane, where it folds better. */
 static inline bool kir_works_by_lane(const KirFunction *function, int lanes)
 {
-    return lanes > 1 && kir_is_cuda(function);
+    return lanes > 1 && !kir_rules(function)->has_simd;
 }
-
-/* Whether OP_MULTIPLY_ADD rounds once, and whether the machine converts f16. */
-bool kir_has_fused_multiply_add(const KirFunction *function);
-bool kir_has_half_conversion(const KirFunction *function);
 
 Scalar kir_constant_value(KirValue constant);
 DType kir_unsigned_dtype(int bytes);

@@ -12,11 +12,21 @@
 #include "lib/base/list.h"
 #include "lib/base/text.h"
 
+struct CustomOp;
 typedef struct KirFunction KirFunction;
 typedef struct KirInstruction *KirValue;
 typedef struct KirVariable *KirVariable;
 
 enum { KIR_MAXIMUM_LANES = 128 };
+
+/* What the builders ask of a back end. */
+typedef struct KirRules {
+    /* A GPU thread has no vector registers, so there vectors are built lane by lane, where they fold better. */
+    bool has_simd;
+    bool converts_bf16;
+    /* A float op that is no instruction, on operands with equal lanes. NULL if it must come from the maths library. */
+    KirValue (*expand_math)(Op op, const KirValue *operands);
+} KirRules;
 
 /* Functions. All of a function's memory is in `arena`. */
 
@@ -26,8 +36,13 @@ void kir_set_launch_bounds(KirFunction *function, int threads, int resident_bloc
 /* CUDA: says that all the function's results are rounded to half types, so its exponentials need only 16 good
  * bits. */
 void kir_set_half_results(KirFunction *function);
-/* Drops what is unused, and appends the function's canonical text: equal texts compile to equal code. */
-void kir_finish(KirFunction *function, Text *text);
+/* Drops what is unused. The others here take only a finished function. */
+void kir_finish(KirFunction *function);
+void kir_print(Text *text, const KirFunction *function);
+/* A tenth of its size in memory, and canonical: equal bytes compile to equal code. Decoding needs the ops that it
+ * applies. */
+void kir_encode(Text *text, const KirFunction *function);
+KirFunction *kir_decode(Arena *arena, Bytes encoded, const Target *target, const struct CustomOp *const *applied);
 
 /* Each call adds a parameter. Schedules get theirs from lower.h, which also records the launch's argument.
  * Loads through a pointer that is not `written` are shared, and on CUDA use the read-only cache. */

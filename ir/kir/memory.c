@@ -16,19 +16,16 @@ KirValue kir_scalar_parameter(KirFunction *function)
 
 KirValue kir_first_task(KirFunction *function)
 {
-    REQUIRE(!kir_is_cuda(function));
     return kir_append(function, (KirInstruction){KIR_FIRST_TASK, .dtype = DTYPE_I64, .lanes = 1});
 }
 
 KirValue kir_end_task(KirFunction *function)
 {
-    REQUIRE(!kir_is_cuda(function));
     return kir_append(function, (KirInstruction){KIR_END_TASK, .dtype = DTYPE_I64, .lanes = 1});
 }
 
 KirValue kir_scratch(KirFunction *function, DType dtype)
 {
-    REQUIRE(!kir_is_cuda(function));
     return kir_append(function, (KirInstruction){KIR_SCRATCH, .dtype = dtype, .lanes = 1, .space = SPACE_GLOBAL});
 }
 
@@ -76,7 +73,7 @@ KirValue kir_offset(KirValue pointer, KirValue offset)
         constant > -(1 << 30) && constant < 1 << 30)
         return kir_offset_int(kir_offset(pointer, offset->operands[0]), constant);
     /* What an inner loop does not change goes into the pointer, so accesses that move alike share one index. */
-    if (!kir_is_cuda(pointer->function) && offset->dtype == DTYPE_I64 && offset->kind == KIR_OPERATION &&
+    if (kir_rules(pointer->function)->has_simd && offset->dtype == DTYPE_I64 && offset->kind == KIR_OPERATION &&
         offset->op == OP_ADD) {
         int inner = kir_loop_depth(offset->operands[1]) > kir_loop_depth(offset->operands[0]);
         if (kir_loop_depth(offset->operands[!inner]) < kir_loop_depth(offset->operands[inner]))
@@ -171,7 +168,7 @@ KirValue kir_gather(KirValue pointer, KirValue offsets, KirValue mask)
     int lanes = mask && mask->lanes > 1 ? mask->lanes : offsets->lanes;
     if (!simplify_mask(&mask, lanes))
         return zeros(pointer, lanes);
-    if (lanes == 1 || kir_is_cuda(pointer->function)) {
+    if (lanes == 1 || !kir_rules(pointer->function)->has_simd) {
         KirValue scalars[KIR_MAXIMUM_LANES];
         for (int lane = 0; lane < lanes; lane++) {
             KirValue place = kir_offset(pointer, kir_extract(offsets, lane));
@@ -192,7 +189,7 @@ void kir_scatter(KirValue pointer, KirValue offsets, KirValue value, KirValue ma
     int lanes = mask && mask->lanes > 1 ? mask->lanes : offsets->lanes > 1 ? offsets->lanes : value->lanes;
     if (!simplify_mask(&mask, lanes))
         return;
-    if (lanes == 1 || kir_is_cuda(pointer->function)) {
+    if (lanes == 1 || !kir_rules(pointer->function)->has_simd) {
         for (int lane = 0; lane < lanes; lane++) {
             KirValue place = kir_offset(pointer, kir_extract(offsets, lane)), scalar = kir_extract(value, lane);
             kir_store(place, scalar, 0, mask ? kir_extract(mask, lane) : NULL);
@@ -211,8 +208,7 @@ void kir_scatter(KirValue pointer, KirValue offsets, KirValue value, KirValue ma
 void kir_prefetch(KirValue pointer, int locality)
 {
     REQUIRE(pointer->space != SPACE_NONE && locality >= 0 && locality <= 3);
-    if (!kir_is_cuda(pointer->function))
-        kir_append(pointer->function, (KirInstruction){KIR_PREFETCH, .immediate = locality, KIR_OPERANDS(pointer)});
+    kir_append(pointer->function, (KirInstruction){KIR_PREFETCH, .immediate = locality, KIR_OPERANDS(pointer)});
 }
 
 KirValue kir_atomic(Op op, KirValue pointer, KirValue value)

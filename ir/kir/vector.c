@@ -79,7 +79,7 @@ KirValue kir_shuffle(KirValue a, KirValue b, const int *picks, int count)
     if (identity)
         return a;
     bool uniform = a == b && (a->kind == KIR_SPLAT || a->kind == KIR_CONSTANT);
-    if (count == 1 || a->lanes == 1 || uniform || kir_is_cuda(a->function))
+    if (count == 1 || a->lanes == 1 || uniform || !kir_rules(a->function)->has_simd)
         return shuffle_by_lane(a, b, picks, count);
     KirInstruction form = {KIR_SHUFFLE, .dtype = a->dtype, .lanes = count, .picks = picks, KIR_OPERANDS(a, b)};
     return kir_append(a->function, form);
@@ -103,7 +103,7 @@ KirValue kir_reduce(Op op, KirValue vector)
     if (lanes == 1)
         return vector;
     /* A CPU tests a mask in one instruction, which LLVM finds only in this form. */
-    if (vector->dtype == DTYPE_BOOL && (op == OP_OR || op == OP_AND) && !kir_is_cuda(vector->function) &&
+    if (vector->dtype == DTYPE_BOOL && (op == OP_OR || op == OP_AND) && kir_rules(vector->function)->has_simd &&
         vector->kind != KIR_CONSTANT)
         return kir_append(vector->function, (KirInstruction){KIR_TEST_LANES, op, DTYPE_BOOL, 1, KIR_OPERANDS(vector)});
     KirValue low = kir_slice(vector, 0, half), high = kir_slice(vector, half, half);

@@ -24,15 +24,45 @@ Sym axes_size(SymTable *table, SymList axes)
     return size;
 }
 
-const char *kernel_form_name(KernelForm form)
+double typical_points(SymList axes)
 {
-    switch (form) {
+    double points = 1;
+    FOR_EACH (axis, axes)
+        points *= typical_product(&(Sym){sym_extent(*axis)}, 1);
+    return points;
+}
+
+const Matmul *chained_matmul(const Kernel *kernel)
+{
+    return kernel->matmuls.count && kernel->matmuls.items[0].n != LAST(kernel->outer) ? kernel->matmuls.items : NULL;
+}
+
+const Expression *kernel_softmax(const Kernel *kernel)
+{
+    if (!chained_matmul(kernel))
+        return NULL;
+    const Expression *a = LAST(kernel->matmuls).result->operands[0];
+    a = a->kind == EXPRESSION_OPERATION && a->op == OP_CAST ? a->operands[0] : a;
+    return a->kind == EXPRESSION_SOFTMAX ? a : NULL;
+}
+
+bool feeds_matmul(const Kernel *kernel, const Expression *expression)
+{
+    FOR_EACH (matmul, kernel->matmuls)
+        FOR_EACH (axis, matmul->result->axes)
+            if (!sym_is_constant(*axis) && expression_depends_on(expression, *axis))
+                return true;
+    return false;
+}
+
+const char *kernel_kind(const Kernel *kernel)
+{
+    switch (kernel->form) {
     case FORM_POINTWISE: return "pointwise";
     case FORM_ROW: return "row";
     case FORM_SCAN: return "scan";
     case FORM_SCATTER: return "scatter";
-    case FORM_CONTRACTION: return "contraction";
-    case FORM_ATTENTION: return "attention";
+    case FORM_TILE: return chained_matmul(kernel) ? "attention" : "matmul";
     }
     return "kernel";
 }
@@ -61,4 +91,44 @@ int *number_passes(Arena *arena, const Kernel *kernel, int *store_pass)
             *store_pass = ready[expression->id];
     }
     return ready;
+}
+
+static void add_variable(Arena *arena, Expression *expression, SymList bound, Sym axis)
+{
+    FOR_EACH (own, bound)
+        if (*own == axis)
+            return;
+    if (!expression_depends_on(expression, axis))
+        PUSH(arena, expression->variables, axis);
+}
+
+static void add_variables_of(Arena *arena, const Kernel *kernel, Expression *expression, Sym index)
+{
+    SymList variables = {0};
+    if (index)
+        sym_collect_indices(index, &variables);
+    FOR_EACH (variable, variables) {
+        SymList axes = {variable, 1};
+        FOR_EACH (lookup, kernel->lookups)
+            if (lookup->variable == *variable)
+                axes = lookup->value->variables;
+        FOR_EACH (axis, axes)
+            add_variable(arena, expression, (SymList){0}, *axis);
+    }
+}
+
+void kernel_find_variables(Arena *arena, Kernel *kernel)
+{
+    FOR_EACH (item, kernel->expressions) {
+        Expression *expression = *item;
+        bool along_row = expression->kind == EXPRESSION_SCAN || expression->kind == EXPRESSION_SOFTMAX;
+        SymList summed = expression->kind == EXPRESSION_REDUCE ? kernel->inner : expression->axes;
+        add_variables_of(arena, kernel, expression, expression->index);
+        add_variables_of(arena, kernel, expression, expression->valid);
+        for (int k = 0; k < expression->count; k++)
+            FOR_EACH (axis, expression->operands[k]->variables)
+                add_variable(arena, expression, along_row ? (SymList){0} : summed, *axis);
+        if (along_row)
+            add_variable(arena, expression, (SymList){0}, kernel->inner.items[0]);
+    }
 }

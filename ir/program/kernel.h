@@ -5,7 +5,6 @@
 #ifndef FXC_IR_PROGRAM_KERNEL_H
 #define FXC_IR_PROGRAM_KERNEL_H
 
-#include "ir/core/target.h"
 #include "ir/graph/graph.h"
 
 /* Every buffer starts on a multiple of this many bytes, except a caller's on the CPU, which has its element's
@@ -28,7 +27,8 @@ typedef struct Buffer {
     DType dtype;
     Sym elements; /* when this is late, a STEP_ALLOCATE comes before the first write and there is no slot */
     const char *name;
-    int slot; /* of a temporary, or -1; those in one slot are never live together. Prepare and run number apart. */
+    int panel; /* not 0 if it is packed: then a matmul may read that many of N together, also past N's end */
+    int slot;  /* of a temporary, or -1; those in one slot are never live together. Prepare and run number apart. */
 } Buffer;
 
 /* A kernel's pointer argument: `base` elements into a buffer, so that kernels on different slices are equal.
@@ -49,8 +49,8 @@ typedef enum {
     EXPRESSION_FOLD,      /* op over operands[0] along its own `axes`: a serial loop at the place of use */
     EXPRESSION_REDUCE,    /* FORM_ROW: op over operands[0] along the kernel's inner axes */
     EXPRESSION_SCAN,      /* FORM_SCAN: op over operands[0] up to this point of the inner axis */
-    EXPRESSION_PRODUCT,   /* FORM_CONTRACTION: the sum of operands[0] * operands[1] along the inner axes */
-    EXPRESSION_ATTENTION, /* FORM_ATTENTION: the sum of softmax(operands[0]) * operands[1] along the inner axis */
+    EXPRESSION_MATMUL,    /* FORM_TILE: the sum of operands[0] * operands[1] along `axes`, in its own type */
+    EXPRESSION_SOFTMAX,   /* FORM_TILE: of operands[0] along K; operands[1] in a row that is all -inf */
 } ExpressionKind;
 
 /* Equal expressions in a kernel are one object. Operands, and the values of lookups, have lower ids. */
@@ -60,14 +60,14 @@ typedef struct Expression {
     DType dtype;
     Op op;
     int count;
-    struct Expression *operands[MAXIMUM_ELEMENT_ARGUMENTS];
+    struct Expression **operands;
     const CustomOp *applied; /* of OP_APPLY, which is called only where `valid` */
     Scalar constant;
     Pointer *pointer;
     Sym index, valid;
     SymList axes;
     bool fused;        /* FOLD, REDUCE: a sum of the products of its own ATen op, which need no rounding */
-    int message;       /* from 1: one more than its place in the program's messages */
+    Sym message;       /* from 1: one more than its place in the program's messages */
     SymList variables; /* the axes that its value depends on, also through lookups */
 } Expression;
 
@@ -82,6 +82,7 @@ typedef struct {
     Pointer *pointer;
     Sym index;
     Expression *value;
+    Sym valid; /* where it happens; NULL for everywhere */
     Op combine;
     bool per_row; /* FORM_ROW: once for each point of the outer axes, not for each of the inner ones too */
 } Store;
@@ -96,39 +97,53 @@ typedef enum {
     FORM_SCAN,
     /* One store. Points of the outer axes are independent; those of the inner axes take effect in order. */
     FORM_SCATTER,
-    /* One EXPRESSION_PRODUCT; the stores are its epilogue. The outer axes are batch_rank batch axes, then the rows,
-     * then one column axis, and may include the constant 0. Each operand of the product is a load, maybe masked,
-     * under at most a cast; the first does not depend on the column, nor the second on a row. */
-    FORM_CONTRACTION,
-    /* One EXPRESSION_ATTENTION; the stores are its epilogue. The outer axes are batch_rank batch axes, one row axis
-     * and one column axis, and may include the constant 0. The one inner axis runs over the keys. The score is any
-     * expression of the EXPRESSION_PRODUCT of a query and a key, which here sums along `depth`. Those two and the
-     * value are loads, as in a contraction, except that on CUDA the query may be any expression. */
-    FORM_ATTENTION,
+    /* Matmuls, with the stores as their epilogue. The outer axes are batch_rank batch axes, then those of M, then one
+     * for N, and may include the constant 0. The inner axes are K. */
+    FORM_TILE,
 } KernelForm;
 
+/* One matmul of a tile kernel. Its operands are any expressions: `a` of the batch, M and K, and `b` of the batch, N and
+ * K.
+ *
+ * Those that the epilogue reads have the kernel's K and N, and the same `a`. Before them may come one that is chained:
+ * its N is the kernel's K, and their `a` is elementwise in it, or an online softmax of that. It stays in registers or
+ * in the scratch. With one of those, M and K are one axis each. */
 typedef struct {
+    Expression *result; /* its axes are its K */
+    Sym n;
+    /* The terms from this position of K on are zero, and may be skipped; NULL if that is not known. It never falls as
+     * the row grows, and may lie outside K. */
+    Sym k_end;
+} Matmul;
+
+typedef struct Kernel {
     KernelForm form;
-    /* Index variables, with the one that runs along memory last. An extent may be 0 when the kernel runs. Outside
-     * contractions, axes that can be merged are, axes that are divided by a factor of their extent are split, and
-     * none has the extent 1, so a list may be empty. */
+    /* Index variables, with the one that runs along memory last. An extent may be 0 when the kernel runs. Once the
+     * loops are ordered, and outside tile kernels, axes that can be merged are, axes that are divided by a factor of
+     * their extent are split, and none has the extent 1, so a list may be empty. */
     SymList outer, inner;
-    int batch_rank, panel_width; /* as in the contraction's node */
+    int index_count; /* the fresh positions that its index variables have taken */
     LIST(Pointer *) pointers;
     LIST(Expression *) expressions;
     LIST(Lookup) lookups;
     LIST(Store) stores;
-    Expression *product, *attention;
-    Expression *twin; /* FORM_CONTRACTION, on CUDA: a second product of the same first operand, or NULL */
-    Sym depth;        /* FORM_ATTENTION: an axis in neither list */
-    Sym key_limit;    /* FORM_ATTENTION: scores are -inf from this key on, as under a causal mask; grows with the row,
-                       * may lie outside the axis, and is NULL when unknown */
-    bool masked;      /* FORM_ATTENTION: as in the node */
+    int batch_rank;
+    LIST(Matmul) matmuls;
     Sym fails_before_writing; /* if it holds, a failed check leaves state and inputs as they were; NULL for never */
+    struct Kernel *guest;     /* an independent kernel of one point that shares its launch, or NULL */
+
     LIST(const SourceNode *) origins; /* the FX nodes that it fuses */
     const char *boundary;             /* why it is not part of the kernel that made its latest operand */
 } Kernel;
 
+/* Gives each expression its `variables`, which the passes leave empty. */
+void kernel_find_variables(Arena *arena, Kernel *kernel);
+/* The chained matmul, or NULL. */
+const Matmul *chained_matmul(const Kernel *kernel);
+/* The online softmax, or NULL. */
+const Expression *kernel_softmax(const Kernel *kernel);
+/* Whether it is part of a matmul's operands, and differs along K. */
+bool feeds_matmul(const Kernel *kernel, const Expression *expression);
 bool kernel_has_checks(const Kernel *kernel);
 bool expression_depends_on(const Expression *expression, Sym axis);
 bool expression_uses_lookup(const Expression *expression, const Lookup *lookup);
@@ -138,5 +153,7 @@ int *number_passes(Arena *arena, const Kernel *kernel, int *store_pass);
 /* The product of the extents. */
 Sym axes_size(SymTable *table, SymList axes);
 
-const char *kernel_form_name(KernelForm form);
+/* The same at the typical sizes. */
+double typical_points(SymList axes);
+const char *kernel_kind(const Kernel *kernel);
 #endif

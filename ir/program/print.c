@@ -1,4 +1,4 @@
-/* The text form of a partitioned program, for --dump-after and goldens. */
+/* The text form of a program, for --dump-after and goldens. */
 #include <inttypes.h>
 
 #include "ir/program/program.h"
@@ -6,6 +6,7 @@
 typedef struct {
     Text *text;
     const Program *program;
+    bool bodies;
     int indent;
     SymList variables, names; /* the present kernel's index variables, and the same numbered from 0 */
 } Printer;
@@ -41,7 +42,7 @@ static void print_place(Printer *p, const Pointer *pointer, Sym index)
     text_format(p->text, "b%d[%s]", pointer->buffer->id, index_string(p, sym_add(pointer->base, index)));
 }
 
-static void print_expression(Printer *p, const Expression *e)
+static void print_expression(Printer *p, const Kernel *kernel, const Expression *e)
 {
     start_line(p);
     text_format(p->text, "e%d: %s = ", e->id, dtype_name(e->dtype));
@@ -62,33 +63,26 @@ static void print_expression(Printer *p, const Expression *e)
         break;
     case EXPRESSION_REDUCE: text_format(p->text, "reduce %s", op_table[e->op].text); break;
     case EXPRESSION_SCAN: text_format(p->text, "scan %s", op_table[e->op].text); break;
-    case EXPRESSION_PRODUCT: text_append(p->text, "product"); break;
-    case EXPRESSION_ATTENTION: text_append(p->text, "attention"); break;
+    case EXPRESSION_MATMUL:
+        text_append(p->text, "matmul ");
+        print_axes(p, e->axes);
+        break;
+    case EXPRESSION_SOFTMAX: text_append(p->text, "softmax"); break;
     }
     for (int k = 0; k < e->count; k++)
         text_format(p->text, "%s e%d", k ? "," : "", e->operands[k]->id);
     if (e->valid && !sym_is(e->valid, 1))
         text_format(p->text, " if %s", index_string(p, e->valid));
+    FOR_EACH (matmul, kernel->matmuls)
+        if (matmul->result == e && matmul->k_end)
+            text_format(p->text, " until %s", index_string(p, matmul->k_end));
     text_append(p->text, "\n");
 }
 
-static void print_kernel(Printer *p, const Step *step)
+static void print_body(Printer *p, const Kernel *kernel)
 {
-    const Kernel *kernel = step->kernel;
-    p->variables = p->names = (SymList){0};
-    text_format(p->text, "%s ", kernel_form_name(kernel->form));
-    print_axes(p, kernel->outer);
-    if (kernel->form != FORM_POINTWISE) {
-        text_append(p->text, " over ");
-        print_axes(p, kernel->inner);
-    }
-    FOR_EACH (launch, step->launches)
-        text_format(p->text, " @%s", launch->code->name);
-    text_format(p->text, "  # %s\n", kernel->boundary);
-
-    p->indent++;
     FOR_EACH (expression, kernel->expressions) {
-        print_expression(p, *expression);
+        print_expression(p, kernel, *expression);
         FOR_EACH (lookup, kernel->lookups) {
             if (lookup->value != *expression)
                 continue;
@@ -99,8 +93,58 @@ static void print_kernel(Printer *p, const Step *step)
     FOR_EACH (store, kernel->stores) {
         start_line(p);
         print_place(p, store->pointer, store->index);
-        text_format(p->text, " %s= e%d\n", store->combine ? op_table[store->combine].text : "", store->value->id);
+        text_format(p->text, " %s= e%d", store->combine ? op_table[store->combine].text : "", store->value->id);
+        if (store->valid)
+            text_format(p->text, " if %s", index_string(p, store->valid));
+        text_append(p->text, store->pointer->gated ? " unless a check has failed\n" : "\n");
     }
+}
+
+static void print_launch(Printer *p, const Launch *launch)
+{
+    Text *text = p->text;
+    const char *separator = "";
+    start_line(p);
+    text_format(text, "launch %s(", launch->code->name ? launch->code->name : launch->code->kind);
+    FOR_EACH (pointer, launch->pointers) {
+        if (pointer->buffer)
+            text_format(text, "%sb%d", separator, pointer->buffer->id);
+        else
+            text_format(text, "%serror", separator);
+        if (!sym_is(pointer->offset, 0))
+            text_format(text, " + %s", sym_string(pointer->offset));
+        separator = ", ";
+    }
+    FOR_EACH (scalar, launch->scalars)
+        text_format(text, ", %s", sym_string(*scalar));
+    text_format(text, ") grid (%s", sym_string(launch->grid[0]));
+    for (int d = 1; d < 3 && !sym_is(launch->grid[d], 1); d++)
+        text_format(text, ", %s", sym_string(launch->grid[d]));
+    text_append(text, ")");
+    if (!sym_is(launch->condition, 1))
+        text_format(text, " if %s", sym_string(launch->condition));
+    text_append(text, "\n");
+}
+
+static void print_kernel(Printer *p, const Step *step)
+{
+    const Kernel *kernel = step->kernel;
+    p->variables = p->names = (SymList){0};
+    text_format(p->text, "%s ", kernel_kind(kernel));
+    print_axes(p, kernel->outer);
+    if (kernel->form != FORM_POINTWISE) {
+        text_append(p->text, " over ");
+        print_axes(p, kernel->inner);
+    }
+    text_format(p->text, "  # %s\n", kernel->boundary);
+    p->indent++;
+    for (; kernel && p->bodies; kernel = kernel->guest) {
+        if (kernel != step->kernel)
+            text_format(p->text, "%*sand once:\n", 2 * p->indent, "");
+        print_body(p, kernel);
+    }
+    FOR_EACH (launch, step->launches)
+        print_launch(p, launch);
     p->indent--;
 }
 
@@ -149,17 +193,19 @@ static void print_steps(Printer *p, const char *title, StepList steps)
     p->indent--;
 }
 
-void program_print(Text *text, const Program *program)
+void program_print(Text *text, const Program *program, bool bodies)
 {
     FOR_EACH (item, program->buffers) {
         const Buffer *buffer = *item;
         text_format(text, "b%d: %s[%s] %s %s", buffer->id, dtype_name(buffer->dtype), sym_string(buffer->elements),
                     kind_names[buffer->kind], buffer->name);
+        if (buffer->panel)
+            text_format(text, " in panels of %d", buffer->panel);
         if (buffer->slot >= 0)
             text_format(text, " in slot %d", buffer->slot);
         text_append(text, "\n");
     }
-    Printer printer = {text, program};
+    Printer printer = {text, program, bodies};
     print_steps(&printer, "prepare", program->prepare);
     print_steps(&printer, "run", program->run);
 }

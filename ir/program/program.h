@@ -2,14 +2,23 @@
 #ifndef FXC_IR_PROGRAM_PROGRAM_H
 #define FXC_IR_PROGRAM_PROGRAM_H
 
+#include "ir/core/target.h"
 #include "ir/program/kernel.h"
+#include "lib/base/digest.h"
 
 /* One compiled function, which many launches may share. */
 typedef struct KernelCode {
-    const char *name; /* a C identifier, unique in the library */
-    struct KirFunction *function;
-    int threads;      /* CUDA: in a block, along x */
-    int shared_bytes; /* CUDA: dynamic shared memory */
+    const char *kind; /* of schedule, such as "rows" */
+    const char *name; /* a C identifier, unique in the library; NULL until equal functions are merged */
+    Digest digest;    /* equal for functions that compile to the same */
+    Bytes function;   /* from kir_encode; empty if the cache had `compiled` */
+    Bytes compiled;
+    int instructions;
+    int threads;      /* on a GPU: in a block, along x */
+    int shared_bytes; /* on a GPU: dynamic shared memory */
+    bool is_cold;     /* it does too little work to repay LLVM's optimiser */
+    LIST(const CustomOp *) applied;
+    const char *library_call; /* the first that it makes to the maths library, as "sin of f64"; or NULL */
 } KernelCode;
 
 typedef struct {
@@ -55,6 +64,7 @@ struct Step {
     StepKind kind;
     Kernel *kernel;
     LIST(Launch) launches;
+    LIST(Buffer *) temporaries; /* that only its launches use */
     Buffer *source, *destination;
     Sym symbol, condition, trips; /* a loop may lack the condition or the trips */
     const char *message;
@@ -69,7 +79,7 @@ struct Step {
 /* One variant of a library. */
 typedef struct {
     const Target *target;
-    bool allows_tf32; /* in place of f32, as the operands of a contraction on CUDA */
+    Arena *arena;
     Graph *graph;
     LIST(Buffer *) buffers;
     StepList prepare; /* run once at load; kernels and copies only, over constant sizes */
@@ -84,6 +94,16 @@ Buffer *program_add_buffer(Program *program, BufferKind kind, DType dtype, Sym e
 /* Calls `visit` for each step in order, and for a region before the steps inside it. */
 void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *context);
 
-void program_print(Text *text, const Program *program);
+/* The same for the prepare steps, and then those of a run. */
+void program_walk(const Program *program, void (*visit)(Step *step, void *context), void *context);
+
+typedef enum { ACCESS_READ = 1, ACCESS_WRITE = 2 } AccessKind;
+/* Calls `visit` for each buffer that the step itself touches, with what it may do to it, and perhaps more than once. */
+void step_buffers(const Step *step, void (*visit)(Buffer *buffer, unsigned access, void *context), void *context);
+
+/* Reports the first broken rule with STATUS_FAULT. */
+bool program_verify(const Program *program, Diagnostics *diagnostics);
+/* Without `bodies`, kernels show only their launches. */
+void program_print(Text *text, const Program *program, bool bodies);
 
 #endif

@@ -16,3 +16,8 @@ const char *custom_type_string(Arena *arena, CustomType type)
     const char *batch = !type.batched ? "" : type.shape.rank ? "..., " : "...";
     return arena_format(arena, "%s[%s%s", dtype_name(type.dtype), batch, shape_string(arena, type.shape) + 1);
 }
+
+const char *external_name(Arena *arena, const CustomOp *op)
+{
+    return arena_format(arena, "fxc_op_%d", op->number);
+}

@@ -79,6 +79,9 @@ typedef struct CustomOps {
 /* Whether `pattern` is the target, or the op of which it is an overload. */
 bool target_matches(const char *pattern, const char *target);
 
+/* What a plan calls an external op's function. */
+const char *external_name(Arena *arena, const CustomOp *op);
+
 /* "f32[..., n]" */
 const char *custom_type_string(Arena *arena, CustomType type);
 

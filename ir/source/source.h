@@ -82,12 +82,34 @@ static inline const char *source_node_name(const SourceNode *node)
     return node->target;
 }
 
+/* An integer argument that moves by a fixed step from trip to trip. */
+typedef struct {
+    Argument *argument; /* in the body; its `integer` is the first trip's */
+    int64_t step;
+} Progression;
+
+/* A loop that tracing unrolled: `trips` runs of `period` nodes, from the node `first` on.
+ *
+ * The body's inputs are the carried values, then one for each of `rows`. Its outputs are the next carried values,
+ * then those whose last is read after the run, then those of which more are. */
+typedef struct {
+    int first, period, trips;
+    SourceGraph *body;
+    StringList initial;
+    LIST(StringList) rows; /* values from before the run, another on each trip */
+    LIST(Progression) progressions;
+    int final_count;
+    LIST(StringList) names; /* for each output, what the graph calls it on each trip */
+} Repetition;
+typedef LIST(Repetition) RepetitionList;
+
 /* A nested graph sees the names around it, and its own hide them. */
 struct SourceGraph {
     StringList inputs; /* of a nested graph; the outermost sees the model's inputs and weights */
     LIST(SourceNode *) nodes;
     ArgumentList outputs;
     Location outputs_location;
+    RepetitionList repetitions; /* to roll up, in order; one within another serves if that one fails */
 };
 
 typedef struct {
@@ -116,6 +138,11 @@ typedef struct {
     const char *text; /* as the user would write it */
 } Guard;
 
+/* Within the graph, symbols.items[i] is written as replacements.items[i]. */
+typedef struct {
+    SymList symbols, replacements;
+} ShapeFacts;
+
 /* In a functional graph: the input or weight `target` takes this value when the graph ends. */
 typedef struct {
     const char *target, *value;
@@ -141,6 +168,8 @@ typedef struct {
     LIST(SourceInput) inputs;
     LIST(SourceWeight) weights;
     LIST(Guard) guards;
+    ShapeFacts facts;         /* that the guards make true */
+    int64_t max_unroll_nodes; /* that the copies of a counted loop's body may add up to */
     LIST(SourceUpdate) updates;
     SourceGraph graph;
     const char *weights_path; /* NULL unless the weights came from another file */
@@ -151,5 +180,11 @@ typedef struct {
     const char *digest;       /* of its nodes as they were read, before any --size */
     DType default_dtype;      /* PyTorch's default float type while tracing; no float type when that is not known */
 } SourceModel;
+
+Sym apply_shape_facts(const ShapeFacts *facts, Sym size);
+/* With those of its nested graphs. */
+int64_t source_node_count(const SourceGraph *graph);
+/* One line for each node, for people. */
+void source_print(Text *text, const SourceModel *model);
 
 #endif

@@ -28,6 +28,8 @@ typedef struct {
     int64_t typical, factor;
     uint64_t visit; /* the walk that last saw it, and the value that walk left */
     int64_t visit_value;
+    uint64_t written; /* the same for a SymWriter */
+    int written_number;
 } SymEntry;
 
 struct SymTable {
@@ -35,7 +37,8 @@ struct SymTable {
     Map nodes, results, substitutions;
     LIST(int64_t) key;               /* scratch space */
     LIST(struct Term *) spare_terms; /* arrays of MAXIMUM_TERMS that no sum in the making holds */
-    int node_count, fresh_count, substitution_count;
+    SymList by_id;
+    int fresh_count, substitution_count;
     int nesting; /* of rewrites and proofs that call each other */
     /* Counted, so that a step can tell that it overflowed. An optional step then puts the count back and gives up. */
     uint64_t overflows;
@@ -76,6 +79,11 @@ typedef enum {
 void **sym_memo(Memo operation, Sym a, int other);
 /* Keeps the result unless anything overflowed since the count was `overflows`: a hit would not say so again. */
 Sym sym_remember(void **slot, Sym result, uint64_t overflows);
+
+/* substitute.c */
+
+/* An expression of the kind, value and coefficients of `form`, with other operands. */
+Sym sym_rebuild(Sym form, const Sym *operands);
 
 /* value.c */
 

@@ -9,19 +9,9 @@ typedef struct {
     bool has_symbols;
 } Substitution;
 
-static Sym substitute(const Substitution *substitution, Sym a);
-
-static Sym rebuild(const Substitution *substitution, Sym a)
+Sym sym_rebuild(Sym a, const Sym *operands)
 {
     SymTable *table = a->table;
-    Sym operands[a->count];
-    bool changed = false;
-    for (int k = 0; k < a->count; k++) {
-        operands[k] = substitute(substitution, a->operands[k]);
-        changed |= operands[k] != a->operands[k];
-    }
-    if (!changed)
-        return a;
     Sym last = operands[a->count - 1];
     switch (a->kind) {
     case SYM_INDEX: return sym_index((int)a->value, operands[0]);
@@ -46,6 +36,19 @@ static Sym rebuild(const Substitution *substitution, Sym a)
         return result;
     }
     }
+}
+
+static Sym substitute(const Substitution *substitution, Sym a);
+
+static Sym rebuild(const Substitution *substitution, Sym a)
+{
+    Sym operands[a->count];
+    bool changed = false;
+    for (int k = 0; k < a->count; k++) {
+        operands[k] = substitute(substitution, a->operands[k]);
+        changed |= operands[k] != a->operands[k];
+    }
+    return changed ? sym_rebuild(a, operands) : a;
 }
 
 static bool is_variable(Sym a)

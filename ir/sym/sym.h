@@ -81,6 +81,9 @@ Sym sym_symbol(SymTable *table, Symbol symbol);
 enum { SYM_FIRST_FRESH_POSITION = 128 };
 Sym sym_index(int position, Sym extent);
 Sym sym_fresh_index(Sym extent);
+/* Has sym_fresh_index go on as if it had taken `used` positions, and returns how many it had. Pieces of work that never
+ * mix their indices then share expressions and their simplifications, wherever they are alike. */
+int sym_restart_indices(SymTable *table, int used);
 Sym sym_extent(Sym index); /* also takes that constant 0, and gives 1 */
 
 Sym sym_add(Sym a, Sym b);

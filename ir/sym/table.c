@@ -30,7 +30,8 @@ uint64_t sym_overflow_count(const SymTable *table)
 static SymEntry *new_entry(SymTable *table, SymKind kind)
 {
     SymEntry *entry = NEW(table->arena, SymEntry);
-    entry->node = (struct SymNode){.kind = kind, .id = table->node_count++, .table = table, .tree_size = 1};
+    entry->node = (struct SymNode){.kind = kind, .id = table->by_id.count, .table = table, .tree_size = 1};
+    PUSH(table->arena, table->by_id, &entry->node);
     return entry;
 }
 
@@ -129,6 +130,13 @@ Sym sym_index(int position, Sym extent)
 Sym sym_fresh_index(Sym extent)
 {
     return sym_index(SYM_FIRST_FRESH_POSITION + extent->table->fresh_count++, extent);
+}
+
+int sym_restart_indices(SymTable *table, int used)
+{
+    int before = table->fresh_count;
+    table->fresh_count = used;
+    return before;
 }
 
 Sym sym_extent(Sym index)

@@ -163,21 +163,29 @@ char *arena_format(Arena *arena, const char *format, ...)
     return text;
 }
 
-static void destroy_child(void *child)
-{
-    arena_destroy(child);
-}
-
-Arena *arena_create_child(Arena *parent)
-{
-    Arena *child = arena_create();
-    arena_defer(parent, destroy_child, child);
-    return child;
-}
-
 void arena_defer(Arena *arena, void (*release)(void *), void *resource)
 {
     Deferred *deferred = NEW(arena, Deferred);
     *deferred = (Deferred){arena->deferred, release, resource};
     arena->deferred = deferred;
+}
+
+void arena_release(Arena **place)
+{
+    Arena *arena = *place;
+    *place = NULL;
+    arena_destroy(arena);
+}
+
+static void release_place(void *place)
+{
+    arena_release(place);
+}
+
+Arena **arena_create_within(Arena *outer)
+{
+    Arena **place = NEW(outer, Arena *);
+    *place = arena_create();
+    arena_defer(outer, release_place, place);
+    return place;
 }

@@ -8,8 +8,6 @@
 typedef struct Arena Arena;
 
 Arena *arena_create(void);
-/* For another thread. It is destroyed with its parent. */
-Arena *arena_create_child(Arena *parent);
 void arena_destroy(Arena *arena);
 
 /* Zeroed and aligned for any type. Never NULL: when memory runs out, the process ends with status 3. */
@@ -23,6 +21,9 @@ char *arena_format_list(Arena *arena, const char *format, va_list arguments) __a
 
 /* Calls `release(resource)` when the arena is destroyed, latest first. */
 void arena_defer(Arena *arena, void (*release)(void *), void *resource);
+/* An arena that ends with `outer`, or earlier by arena_release, which leaves NULL in its place. */
+Arena **arena_create_within(Arena *outer);
+void arena_release(Arena **place);
 
 #define NEW(arena, Type) ((Type *)arena_allocate(arena, 1, sizeof(Type)))
 #define NEW_ARRAY(arena, Type, count) ((Type *)arena_allocate(arena, (size_t)(count), sizeof(Type)))

@@ -59,3 +59,9 @@ void internal_fault(const char *format, ...)
     temporary_remove_all();
     _Exit(STATUS_FAULT);
 }
+
+void diagnostics_add(Diagnostics *diagnostics, const Diagnostics *more)
+{
+    text_append(&diagnostics->text, text_string(&more->text));
+    diagnostics->status = failed(diagnostics) ? diagnostics->status : more->status;
+}

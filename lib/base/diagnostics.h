@@ -29,6 +29,9 @@ bool report(Diagnostics *diagnostics, Status status, Location where, const char 
 /* Adds an indented line under the latest error. */
 void explain(Diagnostics *diagnostics, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Adds the errors of `more`. */
+void diagnostics_add(Diagnostics *diagnostics, const Diagnostics *more);
+
 static inline bool failed(const Diagnostics *diagnostics)
 {
     return diagnostics->status != STATUS_DONE;

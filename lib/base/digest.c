@@ -2,6 +2,7 @@
 
 #include <link.h>
 #include <llvm-c/blake3.h>
+#include <pthread.h>
 #include <string.h>
 
 Digest digest_bytes(Digest before, Bytes bytes)
@@ -59,11 +60,18 @@ static int add_object(struct dl_phdr_info *object, size_t size, void *context)
     return 0;
 }
 
+static Digest compiler_digest;
+
+static void find_compiler_digest(void)
+{
+    dl_iterate_phdr(add_object, &compiler_digest);
+}
+
 Digest digest_of_compiler(void)
 {
-    Digest digest = {0};
-    dl_iterate_phdr(add_object, &digest);
-    return digest;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_compiler_digest);
+    return compiler_digest;
 }
 
 DigestText digest_text(Digest digest)

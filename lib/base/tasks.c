@@ -52,12 +52,22 @@ void tasks_run(TaskList tasks, int threads, atomic_int *finished)
     Queue queue = {tasks, 0, finished, eventfd(0, EFD_CLOEXEC)};
     Worker workers[MAXIMUM_WORKERS];
     int count = 1;
+    /* A task may recurse as deeply as its caller. */
+    pthread_attr_t own, attributes;
+    size_t stack_bytes;
+    pthread_attr_init(&attributes);
+    if (threads > 1 && !pthread_getattr_np(pthread_self(), &own)) {
+        if (!pthread_attr_getstacksize(&own, &stack_bytes))
+            pthread_attr_setstacksize(&attributes, stack_bytes);
+        pthread_attr_destroy(&own);
+    }
     /* This thread works too, so one that cannot be started only costs time. */
     for (; queue.drained >= 0 && count < threads && count < tasks.count && count < MAXIMUM_WORKERS; count++) {
         workers[count] = (Worker){&queue, count};
-        if (pthread_create(&workers[count].thread, NULL, work_with_token, &workers[count]))
+        if (pthread_create(&workers[count].thread, &attributes, work_with_token, &workers[count]))
             break;
     }
+    pthread_attr_destroy(&attributes);
     work(&queue, 0);
     if (queue.drained < 0)
         return;

@@ -1,7 +1,5 @@
-/* The pass as a whole: its attempts at translation, and what a refusal says. */
+/* The pass as a whole: translation, and what a refusal says. */
 #include "passes/decompose/decomposer.h"
-
-enum { ROLLING_ATTEMPTS = 4 };
 
 static bool refuse_unsupported(Decomposer *decomposer, Diagnostics *diagnostics)
 {
@@ -80,46 +78,31 @@ static Graph *attempt(Decomposer *decomposer, Diagnostics *diagnostics)
         PUSH(graph->arena, graph->symbols, *symbol);
     FOR_EACH (guard, model->guards)
         PUSH(graph->arena, graph->guards, *guard);
-    decomposer->facts = learn_shape_facts(graph);
+    decomposer->facts = model->facts;
     return translate(decomposer) ? graph : NULL;
 }
 
-/* Rolling up repeated nodes is a guess that only translation can confirm. After a failure the repetition at fault
- * starts one trip later, since first trips often differ; in the end the graph is taken as it was written. */
-static Graph *roll_and_translate(const SourceModel *model, const DecomposeOptions *options, DefaultFloat *default_float,
-                                 Diagnostics *diagnostics)
+/* One translation is enough, unless a late node shows that an assumption about earlier ones was wrong: a record with
+ * another default float type, or a write to what a rolled-up loop has copied. */
+bool pass_decompose(Unit *unit)
 {
-    Arena *arena = sym_table_arena(model->table);
-    StringList updates = {0};
-    FOR_EACH (update, model->updates)
-        PUSH(arena, updates, update->value);
-    Map avoided = {0};
-    for (int round = 0; round < ROLLING_ATTEMPTS; round++) {
-        Decomposer rolling = {.model = model, .options = options, .default_float = *default_float};
-        rolling.repetitions = find_repetitions(arena, &model->graph, updates, options->max_unroll_nodes, &avoided);
-        Graph *graph = rolling.repetitions.count ? attempt(&rolling, &(Diagnostics){{arena}}) : NULL;
-        if (graph) {
-            *default_float = rolling.default_float;
-            return graph;
-        }
-        if (!rolling.rolling)
-            break;
-        *map_slot(arena, &avoided, &rolling.rolling, sizeof(SourceNode *)) = &avoided;
-    }
-    Decomposer straight = {.model = model, .options = options, .default_float = *default_float};
-    Graph *graph = attempt(&straight, diagnostics);
-    if (straight.suggestion)
-        explain(diagnostics, "%s", straight.suggestion);
-    *default_float = straight.default_float;
-    return graph;
-}
-
-Graph *decompose(const SourceModel *model, const DecomposeOptions *options, Diagnostics *diagnostics)
-{
+    const SourceModel *model = unit->model;
     bool is_stated = dtype_is_float(model->default_dtype);
-    DefaultFloat found = {is_stated ? model->default_dtype : DTYPE_F32, .shown = is_stated};
-    Graph *graph = roll_and_translate(model, options, &found, diagnostics);
-    if (!graph || !found.misled)
-        return graph;
-    return roll_and_translate(model, options, &(DefaultFloat){found.first_shown, .shown = true}, diagnostics);
+    Decomposer start = {.model = model, .options = unit->options, .rolls = true};
+    start.default_float = (DefaultFloat){is_stated ? model->default_dtype : DTYPE_F32, .shown = is_stated};
+    for (;;) {
+        Decomposer decomposer = start;
+        Diagnostics diagnostics = {{sym_table_arena(model->table)}};
+        unit->graph = attempt(&decomposer, &diagnostics);
+        if (decomposer.must_not_roll) {
+            start.rolls = false;
+        } else if (unit->graph && decomposer.default_float.misled) {
+            start.default_float = (DefaultFloat){decomposer.default_float.first_shown, .shown = true};
+        } else {
+            if (decomposer.suggestion)
+                explain(&diagnostics, "%s", decomposer.suggestion);
+            diagnostics_add(unit->diagnostics, &diagnostics);
+            return unit->graph;
+        }
+    }
 }

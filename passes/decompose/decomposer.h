@@ -3,10 +3,10 @@
 #define FXC_PASSES_DECOMPOSE_DECOMPOSER_H
 
 #include "ir/source/custom.h"
-#include "passes/cap_loops/repetition.h"
 #include "passes/decompose/aten.h"
 #include "passes/decompose/calls/table.h"
-#include "passes/passes.h"
+#include "passes/decompose/notes.h"
+#include "passes/pass.h"
 
 typedef enum {
     TYPE_ANY,
@@ -58,11 +58,6 @@ typedef struct Scope {
     Map names; /* Datum */
 } Scope;
 
-/* Within the graph, symbols.items[i] is written as replacements.items[i]. */
-typedef struct {
-    SymList symbols, replacements;
-} ShapeFacts;
-
 typedef struct {
     Storage *storage;
     Value before, after;
@@ -94,7 +89,7 @@ typedef struct {
 struct Decomposer {
     Builder builder;
     Builder *b;
-    const DecomposeOptions *options;
+    const PassOptions *options;
     const SourceModel *model;
     OpTable *table;
     ShapeFacts facts;
@@ -105,14 +100,15 @@ struct Decomposer {
     ValueList initial_inputs;
     Autocast autocast;
     DefaultFloat default_float;
-    int64_t time, changed_at;   /* counts forks and writes; when a storage last changed */
-    Doubt doubt_read;           /* of the tensors that the current node has read */
-    uint64_t pinned_inputs;     /* as in Doubt: those whose layout the results depend on */
-    Call blamed;                /* the current node's call, once its arguments are bound */
-    Region *region;             /* the innermost branch or loop that is being built */
-    int64_t copies;             /* of the current node that the unrolled loops around it make */
-    RepetitionList repetitions; /* of the outermost graph */
-    const SourceNode *rolling;  /* the first node of the repetition that a failure is blamed on */
+    int64_t time, changed_at; /* counts forks and writes; when a storage last changed */
+    Doubt doubt_read;         /* of the tensors that the current node has read */
+    uint64_t pinned_inputs;   /* as in Doubt: those whose layout the results depend on */
+    Call blamed;              /* the current node's call, once its arguments are bound */
+    Region *region;           /* the innermost branch or loop that is being built */
+    int64_t copies;           /* of the current node that the unrolled loops around it make */
+    bool rolls;               /* the graph's repetitions; otherwise they are translated as they stand */
+    bool must_not_roll;       /* an op after a repetition would show that it was rolled up */
+    LIST(Storage *) sealed;
 
     struct CustomCall *custom_call; /* the innermost body that is being inlined */
     Map body_weights;
@@ -194,7 +190,8 @@ void note_results(const Decomposer *decomposer, const SourceNode *node);
 void note_kept_loop(const Decomposer *decomposer, const struct Loop *loop);
 
 /* reroll.c */
-void run_repetition(Decomposer *decomposer, const Repetition *repetition);
+/* False, with nothing done, if the trips are not alike enough. */
+bool run_repetition(Decomposer *decomposer, const Repetition *repetition);
 
 /* boundary.c */
 void define_inputs_and_weights(Decomposer *decomposer);
@@ -202,9 +199,5 @@ void define_inputs_and_weights(Decomposer *decomposer);
 void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied);
 void apply_updates(Decomposer *decomposer, const SourceModel *model);
 void define_results(Decomposer *decomposer, Datum outputs);
-
-/* simplify_shapes.c. Adds the symbols that it invents to the graph's. */
-ShapeFacts learn_shape_facts(Graph *graph);
-Sym apply_shape_facts(const ShapeFacts *facts, Sym size);
 
 #endif

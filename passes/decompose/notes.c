@@ -23,7 +23,7 @@ void note_results(const Decomposer *decomposer, const SourceNode *node)
 static const char *reason_to_keep(const Decomposer *decomposer, const Loop *loop)
 {
     Arena *arena = decomposer->b->arena;
-    int64_t cap = decomposer->options->max_unroll_nodes;
+    int64_t cap = decomposer->model->max_unroll_nodes;
     if (loop->must_be_transparent)
         return arena_format(arena, "the nodes from here on repeat, and are more than --max-loop-unroll-nodes %" PRId64,
                             cap);

@@ -110,21 +110,20 @@ static void run_nodes(Decomposer *decomposer, const SourceGraph *graph)
     const SourceNode *outer_node = b->origin;
     Call outer_call = decomposer->blamed;
     Doubt doubt_read = decomposer->doubt_read;
-    RepetitionList repetitions = graph == &decomposer->model->graph ? decomposer->repetitions : (RepetitionList){0};
+    RepetitionList repetitions = decomposer->rolls ? graph->repetitions : (RepetitionList){0};
     for (int n = 0, next = 0; n < graph->nodes.count; n++) {
         SourceNode *const *node = &graph->nodes.items[n];
         b->origin = *node;
         decomposer->blamed = (Call){0};
         decomposer->doubt_read = (Doubt){0};
-        if (next < repetitions.count && repetitions.items[next].first == n) {
-            const Repetition *repetition = &repetitions.items[next++];
-            decomposer->rolling = *node;
-            run_repetition(decomposer, repetition);
-            decomposer->rolling = NULL;
+        while (next < repetitions.count && repetitions.items[next].first < n)
+            next++;
+        const Repetition *repetition =
+            next < repetitions.count && repetitions.items[next].first == n ? &repetitions.items[next++] : NULL;
+        if (repetition && run_repetition(decomposer, repetition))
             n += repetition->trips * repetition->period - 1;
-        } else {
+        else
             run_node(decomposer, *node);
-        }
         doubt_read = doubt_of_either(doubt_read, decomposer->doubt_read);
     }
     decomposer->doubt_read = doubt_read;

@@ -156,13 +156,17 @@ def jobserver(request, tmp_path):
     os.close(writer)
 
 
+def objects_in(cache):
+    return [entry for entry in cache.glob("v1/*") if entry.suffix == "" and b"\x7fELF" in entry.read_bytes()]
+
+
 def test_more_threads_wait_for_tokens_and_give_them_back(tmp_path, jobserver):
     reader, writer, options = jobserver
     cache = tmp_path / "cache"
     build = HeldBuild(tmp_path, "-j4", "--cache-dir", cache, **options)
-    assert not list(cache.glob("v1/*")), "the one free slot is the C compiler's, so no kernel may have been compiled"
+    assert not objects_in(cache), "the one free slot is the C compiler's, so no kernel may have been compiled"
     os.write(writer, b"x")
-    wait_until(lambda: list(cache.glob("v1/*")))
+    wait_until(lambda: objects_in(cache))
     build.finish()
     assert os.read(reader, 10) == b"x"
     assert os.get_blocking(reader)

@@ -239,7 +239,7 @@ def test_the_register_tile_fills_the_registers_and_spills_none(compile_graph, le
     text = LINEAR.format(typical=64, columns=128, depth=256)
     model = compile_graph(text, linear_weights(128, 256), ["--cpu", level], ["cpu"])
     code = execute("objdump", "-d", "--no-show-raw-insn", model.library).stdout
-    (contraction,) = re.findall(r"<cpu_\w+_contraction_\d+>:\n(.*?)\n\n", code, re.DOTALL)
+    (contraction,) = re.findall(r"<cpu_\w+_matmul_\d+>:\n(.*?)\n\n", code, re.DOTALL)
     assert len(set(re.findall(rf"vfmadd231ps .*,%({register}\d+)$", contraction, re.MULTILINE))) >= sums
     assert not re.search(rf"%{register}\d+,\S*\(%rsp\)", contraction)
 
@@ -270,7 +270,7 @@ def test_convolution_between_channels_first_tensors(compile_cpu, stride):
         outputs: [out]
     """
     model = compile_cpu(text, weights)
-    assert kernel_kinds(model) == ["pointwise", "contraction", "pointwise"]
+    assert kernel_kinds(model) == ["pointwise", "matmul", "pointwise"]
     model.check([{"x": random_tensor(2, 20, 19, 13)}], lambda x: convolve(x, weights["w"], stride))
 
 

@@ -106,4 +106,4 @@ def test_projections_of_one_input_are_one_product(compile_cuda, dtype):
     model.check(
         [inputs], lambda x: attention(*(project(x, name) for name in "qkv"), scale=2**-5), atol=TOLERANCE[dtype]
     )
-    assert kinds(model, inputs) == ["contraction", "attention"]
+    assert kinds(model, inputs) == ["matmul", "attention"]

@@ -58,7 +58,7 @@ def test_tensor_core_kernels_have_lean_loops(workload, name, most_mma, instructi
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 def test_convolutions_meet_no_bank_twice(workload, dtype):
     launch = launches(*workload("convolution", dtype))[-1]
-    assert "contraction" in launch["kernel"] and launch["bank_conflicts"] == 0
+    assert "matmul" in launch["kernel"] and launch["bank_conflicts"] == 0
 
 
 def test_epilogues_leave_one_kernel_between_two_products(compile_cuda):
@@ -66,7 +66,7 @@ def test_epilogues_leave_one_kernel_between_two_products(compile_cuda):
     nodes = ["p = linear x, w1, b", "r = add p, x", "n = layer_norm r, [768], b, b", "y = linear n, w2"]
     text = graph(typed("f16", {"x": ("m", 768)}), *nodes, weights=typed("f16", shapes))
     model = compile_cuda(text, random_tensors("f16", shapes))
-    assert kinds(model, random_tensors("f16", {"x": (21, 768)})) == ["contraction", "rows", "contraction"]
+    assert kinds(model, random_tensors("f16", {"x": (21, 768)})) == ["matmul", "rows", "matmul"]
 
 
 @pytest.mark.needs_ptxas

@@ -19,7 +19,7 @@ def test_every_variant_of_a_product_with_free_sizes(compile_cuda, dtype):
     sizes = [(1, 8, 8), (3, 72, 1032), (17, 5, 1027), (130, 67, 75), (897, 904, 24), (5, 8, 0), (0, 8, 8), (4, 0, 8)]
     sets = [random_tensors(dtype, {"x": (m, k), "w": (n, k), "b": (n,)}) for m, n, k in sizes]
     model.check(sets, lambda x, w, b: wide(x)[0] @ wide(w)[0].T + wide(b)[0], **EXACT)
-    assert [kinds(model, sets[k]) for k in (0, 1, 2)] == [["contraction"], *[["contraction", "combine"]] * 2]
+    assert [kinds(model, sets[k]) for k in (0, 1, 2)] == [["matmul"], *[["matmul", "combine"]] * 2]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "f64"])
@@ -61,7 +61,7 @@ def test_narrow_products_and_prepared_weights(compile_cuda, rows, columns, depth
     text = graph(typed("bf16", {"x": (rows, depth)}), "y = mm x, w", weights=types_of(weights))
     model, inputs = compile_cuda(text, weights), random_tensors("bf16", {"x": (rows, depth)})
     model.check([inputs], lambda x: np.matmul(*wide(x, weights["w"])), **EXACT)
-    assert ("contraction" in kinds(model, inputs)) == (min(rows, columns, depth) > 1)
+    assert ("matmul" in kinds(model, inputs)) == (min(rows, columns, depth) > 1)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])

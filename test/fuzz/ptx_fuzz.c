@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/ptx/ptx.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 

@@ -44,6 +44,11 @@ def make_variables(*names):
     return shlex.split(execute("make", "-sC", ROOT, *["SANITIZE=1"] * SANITIZED, "--eval", rule, "show").stdout)
 
 
+def readers_of(tables):
+    sources = (path for top in ("cmd", "passes") for path in (ROOT / top).rglob("*.c"))
+    return [path for path in sources if any(f'#include "{table}"' in path.read_text() for table in tables)]
+
+
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
     """The changed files hide the checkout's, and their objects those of the finished build."""
@@ -51,14 +56,11 @@ def extended(tmp_path_factory):
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
-    tables = [f'#include "{path}"' for path in files if path.endswith(".def")]
-    others = (path for top in ("lib", "passes") for path in (ROOT / top).rglob("*.c"))
     sources = [folder / path for path in files if path.endswith(".c")]
-    sources += [path for path in others if any(table in path.read_text() for table in tables)]
+    sources += readers_of([path for path in files if path.endswith(".def")])
     flags = [f"-I{folder}", *make_variables("C_FLAGS", "LLVM_FLAGS", "SANITIZERS"), "-Werror"]
-    commands = [BUILD / "objects" / "cmd" / f"{path.stem}.o" for path in (ROOT / "cmd").glob("*.c")]
     libraries = [BUILD / "libfxc.a", *make_variables("LIBRARIES"), "-Wl,--build-id,--strip-debug"]
-    execute("cc", *flags, *sources, *commands, *libraries, "-o", folder / "fxc", cwd=ROOT)
+    execute("cc", *flags, *sources, BUILD / "objects/cmd/main.o", *libraries, "-o", folder / "fxc", cwd=ROOT)
     return folder / "fxc"
 
 

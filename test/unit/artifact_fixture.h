@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/codegen.h"
+#include "codegen/artifact/write.h"
+#include "codegen/cpu/backend.h"
 #include "ir/kir/instruction.h"
 #include "lib/base/temporary.h"
 #include "runtime/include/fxc.h"
@@ -26,9 +27,9 @@ static const char KERNELS[] =
     "                         F(2)[i] = F(0)[bad ? 0 : I(1)[i]]; } }\n";
 
 #ifdef __x86_64__
-static const Target BASELINE = {DEVICE_CPU, "x86-64-v2"};
+static const Target BASELINE = {&cpu_backend, "x86-64-v2"};
 #else
-static const Target BASELINE = {DEVICE_CPU, "armv8-a"};
+static const Target BASELINE = {&cpu_backend, "armv8-a"};
 #endif
 
 typedef struct {
@@ -56,7 +57,7 @@ static inline void start_program(Bench *bench)
     bench->table = sym_table_create(bench->arena);
     bench->graph = graph_create(bench->table);
     bench->program = NEW(bench->arena, Program);
-    *bench->program = (Program){.target = &BASELINE, .graph = bench->graph};
+    *bench->program = (Program){.target = &BASELINE, .arena = bench->arena, .graph = bench->graph};
 }
 
 static inline int bench_set_up(void **state)
@@ -177,7 +178,7 @@ static inline Launch *add_launch(Bench *bench, StepList *steps, const char *kern
         if (!strcmp((*code)->name, kernel))
             launch.code = *code;
     if (!launch.code) {
-        launch.code = COPY_ARRAY(arena, KernelCode, (&(KernelCode){kernel, NEW(arena, KirFunction)}), 1);
+        launch.code = COPY_ARRAY(arena, KernelCode, (&(KernelCode){.name = kernel}), 1);
         PUSH(arena, bench->program->codes, launch.code);
     }
     for (int i = 0; i < buffer_count; i++)

@@ -246,7 +246,7 @@ static void a_symbol_that_no_size_decides_is_refused(void **state)
 static void a_variant_for_another_processor_gets_a_message(void **state)
 {
     Bench *bench = *state;
-    bench->program->target = &(Target){DEVICE_CPU, strcmp(BASELINE.name, "armv8-a") ? "armv8-a" : "x86-64-v2"};
+    bench->program->target = &(Target){&cpu_backend, strcmp(BASELINE.name, "armv8-a") ? "armv8-a" : "x86-64-v2"};
     write_model(bench, "model.so");
     open_library(bench, "model.so");
     FAILS(bench, try_to_load(bench, NULL, false), FXC_ERROR_UNAVAILABLE, "this processor lacks");

@@ -37,7 +37,7 @@ static const char *finish(Value value)
     if (!copy || !graph_verify(b->graph, &diagnostics) || !graph_verify(copy, &diagnostics))
         fail_msg("%s", text_string(&diagnostics.text));
     Text text = {b->arena};
-    graph_print(&text, copy);
+    graph_print(&text, copy, NULL, NULL);
     return text_string(&text);
 }
 

@@ -10,7 +10,7 @@
 #include <cmocka.h>
 
 #include "ir/formats/model.h"
-#include "passes/passes.h"
+#include "passes/pass.h"
 
 static int set_up(void **state)
 {
@@ -38,10 +38,17 @@ static SourceModel *read_text(Arena *arena, const char *body)
     return model;
 }
 
+static Graph *decompose(const SourceModel *original, Diagnostics *diagnostics)
+{
+    SourceModel model = *original;
+    Unit unit = {&(PassOptions){0}, diagnostics, &model};
+    return pass_simplify_shapes(&unit) && pass_decompose(&unit) ? unit.graph : NULL;
+}
+
 static Graph *accepted(Arena *arena, const SourceModel *model)
 {
     Diagnostics diagnostics = {{arena}};
-    Graph *graph = decompose(model, &(DecomposeOptions){0}, &diagnostics);
+    Graph *graph = decompose(model, &diagnostics);
     assert_string_equal(text_string(&diagnostics.text), "");
     assert_true(graph_verify(graph, &diagnostics));
     return graph;
@@ -50,7 +57,7 @@ static Graph *accepted(Arena *arena, const SourceModel *model)
 static void assert_refused(Arena *arena, const SourceModel *model, const char *words)
 {
     Diagnostics diagnostics = {{arena}};
-    assert_null(decompose(model, &(DecomposeOptions){0}, &diagnostics));
+    assert_null(decompose(model, &diagnostics));
     assert_int_equal(diagnostics.status, STATUS_REFUSED);
     if (!strstr(text_string(&diagnostics.text), words))
         assert_string_equal(text_string(&diagnostics.text), words);

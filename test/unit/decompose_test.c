@@ -22,7 +22,7 @@ static int set_up(void **state)
     Arena *arena = arena_create();
     Fixture *fixture = NEW(arena, Fixture);
     *fixture = (Fixture){arena, {{arena}}, .table = op_table_create(arena)};
-    static const DecomposeOptions options = {0};
+    static const PassOptions options = {0};
     fixture->b = &fixture->decomposer.builder;
     fixture->decomposer = (Decomposer){*builder_create(graph_create(sym_table_create(arena)), &fixture->diagnostics),
                                        fixture->b, &options, .table = fixture->table};

@@ -121,7 +121,7 @@ static void gpu_instructions_reach_every_architecture(void **state)
         for (int k = 0; k < COUNT_OF(expected); k++)
             if (!holds(variant.text, expected[k]))
                 fail_msg("no %s for %s", expected[k], names[i]);
-        if (find_target(*state, DEVICE_CUDA, names[i])->compute_capability <= 90)
+        if (find_target(*state, DEVICE_CUDA, names[i])->rank <= 90)
             assemble(*state, variant);
     }
 }
@@ -160,7 +160,7 @@ static void kernels_that_share_a_libdevice_helper_join(void **state)
 static void an_unknown_target_lists_the_choices(void **state)
 {
     Diagnostics diagnostics = {{*state}};
-    assert_null(target_find(DEVICE_CUDA, "sm_75", &diagnostics));
+    assert_null(cuda_target("sm_75", &diagnostics));
     assert_int_equal(diagnostics.status, STATUS_USAGE);
     assert_non_null(strstr(text_string(&diagnostics.text), "sm_80, sm_86"));
 }

@@ -6,7 +6,10 @@
 #include <llvm-c/LLJIT.h>
 #include <string.h>
 
-#include "codegen/codegen.h"
+#include "codegen/cpu/backend.h"
+#include "codegen/cuda/backend.h"
+#include "codegen/llvm/compile.h"
+#include "codegen/schedule/schedule.h"
 #include "ir/kir/instruction.h"
 #include "test/unit/unit.h"
 
@@ -31,7 +34,7 @@ static inline int destroy_test_arena(void **state)
 static inline const Target *find_target(Arena *arena, Device device, const char *name)
 {
     Diagnostics diagnostics = {{arena}};
-    return target_find(device, name, &diagnostics);
+    return (device == DEVICE_CUDA ? cuda_target : cpu_target)(name, &diagnostics);
 }
 
 /* The CPU levels that this machine runs, lowest first. */
@@ -50,6 +53,7 @@ static inline Program *empty_program(Arena *arena, const Target *target)
 {
     Program *program = NEW(arena, Program);
     program->target = target;
+    program->arena = arena;
     program->graph = graph_create(sym_table_create(arena));
     return program;
 }
@@ -58,10 +62,8 @@ static inline Program *empty_program(Arena *arena, const Target *target)
 static inline void add_code(Program *program, KirFunction *function)
 {
     Arena *arena = program->graph->arena;
-    Text text = {arena};
-    kir_finish(function, &text);
-    KernelCode *code = NEW(arena, KernelCode);
-    *code = (KernelCode){arena_format(arena, "kernel_%d", program->codes.count), function};
+    KernelCode *code = code_create(arena, function, "kernel", 0);
+    code->name = arena_format(arena, "kernel_%d", program->codes.count);
     PUSH(arena, program->codes, code);
 }
 

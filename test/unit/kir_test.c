@@ -176,18 +176,21 @@ static void pure_work_is_shared_hoisted_and_dropped(void **state)
     assert_true(kir_is_visible(square) && !kir_is_visible(counter));
 
     Text text = {*state};
-    kir_finish(function, &text);
-    assert_string_equal(text_string(&text), "sm_80: 1 pointers, 1 scalars, 0 threads, 0 resident blocks\n"
-                                            "%1: i64 global* = pointer_parameter\n"
-                                            "%2: i64 = scalar_parameter\n"
-                                            "%3: i64 = multiply %2 %2\n"
-                                            "%4: i64 = constant 0x3\n"
-                                            "for %2 %2 %2\n"
-                                            "  %6: i64 = counter\n"
-                                            "  %7: i64 = add %6 %3\n"
-                                            "  %8: i64 global* = offset %1 %7\n"
-                                            "  %9: i64 global* = offset %8 %4\n"
-                                            "  store %9 %3 0x8\n");
+    kir_finish(function);
+    Text encoded = {*state};
+    kir_encode(&encoded, function);
+    kir_print(&text, kir_decode(*state, text_bytes(&encoded), function->target, NULL));
+    assert_string_equal(text_string(&text), 
+                                            "  %1: i64 global* = pointer_parameter 0\n"
+                                            "  %2: i64 = scalar_parameter 0\n"
+                                            "  %3: i64 = multiply %2 %2\n"
+                                            "  %4: i64 = constant 3\n"
+                                            "  for %2 %2 %2\n"
+                                            "    %6: i64 = counter\n"
+                                            "    %7: i64 = add %6 %3\n"
+                                            "    %8: i64 global* = offset %1 %7\n"
+                                            "    %9: i64 global* = offset %8 %4\n"
+                                            "    store %9 %3 8\n");
 }
 
 int main(void)

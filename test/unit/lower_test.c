@@ -94,7 +94,7 @@ static Expression *add_load(Fixture *fixture, Sym index, Sym valid)
 static void set_store(Fixture *fixture, Sym index, Expression *value, Op combine)
 {
     fixture->kernel.stores.count = 0;
-    PUSH(fixture->arena, fixture->kernel.stores, (Store){&fixture->output, index, value, combine});
+    PUSH(fixture->arena, fixture->kernel.stores, (Store){&fixture->output, index, value, .combine = combine});
 }
 
 static Point *vector_point(Fixture *fixture, Lowering *lowering, Sym chunk, int lanes)
@@ -191,7 +191,7 @@ static void folds_loop_and_unroll(void **state)
     Fixture *fixture = create_fixture(*state);
     Sym row = sym_fresh_index(fixture->width), column = sym_fresh_index(constant(fixture, 3));
     Expression *load = add_load(fixture, sym_add(sym_add(sym_multiply_int(row, 10), column), fixture->axis), NULL);
-    Expression *fold = add_expression(fixture, (Expression){EXPRESSION_FOLD, 0, DTYPE_I32, OP_ADD, 1, {load}});
+    Expression *fold = add_expression(fixture, (Expression){EXPRESSION_FOLD, 0, DTYPE_I32, OP_ADD, 1, &load});
     PUSH(fixture->arena, fold->axes, row);
     PUSH(fixture->arena, fold->axes, column);
     set_store(fixture, fixture->axis, fold, OP_NONE);
@@ -218,7 +218,7 @@ static void checks_ignore_masked_lanes(void **state)
         Sym below = sym_less(fixture->axis, constant(fixture, limit));
         Expression *ok = add_expression(fixture, (Expression){EXPRESSION_INDEX, .dtype = DTYPE_BOOL, .index = below});
         Expression *load = add_load(fixture, fixture->axis, NULL);
-        Expression check = {EXPRESSION_CHECK, .dtype = DTYPE_I32, .count = 2, .operands = {load, ok}, .message = 9};
+        Expression check = {EXPRESSION_CHECK, .dtype = DTYPE_I32, .count = 2, .operands = (Expression *[]){load, ok}, .message = sym_constant(fixture->axis->table, 9)};
         set_store(fixture, fixture->axis, add_expression(fixture, check), OP_NONE);
         run(fixture, 8, false);
         assert_int_equal(fixture->error, limit == LENGTH ? 0 : 9);

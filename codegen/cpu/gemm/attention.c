@@ -1,5 +1,6 @@
-/* Attention. A task takes a block of queries through both products and the softmax between them, with its scores in
- * the scratch, so they never leave the cache. Keys that a causal mask hides from the whole block are skipped. */
+/* Attention, and any other chain of two matmuls. A task takes a block of queries through both, and any softmax between
+ * them, with its scores in the scratch, so they never leave the cache. Keys that a causal mask hides from the whole
+ * block are skipped. */
 #include <math.h>
 
 #include "codegen/cpu/gemm/gemm.h"
@@ -12,6 +13,7 @@ enum {
 
 typedef struct {
     Lowering *lowering;
+    const Expression *softmax; /* NULL if the scores are the weights */
     Tiling scores, values;
     int block_rows;
     Sym stride; /* of the scores' rows */
@@ -26,33 +28,19 @@ typedef struct {
     KirVariable peak;
 } Attention;
 
-/* The plan for one of the two products, which has the attention's batch and rows. */
-static Tiling plan_product(Scheduler *scheduler, const Kernel *kernel, Expression *product, Sym column, Sym depth,
-                           int height)
+static void tile_matmuls(Scheduler *scheduler, const Kernel *kernel, Attention *attention)
 {
-    Kernel part = *kernel;
-    part.outer = part.inner = (SymList){0};
-    for (int k = 0; k < kernel->outer.count; k++)
-        PUSH(scheduler->arena, part.outer, k + 1 < kernel->outer.count ? kernel->outer.items[k] : column);
-    PUSH(scheduler->arena, part.inner, depth);
-    part.product = product;
-    part.panel_width = choose_panel_width(scheduler->target, DTYPE_F32, sym_extent(column));
-    return choose_tiling(scheduler->arena, scheduler->target, &part, height);
-}
-
-static int fitting_rows(const Target *target, Sym column)
-{
-    return tile_rows(target, choose_panel_width(target, DTYPE_F32, sym_extent(column)) / tile_lanes(target, DTYPE_F32));
-}
-
-static void plan_products(Scheduler *scheduler, const Kernel *kernel, Attention *attention)
-{
-    Sym key = kernel->inner.items[0], column = LAST(kernel->outer);
-    int height = (int)smaller(fitting_rows(scheduler->target, key), fitting_rows(scheduler->target, column));
-    Expression *weighted = COPY_ARRAY(scheduler->arena, Expression, kernel->attention, 1);
-    weighted->operands[0] = NEW(scheduler->arena, Expression); /* the weights are in no buffer */
-    attention->scores = plan_product(scheduler, kernel, kernel->product, key, kernel->depth, height);
-    attention->values = plan_product(scheduler, kernel, weighted, column, key, height);
+    const Target *target = scheduler->target;
+    Tiling *tilings[] = {&attention->scores, &attention->values};
+    Sym key = kernel->inner.items[0];
+    int height = MOST_TILE_ROWS;
+    for (int k = 0; k < 2; k++) {
+        int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, &kernel->matmuls.items[k]).panel;
+        height = (int)smaller(
+            height, tile_rows(target, panel ? panel / tile_lanes(target, DTYPE_F32) : best_tile_vectors(target)));
+    }
+    for (int k = 0; k < 2; k++)
+        *tilings[k] = choose_tiling(scheduler->arena, target, kernel, &kernel->matmuls.items[k], height);
     attention->values.unroll = 4; /* divides every count of keys but the whole */
     attention->block_rows = BLOCK_TILES * height;
 
@@ -66,14 +54,14 @@ static KirValue row_of_weights(const Attention *attention, Sym row)
 }
 
 /* Opens loops over the tiles of one product, and gives the tile's first row within the block. */
-static Sym open_tiles(const Attention *attention, const Tiling *plan, Sym columns, Tile *tile)
+static Sym open_tiles(const Attention *attention, const Tiling *tiling, Sym columns, Tile *tile)
 {
     Lowering *lowering = attention->lowering;
-    *tile = (Tile){attention->batch, .rows = plan->height, .depth_begin = sym_constant(lowering->table, 0)};
-    tile->may_pass_end = !lower_proves_multiple(lowering, plan->row_count, plan->height);
-    tile->column_tile = lower_for(lowering, sym_divide_up_int(columns, plan->width));
-    Sym row = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->rows, plan->height)), plan->height);
-    tile->first_row = name_index(lowering, sym_add(attention->first_row, row), plan->row_count);
+    *tile = (Tile){attention->batch, .rows = tiling->height, .k_begin = sym_constant(lowering->table, 0)};
+    tile->may_pass_end = !lower_proves_multiple(lowering, tiling->row_count, tiling->height);
+    tile->column_tile = lower_for(lowering, sym_divide_up_int(columns, tiling->width));
+    Sym row = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->rows, tiling->height)), tiling->height);
+    tile->first_row = name_index(lowering, sym_add(attention->first_row, row), tiling->row_count);
     return row;
 }
 
@@ -82,9 +70,9 @@ static void multiply_keys(const Attention *attention)
     Lowering *lowering = attention->lowering;
     Tile tile;
     KirValue line = row_of_weights(attention, open_tiles(attention, &attention->scores, attention->keys, &tile));
-    tile.sums = kir_offset(line, lower_sym(lowering, sym_multiply_int(tile.column_tile, attention->scores.width)));
-    tile.sums_stride = attention->stride;
-    tile.depth_steps = attention->scores.depth_count;
+    tile.results = kir_offset(line, lower_sym(lowering, sym_multiply_int(tile.column_tile, attention->scores.width)));
+    tile.results_stride = attention->stride;
+    tile.k_steps = attention->scores.k_count;
     multiply_tile(lowering, &attention->scores, &tile);
     close_loops(lowering, 2);
 }
@@ -106,11 +94,11 @@ static KirValue fold_to_register(const Attention *attention, Op op, KirValue val
 static void score_vector(Point *point, Sym start, void *context)
 {
     const Attention *attention = context;
-    const Kernel *kernel = attention->lowering->kernel;
+    const Expression *reader = attention->softmax ? attention->softmax : attention->values.matmul->result;
     int lanes = point_lanes(point);
     KirValue address = kir_offset(attention->line, lower_sym(attention->lowering, start));
-    point_define(point, kernel->product, kir_load(address, lanes, 0, NULL));
-    KirValue score = kir_splat(lower_value(point, kernel->attention->operands[0]), lanes), mask = point_mask(point);
+    point_define(point, attention->scores.matmul->result, kir_load(address, lanes, 0, NULL));
+    KirValue score = kir_splat(lower_value(point, reader->operands[0]), lanes), mask = point_mask(point);
     kir_store(address, score, 0, NULL);
     score = mask ? kir_select(mask, score, splat_real(attention, -INFINITY, lanes)) : score;
     score = fold_to_register(attention, OP_MAXIMUM, score);
@@ -121,16 +109,16 @@ static void score_vector(Point *point, Sym start, void *context)
 static void score_rows(Attention *attention)
 {
     Lowering *lowering = attention->lowering;
-    const Tiling *plan = &attention->scores;
+    const Tiling *tiling = &attention->scores;
     Sym row = lower_for(lowering, attention->rows);
     Point *point = point_child(attention->batch);
-    nest_bind_flat(point, &plan->rows, sym_add(attention->first_row, row));
+    nest_bind_flat(point, &tiling->rows, sym_add(attention->first_row, row));
     lower_invariants(point);
     attention->line = row_of_weights(attention, row);
-    attention->peak = kir_variable(splat_real(attention, -INFINITY, plan->lanes));
-    Span span = {plan->column, sym_constant(lowering->table, 0), attention->keys};
-    for_each_vector(lowering, point, span, (Stride){plan->lanes, 2}, score_vector, attention);
-    if (!lower_proves_multiple(lowering, sym_extent(plan->column), GRANULE)) {
+    attention->peak = kir_variable(splat_real(attention, -INFINITY, tiling->lanes));
+    Span span = {tiling->column, sym_constant(lowering->table, 0), attention->keys};
+    for_each_vector(lowering, point, span, (Stride){tiling->lanes, 2}, score_vector, attention);
+    if (!lower_proves_multiple(lowering, sym_extent(tiling->column), GRANULE)) {
         KirValue end = kir_offset(attention->line, lower_sym(lowering, attention->keys));
         kir_store(end, splat_real(attention, -INFINITY, GRANULE), 0, NULL);
     }
@@ -148,9 +136,8 @@ static void weigh_rows(const Attention *attention)
     KirValue line = row_of_weights(attention, row), zero = splat_real(attention, 0, 1);
     KirValue statistic = kir_offset(attention->statistics, lower_sym(lowering, row));
     KirValue peak = kir_load(statistic, 1, 0, NULL);
-    KirValue hidden =
-        lower_condition(lowering, sym_equal(attention->values.depth_count, sym_constant(lowering->table, 0)));
-    if (lowering->kernel->masked)
+    KirValue hidden = lower_condition(lowering, sym_equal(attention->values.k_count, sym_constant(lowering->table, 0)));
+    if (attention->softmax->operands[1]->constant.real == 0)
         hidden = kir_equal(peak, splat_real(attention, -INFINITY, 1));
     peak = kir_select(hidden, zero, peak);
 
@@ -172,18 +159,18 @@ static void weigh_rows(const Attention *attention)
 static void multiply_values(const Attention *attention)
 {
     Lowering *lowering = attention->lowering;
-    const Tiling *plan = &attention->values;
+    const Tiling *tiling = &attention->values;
     Tile tile;
-    Sym row = open_tiles(attention, plan, sym_extent(plan->column), &tile);
+    Sym row = open_tiles(attention, tiling, sym_extent(tiling->column), &tile);
     tile.a_rows = row_of_weights(attention, row);
     tile.a_stride = attention->stride;
-    tile.depth_steps = attention->keys;
-    tile.sums = attention->result;
-    tile.sums_stride = sym_constant(lowering->table, plan->width);
-    tile.scales = kir_offset(attention->statistics, lower_sym(lowering, row));
-    multiply_tile(lowering, plan, &tile);
-    Sym rows = sym_minimum(sym_subtract(attention->rows, row), sym_constant(lowering->table, plan->height));
-    run_epilogue(lowering, plan, &tile, rows, lowering->kernel->attention);
+    tile.k_steps = attention->keys;
+    tile.results = attention->result;
+    tile.results_stride = sym_constant(lowering->table, tiling->width);
+    tile.scales = attention->softmax ? kir_offset(attention->statistics, lower_sym(lowering, row)) : NULL;
+    multiply_tile(lowering, tiling, &tile);
+    Sym rows = sym_minimum(sym_subtract(attention->rows, row), sym_constant(lowering->table, tiling->height));
+    run_epilogue(lowering, tiling, &tile, rows, 1);
     close_loops(lowering, 2);
 }
 
@@ -191,12 +178,12 @@ static void multiply_values(const Attention *attention)
 static Sym visible_keys(const Attention *attention)
 {
     Lowering *lowering = attention->lowering;
-    Sym all = attention->values.depth_count;
-    if (!lowering->kernel->key_limit)
+    Sym all = attention->values.k_count;
+    if (!attention->values.matmul->k_end)
         return all;
     Point *last = point_child(attention->batch);
     nest_bind_flat(last, &attention->scores.rows, sym_add_int(sym_add(attention->first_row, attention->rows), -1));
-    Sym limit = sym_maximum(point_substitute(last, lowering->kernel->key_limit), sym_constant(lowering->table, 0));
+    Sym limit = sym_maximum(point_substitute(last, attention->values.matmul->k_end), sym_constant(lowering->table, 0));
     limit = sym_minimum(sym_multiply_int(sym_divide_up_int(limit, GRANULE), GRANULE), all);
     return name_index(lowering, limit, sym_add_int(all, 1));
 }
@@ -217,28 +204,30 @@ static void lay_out_scratch(Attention *attention)
 void schedule_attention(Scheduler *scheduler, Step *step)
 {
     Lowering *lowering = schedule_begin(scheduler, step->kernel);
-    Attention attention = {lowering};
-    plan_products(scheduler, step->kernel, &attention);
+    Attention attention = {lowering, kernel_softmax(step->kernel)};
+    tile_matmuls(scheduler, step->kernel, &attention);
     lay_out_scratch(&attention);
-    const Tiling *plan = &attention.scores;
+    const Tiling *tiling = &attention.scores;
 
-    Sym sizes[] = {axes_size(scheduler->table, plan->batch), sym_divide_up_int(plan->row_count, attention.block_rows)};
+    Sym sizes[] = {axes_size(scheduler->table, tiling->batch),
+                   sym_divide_up_int(tiling->row_count, attention.block_rows)};
     Sym place[2];
     open_tasks(lowering, sizes, 2, place);
     attention.batch = point_create(lowering);
-    point_bind_flat(attention.batch, plan->batch.items, plan->batch.count, place[0]);
-    Span rows = axis_block(plan->rows.axes[0], place[1], sym_constant(scheduler->table, attention.block_rows));
+    point_bind_flat(attention.batch, tiling->batch.items, tiling->batch.count, place[0]);
+    Span rows = axis_block(tiling->rows.axes[0], place[1], sym_constant(scheduler->table, attention.block_rows));
     attention.first_row = rows.begin;
     attention.rows = name_index(lowering, rows.count, sym_constant(scheduler->table, attention.block_rows + 1));
     attention.keys = visible_keys(&attention);
     multiply_keys(&attention);
     score_rows(&attention);
-    weigh_rows(&attention);
+    if (attention.softmax)
+        weigh_rows(&attention);
     multiply_values(&attention);
     kir_end(lowering->function);
 
-    Sym scores = sym_multiply(sym_multiply(sizes[0], plan->row_count), attention.values.depth_count);
-    int64_t products = typical_size(plan->depth_count) + typical_size(sym_extent(attention.values.column));
-    lowering->launch.work = launch_work(scores, ((double)products / 2 + SOFTMAX_CYCLES) / plan->lanes);
+    Sym scores = sym_multiply(sym_multiply(sizes[0], tiling->row_count), attention.values.k_count);
+    int64_t products = typical_size(tiling->k_count) + typical_size(sym_extent(attention.values.column));
+    lowering->launch.work = launch_work(scores, ((double)products / 2 + SOFTMAX_CYCLES) / tiling->lanes);
     schedule_finish(scheduler, step, lowering, "attention");
 }

@@ -1,5 +1,5 @@
-/* How a contraction is cut into register tiles. contraction_plan.c chooses, microkernel.c computes one tile,
- * epilogue.c stores it, and contraction.c makes the loops around them. */
+/* How a matmul is cut into register tiles. tiling.c chooses, microkernel.c computes one tile,
+ * epilogue.c stores it, and gemm.c makes the loops around them. */
 #ifndef FXC_CODEGEN_CPU_GEMM_GEMM_H
 #define FXC_CODEGEN_CPU_GEMM_GEMM_H
 
@@ -20,13 +20,14 @@ void nest_bind_flat(Point *point, const Nest *nest, Sym position);
 /* A task is one tile. Tasks are in the order [batch, row block, column tile, tile in the block], and those that
  * differ in the last alone are a strip: they share their part of b. */
 typedef struct {
-    const Expression *product;
-    const Expression *a, *b; /* the loads under its operands */
-    DType dtype;             /* of the sums */
+    const Matmul *matmul;
+    const Expression *b; /* the load under its second operand that moves the most bytes, or NULL */
+    int panel;           /* in which all those loads lie, or 0 */
+    DType dtype;         /* of the sums */
     SymList batch;
-    Nest rows, stored_rows, depth; /* rows as the product sees them, and as the epilogue does */
+    Nest rows, stored_rows, k; /* rows as the matmul sees them, and as the epilogue does */
     Sym column;
-    Sym row_count, depth_count;
+    Sym row_count, k_count;
 
     int lanes, vectors, width; /* width = lanes * vectors columns in a tile */
     int unit;                  /* columns of b that may be read together: a panel or one vector */
@@ -38,33 +39,44 @@ typedef struct {
     bool has_short_code; /* otherwise short tiles compute a row that they drop */
 
     int unroll;
-    Sym depth_blocks;     /* along the outermost depth loop */
-    int64_t depth_length; /* of one; 0 when the depth is not blocked */
-    int group_strips;     /* strips that go through the depth blocks together */
+    Sym k_blocks;     /* along the outermost K loop */
+    int64_t k_length; /* of one; 0 when K is not blocked */
+    int group_strips; /* strips that go through the K blocks together */
 } Tiling;
 
-/* With `few_rows` not 0, the plan holds only for that many rows or fewer. */
-Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, int few_rows);
+/* It also serves the other matmuls that have this one's N. With `few_rows` not 0, it holds only for that many rows or
+ * fewer. */
+Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, int few_rows);
+Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmul *matmul);
+/* By id: the expressions that one is made from, with itself. */
+const bool *find_parts(Arena *arena, const Kernel *kernel, const Expression *whole);
+
+/* Of b, for one step of K. */
+static inline int64_t step_bytes(const Tiling *tiling)
+{
+    return (int64_t)tiling->width * dtype_bytes(tiling->b ? tiling->b->dtype : tiling->dtype);
+}
 
 typedef struct {
     Point *batch; /* binds the batch axes */
     Sym column_tile, first_row;
     int rows;
-    bool may_pass_end;            /* of the rows */
-    Sym depth_begin, depth_steps; /* of the outermost depth loop */
-    KirValue upcoming;            /* bytes of b to prefetch meanwhile, or NULL... */
-    KirValue upcoming_step;       /* ...and how far to move along them in each trip of the innermost loop */
-    int upcoming_lines;           /* prefetches in each trip */
-    KirValue a_rows; /* if not NULL, a is read from here, in rows of `a_stride` that start at the tile's first */
+    bool may_pass_end;      /* of the rows */
+    Sym k_begin, k_steps;   /* of the outermost K loop */
+    KirValue upcoming;      /* bytes of b to prefetch meanwhile, or NULL... */
+    KirValue upcoming_step; /* ...and how far to move along them in each trip of the innermost loop */
+    int upcoming_lines;     /* prefetches in each trip */
+    KirValue a_rows;        /* if not NULL, a is read from here, in rows of `a_stride` that start at the tile's first */
     Sym a_stride;
-    KirValue sums; /* where the result goes, in rows of `sums_stride` that are aligned as vectors */
-    Sym sums_stride;
+    KirValue results; /* where the result goes, in rows of `sums_stride` that are aligned as vectors */
+    Sym results_stride;
     KirValue adds;   /* whether the result is added to what is there; NULL for never */
     KirValue scales; /* if not NULL, a factor for each row of the result */
 } Tile;
 
-void multiply_tile(Lowering *lowering, const Tiling *plan, const Tile *tile);
-/* Runs the kernel's stores on the tile's first `rows` rows, with its sums as the value of `result`. */
-void run_epilogue(Lowering *lowering, const Tiling *plan, const Tile *tile, Sym rows, const Expression *result);
+void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile);
+/* Runs the kernel's stores on the tile's first `rows` rows, with the results of its last `count` matmuls
+ * one tile after another. */
+void run_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sym rows, int count);
 
 #endif

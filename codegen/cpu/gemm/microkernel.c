@@ -1,18 +1,18 @@
-/* One register tile of a contraction: at each depth, vectors of b times elements of a that are broadcast. */
+/* One register tile of a matmul: at each K, vectors of b times elements of a that are broadcast. */
 #include "codegen/cpu/gemm/gemm.h"
 
-/* A running f32 sum loses digits with each term, and stalls at 2^24 equal ones. So a depth that may be long is summed
+/* A running f32 sum loses digits with each term, and stalls at 2^24 equal ones. So a K that may be long is summed
  * in runs, whose sums are then added up. */
 enum { LONGEST_PLAIN_SUM = 8192, RUN_TERMS = 512 };
 
 typedef struct {
     Lowering *lowering;
-    const Tiling *plan;
+    const Tiling *tiling;
     const Tile *tile;
     Point *rows[MOST_TILE_ROWS], *columns[MOST_TILE_VECTORS];
-    KirVariable sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+    KirVariable accumulator[MOST_TILE_ROWS][MOST_TILE_VECTORS];
     KirVariable upcoming;
-    Sym depth[MAXIMUM_RANK]; /* the position in each depth loop */
+    Sym k[MAXIMUM_RANK]; /* the position in each K loop */
 } Microkernel;
 
 /* The position, or the last one if it is past the end: what a tile computes there is dropped. */
@@ -23,44 +23,44 @@ static Sym clamped(Lowering *lowering, Sym position, Sym extent)
 
 static Point *row_point(const Microkernel *kernel, int row)
 {
-    const Tiling *plan = kernel->plan;
+    const Tiling *tiling = kernel->tiling;
     Sym position = sym_add_int(kernel->tile->first_row, row);
-    if (row > 0 && (kernel->tile->may_pass_end || plan->rows.count > 1))
-        position = clamped(kernel->lowering, position, plan->row_count);
+    if (row > 0 && (kernel->tile->may_pass_end || tiling->rows.count > 1))
+        position = clamped(kernel->lowering, position, tiling->row_count);
     Point *point = point_child(kernel->tile->batch);
-    nest_bind_flat(point, &plan->rows, position);
+    nest_bind_flat(point, &tiling->rows, position);
     return point;
 }
 
 static Point *column_point(const Microkernel *kernel, int vector)
 {
-    const Tiling *plan = kernel->plan;
-    Sym columns = sym_extent(plan->column), units = sym_divide_up_int(columns, plan->unit);
-    int tile_units = plan->width / plan->unit, offset = vector * plan->lanes;
-    Sym unit = sym_add_int(sym_multiply_int(kernel->tile->column_tile, tile_units), offset / plan->unit);
-    if (offset >= plan->unit && !lower_proves_multiple(kernel->lowering, units, tile_units))
+    const Tiling *tiling = kernel->tiling;
+    Sym columns = sym_extent(tiling->column), units = sym_divide_up_int(columns, tiling->unit);
+    int tile_units = tiling->width / tiling->unit, offset = vector * tiling->lanes;
+    Sym unit = sym_add_int(sym_multiply_int(kernel->tile->column_tile, tile_units), offset / tiling->unit);
+    if (offset >= tiling->unit && !lower_proves_multiple(kernel->lowering, units, tile_units))
         unit = clamped(kernel->lowering, unit, units);
 
     Point *point = point_child(kernel->tile->batch);
-    Sym lane = point_add_lanes(point, plan->lanes);
-    Sym position = sym_add(sym_add_int(sym_multiply_int(unit, plan->unit), offset % plan->unit), lane);
-    point_bind(point, plan->column, position);
-    if (plan->masks_columns)
+    Sym lane = point_add_lanes(point, tiling->lanes);
+    Sym position = sym_add(sym_add_int(sym_multiply_int(unit, tiling->unit), offset % tiling->unit), lane);
+    point_bind(point, tiling->column, position);
+    if (tiling->masks_columns)
         point_require(point, sym_less(position, columns));
     return point;
 }
 
-static Point *at_depth(const Microkernel *kernel, Point *parent)
+static Point *at_k(const Microkernel *kernel, Point *parent)
 {
     Point *point = point_child(parent);
-    nest_bind(point, &kernel->plan->depth, kernel->depth);
+    nest_bind(point, &kernel->tiling->k, kernel->k);
     return point;
 }
 
 static KirValue load_operand(const Microkernel *kernel, int which, Point *parent)
 {
-    KirValue value = lower_value(at_depth(kernel, parent), kernel->plan->product->operands[which]);
-    return kir_cast(kir_splat(value, kernel->plan->lanes), kernel->plan->dtype);
+    KirValue value = lower_value(at_k(kernel, parent), kernel->tiling->matmul->result->operands[which]);
+    return kir_cast(kir_splat(value, kernel->tiling->lanes), kernel->tiling->dtype);
 }
 
 static KirValue load_a(const Microkernel *kernel, int row)
@@ -68,8 +68,8 @@ static KirValue load_a(const Microkernel *kernel, int row)
     const Tile *tile = kernel->tile;
     if (!tile->a_rows)
         return load_operand(kernel, 0, kernel->rows[row]);
-    KirValue offset = lower_sym(kernel->lowering, sym_add(sym_multiply_int(tile->a_stride, row), kernel->depth[0]));
-    return kir_splat(kir_load(kir_offset(tile->a_rows, offset), 1, 0, NULL), kernel->plan->lanes);
+    KirValue offset = lower_sym(kernel->lowering, sym_add(sym_multiply_int(tile->a_stride, row), kernel->k[0]));
+    return kir_splat(kir_load(kir_offset(tile->a_rows, offset), 1, 0, NULL), kernel->tiling->lanes);
 }
 
 static KirValue load_b(const Microkernel *kernel, int vector)
@@ -86,16 +86,16 @@ static void multiply_into(KirVariable sum, KirValue a, KirValue b)
 /* The shorter side of the tile stays in registers while the longer one passes by. */
 static void multiply_step(const Microkernel *kernel)
 {
-    int rows = kernel->tile->rows, vectors = kernel->plan->vectors;
+    int rows = kernel->tile->rows, vectors = kernel->tiling->vectors;
     bool holds_rows = rows < vectors;
     KirValue held[MOST_TILE_ROWS + MOST_TILE_VECTORS];
     int held_count = holds_rows ? rows : vectors, passing_count = holds_rows ? vectors : rows;
-    for (int k = 0; k < held_count; k++)
-        held[k] = holds_rows ? load_a(kernel, k) : load_b(kernel, k);
+    for (int e = 0; e < held_count; e++)
+        held[e] = holds_rows ? load_a(kernel, e) : load_b(kernel, e);
     for (int j = 0; j < passing_count; j++) {
         KirValue passing = holds_rows ? load_b(kernel, j) : load_a(kernel, j);
-        for (int k = 0; k < held_count; k++)
-            multiply_into(holds_rows ? kernel->sums[k][j] : kernel->sums[j][k], passing, held[k]);
+        for (int e = 0; e < held_count; e++)
+            multiply_into(holds_rows ? kernel->accumulator[e][j] : kernel->accumulator[j][e], passing, held[e]);
     }
 }
 
@@ -109,27 +109,27 @@ static void prefetch_trip(const Microkernel *kernel)
 
 static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll)
 {
-    Sym *position = &kernel->depth[kernel->plan->depth.count - 1];
+    Sym *position = &kernel->k[kernel->tiling->k.count - 1];
     Sym first = *position = sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), unroll));
-    if (kernel->upcoming && unroll == kernel->plan->unroll)
+    if (kernel->upcoming && unroll == kernel->tiling->unroll)
         prefetch_trip(kernel);
-    for (int k = 0; k < unroll; k++) {
-        *position = sym_add_int(first, k);
+    for (int e = 0; e < unroll; e++) {
+        *position = sym_add_int(first, e);
         multiply_step(kernel);
     }
     kir_end(kernel->lowering->function);
 }
 
-/* `count` steps from `begin` of depth loop `first`, and all of the loops inside it. */
+/* `count` steps from `begin` of K loop `first`, and all of the loops inside it. */
 static void multiply_loops(Microkernel *kernel, int first, Sym begin, Sym count)
 {
-    const Nest *nest = &kernel->plan->depth;
-    for (int k = first; k < nest->count - 1; k++) {
-        kernel->depth[k] = sym_add(begin, lower_for(kernel->lowering, count));
+    const Nest *nest = &kernel->tiling->k;
+    for (int e = first; e < nest->count - 1; e++) {
+        kernel->k[e] = sym_add(begin, lower_for(kernel->lowering, count));
         begin = sym_constant(kernel->lowering->table, 0);
-        count = nest->extents[k + 1];
+        count = nest->extents[e + 1];
     }
-    int unroll = kernel->plan->unroll;
+    int unroll = kernel->tiling->unroll;
     Sym trips = sym_divide_int(count, unroll);
     multiply_trips(kernel, begin, trips, unroll);
     if (!lower_proves_multiple(kernel->lowering, nest->extents[nest->count - 1], unroll))
@@ -137,92 +137,106 @@ static void multiply_loops(Microkernel *kernel, int first, Sym begin, Sym count)
     close_loops(kernel->lowering, nest->count - 1 - first);
 }
 
-static void start_sums(Microkernel *kernel)
+static void start_accumulator(Microkernel *kernel)
 {
-    const Tiling *plan = kernel->plan;
-    KirValue zero = kir_splat(kir_integer(kernel->lowering->function, plan->dtype, 0), plan->lanes);
+    const Tiling *tiling = kernel->tiling;
+    KirValue zero = kir_splat(kir_integer(kernel->lowering->function, tiling->dtype, 0), tiling->lanes);
     for (int row = 0; row < kernel->tile->rows; row++)
-        for (int vector = 0; vector < plan->vectors; vector++)
-            kernel->sums[row][vector] = kir_variable(zero);
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            kernel->accumulator[row][vector] = kir_variable(zero);
 }
 
-/* Cuts depth loop `cut` into runs of `length` steps. */
+/* Cuts K loop `cut` into runs of `length` steps. */
 static void multiply_in_runs(Microkernel *kernel, int cut, int64_t length)
 {
     Lowering *lowering = kernel->lowering;
     Microkernel run = *kernel;
-    Sym begin = kernel->tile->depth_begin, count = kernel->tile->depth_steps;
-    for (int k = 0; k < cut; k++) {
-        run.depth[k] = sym_add(begin, lower_for(lowering, count));
+    Sym begin = kernel->tile->k_begin, count = kernel->tile->k_steps;
+    for (int e = 0; e < cut; e++) {
+        run.k[e] = sym_add(begin, lower_for(lowering, count));
         begin = sym_constant(lowering->table, 0);
-        count = kernel->plan->depth.extents[k + 1];
+        count = kernel->tiling->k.extents[e + 1];
     }
     Sym done = sym_multiply_int(lower_for(lowering, sym_divide_up_int(count, length)), length);
     Sym steps = sym_minimum(sym_subtract(count, done), sym_constant(lowering->table, length));
     steps = name_index(lowering, steps, sym_constant(lowering->table, length + 1));
-    start_sums(&run);
+    start_accumulator(&run);
     multiply_loops(&run, cut, sym_add(begin, done), steps);
     for (int row = 0; row < kernel->tile->rows; row++) {
-        for (int vector = 0; vector < kernel->plan->vectors; vector++) {
-            KirValue earlier = kir_get(kernel->sums[row][vector]);
-            kir_set(kernel->sums[row][vector], kir_add(earlier, kir_get(run.sums[row][vector])));
+        for (int vector = 0; vector < kernel->tiling->vectors; vector++) {
+            KirValue earlier = kir_get(kernel->accumulator[row][vector]);
+            kir_set(kernel->accumulator[row][vector], kir_add(earlier, kir_get(run.accumulator[row][vector])));
         }
     }
     close_loops(lowering, cut + 1);
 }
 
-static void multiply_depth(Microkernel *kernel)
+static void multiply_along_k(Microkernel *kernel)
 {
-    const Nest *nest = &kernel->plan->depth;
+    const Nest *nest = &kernel->tiling->k;
     const Tile *tile = kernel->tile;
     SymTable *table = kernel->lowering->table;
-    Sym terms = sym_multiply(tile->depth_steps, sym_product(table, nest->extents + 1, nest->count - 1));
-    if (kernel->plan->dtype != DTYPE_F32 || size_at_most(terms, LONGEST_PLAIN_SUM)) {
-        multiply_loops(kernel, 0, tile->depth_begin, tile->depth_steps);
+    Sym terms = sym_multiply(tile->k_steps, sym_product(table, nest->extents + 1, nest->count - 1));
+    if (kernel->tiling->dtype != DTYPE_F32 || size_at_most(terms, LONGEST_PLAIN_SUM)) {
+        multiply_loops(kernel, 0, tile->k_begin, tile->k_steps);
         return;
     }
     int cut = nest->count - 1;
     int64_t length = RUN_TERMS;
     for (; cut > 0 && size_at_most(nest->extents[cut], length); cut--)
         length /= larger(nest->extents[cut]->range.maximum, 1);
-    int unit = cut == nest->count - 1 ? kernel->plan->unroll : 1;
+    int unit = cut == nest->count - 1 ? kernel->tiling->unroll : 1;
     multiply_in_runs(kernel, cut, length / unit * unit);
 }
 
-static KirValue sum_address(const Microkernel *kernel, int row, int vector)
+static KirValue accumulator_address(const Microkernel *kernel, int row, int vector)
 {
-    Sym offset = sym_add_int(sym_multiply_int(kernel->tile->sums_stride, row), (int64_t)vector * kernel->plan->lanes);
-    return kir_offset(kernel->tile->sums, lower_sym(kernel->lowering, offset));
+    Sym offset =
+        sym_add_int(sym_multiply_int(kernel->tile->results_stride, row), (int64_t)vector * kernel->tiling->lanes);
+    return kir_offset(kernel->tile->results, lower_sym(kernel->lowering, offset));
 }
 
-void multiply_tile(Lowering *lowering, const Tiling *plan, const Tile *tile)
+/* Such as the scales of a weight that is widened here. Loads do not leave a loop by themselves. */
+static void load_invariants(const Microkernel *kernel)
 {
-    Microkernel kernel = {lowering, plan, tile, .upcoming = tile->upcoming ? kir_variable(tile->upcoming) : NULL};
-    int alignment = plan->lanes * dtype_bytes(plan->dtype);
-    for (int vector = 0; vector < plan->vectors; vector++)
+    const Lowering *lowering = kernel->lowering;
+    const bool *is_part = find_parts(lowering->arena, lowering->kernel, kernel->tiling->matmul->result->operands[1]);
+    FOR_EACH (load, lowering->kernel->expressions)
+        if (is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD && *load != kernel->tiling->b &&
+            !feeds_matmul(lowering->kernel, *load))
+            for (int vector = 0; vector < kernel->tiling->vectors; vector++)
+                lower_value(kernel->columns[vector], *load);
+}
+
+void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
+{
+    Microkernel kernel = {lowering, tiling, tile, .upcoming = tile->upcoming ? kir_variable(tile->upcoming) : NULL};
+    int alignment = tiling->lanes * dtype_bytes(tiling->dtype);
+    for (int vector = 0; vector < tiling->vectors; vector++)
         kernel.columns[vector] = column_point(&kernel, vector);
+    load_invariants(&kernel);
     for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
 
-    start_sums(&kernel);
-    multiply_depth(&kernel);
+    start_accumulator(&kernel);
+    multiply_along_k(&kernel);
 
     if (tile->adds) {
         kir_if(tile->adds);
         for (int row = 0; row < tile->rows; row++) {
-            for (int vector = 0; vector < plan->vectors; vector++) {
-                KirValue earlier = kir_load(sum_address(&kernel, row, vector), plan->lanes, alignment, NULL);
-                kir_set(kernel.sums[row][vector], kir_add(earlier, kir_get(kernel.sums[row][vector])));
+            for (int vector = 0; vector < tiling->vectors; vector++) {
+                KirValue earlier = kir_load(accumulator_address(&kernel, row, vector), tiling->lanes, alignment, NULL);
+                kir_set(kernel.accumulator[row][vector], kir_add(earlier, kir_get(kernel.accumulator[row][vector])));
             }
         }
         kir_end(lowering->function);
     }
     for (int row = 0; row < tile->rows; row++) {
         KirValue scale = tile->scales ? kir_load(kir_offset_int(tile->scales, row), 1, 0, NULL) : NULL;
-        for (int vector = 0; vector < plan->vectors; vector++) {
-            KirValue sum = kir_get(kernel.sums[row][vector]);
+        for (int vector = 0; vector < tiling->vectors; vector++) {
+            KirValue sum = kir_get(kernel.accumulator[row][vector]);
             sum = scale ? kir_multiply(sum, scale) : sum;
-            kir_store(sum_address(&kernel, row, vector), sum, alignment, NULL);
+            kir_store(accumulator_address(&kernel, row, vector), sum, alignment, NULL);
         }
     }
 }

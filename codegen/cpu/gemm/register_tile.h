@@ -1,4 +1,4 @@
-/* The shape of a CPU contraction's register tile, on which the layout of its operands and its schedule agree. */
+/* The shape of a CPU matmul's register tile, on which the layout of its operands and its schedule agree. */
 #ifndef FXC_CODEGEN_CPU_GEMM_REGISTER_TILE_H
 #define FXC_CODEGEN_CPU_GEMM_REGISTER_TILE_H
 

@@ -1,10 +1,10 @@
-/* Chooses a contraction's register tile, and the blocks that keep its operands in the caches. */
+/* Chooses a matmul's register tile, and the blocks that keep its operands in the caches. */
 #include "codegen/cpu/gemm/gemm.h"
 
 enum {
     SUMS_IN_FLIGHT = 8,   /* two multiply-add units, four cycles each */
     BLOCK_TILES = 24,     /* in a strip, at most */
-    STRIP_BYTES = 196608, /* of b in one depth block: it and the next fit any second cache */
+    STRIP_BYTES = 196608, /* of b in one K block: it and the next fit any second cache */
     GROUP_COLUMNS = 128,  /* that use a block of a while it is in the cache */
     UNROLL = 4,
 };
@@ -62,76 +62,83 @@ static void collect_indices(Arena *arena, SymList *indices, const Expression *ex
     PUSH(arena, *indices, expression->valid);
 }
 
-static const Expression *load_under(const Expression *operand)
+const bool *find_parts(Arena *arena, const Kernel *kernel, const Expression *whole)
 {
-    return operand->kind == EXPRESSION_OPERATION ? operand->operands[0] : operand;
+    bool *is_part = NEW_ARRAY(arena, bool, kernel->expressions.count);
+    is_part[whole->id] = true;
+    for (int id = whole->id; id >= 0; id--)
+        for (int e = 0; is_part[id] && e < kernel->expressions.items[id]->count; e++)
+            is_part[kernel->expressions.items[id]->operands[e]->id] = true;
+    return is_part;
 }
 
-static void find_nests(Arena *arena, Tiling *plan, const Kernel *kernel, SymTable *table)
+static void find_nests(Arena *arena, Tiling *tiling, const Kernel *kernel, SymTable *table)
 {
     SymList rows = {kernel->outer.items + kernel->batch_rank, kernel->outer.count - kernel->batch_rank - 1};
-    SymList operands = {0}, epilogue = {0};
-    collect_indices(arena, &operands, plan->a);
-    collect_indices(arena, &operands, plan->b);
-    FOR_EACH (expression, kernel->expressions) {
-        bool is_operand = false;
-        FOR_EACH (axis, kernel->inner)
-            is_operand |= !sym_is_constant(*axis) && expression_depends_on(*expression, *axis);
-        if (!is_operand)
-            collect_indices(arena, &epilogue, *expression);
+    SymList operands = {0}, epilogue = {0}, k_axes = tiling->matmul->result->axes;
+    FOR_EACH (matmul, kernel->matmuls) {
+        const bool *is_part = find_parts(arena, kernel, matmul->result);
+        FOR_EACH (expression, kernel->expressions)
+            if (is_part[(*expression)->id])
+                collect_indices(arena, &operands, *expression);
     }
-    FOR_EACH (store, kernel->stores)
+    FOR_EACH (expression, kernel->expressions)
+        if (!feeds_matmul(kernel, *expression))
+            collect_indices(arena, &epilogue, *expression);
+    FOR_EACH (store, kernel->stores) {
         PUSH(arena, epilogue, store->index);
-
-    plan->batch = (SymList){kernel->outer.items, kernel->batch_rank};
-    plan->rows = nest_of(table, rows, operands);
-    plan->stored_rows = nest_of(table, rows, epilogue);
-    plan->depth = nest_of(table, kernel->inner, operands);
-    plan->row_count = axes_size(table, rows);
-    plan->depth_count = axes_size(table, kernel->inner);
+        PUSH(arena, epilogue, store->valid);
+    }
+    tiling->batch = (SymList){kernel->outer.items, kernel->batch_rank};
+    tiling->rows = nest_of(table, rows, operands);
+    tiling->stored_rows = nest_of(table, rows, epilogue);
+    tiling->k = nest_of(table, k_axes, operands);
+    tiling->row_count = axes_size(table, rows);
+    tiling->k_count = axes_size(table, k_axes);
 }
 
-static void tile_the_rows(Tiling *plan, int most_rows, int few_rows)
+static void tile_the_rows(Tiling *tiling, int most_rows, int few_rows)
 {
-    Sym rows = plan->row_count, zero = sym_constant(rows->table, 0), one = sym_constant(rows->table, 1);
+    Sym rows = tiling->row_count, zero = sym_constant(rows->table, 0), one = sym_constant(rows->table, 1);
     if (few_rows) {
-        plan->height = few_rows;
-        plan->row_blocks = sym_minimum(rows, one);
-        plan->block_tiles = one;
-        plan->short_tiles = zero;
+        tiling->height = few_rows;
+        tiling->row_blocks = sym_minimum(rows, one);
+        tiling->block_tiles = one;
+        tiling->short_tiles = zero;
         return;
     }
     Sym fewest = sym_divide_up_int(rows, most_rows);
-    plan->row_blocks = sym_divide_up_int(fewest, BLOCK_TILES);
-    plan->block_tiles = sym_divide_up(fewest, sym_maximum(plan->row_blocks, one));
-    Sym tiles = sym_multiply(plan->row_blocks, plan->block_tiles);
-    plan->height = sym_is_constant(rows) ? (int)divide_up(rows->value, tiles->value) : most_rows;
-    plan->short_tiles = sym_minimum(sym_subtract(sym_multiply_int(tiles, plan->height), rows), tiles);
+    tiling->row_blocks = sym_divide_up_int(fewest, BLOCK_TILES);
+    tiling->block_tiles = sym_divide_up(fewest, sym_maximum(tiling->row_blocks, one));
+    Sym tiles = sym_multiply(tiling->row_blocks, tiling->block_tiles);
+    tiling->height = sym_is_constant(rows) ? (int)divide_up(rows->value, tiles->value) : most_rows;
+    tiling->short_tiles = sym_minimum(sym_subtract(sym_multiply_int(tiles, tiling->height), rows), tiles);
     /* Code for short tiles takes time to compile, which a dropped row in sixty does not repay. */
-    plan->has_short_code = !sym_is_constant(rows) || plan->short_tiles->value * 60 > rows->value;
+    tiling->has_short_code = !sym_is_constant(rows) || tiling->short_tiles->value * 60 > rows->value;
 }
 
-static void tile_the_outputs(Tiling *plan, const Target *target, int panel_width, int few_rows)
+static void tile_the_outputs(Tiling *tiling, const Target *target, int few_rows)
 {
-    Sym columns = sym_extent(plan->column);
-    plan->lanes = tile_lanes(target, plan->dtype);
-    plan->unit = panel_width ? panel_width : plan->lanes;
-    plan->masks_columns = !panel_width && !sym_proves_multiple(columns, sym_constant(columns->table, plan->lanes));
-    int64_t most = sym_is_constant(columns) ? divide_up(columns->value, plan->lanes) : MOST_TILE_VECTORS;
-    plan->vectors = panel_width ? panel_width / plan->lanes : (int)smaller(best_tile_vectors(target), most);
-    tile_the_rows(plan, tile_rows(target, plan->vectors), few_rows);
+    Sym columns = sym_extent(tiling->column);
+    tiling->lanes = tile_lanes(target, tiling->dtype);
+    tiling->unit = tiling->panel ? tiling->panel : tiling->lanes;
+    tiling->masks_columns =
+        !tiling->panel && !sym_proves_multiple(columns, sym_constant(columns->table, tiling->lanes));
+    int64_t most = sym_is_constant(columns) ? divide_up(columns->value, tiling->lanes) : MOST_TILE_VECTORS;
+    tiling->vectors = tiling->panel ? tiling->panel / tiling->lanes : (int)smaller(best_tile_vectors(target), most);
+    tile_the_rows(tiling, tile_rows(target, tiling->vectors), few_rows);
 
     /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway. */
-    int wanted = plan->height == 1 && panel_width ? SUMS_IN_FLIGHT / 2 : SUMS_IN_FLIGHT;
-    while (plan->height * plan->vectors < wanted && 2 * plan->vectors <= smaller(most, MOST_TILE_VECTORS) &&
-           plan->height * (2 * plan->vectors + 1) < target->vector_registers)
-        plan->vectors *= 2;
-    plan->width = plan->lanes * plan->vectors;
+    int wanted = tiling->height == 1 && tiling->panel ? SUMS_IN_FLIGHT / 2 : SUMS_IN_FLIGHT;
+    while (tiling->height * tiling->vectors < wanted && 2 * tiling->vectors <= smaller(most, MOST_TILE_VECTORS) &&
+           tiling->height * (2 * tiling->vectors + 1) < target->vector_registers)
+        tiling->vectors *= 2;
+    tiling->width = tiling->lanes * tiling->vectors;
 }
 
-static int choose_unroll(const Tiling *plan)
+static int choose_unroll(const Tiling *tiling)
 {
-    Sym extent = plan->depth.extents[plan->depth.count - 1];
+    Sym extent = tiling->k.extents[tiling->k.count - 1];
     if (!sym_is_constant(extent))
         return 2;
     if (extent->value > 0 && extent->value < 2 * (int64_t)UNROLL)
@@ -142,31 +149,38 @@ static int choose_unroll(const Tiling *plan)
     return extent->value > 16 ? 2 : 1;
 }
 
-static void block_the_depth(Tiling *plan)
+static void block_k(Tiling *tiling, int matmuls)
 {
-    Sym outermost = plan->depth.extents[0], one = sym_constant(outermost->table, 1);
-    plan->depth_blocks = one;
-    int64_t strip_bytes = typical_size(plan->depth_count) * plan->width * dtype_bytes(plan->b->dtype);
+    Sym outermost = tiling->k.extents[0], one = sym_constant(outermost->table, 1);
+    tiling->k_blocks = one;
+    int64_t strip_bytes = typical_size(tiling->k_count) * step_bytes(tiling) * matmuls;
     int64_t blocks = smaller(divide_up(strip_bytes, STRIP_BYTES), typical_size(outermost));
-    if (blocks < 2 || typical_size(plan->block_tiles) < 2)
+    if (blocks < 2 || typical_size(tiling->block_tiles) < 2)
         return;
-    int unit = plan->depth.count == 1 ? plan->unroll : 1;
-    plan->depth_length = divide_up(typical_size(outermost), blocks * unit) * unit;
-    plan->depth_blocks = sym_maximum(sym_divide_up_int(outermost, plan->depth_length), one);
-    plan->group_strips = (int)larger(GROUP_COLUMNS / plan->width, 4);
+    int unit = tiling->k.count == 1 ? tiling->unroll : 1;
+    tiling->k_length = divide_up(typical_size(outermost), blocks * unit) * unit;
+    tiling->k_blocks = sym_maximum(sym_divide_up_int(outermost, tiling->k_length), one);
+    tiling->group_strips = (int)larger(GROUP_COLUMNS / tiling->width, 4);
 }
 
-Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, int few_rows)
+Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmul *matmul)
 {
-    const Expression *product = kernel->product;
-    Tiling plan = {.product = product,
-                   .a = load_under(product->operands[0]),
-                   .b = load_under(product->operands[1]),
-                   .dtype = product->dtype,
-                   .column = LAST(kernel->outer)};
-    find_nests(arena, &plan, kernel, plan.column->table);
-    tile_the_outputs(&plan, target, kernel->panel_width, few_rows);
-    plan.unroll = choose_unroll(&plan);
-    block_the_depth(&plan);
-    return plan;
+    const bool *is_part = find_parts(arena, kernel, matmul->result->operands[1]);
+    tiling.matmul = matmul;
+    tiling.b = NULL;
+    FOR_EACH (load, kernel->expressions)
+        if (is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD && (!tiling.b || feeds_matmul(kernel, *load)))
+            tiling.b = *load;
+    tiling.panel = tiling.b ? tiling.b->pointer->buffer->panel : 0;
+    return tiling;
+}
+
+Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, int few_rows)
+{
+    Tiling tiling = tiling_for(arena, (Tiling){.dtype = matmul->result->dtype, .column = matmul->n}, kernel, matmul);
+    find_nests(arena, &tiling, kernel, tiling.column->table);
+    tile_the_outputs(&tiling, target, few_rows);
+    tiling.unroll = choose_unroll(&tiling);
+    block_k(&tiling, chained_matmul(kernel) ? 1 : kernel->matmuls.count);
+    return tiling;
 }

@@ -1,6 +1,7 @@
-/* Padded copies as writes: the image, and then the zeros around it. */
-#include "passes/layout/operands.h"
-#include "passes/passes.h"
+/* Turns a stored image with a border of zeros into two writes into one buffer, so that the kernel that computes the
+ * image puts it there, and no pass over it is needed. */
+#include "codegen/cpu/rules.h"
+#include "codegen/layout/operands.h"
 
 enum {
     SHORTEST_PIXEL = 8, /* elements after the padded dimensions: a border of fewer is written one by one... */
@@ -13,17 +14,12 @@ typedef struct {
     Sym coordinates[MAXIMUM_RANK], valid;
 } Trail;
 
-static bool is_zero(Value x)
-{
-    return x->op == OP_CONSTANT && scalar_to_bits(x->constant, x->dtype) == 0;
-}
-
 /* Stops under the last pad, or has no image if there is none. */
 static Trail follow_pads(Builder *b, Value x)
 {
     Trail trail = {.valid = ir_size(b, 1)}, found = {0};
     shape_indices(x->shape, trail.coordinates);
-    while (x->op == OP_VIEW || (x->op == OP_PAD && is_zero(x->operands.items[1])) ||
+    while (x->op == OP_VIEW || (x->op == OP_PAD && value_is_zero(x->operands.items[1])) ||
            (x->op == OP_CAST && dtype_widened(x->operands.items[0]->dtype) == x->dtype)) {
         Value source = trail.image = x->operands.items[0];
         Sym indices[MAXIMUM_RANK];
@@ -99,7 +95,7 @@ static int padded_pair(Shape shape, const Sym *sizes)
     bool fits = last > 0 && last - first <= 1 && sym_proves(sym_less(sizes[last], shape.sizes[last]));
     if (!fits || typical_product(shape.sizes + last + 1, shape.rank - last - 1) >= SHORTEST_PIXEL)
         return fits ? last : -1;
-    int64_t area = typical_product(shape.sizes + last - 1, 2);
+    double area = typical_product(shape.sizes + last - 1, 2);
     return area - typical_product(sizes + last - 1, 2) <= area / THIN_BORDER ? last : -1;
 }
 
@@ -131,7 +127,15 @@ static Value rewrite_copy(Builder *b, Value node, const Value *operands, void *f
     return with_border(b, inside, starts, sizes, last);
 }
 
-Graph *write_inside_borders(const Graph *graph, Diagnostics *diagnostics)
+bool pass_borders(Unit *unit)
 {
-    return graph_rewrite(graph, rewrite_copy, find_frozen(graph), diagnostics);
+    const Graph *graph = unit->graph;
+    bool has_border = false;
+    Builder *b = builder_create(unit->graph, unit->diagnostics);
+    const bool *frozen = find_frozen(graph);
+    ValueList nodes = graph_nodes(graph);
+    FOR_EACH (node, nodes)
+        has_border = has_border || ((*node)->op == OP_COPY && !frozen[(*node)->id] &&
+                                    follow_pads(b, (*node)->operands.items[0]).image);
+    return !has_border || (unit->graph = graph_rewrite(graph, rewrite_copy, (void *)frozen, unit->diagnostics));
 }

@@ -1,8 +1,8 @@
-/* Puts contractions in the forms that the CPU's schedules want: b in panels, a in memory with no mask and in f32,
+/* Puts matmuls in the forms that the CPU's schedules want: b in panels, a in memory with no mask and in f32,
  * and those too narrow for a register tile as plain reductions. */
 #include "codegen/cpu/gemm/register_tile.h"
-#include "passes/layout/operands.h"
-#include "passes/passes.h"
+#include "codegen/cpu/rules.h"
+#include "codegen/layout/operands.h"
 
 enum {
     FEW_ROWS = 12,    /* so few read b too seldom to repay packing it on every run... */
@@ -12,21 +12,16 @@ enum {
     FAR_STRIDE = 64,
 };
 
-typedef struct {
-    const Target *target;
-    const bool *frozen;
-} Layout;
-
-/* Orders the depth as a lies in memory, so that the innermost loop is long and runs along it. */
-static void order_depth(Builder *b, Operands *operands)
+/* Orders K as a lies in memory, so that the innermost loop is long and runs along it. */
+static void order_k(Builder *b, Operands *operands)
 {
     int a_first = operands->batch_rank + operands->row_rank, b_first = operands->batch_rank + 1;
     int a_order[MAXIMUM_RANK], b_order[MAXIMUM_RANK];
-    int64_t strides[MAXIMUM_RANK];
+    double strides[MAXIMUM_RANK];
     for (int d = 0; d < MAXIMUM_RANK; d++)
         a_order[d] = b_order[d] = d;
     for (int k = 0; k < operands->k_rank && operands->k_rank > 1; k++) {
-        int64_t stride = likely_stride(b, operands->a, a_first + k);
+        double stride = value_stride(operands->a, a_first + k);
         int place = k;
         for (; place > 0 && strides[place - 1] < stride; place--) {
             strides[place] = strides[place - 1];
@@ -41,13 +36,18 @@ static void order_depth(Builder *b, Operands *operands)
     operands->b = ir_permute(b, operands->b, b_order);
 }
 
-/* x[batch..., columns, depth...], stored as [batch..., panels, depth..., width] with zeros after the last column. */
-static Value packed(Builder *b, Value x, int batch_rank, int width)
+typedef struct {
+    int batch_rank, width;
+} Packing;
+
+/* x[batch..., columns, K...], stored as [batch..., panels, K..., width] with zeros after the last column. */
+static Value packed(Builder *b, Value x, void *context)
 {
-    int rank = x->shape.rank;
+    const Packing *packing = context;
+    int rank = x->shape.rank, batch_rank = packing->batch_rank, width = packing->width;
     Sym columns = x->shape.sizes[batch_rank], sizes[MAXIMUM_RANK], coordinates[MAXIMUM_RANK];
     for (int d = 0; d < rank; d++)
-        sizes[d] = d < batch_rank && is_broadcast(x, d) ? ir_size(b, 1) : x->shape.sizes[d];
+        sizes[d] = d != batch_rank && is_broadcast(x, d) ? ir_size(b, 1) : x->shape.sizes[d];
     sizes[batch_rank] = sym_divide_up_int(columns, width);
     sizes[rank] = ir_size(b, width);
     Shape shape = ir_shape(b, sizes, rank + 1);
@@ -60,69 +60,78 @@ static Value packed(Builder *b, Value x, int batch_rank, int width)
             : ir_masked_view(b, x, shape, coordinates, sym_less(column, columns), ir_integer(b, x->dtype, 0));
 
     shape_indices(x->shape, coordinates);
-    for (int d = 0; d < batch_rank; d++)
-        if (sym_is(sizes[d], 1))
+    for (int d = 0; d < rank; d++)
+        if (d != batch_rank && sym_is(sizes[d], 1))
             coordinates[d] = ir_size(b, 0);
     sym_divmod(coordinates[batch_rank], sizes[rank], &coordinates[batch_rank], &coordinates[rank]);
-    return ir_view(b, ir_copy(b, panels), x->shape, coordinates);
+    return ir_view(b, ir_unary(b, OP_PACK, panels), x->shape, coordinates);
 }
 
-/* Whether each step of the depth would take a's tile to other cache lines, again for each of many panels. */
-static bool is_worth_turning(Builder *b, Operands operands)
+/* Whether each step of K would take a's tile to other cache lines, again for each of many panels. */
+static bool is_worth_transposing(Operands operands)
 {
     Value a = operands.a;
     if (a->op != OP_VIEW || !operands.k_rank ||
         sym_typical(operands.b->shape.sizes[operands.batch_rank]) < MANY_COLUMNS)
         return false;
     for (int d = a->shape.rank - operands.k_rank; d < a->shape.rank; d++)
-        if (!sym_is(a->shape.sizes[d], 1) && likely_stride(b, a, d) < FAR_STRIDE)
+        if (!sym_is(a->shape.sizes[d], 1) && value_stride(a, d) < FAR_STRIDE)
             return false;
     return !sym_is(a->shape.sizes[a->shape.rank - 1], 1);
 }
 
-static Value as_tiles(Builder *b, const Layout *layout, Operands operands, bool packs)
+/* Reading the weight is all the cost of so few rows, so it is widened in registers. */
+static bool stays_narrow(Builder *b, Operands operands)
 {
-    DType dtype = dtype_widened(operands.a->dtype);
+    Sym rows = sym_product(b->table, operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
+    return operands.is_frozen && operands.k_rank == 1 && rows->range.maximum <= FEW_DOT_ROWS &&
+           is_dequantized(b, operands.b);
+}
+
+static Value as_tiles(Builder *b, const Target *target, Operands operands, bool packs)
+{
+    DType dtype = operands.accumulator;
     int last = operands.a->shape.rank - 1;
     /* Widening a in the loop would cost as much as the multiply-adds; b is widened once for all the tile's rows. */
     if (operands.a->op == OP_PAD || is_view_of_pad(operands.a) || dtype != operands.a->dtype) {
         /* An image's few channels stay apart, since putting them last would take longer than it saves. */
         bool few = sym_typical(operands.a->shape.sizes[last]) < FEW_CHANNELS;
-        bool stays = few && likely_stride(b, operands.a, last) != 1;
+        bool stays = few && value_stride(operands.a, last) != 1;
         operands.a = with_source_stored(b, operands.a, dtype, stays ? -1 : last);
-    } else if (is_worth_turning(b, operands)) {
+    } else if (is_worth_transposing(operands)) {
         /* A view may be a small part of its source, or windows that are many times its size. */
         Shape own = operands.a->shape, source = operands.a->operands.items[0]->shape;
         bool grows = typical_product(own.sizes, own.rank) > typical_product(source.sizes, source.rank);
         operands.a = grows ? with_source_stored(b, operands.a, dtype, last) : ir_copy(b, operands.a);
     }
-    int width = 0;
     if (packs) {
-        order_depth(b, &operands);
-        width = choose_panel_width(layout->target, dtype, operands.b->shape.sizes[operands.batch_rank]);
-        operands.b = packed(b, operands.b, operands.batch_rank, width);
+        order_k(b, &operands);
+        Packing packing = {operands.batch_rank,
+                           choose_panel_width(target, dtype, operands.b->shape.sizes[operands.batch_rank])};
+        operands.form.computes[1] = stays_narrow(b, operands);
+        operands.b = operands.form.computes[1] ? with_loads_placed(b, operands.b, packed, &packing)
+                                               : packed(b, operands.b, &packing);
     }
-    Value product = ir_matmul(b, operands.a, ir_cast(b, operands.b, dtype), operands.batch_rank, operands.k_rank);
-    if (product->op == OP_MATMUL)
-        product->matmul.panel_width = width;
-    return product;
+    operands.form.computes[1] |= dtype_is_integer(dtype) && operands.b->dtype != dtype && packs;
+    operands.b = ir_cast(b, operands.b, dtype);
+    return rebuilt_matmul(b, operands);
 }
 
 /* Whether vectors are best run along the last batch dimension, as along a depthwise convolution's channels. */
-static bool runs_along_batch(Builder *b, const Layout *layout, Operands operands)
+static bool runs_along_batch(const Target *target, Operands operands)
 {
     int last = operands.batch_rank - 1;
     if (last < 0 || !operands.row_rank)
         return false;
     if (!is_view_of_pad(operands.a))
-        return likely_stride(b, operands.a, last) == 1;
-    return 2 * sym_typical(operands.a->shape.sizes[last]) >= tile_lanes(layout->target, operands.a->dtype);
+        return value_stride(operands.a, last) == 1;
+    return 2 * sym_typical(operands.a->shape.sizes[last]) >= tile_lanes(target, operands.a->dtype);
 }
 
-static Value as_reduction(Builder *b, const Layout *layout, Operands operands)
+static Value as_reduction(Builder *b, const Target *target, Operands operands)
 {
     int batch = operands.batch_rank;
-    bool batch_inside = runs_along_batch(b, layout, operands);
+    bool batch_inside = runs_along_batch(target, operands);
     if (batch_inside) {
         int order[MAXIMUM_RANK];
         order_with_last(order, operands.b->shape.rank, batch - 1);
@@ -130,47 +139,41 @@ static Value as_reduction(Builder *b, const Layout *layout, Operands operands)
     }
     if (is_view_of_pad(operands.a))
         operands.a = with_source_stored(b, operands.a, operands.a->dtype, batch_inside ? batch - 1 : -1);
-    return sum_of_products(b, operands, batch_inside);
+    return matmul_as_reduction(b, operands, batch_inside);
 }
 
-/* The keys are the columns of the first product, and the depth of the second. */
-static Value as_attention(Builder *b, const Layout *layout, Value node, const Value *values)
+/* Either matmul of a chain. The second reads its weights from the scratch, where they are f32. */
+static Value as_chain(Builder *b, const Target *target, Operands operands)
 {
-    int batch = node->shape.rank - 2;
-    Value query = values[0], packs[2];
-    if (query->op == OP_PAD || is_view_of_pad(query) || query->dtype != DTYPE_F32)
-        query = with_source_stored(b, query, DTYPE_F32, batch + 1);
-    for (int k = 0; k < 2; k++) {
-        int width = choose_panel_width(layout->target, DTYPE_F32, values[1 + k]->shape.sizes[batch]);
-        packs[k] = ir_widen(b, packed(b, values[1 + k], batch, width));
-    }
-    return ir_attention(b, query, packs[0], packs[1], values[3], node->masked);
+    int batch = operands.batch_rank;
+    Value a = operands.a;
+    if (!operands.form.chained)
+        operands.a = a->op == OP_CAST && a->operands.items[0]->op == OP_SOFTMAX ? a->operands.items[0] : ir_widen(b, a);
+    else if (a->op == OP_PAD || is_view_of_pad(a) || a->dtype != DTYPE_F32)
+        operands.a = with_source_stored(b, a, DTYPE_F32, batch + 1);
+    Packing packing = {batch, choose_panel_width(target, DTYPE_F32, operands.b->shape.sizes[batch])};
+    operands.b = ir_widen(b, packed(b, operands.b, &packing));
+    return rebuilt_matmul(b, operands);
 }
 
-static Value lay_out_node(Builder *b, Value node, const Value *values, void *context)
+static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
-    const Layout *layout = context;
-    if (node->op == OP_ATTENTION)
-        return as_attention(b, layout, node, values);
-    if (node->op != OP_MATMUL || values[0]->shape.rank >= MAXIMUM_RANK || values[1]->shape.rank >= MAXIMUM_RANK)
+    if (operands.form.chained || operands.form.computes[0])
+        return as_chain(b, target, operands);
+    if (operands.a->shape.rank >= MAXIMUM_RANK || operands.b->shape.rank >= MAXIMUM_RANK)
         return NULL;
-    Operands operands = {values[0], values[1], node->matmul.batch_rank, 0, node->matmul.k_rank};
-    operands.row_rank = operands.a->shape.rank - operands.batch_rank - operands.k_rank;
-    int64_t rows = typical_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
+    double rows = typical_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
     int64_t columns = sym_typical(operands.b->shape.sizes[operands.batch_rank]);
-
-    if (columns == 1 || 4 * columns <= tile_lanes(layout->target, node->dtype))
-        return as_reduction(b, layout, operands);
-    if (reads_frozen(layout->frozen, node->operands.items[1]) || rows > FEW_ROWS)
-        return as_tiles(b, layout, operands, true);
-    if (likely_stride(b, operands.b, operands.batch_rank) == 1)
-        return as_tiles(b, layout, operands, false);
-    return rows <= FEW_DOT_ROWS ? as_reduction(b, layout, operands) : as_tiles(b, layout, operands, true);
+    if (columns == 1 || 4 * columns <= tile_lanes(target, operands.accumulator))
+        return as_reduction(b, target, operands);
+    if (operands.is_weight || rows > FEW_ROWS)
+        return as_tiles(b, target, operands, true);
+    if (value_stride(operands.b, operands.batch_rank) == 1)
+        return as_tiles(b, target, operands, false);
+    return rows <= FEW_DOT_ROWS ? as_reduction(b, target, operands) : as_tiles(b, target, operands, true);
 }
 
-Graph *lay_out_for_cpu(const Graph *graph, const Target *target, Diagnostics *diagnostics)
+bool pass_cpu_layout(Unit *unit)
 {
-    Layout layout = {target, find_frozen(graph)};
-    Graph *laid_out = graph_rewrite(graph, lay_out_node, &layout, diagnostics);
-    return laid_out ? write_inside_borders(laid_out, diagnostics) : NULL;
+    return assign_layouts(unit, lay_out_matmul);
 }

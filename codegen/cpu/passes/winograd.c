@@ -3,16 +3,16 @@
  *     Y = A' [(G g G') * (B' d B)] A
  *
  * for the filter g and a patch d of m + 2 inputs a side. The elementwise product, summed over the channels, is a
- * batch of (m + 2)^2 contractions, in place of 9 m^2. winograd_guard.c finds the tiles in which the result could
+ * batch of (m + 2)^2 matmuls, in place of 9 m^2. winograd_guard.c finds the tiles in which the result could
  * differ from the direct sum by more than rounding. */
 #include "codegen/cpu/gemm/register_tile.h"
 #include "codegen/cpu/passes/winograd_guard.h"
-#include "passes/layout/operands.h"
-#include "passes/passes.h"
+#include "codegen/cpu/rules.h"
+#include "codegen/layout/operands.h"
 
 enum { LARGEST_PATCH = 6, PLANE_GAP = 16 };
 
-/* The dimensions of the contraction's first operand; the second has [filters, TAPS, TAPS, channels]. */
+/* The dimensions of the matmul's first operand; the second has [filters, TAPS, TAPS, channels]. */
 enum { IMAGE, ROW, COLUMN, TAP_ROW, TAP_COLUMN, CHANNEL, WINDOW_RANK };
 
 typedef struct {
@@ -192,8 +192,8 @@ static Value transform_output(Builder *b, const Transforms *transforms, Value pr
     return ir_view(b, tiles, result, at);
 }
 
-/* Cycles on one core for `batch` contractions: of multiplying or of reading the weights, whichever is slower. */
-static double contraction_cycles(const Target *target, double batch, double rows, double weights)
+/* Cycles on one core for `batch` matmuls: of multiplying or of reading the weights, whichever is slower. */
+static double matmul_cycles(const Target *target, double batch, double rows, double weights)
 {
     const double weight_bytes_per_cycle = 5;
     double multiplying = rows / (2 * tile_lanes(target, DTYPE_F32)), reading = sizeof(float) / weight_bytes_per_cycle;
@@ -210,9 +210,9 @@ static double convolution_cycles(const Target *target, const Transforms *transfo
     for (int d = ROW; d <= COLUMN; d++)
         tiles *= (double)sym_typical(sym_divide_up_int(windows.sizes[d], transforms ? transforms->output.rows : 1));
     if (!transforms)
-        return contraction_cycles(target, TAPS * TAPS, tiles, channels * filters);
+        return matmul_cycles(target, TAPS * TAPS, tiles, channels * filters);
     double batch = transforms->input.rows * transforms->input.rows;
-    return contraction_cycles(target, batch, tiles, channels * filters) +
+    return matmul_cycles(target, batch, tiles, channels * filters) +
            cycles_per_transformed * batch * tiles * (channels + filters);
 }
 
@@ -269,8 +269,16 @@ static Value rewrite_convolution(Builder *b, Value node, const Value *operands, 
     return transform_output(b, transforms, products, &guard, node->shape);
 }
 
-Graph *use_winograd(const Graph *graph, const Target *target, Diagnostics *diagnostics)
+bool pass_winograd(Unit *unit)
 {
-    Context context = {target, find_frozen(graph)};
-    return graph_rewrite(graph, rewrite_convolution, &context, diagnostics);
+    const Graph *graph = unit->graph;
+    bool has_windows = false;
+    ValueList nodes = graph_nodes(graph);
+    FOR_EACH (node, nodes)
+        has_windows |= (*node)->op == OP_MATMUL && (*node)->matmul.k_rank == 3;
+    if (!has_windows)
+        return true;
+    Context context = {unit->target, find_frozen(graph)};
+    unit->graph = graph_rewrite(graph, rewrite_convolution, &context, unit->diagnostics);
+    return unit->graph;
 }

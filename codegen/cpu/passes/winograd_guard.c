@@ -105,7 +105,7 @@ static Value positions_by_slot(Builder *b, Value slots, Sym count)
     return ir_scatter(b, positions, ir_iota(b, slots->shape, 0), (IndexMap){&slot, &size}, &slots, 1, OP_NONE, false);
 }
 
-/* [count, side, side, filters]. The windows are the contraction's columns, so that it packs them, and reads the
+/* [count, side, side, filters]. The windows are the matmul's columns, so that it packs them, and reads the
  * filters where they lie: no second copy of those is prepared for a case that seldom comes. */
 static Value direct_sums(Builder *b, Value image, Value filters, Value positions, Shape grid, int side)
 {

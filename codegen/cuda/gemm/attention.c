@@ -1,5 +1,6 @@
-/* Attention in one kernel. A block keeps a tile of queries, and walks the keys with a running maximum and total for
- * each row, so the scores never leave its registers. A few rows are also split along the keys. */
+/* Flash attention, and any other chain of two matmuls. A block keeps a tile of queries, and walks the keys with a
+ * running maximum and total for each row, so the scores never leave its registers. A few rows are also split along the
+ * keys. */
 #include <math.h>
 
 #include "codegen/cuda/gemm/tile.h"
@@ -10,12 +11,14 @@ typedef struct {
     Scheduler *scheduler;
     Step *step;
     const Kernel *kernel;
+    const Matmul *first, *second;
+    const Expression *softmax; /* NULL if the scores are the weights */
     SymList batch;
     Operand query, key, value;
-    Operand weights; /* off the tensor cores, they reach the second product through shared memory */
+    Operand weights; /* off the tensor cores, they reach the second matmul through shared memory */
     Output output;
     Sym condition;
-    int depth, columns; /* of a head, rounded up to what a warp's threads can share */
+    int k, columns; /* of a head, rounded up to what a warp's threads can share */
     TileShape shape;
 
     /* A weight is 2^(score * scale), for the keys below `limit`. */
@@ -26,7 +29,7 @@ typedef struct {
     TilePlace place;
     Buffer *statistics; /* the maximum and the total of each part of each row */
     KirValue headroom;  /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
-    Accumulator sums;
+    Accumulator accumulator;
     KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
 } Attention;
 
@@ -55,11 +58,13 @@ static bool is_operation(const Expression *expression, Op op)
 static void peel_score(Attention *a)
 {
     const Kernel *kernel = a->kernel;
-    const Expression *score = kernel->attention->operands[0];
+    const Expression *score = a->score = (a->softmax ? a->softmax : a->second->result)->operands[0];
     a->limit = size_of(a, kernel->inner);
-    if (kernel->key_limit) {
-        a->limit = sym_minimum(a->limit, kernel->key_limit);
-        Sym visible = sym_less(kernel->inner.items[0], kernel->key_limit);
+    if (!a->softmax)
+        return;
+    if (a->second->k_end) {
+        a->limit = sym_minimum(a->limit, a->second->k_end);
+        Sym visible = sym_less(kernel->inner.items[0], a->second->k_end);
         if (is_operation(score, OP_SELECT) && score->operands[0]->kind == EXPRESSION_INDEX) {
             Sym condition = score->operands[0]->index;
             if (condition == visible && is_minus_infinity(score->operands[2]))
@@ -70,10 +75,10 @@ static void peel_score(Attention *a)
     }
     a->score = score;
     a->scale = M_LOG2E;
-    for (int k = 0; k < 2 && is_operation(score, OP_MULTIPLY); k++) {
-        const Expression *factor = score->operands[k];
+    for (int e = 0; e < 2 && is_operation(score, OP_MULTIPLY); e++) {
+        const Expression *factor = score->operands[e];
         if (factor->kind == EXPRESSION_CONSTANT && factor->constant.real > 0x1p-60 && factor->constant.real <= 1) {
-            a->score = score->operands[!k];
+            a->score = score->operands[!e];
             a->scale = M_LOG2E * factor->constant.real;
         }
     }
@@ -84,22 +89,28 @@ static int rounded_head(Sym size, int unit)
     return (int)divide_up(larger(size->range.maximum, 1), unit) * unit;
 }
 
-static Attention plan_accesses(Scheduler *scheduler, Step *step, bool proved)
+static Attention choose_accesses(Scheduler *scheduler, Step *step, bool proved)
 {
     const Kernel *kernel = step->kernel;
     SymTable *table = scheduler->table;
-    Attention a = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank)};
-    SymList depth = varying_axes(scheduler->arena, &kernel->depth, 1);
-    a.output = output_plan(scheduler, kernel, kernel->attention, proved);
-    a.query = operand_plan(table, kernel->product->operands[0], a.output.rows, depth, proved);
-    a.key = operand_plan(table, kernel->product->operands[1], varying_axes(scheduler->arena, kernel->inner.items, 1),
-                         depth, proved);
-    a.value = operand_plan(table, kernel->attention->operands[1], a.output.columns, a.key.breadth, proved);
+    Attention a = {scheduler,
+                   step,
+                   kernel,
+                   chained_matmul(kernel),
+                   &LAST(kernel->matmuls),
+                   kernel_softmax(kernel),
+                   varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank)};
+    SymList k = a.first->result->axes;
+    a.output = output_for(scheduler, kernel, proved);
+    a.query = operand_for(table, a.first->result->operands[0], a.output.rows, k, proved);
+    a.key = operand_for(table, a.first->result->operands[1], varying_axes(scheduler->arena, kernel->inner.items, 1), k,
+                        proved);
+    a.value = operand_for(table, a.second->result->operands[1], a.output.columns, a.key.breadth, proved);
     a.weights.tile.dtype = a.value.tile.dtype;
     a.condition = sym_and(a.query.vectors.condition, a.key.vectors.condition);
     a.condition = sym_and(sym_and(a.condition, a.value.vectors.condition), a.output.vectors.condition);
     bool tensor_cores = a.value.tensor_cores;
-    a.depth = rounded_head(size_of(&a, depth), tensor_cores ? 16 : 4);
+    a.k = rounded_head(size_of(&a, k), tensor_cores ? 16 : 4);
     a.columns = rounded_head(size_of(&a, a.output.columns), tensor_cores ? 16 : 8);
     peel_score(&a);
     return a;
@@ -107,34 +118,33 @@ static Attention plan_accesses(Scheduler *scheduler, Step *step, bool proved)
 
 static Sym tile_count(const Attention *a, TileShape shape)
 {
-    return sym_multiply(size_of(a, a->batch), sym_divide_up_int(size_of(a, a->output.rows), shape.rows));
+    return sym_multiply(size_of(a, a->batch), sym_divide_up_int(size_of(a, a->output.rows), shape.m));
 }
 
 /* The first shape that takes the head and keeps the device busy, or else the last that has several warps. One warp
  * serves rows that can never be more than its own. */
 static TileShape choose_shape(const Attention *a)
 {
-    const CudaParameters *parameters = a->scheduler->cuda_parameters;
+    const CudaParameters *parameters = parameters_of(a->scheduler);
     Sym rows = size_of(a, a->output.rows);
     TileShape best = {0};
-    for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->rows; shape++) {
-        if (larger(a->depth, a->columns) > shape->depth)
+    for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->m; shape++) {
+        if (larger(a->k, a->columns) > shape->k)
             continue;
-        bool is_busy = best.rows && 4 * typical_size(rows) > 3 * best.rows &&
+        bool is_busy = best.m && 4 * typical_size(rows) > 3 * best.m &&
                        2 * typical_size(tile_count(a, best)) >= parameters->multiprocessors;
-        if (!best.rows ||
-            (shape->row_warps == 1 ? size_at_most(rows, shape->rows) : !is_busy && shape->rows < best.rows))
+        if (!best.m || (shape->row_warps == 1 ? size_at_most(rows, shape->m) : !is_busy && shape->m < best.m))
             best = *shape;
     }
-    REQUIRE(best.rows);
+    REQUIRE(best.m);
     return best;
 }
 
-static Sym choose_parts(const Attention *a)
+static Sym choose_split_k(const Attention *a)
 {
-    const CudaParameters *parameters = a->scheduler->cuda_parameters;
+    const CudaParameters *parameters = parameters_of(a->scheduler);
     Sym keys = size_of(a, a->kernel->inner);
-    if (typical_size(size_of(a, a->output.rows)) > THIN_ROWS)
+    if (typical_size(size_of(a, a->output.rows)) > THIN_ROWS || !a->softmax)
         return sym_constant(keys->table, 1);
     return part_count(tile_count(a, a->shape), keys, parameters->part_keys,
                       parameters->blocks_wanted / a->shape.row_warps);
@@ -148,15 +158,15 @@ static Sym limit_at(const Attention *a, Sym row)
     return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
 }
 
-static Sym row_of(const Attention *a, int k)
+static Sym row_of(const Attention *a, int e)
 {
-    return sym_add(a->place.row, share_position(&a->sums.rows, k));
+    return sym_add(a->place.row, share_position(&a->accumulator.rows, e));
 }
 
-static Point *point_of_row(const Attention *a, int k)
+static Point *point_of_row(const Attention *a, int e)
 {
     Point *point = point_child(a->place.batch);
-    bind_run(a->sums.grid.lowering, point, a->output.rows, row_of(a, k), 1);
+    bind_run(a->accumulator.grid.lowering, point, a->output.rows, row_of(a, e), 1);
     return point;
 }
 
@@ -169,7 +179,7 @@ static void bind_clamped(Point *point, Sym axis, Sym position)
 static void evaluate_scores(const Attention *a, const Accumulator *scores, Sym first_key)
 {
     int run = scores->columns.run;
-    for (int i = 0; i < scores->rows.count && a->score != a->kernel->product; i++) {
+    for (int i = 0; i < scores->rows.count && a->score != a->first->result; i++) {
         Point *row = point_child(a->place.batch);
         bind_clamped(row, row_axis(a), row_of(a, i));
         for (int j = 0; j < scores->columns.count; j += run) {
@@ -178,12 +188,12 @@ static void evaluate_scores(const Attention *a, const Accumulator *scores, Sym f
             Sym key = sym_add(first_key, share_position(&scores->columns, j));
             bind_clamped(point, a->kernel->inner.items[0], sym_add(key, point_add_lanes(point, run)));
             KirValue products[MOST_LANES];
-            for (int k = 0; k < run; k++)
-                products[k] = kir_get(entries[k]);
-            point_define(point, a->kernel->product, kir_vector(products, run));
-            KirValue values = lower_value(point, a->score);
-            for (int k = 0; k < run; k++)
-                kir_set(entries[k], kir_extract(values, k));
+            for (int e = 0; e < run; e++)
+                products[e] = kir_get(entries[e]);
+            point_define(point, a->first->result, kir_vector(products, run));
+            KirValue values = kir_cast(lower_value(point, a->score), DTYPE_F32);
+            for (int e = 0; e < run; e++)
+                kir_set(entries[e], kir_extract(values, e));
         }
     }
 }
@@ -193,11 +203,11 @@ static void hide_keys(const Attention *a, const Accumulator *scores, Sym first_k
 {
     Lowering *lowering = scores->grid.lowering;
     Sym first_row = sym_add(a->place.row, scores->rows.first);
-    Sym is_whole = sym_less_equal(sym_add_int(first_key, a->shape.columns), limit_at(a, first_row));
+    Sym is_whole = sym_less_equal(sym_add_int(first_key, a->shape.n), limit_at(a, first_row));
     if (sym_proves(is_whole))
         return;
     kir_if(kir_not(lower_condition(lowering, is_whole)));
-    KirValue hidden = kir_real(lowering->function, DTYPE_F32, -INFINITY);
+    KirValue hidden = kir_real(lowering->function, DTYPE_F32, a->softmax ? -INFINITY : 0);
     Sym own_first = share_position(&scores->columns, 0);
     for (int i = 0; i < scores->rows.count; i++) {
         KirValue visible = lower_sym(lowering, sym_subtract(limit_at(a, row_of(a, i)), sym_add(first_key, own_first)));
@@ -226,10 +236,10 @@ static KirValue weight_of(const Attention *a, KirValue score, KirValue reference
     return kir_approximate_exp2(exponent ? kir_multiply_add(gap, scale, exponent) : kir_multiply(gap, scale));
 }
 
-static void scale_row(const Accumulator *sums, int row, KirValue factor)
+static void scale_row(const Accumulator *accumulator, int row, KirValue factor)
 {
-    for (int j = 0; j < sums->columns.count; j++) {
-        KirVariable entry = sums->entries[row * sums->columns.count + j];
+    for (int j = 0; j < accumulator->columns.count; j++) {
+        KirVariable entry = accumulator->entries[row * accumulator->columns.count + j];
         kir_set(entry, kir_multiply(kir_get(entry), factor));
     }
 }
@@ -252,16 +262,16 @@ static void weigh_row(const Attention *a, const Accumulator *scores, int row, Ki
         total = kir_add(total, weights[j]);
     }
     kir_set(a->totals[row], total);
-    scale_row(&a->sums, row, shrink);
+    scale_row(&a->accumulator, row, shrink);
 }
 
 static void share_weights(const Attention *a, const Accumulator *scores, const KirValue *weights)
 {
     Lowering *lowering = scores->grid.lowering;
-    for (int k = 0; k < scores->rows.count * scores->columns.count; k++) {
-        Sym row = share_position(&scores->rows, k / scores->columns.count);
-        Sym key = share_position(&scores->columns, k % scores->columns.count);
-        kir_store(tile_address(lowering, &a->weights.tile, row, key, NULL), weights[k], 0, NULL);
+    for (int e = 0; e < scores->rows.count * scores->columns.count; e++) {
+        Sym row = share_position(&scores->rows, e / scores->columns.count);
+        Sym key = share_position(&scores->columns, e % scores->columns.count);
+        kir_store(tile_address(lowering, &a->weights.tile, row, key, NULL), weights[e], 0, NULL);
     }
     kir_warp_barrier(lowering->function);
 }
@@ -269,39 +279,43 @@ static void share_weights(const Attention *a, const Accumulator *scores, const K
 static void attend_to_keys(void *context, Sym step, KirValue stage)
 {
     const Attention *a = context;
-    Sym first_key = sym_multiply_int(step, a->shape.columns);
-    Accumulator scores = accumulator_create(a->sums.grid, a->shape, &a->query, &a->key);
+    Sym first_key = sym_multiply_int(step, a->shape.n);
+    Accumulator scores = accumulator_create(a->accumulator.grid, a->shape, &a->query, &a->key);
     accumulate_tiles(&scores, &a->query, NULL, &a->key, stage);
     evaluate_scores(a, &scores, first_key);
     hide_keys(a, &scores, first_key);
 
-    KirValue *weights = NEW_ARRAY(a->sums.grid.lowering->arena, KirValue, scores.rows.count * scores.columns.count);
-    for (int row = 0; row < scores.rows.count; row++)
+    KirValue *weights =
+        NEW_ARRAY(a->accumulator.grid.lowering->arena, KirValue, scores.rows.count * scores.columns.count);
+    for (int e = 0; e < scores.rows.count * scores.columns.count && !a->softmax; e++)
+        weights[e] = kir_get(scores.entries[e]);
+    for (int row = 0; row < scores.rows.count && a->softmax; row++)
         weigh_row(a, &scores, row, weights + row * scores.columns.count);
     if (a->value.tensor_cores) {
-        accumulate_held(&a->sums, weights, &a->value, stage);
+        accumulate_held(&a->accumulator, weights, &a->value, stage);
     } else {
         share_weights(a, &scores, weights);
-        accumulate_tiles(&a->sums, &a->weights, NULL, &a->value, stage);
+        accumulate_tiles(&a->accumulator, &a->weights, NULL, &a->value, stage);
     }
 }
 
 static void fetch_keys(void *context, Sym step, KirValue stage)
 {
     const Attention *a = context;
-    Sym first_key = sym_multiply_int(step, a->shape.columns), zero = sym_constant(step->table, 0);
-    operand_fetch(a->sums.grid, &a->key, a->place.batch, first_key, zero, stage);
-    operand_fetch(a->sums.grid, &a->value, a->place.batch, zero, first_key, stage);
+    Sym first_key = sym_multiply_int(step, a->shape.n), zero = sym_constant(step->table, 0);
+    operand_fetch(a->accumulator.grid, &a->key, a->place.batch, first_key, zero, stage);
+    operand_fetch(a->accumulator.grid, &a->value, a->place.batch, zero, first_key, stage);
 }
 
 /* The ends of the rows. */
 
-/* A row with nothing visible gives zeros if it is masked or has no keys, and otherwise NaN. */
+/* A row with nothing visible has the softmax's value for that, which is 0 or NaN; with no keys it is 0. */
 static KirValue normaliser(const Attention *a, Lowering *lowering, KirValue total)
 {
     KirValue zero = kir_real(lowering->function, DTYPE_F32, 0), one = kir_real(lowering->function, DTYPE_F32, 1);
     Sym gives_zeros = sym_less(size_of(a, a->kernel->inner), sym_constant(lowering->table, 1));
-    KirValue is_empty = a->kernel->masked ? kir_equal(total, zero) : lower_condition(lowering, gives_zeros);
+    KirValue is_empty =
+        a->softmax->operands[1]->constant.real == 0 ? kir_equal(total, zero) : lower_condition(lowering, gives_zeros);
     return kir_select(is_empty, zero, kir_binary(OP_DIVIDE, one, total));
 }
 
@@ -315,13 +329,13 @@ static Sym statistic_index(const Attention *a, Sym part)
 
 static void finish_row(const Attention *a, int row)
 {
-    Lowering *lowering = a->sums.grid.lowering;
-    KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->sums.columns.threads, 1);
+    Lowering *lowering = a->accumulator.grid.lowering;
+    KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
     KirValue factor = normaliser(a, lowering, total);
     if (a->statistics) {
         Sym one = sym_constant(lowering->table, 1), is_split = sym_less(one, a->place.parts);
         Point *leader = point_of_row(a, row);
-        point_require(leader, sym_and(is_split, sym_less(a->sums.columns.thread, one)));
+        point_require(leader, sym_and(is_split, sym_less(a->accumulator.columns.thread, one)));
         Pointer statistics = {a->statistics, .written = true};
         Sym index = statistic_index(a, a->place.part);
         lower_write(leader, &statistics, index, kir_get(a->maxima[row]), OP_NONE);
@@ -329,7 +343,7 @@ static void finish_row(const Attention *a, int row)
         KirValue unchanged = kir_real(lowering->function, DTYPE_F32, 1);
         factor = kir_select(lower_condition(lowering, is_split), unchanged, factor);
     }
-    scale_row(&a->sums, row, factor);
+    scale_row(&a->accumulator, row, factor);
 }
 
 static void join_parts(Lowering *lowering, Point *point, const void *context)
@@ -354,7 +368,7 @@ static void join_parts(Lowering *lowering, Point *point, const void *context)
     kir_set(sum, kir_multiply_add(own_sum, weight, kir_get(sum)));
     kir_end(function);
     KirValue factor = normaliser(a, lowering, kir_get(total));
-    point_define(point, a->kernel->attention, kir_multiply(kir_get(sum), factor));
+    point_define(point, a->second->result, kir_multiply(kir_get(sum), factor));
 }
 
 /* The launches. */
@@ -363,28 +377,28 @@ static void join_parts(Lowering *lowering, Point *point, const void *context)
 static void place_tile(Attention *a, Grid grid)
 {
     Lowering *lowering = grid.lowering;
-    Sym tiles = sym_divide_up_int(size_of(a, a->output.rows), a->shape.rows), rest = grid.block;
+    Sym tiles = sym_divide_up_int(size_of(a, a->output.rows), a->shape.m), rest = grid.block;
     Sym tile = sym_subtract(sym_add_int(tiles, -1), take_coordinate(lowering, &rest, tiles));
-    a->place.row = sym_multiply_int(named_index(lowering, tile, tiles), a->shape.rows);
+    a->place.row = sym_multiply_int(name_index(lowering, tile, tiles), a->shape.m);
     a->place.column = sym_constant(lowering->table, 0);
     a->place.part = take_coordinate(lowering, &rest, a->place.parts);
     a->place.batch = point_create(lowering);
-    bind_run(lowering, a->place.batch, a->batch, named_index(lowering, rest, size_of(a, a->batch)), 1);
+    bind_run(lowering, a->place.batch, a->batch, name_index(lowering, rest, size_of(a, a->batch)), 1);
 }
 
-static Pipeline plan_pipeline(Attention *a, Lowering *lowering)
+static Pipeline choose_pipeline(Attention *a, Lowering *lowering)
 {
     Pipeline pipeline = {.stages = a->shape.stages, .fetch = fetch_keys, .use = attend_to_keys, .context = a};
-    pipeline.extent = sym_divide_up_int(size_of(a, a->kernel->inner), a->shape.columns);
+    pipeline.extent = sym_divide_up_int(size_of(a, a->kernel->inner), a->shape.n);
     Sym share = sym_divide_up(pipeline.extent, a->place.parts);
-    Sym visible = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.rows - 1)), a->shape.columns);
+    Sym visible = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
     pipeline.first = sym_multiply(a->place.part, share);
     pipeline.end = sym_minimum(sym_add(pipeline.first, share), visible);
 
-    operand_shape(&a->query, a->shape.rows, a->depth);
-    operand_shape(&a->key, a->shape.columns, a->depth);
-    operand_shape(&a->value, a->columns, a->shape.columns);
-    operand_shape(&a->weights, a->shape.rows, a->shape.columns);
+    operand_shape(&a->query, a->shape.m, a->k);
+    operand_shape(&a->key, a->shape.n, a->k);
+    operand_shape(&a->value, a->columns, a->shape.n);
+    operand_shape(&a->weights, a->shape.m, a->shape.n);
     a->weights.tile.swizzle = SWIZZLE_SUMS;
     tile_place(&a->key.tile, &pipeline.stage_bytes);
     tile_place(&a->value.tile, &pipeline.stage_bytes);
@@ -399,13 +413,13 @@ static void start_rows(Attention *a, Grid grid)
 {
     Lowering *lowering = grid.lowering;
     TileShape result = a->shape;
-    result.columns = a->columns;
+    result.n = a->columns;
     a->headroom = a->value.tile.dtype == DTYPE_F16 ? NULL : lower_weight_exponent(lowering);
-    a->sums = accumulator_create(grid, result, &a->query, &a->value);
-    accumulator_reserve_registers(&a->sums, a->shape.rows * a->shape.columns / lowering->threads);
-    a->maxima = NEW_ARRAY(lowering->arena, KirVariable, a->sums.rows.count);
-    a->totals = NEW_ARRAY(lowering->arena, KirVariable, a->sums.rows.count);
-    for (int row = 0; row < a->sums.rows.count; row++) {
+    a->accumulator = accumulator_create(grid, result, &a->query, &a->value);
+    accumulator_reserve_registers(&a->accumulator, a->shape.m * a->shape.n / lowering->threads);
+    a->maxima = NEW_ARRAY(lowering->arena, KirVariable, a->accumulator.rows.count);
+    a->totals = NEW_ARRAY(lowering->arena, KirVariable, a->accumulator.rows.count);
+    for (int row = 0; row < a->accumulator.rows.count; row++) {
         a->maxima[row] = kir_variable(kir_real(lowering->function, DTYPE_F32, -INFINITY));
         a->totals[row] = kir_variable(kir_real(lowering->function, DTYPE_F32, 0));
     }
@@ -418,7 +432,7 @@ static void launch_attention(Attention *a, Sym condition)
     if (sym_is(condition, 0))
         return;
     a->shape = choose_shape(a);
-    Sym one = sym_constant(scheduler->table, 1), parts = choose_parts(a),
+    Sym one = sym_constant(scheduler->table, 1), parts = choose_split_k(a),
         is_split = sym_and(condition, sym_less(one, parts));
     a->place.parts = sym_is(is_split, 0) ? one : parts;
     if (!sym_is(is_split, 0)) {
@@ -430,12 +444,12 @@ static void launch_attention(Attention *a, Sym condition)
     Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(tile_count(a, a->shape), a->place.parts),
                           a->shape.row_warps * WARP_THREADS);
     place_tile(a, grid);
-    Pipeline pipeline = plan_pipeline(a, grid.lowering);
+    Pipeline pipeline = choose_pipeline(a, grid.lowering);
     start_rows(a, grid);
     pipeline_run(grid.lowering, &pipeline);
-    for (int row = 0; row < a->sums.rows.count; row++)
+    for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++)
         finish_row(a, row);
-    output_store(&a->output, &a->sums, &a->place);
+    output_store(&a->output, &a->accumulator, 1, &a->place);
     grid_close(scheduler, a->step, grid, "attention");
     if (a->statistics)
         cuda_combine(scheduler, a->step, is_split, join_parts, a);
@@ -443,11 +457,11 @@ static void launch_attention(Attention *a, Sym condition)
 
 void cuda_attention(Scheduler *scheduler, Step *step)
 {
-    Attention fast = plan_accesses(scheduler, step, false);
+    Attention fast = choose_accesses(scheduler, step, false);
     Sym condition = with_narrow_indices(step->kernel, fast.condition);
     launch_attention(&fast, condition);
     if (sym_is(condition, 1))
         return;
-    Attention general = plan_accesses(scheduler, step, true);
+    Attention general = choose_accesses(scheduler, step, true);
     launch_attention(&general, sym_not(condition));
 }

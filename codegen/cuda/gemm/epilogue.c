@@ -1,12 +1,12 @@
-/* A product's epilogue. The sums go to shared memory and come back in the order of the stores, so that those are wide
+/* A matmul's epilogue. The sums go to shared memory and come back in the order of the stores, so that those are wide
  * and coalesced, and the fused body is a short loop rather than a copy for each register. */
 #include "codegen/cuda/gemm/tile.h"
 
-Output output_plan(Scheduler *scheduler, const Kernel *kernel, const Expression *result, bool proved)
+Output output_for(Scheduler *scheduler, const Kernel *kernel, bool proved)
 {
     const Sym *rows = kernel->outer.items + kernel->batch_rank, *column = &LAST(kernel->outer);
     Output output = {varying_axes(scheduler->arena, rows, (int)(column - rows)),
-                     varying_axes(scheduler->arena, column, 1), result};
+                     varying_axes(scheduler->arena, column, 1)};
     output.transposed = output.rows.count && bytes_along(kernel, LAST(output.rows)) > bytes_along(kernel, *column);
     SymList line = output.transposed ? output.rows : output.columns;
     output.vectors = choose_vectors(scheduler, kernel, line.count ? LAST(line) : NULL, proved);
@@ -18,37 +18,37 @@ typedef struct {
     const TilePlace *place;
     Grid grid;
     SharedTile tile;
-    int lanes;
+    int lanes, count;
 } Epilogue;
 
-/* The twin's sums are staged right after the first product's. */
-static Epilogue twin_of(const Epilogue *epilogue)
+/* The accumulators lie in shared memory one after another. */
+static Epilogue part_for(const Epilogue *epilogue, int which)
 {
-    Epilogue twin = *epilogue;
-    twin.tile.start = tile_bytes(&epilogue->tile);
-    return twin;
+    Epilogue part = *epilogue;
+    part.tile.start = which * tile_bytes(&epilogue->tile);
+    return part;
 }
 
-static void stage_sums(const Epilogue *epilogue, const Accumulator *sums)
+static void write_to_shared(const Epilogue *epilogue, const Accumulator *accumulator)
 {
     Lowering *lowering = epilogue->grid.lowering;
     bool transposed = epilogue->output->transposed;
-    int run = transposed ? 1 : sums->columns.run;
-    for (int i = 0; i < sums->rows.count; i++) {
-        Sym row = share_position(&sums->rows, i);
-        for (int j = 0; j < sums->columns.count; j += run) {
-            Sym column = share_position(&sums->columns, j);
+    int run = transposed ? 1 : accumulator->columns.run;
+    for (int i = 0; i < accumulator->rows.count; i++) {
+        Sym row = share_position(&accumulator->rows, i);
+        for (int j = 0; j < accumulator->columns.count; j += run) {
+            Sym column = share_position(&accumulator->columns, j);
             KirValue values[MOST_LANES];
             for (int k = 0; k < run; k++)
-                values[k] = kir_get(sums->entries[i * sums->columns.count + j + k]);
+                values[k] = kir_get(accumulator->entries[i * accumulator->columns.count + j + k]);
             KirValue address =
                 tile_address(lowering, &epilogue->tile, transposed ? column : row, transposed ? row : column, NULL);
-            kir_store(address, kir_vector(values, run), run * dtype_bytes(sums->dtype), NULL);
+            kir_store(address, kir_vector(values, run), run * dtype_bytes(accumulator->dtype), NULL);
         }
     }
 }
 
-static KirValue staged_run(const Epilogue *epilogue, Sym line, Sym run, KirValue exists)
+static KirValue read_from_shared(const Epilogue *epilogue, Sym line, Sym run, KirValue exists)
 {
     const SharedTile *tile = &epilogue->tile;
     int width = (int)smaller(epilogue->lanes, chunk_elements(tile->dtype));
@@ -74,7 +74,7 @@ static Point *point_along_line(const Epilogue *epilogue, Sym run)
 }
 
 /* `along_line` is NULL if the thread's place along a line differs from trip to trip. */
-static Point *staged_point(const Epilogue *epilogue, Point *along_line, Sym number, KirValue *sums)
+static Point *point_from_shared(const Epilogue *epilogue, Point *along_line, Sym number, KirValue *accumulator)
 {
     Lowering *lowering = epilogue->grid.lowering;
     const Output *output = epilogue->output;
@@ -85,12 +85,12 @@ static Point *staged_point(const Epilogue *epilogue, Point *along_line, Sym numb
     point_require(point, exists);
     Sym first = output->transposed ? epilogue->place->column : epilogue->place->row;
     bind_run(lowering, point, output->transposed ? output->columns : output->rows, sym_add(first, line), 1);
-    *sums = staged_run(epilogue, line, run, lower_condition(lowering, exists));
-    if (epilogue->place->twin) {
-        const Expression *product = lowering->kernel->twin;
-        Epilogue twin = twin_of(epilogue);
-        point_define(point, product,
-                     kir_cast(staged_run(&twin, line, run, lower_condition(lowering, exists)), product->dtype));
+    KirValue is_inside = lower_condition(lowering, exists);
+    for (int k = 0; k < epilogue->count; k++) {
+        const Expression *result = (&LAST(lowering->kernel->matmuls))[k + 1 - epilogue->count].result;
+        Epilogue part = part_for(epilogue, k);
+        *accumulator = read_from_shared(&part, line, run, is_inside);
+        point_define(point, result, kir_cast(*accumulator, result->dtype));
     }
     return point;
 }
@@ -114,14 +114,13 @@ static void walk_tile(const Epilogue *epilogue, bool is_partial)
     Sym first = sym_multiply_int(lower_for(lowering, sym_constant(lowering->table, count / copies)), copies);
     Point **points = NEW_ARRAY(lowering->arena, Point *, copies);
     for (int copy = 0; copy < copies; copy++) {
-        KirValue sums;
+        KirValue accumulator = NULL;
         Sym number = sym_add(sym_multiply_int(sym_add_int(first, copy), threads), epilogue->grid.thread);
-        points[copy] = staged_point(epilogue, along_line, number, &sums);
+        points[copy] = point_from_shared(epilogue, along_line, number, &accumulator);
         if (is_partial) {
             lower_write(points[copy], &(Pointer){place->partials, .written = true}, partial_index(kernel, place->part),
-                        sums, OP_NONE);
+                        accumulator, OP_NONE);
         } else {
-            point_define(points[copy], epilogue->output->result, kir_cast(sums, epilogue->output->result->dtype));
             lower_store_values(points[copy], false);
         }
     }
@@ -130,28 +129,28 @@ static void walk_tile(const Epilogue *epilogue, bool is_partial)
     kir_end(lowering->function);
 }
 
-void output_store(const Output *output, const Accumulator *sums, const TilePlace *place)
+void output_store(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place)
 {
-    Lowering *lowering = sums->grid.lowering;
-    int lines = output->transposed ? sums->tile_columns : sums->tile_rows;
-    int length = output->transposed ? sums->tile_rows : sums->tile_columns;
+    Lowering *lowering = accumulator->grid.lowering;
+    int lines = output->transposed ? accumulator->tile_columns : accumulator->tile_rows;
+    int length = output->transposed ? accumulator->tile_rows : accumulator->tile_columns;
     Epilogue epilogue = {output,
                          place,
-                         sums->grid,
-                         {sums->dtype, lines, length, SWIZZLE_SUMS},
-                         (int)smaller(output->vectors.lanes, length)};
+                         accumulator->grid,
+                         {accumulator->dtype, lines, length, SWIZZLE_SUMS},
+                         (int)smaller(output->vectors.lanes, length),
+                         count};
     if (output->transposed)
-        epilogue.tile.swizzle = sums->columns.run == 2 ? SWIZZLE_PAIRS : SWIZZLE_LINES;
-    lowering->shared_bytes = (int)larger(lowering->shared_bytes, tile_bytes(&epilogue.tile) * (place->twin ? 2 : 1));
-    stage_sums(&epilogue, sums);
-    if (place->twin) {
-        Epilogue twin = twin_of(&epilogue);
-        stage_sums(&twin, place->twin);
+        epilogue.tile.swizzle = accumulator->columns.run == 2 ? SWIZZLE_PAIRS : SWIZZLE_LINES;
+    lowering->shared_bytes = (int)larger(lowering->shared_bytes, tile_bytes(&epilogue.tile) * count);
+    for (int k = 0; k < count; k++) {
+        Epilogue part = part_for(&epilogue, k);
+        write_to_shared(&part, &accumulator[k]);
     }
     kir_barrier(lowering->function);
 
     Epilogue partial = epilogue;
-    partial.lanes = (int)smaller(epilogue.lanes, chunk_elements(sums->dtype));
+    partial.lanes = (int)smaller(epilogue.lanes, chunk_elements(accumulator->dtype));
     Sym is_split = sym_less(sym_constant(lowering->table, 1), place->parts);
     if (sym_is_constant(is_split)) {
         walk_tile(is_split->value ? &partial : &epilogue, is_split->value);

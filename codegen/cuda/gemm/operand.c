@@ -1,4 +1,4 @@
-/* Copies tiles of a product's operands to shared memory: with cp.async, 16 bytes a thread where alignment allows, and
+/* Copies tiles of a matmul's operands to shared memory: with cp.async, 16 bytes a thread where alignment allows, and
  * through registers where an element is converted or too small. A masked load, as of a convolution's padding, and
  * whatever lies past the end of an axis become zeros. */
 #include "codegen/cuda/gemm/tile.h"
@@ -50,14 +50,14 @@ static Sym copy_condition(const Expression *load, Sym axis, int lanes)
     return sym_and(whole, multiple_condition(load->pointer->base ? sym_add(load->pointer->base, index) : index, lanes));
 }
 
-Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, SymList depth, bool proved)
+Operand operand_for(SymTable *table, const Expression *value, SymList breadth, SymList k, bool proved)
 {
     const Expression *load = plain_load(value);
-    Operand operand = {value, load, breadth, depth, runs_along(load, breadth) && !runs_along(load, depth)};
+    Operand operand = {value, load, breadth, k, runs_along(load, breadth) && !runs_along(load, k)};
     operand.vectors = (Vectors){1, sym_constant(table, 1)};
     operand.tile.dtype = tile_dtype(value->dtype);
     operand.tensor_cores = dtype_is_half(value->dtype);
-    SymList line = operand.transposed ? breadth : depth;
+    SymList line = operand.transposed ? breadth : k;
     /* What is computed leaves the width of its own loads to the lowering. */
     bool is_computed = !load && line.count;
     for (int lanes = chunk_elements(operand.tile.dtype); lanes > 1 && (is_computed || runs_along(load, line));
@@ -72,12 +72,13 @@ Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, 
     return operand;
 }
 
-void operand_shape(Operand *operand, int breadth, int depth)
+void operand_shape(Operand *operand, int breadth, int k)
 {
     SharedTile *tile = &operand->tile;
-    tile->lines = operand->transposed ? depth : breadth;
-    tile->length = operand->transposed ? breadth : depth;
-    /* Without ldmatrix to turn it, a warp reads a transposed tile four lines at a time for TF32, and otherwise one. */
+    tile->lines = operand->transposed ? k : breadth;
+    tile->length = operand->transposed ? breadth : k;
+    /* Without ldmatrix to transpose it, a warp reads a transposed tile four lines at a time for TF32, and otherwise
+     * one. */
     tile->swizzle = SWIZZLE_LINES;
     if (operand->transposed && !dtype_is_half(tile->dtype))
         tile->swizzle = operand->tensor_cores ? SWIZZLE_SUMS : SWIZZLE_NONE;
@@ -111,9 +112,8 @@ static Copy start_copy(const Fetch *fetch, Sym number)
 
     Point *point = point_child(fetch->batch);
     point_require(point, exists);
-    bind_run(lowering, point, operand->transposed ? operand->depth : operand->breadth, sym_add(fetch->first_line, line),
-             1);
-    bind_run(lowering, point, operand->transposed ? operand->breadth : operand->depth, sym_add(fetch->first_run, run),
+    bind_run(lowering, point, operand->transposed ? operand->k : operand->breadth, sym_add(fetch->first_line, line), 1);
+    bind_run(lowering, point, operand->transposed ? operand->breadth : operand->k, sym_add(fetch->first_run, run),
              lanes);
     const Expression *value = operand->value;
     if (value != operand->load || value->dtype != tile->dtype || bytes < NARROWEST_ASYNC_BYTES) {
@@ -140,23 +140,23 @@ static void run_copies(const Fetch *fetch, Sym first, int count)
     Lowering *lowering = fetch->grid.lowering;
     int bytes = fetch->operand->vectors.lanes * dtype_bytes(fetch->operand->tile.dtype);
     Copy copies[MOST_UNROLLED_COPIES];
-    for (int k = 0; k < count; k++)
-        copies[k] =
-            start_copy(fetch, sym_add(sym_multiply_int(sym_add_int(first, k), lowering->threads), fetch->grid.thread));
-    for (int k = 0; k < count; k++)
-        if (copies[k].value)
-            kir_store(copies[k].destination, copies[k].value, bytes, copies[k].exists);
+    for (int e = 0; e < count; e++)
+        copies[e] =
+            start_copy(fetch, sym_add(sym_multiply_int(sym_add_int(first, e), lowering->threads), fetch->grid.thread));
+    for (int e = 0; e < count; e++)
+        if (copies[e].value)
+            kir_store(copies[e].destination, copies[e].value, bytes, copies[e].exists);
 }
 
-void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym depth, KirValue stage)
+void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym k, KirValue stage)
 {
     Lowering *lowering = grid.lowering;
     int lanes = operand->vectors.lanes;
     Fetch fetch = {grid,
                    operand,
                    batch,
-                   operand->transposed ? depth : breadth,
-                   sym_divide_int(operand->transposed ? breadth : depth, lanes),
+                   operand->transposed ? k : breadth,
+                   sym_divide_int(operand->transposed ? breadth : k, lanes),
                    stage};
     int64_t count = divide_up(operand->tile.lines * operand->tile.length / lanes, lowering->threads);
     int per_trip = operand->load ? COPIES_PER_TRIP : COMPUTED_PER_TRIP;

@@ -1,4 +1,4 @@
-/* The parts of a tiled product, which contractions and attention share: operands copied to shared memory through a
+/* The parts of a tiled matmul, which matmuls and attention share: operands copied to shared memory through a
  * pipeline, sums in registers, and an epilogue that goes back through shared memory to make its stores wide. */
 #ifndef FXC_CODEGEN_CUDA_GEMM_TILE_H
 #define FXC_CODEGEN_CUDA_GEMM_TILE_H
@@ -50,8 +50,8 @@ void pipeline_run(Lowering *lowering, const Pipeline *pipeline);
 
 typedef struct {
     const Expression *value;
-    const Expression *load; /* that it is, under at most a cast; NULL for a query that is computed */
-    SymList breadth, depth; /* the axes of its rows or columns, and those that are summed over */
+    const Expression *load; /* that it is, under at most a cast; NULL if it is computed */
+    SymList breadth, k;     /* the axes of its rows or columns, and those that are summed over */
     bool transposed;        /* memory, and so a line of the tile, runs along the breadth */
     Vectors vectors;        /* of one copy */
     bool tensor_cores;      /* the half types, and f32 as TF32 if the schedule then sets it */
@@ -61,12 +61,12 @@ typedef struct {
 const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand);
 
 /* `proved` is as in choose_vectors. The tile is left for operand_shape. */
-Operand operand_plan(SymTable *table, const Expression *value, SymList breadth, SymList depth, bool proved);
-void operand_shape(Operand *operand, int breadth, int depth);
+Operand operand_for(SymTable *table, const Expression *value, SymList breadth, SymList k, bool proved);
+void operand_shape(Operand *operand, int breadth, int k);
 /* Starts to copy the tile at these first positions, with zeros past the ends. `batch` binds the other axes. */
-void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym depth, KirValue stage);
+void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym k, KirValue stage);
 
-/* Accumulator (multiply.c). */
+/* Accumulators (multiply.c). */
 
 /* Which rows, or columns, of a tile a thread has: `count` of them, in runs that alternate among `threads` threads. */
 typedef struct {
@@ -74,7 +74,7 @@ typedef struct {
     int threads, run, count;
 } Share;
 
-Sym share_position(const Share *share, int k);
+Sym share_position(const Share *share, int e);
 
 typedef struct {
     Grid grid;
@@ -88,33 +88,33 @@ typedef struct {
 Accumulator accumulator_create(Grid grid, TileShape shape, const Operand *a, const Operand *b);
 /* Asks for no more blocks on a multiprocessor than leave each thread registers for its sums and `others`. Left to
  * itself, ptxas spills to fit one more. */
-void accumulator_reserve_registers(const Accumulator *sums, int others);
-/* Adds the product of two tiles, over their whole depth. */
-void accumulate_tiles(const Accumulator *sums, const Operand *a, KirValue a_stage, const Operand *b, KirValue b_stage);
-/* The same for the half types, where `a` is in registers, as the sums of an earlier product with these rows lie. */
-void accumulate_held(const Accumulator *sums, const KirValue *a, const Operand *b, KirValue b_stage);
+void accumulator_reserve_registers(const Accumulator *accumulator, int others);
+/* Adds the product of two tiles, over their whole K. */
+void accumulate_tiles(const Accumulator *accumulator, const Operand *a, KirValue a_stage, const Operand *b,
+                      KirValue b_stage);
+/* The same for the half types, where `a` is in registers, as the sums of an earlier matmul with these rows lie. */
+void accumulate_held(const Accumulator *accumulator, const KirValue *a, const Operand *b, KirValue b_stage);
 
 /* Epilogues (epilogue.c). */
 
 typedef struct {
     SymList rows, columns;
-    const Expression *result; /* what the sums are the value of */
-    bool transposed;          /* the stores run along the rows */
+    bool transposed; /* the stores run along the rows */
     Vectors vectors;
 } Output;
 
-Output output_plan(Scheduler *scheduler, const Kernel *kernel, const Expression *result, bool proved);
+Output output_for(Scheduler *scheduler, const Kernel *kernel, bool proved);
 
 /* Where a block's tile lies. */
 typedef struct {
     Point *batch;
     Sym row, column;
-    Sym part, parts;         /* of the depth */
-    Buffer *partials;        /* NULL when there is never more than one part */
-    const Accumulator *twin; /* of the kernel's twin product, which is never split; or NULL */
+    Sym part, parts;  /* of K */
+    Buffer *partials; /* NULL when there is never more than one part */
 } TilePlace;
 
-/* Runs the kernel's stores on the sums; or, when there are several parts, writes the sums among the partials. */
-void output_store(const Output *output, const Accumulator *sums, const TilePlace *place);
+/* Runs the kernel's stores on the accumulators of its last `count` matmuls; or, when K is split, writes the one
+ * accumulator among the partials. */
+void output_store(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place);
 
 #endif

@@ -1,18 +1,14 @@
-/* Puts contractions in the forms that the CUDA schedules want: convolutions with their channels last and in whole
- * vectors, frozen weights running along the depth, and products too narrow for a tile as plain reductions. */
-#include "passes/layout/operands.h"
-#include "passes/passes.h"
+/* Puts matmuls in the forms that the CUDA schedules want: convolutions with their channels last and in whole
+ * vectors, frozen weights running along K, and matmuls too narrow for a tile as plain reductions. */
+#include "codegen/cuda/rules.h"
+#include "codegen/layout/operands.h"
 
 enum {
     FEW_COLUMNS = 2,
     FEW_TERMS = 4,
+    FEW_ROWS = 16,      /* reading the weight is all the cost of so few, so it is widened on its way to shared memory */
     LEAST_CHANNELS = 4, /* an image's three are padded to these, and no further */
 };
-
-typedef struct {
-    const Target *target;
-    const bool *frozen;
-} Layout;
 
 static bool product_is_at_most(const Sym *sizes, int count, int64_t limit)
 {
@@ -32,13 +28,13 @@ static bool is_narrow(Operands operands)
 static Value as_reduction(Builder *b, Operands operands)
 {
     int last = operands.batch_rank - 1;
-    bool batch_inside = last >= 0 && operands.row_rank && likely_stride(b, operands.a, last) == 1;
+    bool batch_inside = last >= 0 && operands.row_rank && value_stride(operands.a, last) == 1;
     if (batch_inside && operands.k_rank > 1) {
         int order[MAXIMUM_RANK];
         order_with_last(order, operands.b->shape.rank, last);
         operands.b = stored_in_order(b, operands.b, order);
     }
-    return sum_of_products(b, operands, batch_inside);
+    return matmul_as_reduction(b, operands, batch_inside);
 }
 
 /* x, with zeros after it along a dimension, up to `length`. */
@@ -108,18 +104,18 @@ static Value stored_along(Builder *b, Value x, int dimension, Sym length)
     return ir_masked_view(b, source, shape, coordinates, x->map.valid, ir_integer(b, x->dtype, 0));
 }
 
-static Sym in_whole_vectors(const Layout *layout, Value x)
+static Sym in_whole_vectors(const Target *target, Value x)
 {
     Sym size = x->shape.sizes[x->shape.rank - 1];
     if (!sym_is_constant(size) || size->value == 1)
         return size;
-    int lanes = layout->target->vector_bytes / dtype_bytes(x->dtype);
+    int lanes = target->vector_bytes / dtype_bytes(x->dtype);
     lanes = size->value <= LEAST_CHANNELS && lanes > LEAST_CHANNELS ? LEAST_CHANNELS : lanes;
     return sym_multiply_int(sym_divide_up_int(size, lanes), lanes);
 }
 
 /* A row-major copy, with zeros to the end of its last dimension. What it broadcasts is not repeated. */
-static Value stored_along_depth(Builder *b, Value x, int batch_rank, Sym length)
+static Value stored_along_k(Builder *b, Value x, int batch_rank, Sym length)
 {
     Shape whole = shape_with_size(b->arena, x->shape, x->shape.rank - 1, length);
     for (int d = 0; d < batch_rank; d++)
@@ -128,51 +124,51 @@ static Value stored_along_depth(Builder *b, Value x, int batch_rank, Sym length)
     return ir_broadcast(b, ir_copy(b, lengthened(b, x, x->shape.rank - 1, length)), whole);
 }
 
-static Value as_convolution(Builder *b, const Layout *layout, Operands operands)
+static Value as_convolution(Builder *b, const Target *target, Operands operands)
 {
     int last = operands.a->shape.rank - 1;
     Sym channels = operands.a->shape.sizes[last];
     /* Lengthening what is not a whole dimension, as a group's channels are not, would store every window. */
     bool can_grow = reads_through(operands.a, last) && passes_whole(operands.a, last);
-    Sym length = can_grow ? in_whole_vectors(layout, operands.a) : channels;
-    if (reads_through(operands.a, last) && (length != channels || likely_stride(b, operands.a, last) != 1))
+    Sym length = can_grow ? in_whole_vectors(target, operands.a) : channels;
+    if (reads_through(operands.a, last) && (length != channels || value_stride(operands.a, last) != 1))
         operands.a = stored_along(b, operands.a, last, length);
-    operands.b = stored_along_depth(b, operands.b, operands.batch_rank, length);
-    return ir_matmul(b, operands.a, operands.b, operands.batch_rank, operands.k_rank);
+    operands.b = stored_along_k(b, operands.b, operands.batch_rank, length);
+    return rebuilt_matmul(b, operands);
 }
 
-/* The weight gets whole vectors. The other operand stays where it is, and a mask gives it the same depth. */
-static Value with_prepared_weight(Builder *b, const Layout *layout, Operands operands)
+/* The weight gets whole vectors. The other operand stays where it is, and a mask gives it the same K. */
+static Value with_prepared_weight(Builder *b, const Target *target, Operands operands)
 {
     int last = operands.b->shape.rank - 1;
-    Sym length = in_whole_vectors(layout, operands.b);
-    if (length == operands.b->shape.sizes[last] && likely_stride(b, operands.b, last) == 1)
+    Sym length = in_whole_vectors(target, operands.b);
+    if (length == operands.b->shape.sizes[last] && value_stride(operands.b, last) == 1)
         return NULL;
-    Value a = lengthened(b, operands.a, operands.a->shape.rank - 1, length);
-    return ir_matmul(b, a, stored_along_depth(b, operands.b, operands.batch_rank, length), operands.batch_rank, 1);
+    operands.a = lengthened(b, operands.a, operands.a->shape.rank - 1, length);
+    operands.b = stored_along_k(b, operands.b, operands.batch_rank, length);
+    return rebuilt_matmul(b, operands);
 }
 
-static Value lay_out_node(Builder *b, Value node, const Value *values, void *context)
+static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
-    const Layout *layout = context;
-    if (node->op != OP_MATMUL)
+    if (operands.form.chained || operands.form.computes[0])
         return NULL;
-    Operands operands = {values[0], values[1], node->matmul.batch_rank, 0, node->matmul.k_rank};
-    operands.row_rank = operands.a->shape.rank - operands.batch_rank - operands.k_rank;
     if (is_narrow(operands) && operands.a->shape.rank < MAXIMUM_RANK)
         return as_reduction(b, operands);
     if (operands.k_rank > 1)
-        return as_convolution(b, layout, operands);
-    if (operands.k_rank == 1 && reads_frozen(layout->frozen, node->operands.items[1]))
-        return with_prepared_weight(b, layout, operands);
-    return NULL;
+        return as_convolution(b, target, operands);
+    if (operands.k_rank != 1 || !operands.is_weight)
+        return NULL;
+    if (!operands.is_frozen ||
+        !product_is_at_most(operands.a->shape.sizes + operands.batch_rank, operands.row_rank, FEW_ROWS) ||
+        !is_dequantized(b, operands.b))
+        return with_prepared_weight(b, target, operands);
+    operands.form.computes[1] = true;
+    operands.b = with_loads_placed(b, operands.b, NULL, NULL);
+    return rebuilt_matmul(b, operands);
 }
 
-Graph *lay_out_for_cuda(const Graph *graph, const Target *target, Diagnostics *diagnostics)
+bool pass_cuda_layout(Unit *unit)
 {
-    graph = merge_sibling_products(graph, diagnostics);
-    if (!graph)
-        return NULL;
-    Layout layout = {target, find_frozen(graph)};
-    return graph_rewrite(graph, lay_out_node, &layout, diagnostics);
+    return assign_layouts(unit, lay_out_matmul);
 }

@@ -1,5 +1,5 @@
 /* CUDA's own instructions, as NVVM intrinsics. */
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/ptx/ptx.h"
 
 enum { WHOLE_WARP = -1 };
 

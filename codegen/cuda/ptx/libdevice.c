@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/ptx/ptx.h"
 
 #define WITHIN_TOOLKIT "/nvvm/libdevice/libdevice.10.bc"
 

@@ -8,7 +8,7 @@
  * Every architecture gets the rewrites, since PTX for one is also compiled for all later ones. */
 #include <string.h>
 
-#include "codegen/llvm/emitter.h"
+#include "codegen/cuda/ptx/ptx.h"
 
 enum { MOST_OPERANDS = 4 };
 

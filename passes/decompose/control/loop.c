@@ -13,15 +13,6 @@ Sym counter_from_end(const Loop *loop, Sym counter)
     return sym_subtract(sym_add_int(loop->trips, -1), counter);
 }
 
-int64_t source_node_count(const SourceGraph *graph)
-{
-    int64_t count = graph->nodes.count;
-    FOR_EACH (node, graph->nodes)
-        FOR_EACH (region, (*node)->regions)
-            count += source_node_count(region->graph);
-    return count;
-}
-
 static Datum run_trip(Builder *b, const Loop *loop, Sym counter, const Datum *carried)
 {
     static const char what[] = "the values that enter and leave the loop's body";
@@ -82,7 +73,9 @@ static Value carry(Builder *b, Rolled *rolled, Value initial)
 
 static void seal(Builder *b, Storage *storage)
 {
-    storage->sealed_by = decomposer_of(b)->rolling;
+    if (!storage->sealed)
+        PUSH(b->arena, decomposer_of(b)->sealed, storage);
+    storage->sealed = true;
 }
 
 static const Datum *enter_trip(Builder *b, const Rolled *rolled)
@@ -178,7 +171,7 @@ static void keep_transparent(Builder *b, const Rolled *rolled, Datum *results)
         if (output->kind != DATUM_TENSOR)
             fail(b, "a number leaves the loop");
         Storage *storage = original_storage(output->tensor->storage);
-        bool views_carried = storage->block == rolled->body->block && storage->sealed_by;
+        bool views_carried = storage->block == rolled->body->block && storage->sealed;
         bool aliases = storage->block != rolled->body->block || views_carried;
         if (k < loop->carried_count) {
             const Tensor *initial = loop->initial[k].tensor;
@@ -221,8 +214,6 @@ static Datum roll(Builder *b, const Loop *loop)
     Value node = ir_loop(b, &(LoopParts){rolled.counter, loop->trips, rolled.condition, rolled.initial.items,
                                          rolled.carried.items, rolled.carried.count,
                                          rolled.test ? rolled.test->block : NULL, rolled.body->block});
-    for (int k = 0; k < rolled.written.count; k++)
-        storage_update(b, rolled.written.items[k].storage, ir_result(b, node, k));
     Datum *results = NEW_ARRAY(b->arena, Datum, rolled.outputs.count);
     for (int k = 0; k < rolled.outputs.count; k++) {
         Value result = ir_result(b, node, rolled.written.count + k);
@@ -231,6 +222,8 @@ static Datum roll(Builder *b, const Loop *loop)
     }
     if (loop->must_be_transparent)
         keep_transparent(b, &rolled, results);
+    for (int k = 0; k < rolled.written.count; k++)
+        storage_update(b, rolled.written.items[k].storage, ir_result(b, node, k));
     return of_list(b, results, rolled.outputs.count);
 }
 
@@ -238,7 +231,7 @@ Datum run_loop(Builder *b, const Loop *loop)
 {
     const Decomposer *decomposer = decomposer_of(b);
     bool counted = !loop->test && sym_is_constant(loop->trips) && loop->trips->value > 0 && loop->nodes > 0;
-    if (counted && loop->trips->value <= decomposer->options->max_unroll_nodes / decomposer->copies / loop->nodes)
+    if (counted && loop->trips->value <= decomposer->model->max_unroll_nodes / decomposer->copies / loop->nodes)
         return unroll(b, loop);
     note_kept_loop(decomposer, loop);
     return roll(b, loop);

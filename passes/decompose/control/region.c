@@ -13,8 +13,8 @@ const Write *find_write(WriteList writes, const Storage *storage)
 
 void require_unsealed(Builder *b, const Storage *storage)
 {
-    if (storage->sealed_by) {
-        decomposer_of(b)->rolling = storage->sealed_by;
+    if (storage->sealed) {
+        decomposer_of(b)->must_not_roll = true;
         fail(b, "would show that a loop has copied this value");
     }
 }

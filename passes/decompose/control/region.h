@@ -40,7 +40,5 @@ Datum run_loop(Builder *b, const Loop *loop);
 
 Sym loop_counter(Sym trips);
 Sym counter_from_end(const Loop *loop, Sym counter); /* trips - 1 down to 0 */
-/* With those of its nested graphs. */
-int64_t source_node_count(const SourceGraph *graph);
 
 #endif

@@ -1,4 +1,5 @@
-/* Translates a repetition as a loop. Whatever fails here makes `decompose` start again without that repetition. */
+/* Translates a repetition as a loop. That it is one is a guess, which only translation can confirm: whatever fails
+ * here is undone, and its nodes are translated as they stand. */
 #include "passes/decompose/control/region.h"
 #include "passes/decompose/decomposer.h"
 
@@ -71,13 +72,13 @@ static Datum run_body(const Loop *loop, Sym counter, const Datum *carried)
     const Repetition *repetition = reroll->repetition;
     Builder *b = decomposer->b;
     /* The body's names clash with none of the graph's, so it needs no scope of its own. */
-    for (int k = 0; k < repetition->body.inputs.count; k++)
-        define_name(decomposer, repetition->body.inputs.items[k],
+    for (int k = 0; k < repetition->body->inputs.count; k++)
+        define_name(decomposer, repetition->body->inputs.items[k],
                     k < loop->carried_count
                         ? carried[k]
                         : row_at(decomposer, repetition->rows.items[k - loop->carried_count], counter));
-    Datum outputs = run_graph(decomposer, &repetition->body);
-    FOR_EACH (node, repetition->body.nodes)
+    Datum outputs = run_graph(decomposer, repetition->body);
+    FOR_EACH (node, repetition->body->nodes)
         FOR_EACH (name, (*node)->names)
             require_ordinary_sizes(b, lookup_name(decomposer, *name), loop);
     FOR_EACH (node, b->block->nodes)
@@ -86,7 +87,7 @@ static Datum run_body(const Loop *loop, Sym counter, const Datum *carried)
     return outputs;
 }
 
-void run_repetition(Decomposer *decomposer, const Repetition *repetition)
+static void roll_up(Decomposer *decomposer, const Repetition *repetition)
 {
     Builder *b = decomposer->b;
     Sym trips = ir_size(b, repetition->trips), counter = loop_counter(trips);
@@ -115,4 +116,60 @@ void run_repetition(Decomposer *decomposer, const Repetition *repetition)
             define_name(decomposer, names.items[trip],
                         of_tensor(b, tensor_select(b, results.items[k].tensor, 0, ir_size(b, trip))));
     }
+}
+
+/* Values that are left over are dead, or else harmless to use again. Only the loop, with its effects, has to go. */
+static void undo(Decomposer *decomposer, const Decomposer *before, int node_count)
+{
+    Builder *b = decomposer->b;
+    while (decomposer->region != before->region)
+        leave_region(b, decomposer->region);
+    b->block = before->builder.block;
+    int kept = node_count;
+    for (int n = node_count; n < b->block->nodes.count; n++) {
+        Value node = b->block->nodes.items[n];
+        bool goes = node->op == OP_LOOP;
+        FOR_EACH (operand, node->operands)
+            goes |= !(*operand)->block;
+        node->block = goes ? NULL : node->block;
+        b->block->nodes.items[kept] = node;
+        kept += !goes;
+    }
+    b->block->nodes.count = kept;
+    for (; decomposer->sealed.count > before->sealed.count; decomposer->sealed.count--)
+        LAST(decomposer->sealed)->sealed = false;
+    b->origin = before->builder.origin;
+    decomposer->scope = before->scope;
+    decomposer->facts = before->facts;
+    decomposer->copies = before->copies;
+    decomposer->autocast = before->autocast;
+    decomposer->custom_call = before->custom_call;
+    decomposer->must_not_roll = false;
+}
+
+static bool try_rolling_up(Decomposer *decomposer, const Repetition *repetition)
+{
+    jmp_buf escape;
+    decomposer->b->escape = &escape;
+    if (setjmp(escape))
+        return false;
+    roll_up(decomposer, repetition);
+    return true;
+}
+
+bool run_repetition(Decomposer *decomposer, const Repetition *repetition)
+{
+    Builder *b = decomposer->b;
+    const Decomposer before = *decomposer;
+    DecomposeNotes *notes = decomposer->options->notes;
+    int node_count = b->block->nodes.count, loop_count = notes ? notes->loops.count : 0;
+    b->diagnostics = COPY_ARRAY(b->arena, Diagnostics, &(Diagnostics){{b->arena}}, 1);
+    bool done = try_rolling_up(decomposer, repetition);
+    b->escape = before.builder.escape;
+    b->diagnostics = before.builder.diagnostics;
+    if (!done)
+        undo(decomposer, &before, node_count);
+    if (!done && notes)
+        notes->loops.count = loop_count;
+    return done;
 }

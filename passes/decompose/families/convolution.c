@@ -1,4 +1,4 @@
-/* Convolution, its transpose and their gradients. Each is a contraction with a view of patches. */
+/* Convolution, its transpose and their gradients. Each is a matmul with a view of patches. */
 #include "passes/decompose/algorithms/window.h"
 
 /* A row's variant is its number of spatial dimensions, or 0 where the weight tells, and perhaps this. */
@@ -104,7 +104,7 @@ static Value correlate(Builder *b, Value x, Value gradient, const Window *window
 
 /* In a transposed convolution with stride s, the outputs at phase r = position % s see only the taps r, r + s, ...
  * So each phase is a convolution of stride 1, and no zeros are multiplied. A run of phases with as many taps each
- * shares one contraction, in which the phase is part of the output channel. A dimension has at most two runs. */
+ * shares one matmul, in which the phase is part of the output channel. A dimension has at most two runs. */
 typedef struct {
     Sym first, count, taps;
 } PhaseRun;

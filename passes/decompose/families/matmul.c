@@ -105,8 +105,12 @@ static Datum integer_product(Builder *b, const Call *call)
     Value x = arg_value(call, "self"), y = arg_value(call, "mat2");
     if (dtype_bytes(x->dtype) != 1 || y->dtype != DTYPE_I8)
         fail(b, "takes 8-bit integers, got %s and %s", dtype_name(x->dtype), dtype_name(y->dtype));
-    x = ir_cast(b, x, DTYPE_I32);
-    return ATEN(call, "mm", x, ir_cast(b, y, DTYPE_I32));
+    if (x->shape.rank != 2 || y->shape.rank != 2)
+        fail(b, "takes two matrices");
+    require_equal(b, last_size(x), y->shape.sizes[0], "inner dimensions");
+    DType common = promote_types(x->dtype, y->dtype);
+    x = ir_cast(b, x, common);
+    return fresh(b, ir_matmul_as(b, x, ir_cast(b, transposed(b, y), common), (MatmulForm){0, 1}, DTYPE_I32));
 }
 
 /* splits[i * count + j] ends the left factor in the cheapest way to multiply matrices i to j. */

@@ -113,13 +113,13 @@ static Datum empty_permuted(Builder *b, const Call *call)
 }
 
 /* A second storage for memory that PyTorch shares. It stays right as long as neither is written. */
-static Tensor *twin_of(Builder *b, const Tensor *original, Value value, const char *cause)
+static Tensor *duplicate_of(Builder *b, const Tensor *original, Value value, const char *cause)
 {
-    Tensor *twin = tensor_create(b, value, NULL);
+    Tensor *duplicate = tensor_create(b, value, NULL);
     if (!shape_is_empty(original->storage->value->shape))
-        twin->storage->twinned_by = original->storage->twinned_by = original_storage(original->storage)->twinned_by =
-            cause;
-    return twin;
+        duplicate->storage->duplicated_by = original->storage->duplicated_by =
+            original_storage(original->storage)->duplicated_by = cause;
+    return duplicate;
 }
 
 enum { COPIES, IN_PLACE };
@@ -140,8 +140,8 @@ static Datum resize(Builder *b, const Call *call)
     Sym missing = sym_subtract(sym_add(offset, shape_elements(b->table, model.shape)), end);
     if (!sym_proves(sym_less_equal(missing, none))) {
         Value old = tensor_read(b, memory), grown = ir_pad(b, old, &none, &missing, ir_integer(b, old->dtype, 0));
-        memory =
-            call->variant == COPIES ? tensor_create(b, grown, NULL) : twin_of(b, self, grown, "a resize_ that grows");
+        memory = call->variant == COPIES ? tensor_create(b, grown, NULL)
+                                         : duplicate_of(b, self, grown, "a resize_ that grows");
         memory->storage->offset = first;
     }
     tensor_replace(b, self, strided_view(b, memory, model.shape, tensor_strides(b, &model), offset));
@@ -192,7 +192,7 @@ static Datum view_bits(Builder *b, const Call *call)
     Value bits = ir_bitcast(b, tensor_read(b, view), unsigned_like(view->dtype));
     require_rank(b, bits, "self", 1, MAXIMUM_RANK);
     bits = (dtype_bytes(dtype) < dtype_bytes(view->dtype) ? split_bits : join_bits)(b, bits, unsigned_like(dtype));
-    return of_tensor(b, twin_of(b, view, ir_bitcast(b, bits, dtype), "a view as a type of another size"));
+    return of_tensor(b, duplicate_of(b, view, ir_bitcast(b, bits, dtype), "a view as a type of another size"));
 }
 
 static Datum stride_of(Builder *b, const Call *call)

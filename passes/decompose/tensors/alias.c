@@ -131,8 +131,8 @@ Storage *original_storage(Storage *storage)
 
 static void check_storage_writable(Builder *b, const Storage *storage)
 {
-    if (storage->twinned_by)
-        fail(b, "writing to memory after %s is not supported; clone the tensor first", storage->twinned_by);
+    if (storage->duplicated_by)
+        fail(b, "writing to memory after %s is not supported; clone the tensor first", storage->duplicated_by);
 }
 
 static void check_writable(Builder *b, const Tensor *tensor)

@@ -18,15 +18,15 @@ typedef struct Fork Fork;
 typedef struct Link Link;
 
 typedef struct {
-    Value value;                 /* see storage_value */
-    const Sym *strides;          /* NULL when contiguous */
-    Block *block;                /* where it was made */
-    const SourceNode *sealed_by; /* a write shows that the repetition which starts here must not be rolled up */
-    const char *twinned_by;      /* why another storage stands for the same memory; forbids writes */
-    Sym offset;                  /* of its first element in PyTorch's storage; may be NULL for 0 */
-    bool has_name;               /* so a node that gives it gives an alias */
-    Link *link;                  /* to the tensor that it is a copy of at some sizes, and an alias of at others */
-    const Fork *writer;          /* the fork of the tensor that was written last, and when */
+    Value value;               /* see storage_value */
+    const Sym *strides;        /* NULL when contiguous */
+    Block *block;              /* where it was made */
+    bool sealed;               /* a write would show that a repetition was rolled up */
+    const char *duplicated_by; /* why another storage stands for the same memory; forbids writes */
+    Sym offset;                /* of its first element in PyTorch's storage; may be NULL for 0 */
+    bool has_name;             /* so a node that gives it gives an alias */
+    Link *link;                /* to the tensor that it is a copy of at some sizes, and an alias of at others */
+    const Fork *writer;        /* the fork of the tensor that was written last, and when */
     int64_t written_at;
 } Storage;
 

@@ -1,0 +1,51 @@
+/* A CPU kernel's signature in LLVM IR. */
+#include "codegen/cpu/rules.h"
+
+enum { PARAMETER_POINTERS, PARAMETER_SCALARS, PARAMETER_FIRST_TASK, PARAMETER_END_TASK, PARAMETER_SCRATCH };
+
+static void declare_kernel(Emitter *emitter)
+{
+    const Target *target = emitter->source->target;
+    LLVMTypeRef pointer = pointer_type(emitter, SPACE_GLOBAL), i64 = LLVMInt64TypeInContext(emitter->context);
+    LLVMTypeRef parameters[] = {pointer, pointer, i64, i64, pointer};
+    add_function(emitter, parameters, COUNT_OF(parameters));
+    LLVMSetVisibility(emitter->function, LLVMHiddenVisibility);
+    add_attribute(emitter, "prefer-vector-width", arena_format(emitter->arena, "%d", 8 * target->vector_bytes));
+    if (target->tuning)
+        add_attribute(emitter, "tune-cpu", target->tuning);
+}
+
+static LLVMValueRef load_parameter(const Emitter *emitter, KirValue value, unsigned list)
+{
+    LLVMTypeRef type = emitted_type(emitter, value);
+    LLVMValueRef index = emit_i32(emitter, value->immediate), first = LLVMGetParam(emitter->function, list);
+    return LLVMBuildLoad2(emitter->builder, type, LLVMBuildGEP2(emitter->builder, type, first, &index, 1, ""), "");
+}
+
+static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
+{
+    switch (value->kind) {
+    case KIR_POINTER_PARAMETER: return load_parameter(emitter, value, PARAMETER_POINTERS);
+    case KIR_SCALAR_PARAMETER: return load_parameter(emitter, value, PARAMETER_SCALARS);
+    case KIR_FIRST_TASK: return LLVMGetParam(emitter->function, PARAMETER_FIRST_TASK);
+    case KIR_END_TASK: return LLVMGetParam(emitter->function, PARAMETER_END_TASK);
+    case KIR_SCRATCH: return LLVMGetParam(emitter->function, PARAMETER_SCRATCH);
+    default: internal_fault("a CPU has no '%s'", kir_kinds[value->kind].text);
+    }
+}
+
+/* The calls, one for each lane, become vectors again where they have no branches. */
+static void tidy_applied(Arena *arena, LLVMModuleRef module, LLVMTargetMachineRef machine, const char *name)
+{
+    (void)arena, (void)name;
+    run_passes(module, machine, "function(early-cse,slp-vectorizer,instsimplify,dce)");
+}
+
+const LlvmRules cpu_llvm_rules = {
+    .stack_alignment = 64,
+    .relocation = LLVMRelocPIC,
+    .freezes_offsets = true,
+    .declare_kernel = declare_kernel,
+    .emit_own = emit_own,
+    .tidy_applied = tidy_applied,
+};

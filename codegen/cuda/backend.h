@@ -1,0 +1,12 @@
+/* The back end for NVIDIA's GPUs. docs/cuda.md describes it. */
+#ifndef FXC_CODEGEN_CUDA_BACKEND_H
+#define FXC_CODEGEN_CUDA_BACKEND_H
+
+#include "ir/core/target.h"
+
+extern const Backend cuda_backend;
+
+/* An architecture such as "sm_80". NULL after a usage error. */
+const Target *cuda_target(const char *name, Diagnostics *diagnostics);
+
+#endif

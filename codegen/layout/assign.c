@@ -1,0 +1,139 @@
+/* Gives each value its order in memory, once and before fusion. A matmul's result and whatever must be row-major start
+ * a layout, and every other value lies as the largest thing that it reads does. That is how a convolution's
+ * channels-last result stays so through the ops after it. */
+#include <math.h>
+
+#include "codegen/layout/operands.h"
+
+typedef struct {
+    bool assigned;
+    bool computed; /* by the run, from more than elementwise ops on its inputs and weights */
+    int source;    /* the id of the latest matmul or reduction that it is elementwise in */
+    Axes varies;   /* the dimensions along which it is not a broadcast */
+} Standing;
+
+typedef struct {
+    const Target *target;
+    LayOutMatmul lay_out_matmul;
+    const bool *frozen, *pinned; /* by the original's id */
+    Arena *arena;
+    LIST(Standing) standings; /* by the copy's */
+} Assigner;
+
+static Standing *standing_of(Assigner *a, Value x)
+{
+    while (a->standings.count <= x->id)
+        PUSH(a->arena, a->standings, (Standing){0});
+    return &a->standings.items[x->id];
+}
+
+static double weight_of(Assigner *a, Value x)
+{
+    Standing standing = *standing_of(a, x);
+    double elements = standing.computed ? 1.5 : 1;
+    for (int d = 0; d < x->shape.rank; d++)
+        elements *= standing.varies >> d & 1 ? fmax(typical_product(x->shape.sizes + d, 1), 2) : 1;
+    return value_class(x) == CLASS_GENERATOR ? 0 : elements;
+}
+
+/* Among equals the latest to be computed, since that is the kernel which the op will join. */
+static Value leading_operand(Assigner *a, Value x)
+{
+    Value best = x->operands.items[0];
+    for (int k = 1; value_class(x) == CLASS_ELEMENTWISE && k < x->operands.count; k++) {
+        Value other = x->operands.items[k];
+        double gain = weight_of(a, other) - weight_of(a, best);
+        int later = standing_of(a, other)->source;
+        if (gain > 0 || (gain == 0 && later > standing_of(a, best)->source))
+            best = other;
+    }
+    return best;
+}
+
+static Axes varying_dimensions(Assigner *a, Value x)
+{
+    Axes varies = 0;
+    if (x->op == OP_VIEW)
+        for (int d = 0; d < x->operands.items[0]->shape.rank; d++)
+            varies |= standing_of(a, x->operands.items[0])->varies >> d & 1 ? x->map.coordinates[d]->indices : 0;
+    else if (value_class(x) == CLASS_ELEMENTWISE)
+        FOR_EACH (operand, x->operands)
+            varies |= standing_of(a, *operand)->varies;
+    else if (x->op != OP_CONSTANT)
+        varies = x->op == OP_INDEX ? x->expression->indices : ~(Axes)0;
+    return varies;
+}
+
+static const int *order_like(Builder *b, Value x, Value leader, Axes varies)
+{
+    int order[MAXIMUM_RANK], last = -1;
+    double strides[MAXIMUM_RANK];
+    for (int d = 0; d < x->shape.rank; d++) {
+        order[d] = d;
+        strides[d] = varies >> d & 1 ? value_stride(leader, d) : 0;
+    }
+    sort_by_stride(order, strides, x->shape.rank);
+    for (int place = 0; place < x->shape.rank; place++) {
+        if (sym_is(x->shape.sizes[order[place]], 1))
+            continue;
+        if (order[place] < last)
+            return COPY_ARRAY(b->arena, int, order, x->shape.rank);
+        last = order[place];
+    }
+    return NULL;
+}
+
+static void assign(Builder *b, Assigner *a, Value x, bool is_pinned)
+{
+    if (standing_of(a, x)->assigned)
+        return;
+    bool is_leaf = value_class(x) == CLASS_LEAF || value_class(x) == CLASS_CONTROL;
+    Standing standing = {true, x->op != OP_INPUT && x->op != OP_WEIGHT && value_class(x) != CLASS_GENERATOR, x->id};
+    for (int k = 0; !is_leaf && k < x->operands.count; k++)
+        assign(b, a, x->operands.items[k], false);
+    standing.varies = varying_dimensions(a, x);
+    bool starts = is_leaf || !x->operands.count || x->op == OP_MATMUL || x->op == OP_SCATTER || x->op == OP_COPY ||
+                  x->op == OP_PACK;
+    if (!starts) {
+        Value leader = leading_operand(a, x);
+        Standing led = *standing_of(a, leader);
+        if (value_class(x) != CLASS_STRUCTURED) {
+            standing.computed = led.computed || x->op == OP_GATHER;
+            standing.source = led.source;
+        }
+        bool moves = value_class(x) == CLASS_MOVEMENT;
+        if (!is_pinned && x->shape.rank > 1)
+            x->order = order_like(b, x, moves ? x : leader, moves ? standing.varies : led.varies);
+    }
+    *standing_of(a, x) = standing;
+}
+
+static Value lay_out_node(Builder *b, Value node, const Value *values, void *context)
+{
+    Assigner *a = context;
+    Value copy = NULL;
+    if (node->op == OP_MATMUL) {
+        MatmulForm form = node->matmul;
+        Value matrix = node->operands.items[1];
+        assign(b, a, values[0], false);
+        assign(b, a, values[1], false);
+        Operands operands = {
+            values[0],   values[1], form.batch_rank, values[0]->shape.rank - form.batch_rank - form.k_rank,
+            form.k_rank, form,      node->dtype};
+        operands.is_weight =
+            a->frozen[matrix->id] || (matrix->op == OP_VIEW && a->frozen[matrix->operands.items[0]->id]);
+        operands.is_frozen = a->frozen[matrix->id];
+        copy = a->lay_out_matmul(b, a->target, operands);
+    }
+    copy = copy ? copy : ir_rebuild(b, node, values);
+    assign(b, a, copy, a->pinned[node->id]);
+    return copy;
+}
+
+bool assign_layouts(Unit *unit, LayOutMatmul lay_out_matmul)
+{
+    const Graph *graph = unit->graph;
+    Assigner assigner = {unit->target, lay_out_matmul, find_frozen(graph), find_pinned(graph), graph->arena};
+    unit->graph = graph_rewrite(graph, lay_out_node, &assigner, unit->diagnostics);
+    return unit->graph;
+}

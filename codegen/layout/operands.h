@@ -1,0 +1,43 @@
+/* What the back ends' layout passes share: the order of each value in memory, and ways to move a matmul's operands. */
+#ifndef FXC_CODEGEN_LAYOUT_OPERANDS_H
+#define FXC_CODEGEN_LAYOUT_OPERANDS_H
+
+#include "ir/builder/builder.h"
+#include "passes/pass.h"
+
+/* a[batch..., rows..., K...] and b[batch..., columns, K...] */
+typedef struct {
+    Value a, b;
+    int batch_rank, row_rank, k_rank;
+    MatmulForm form;
+    DType accumulator;
+    bool is_frozen, is_weight; /* b is frozen; or that, or a view of what is */
+} Operands;
+
+Sym dimension_index(Value x, int dimension);
+/* Whether x is a view that is the same all along a dimension. */
+bool is_broadcast(Value x, int dimension);
+bool is_view_of_pad(Value x);
+Value rebuilt_matmul(Builder *b, Operands operands);
+
+void order_with_last(int *order, int rank, int last);
+/* x, stored with its dimensions in `order`. */
+Value stored_in_order(Builder *b, Value x, const int *order);
+/* x, with what it is a view of stored as `dtype`, so that memory runs along dimension `fastest` of x if it can. */
+Value with_source_stored(Builder *b, Value x, DType dtype, int fastest);
+
+/* The matmul as a multiplication and a reduction. With `batch_inside`, the batch comes after the rows. */
+Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside);
+
+/* Whether x is a few cheap ops on a frozen tensor of bytes, and on values that are the same all along K: a weight that
+ * is dequantized. It must be frozen, with K as its last dimension. */
+bool is_dequantized(Builder *b, Value x);
+/* x with its ops after all its views, and with `place` of each value that they read. `place` may be NULL. */
+Value with_loads_placed(Builder *b, Value x, Value (*place)(Builder *b, Value load, void *context), void *context);
+
+/* Replaces the unit's graph by a copy in which each value has its order in memory. `lay_out_matmul` gets each matmul
+ * with operands that have theirs, and gives it the form that its back end wants, or NULL to leave it. */
+typedef Value (*LayOutMatmul)(Builder *b, const Target *target, Operands operands);
+bool assign_layouts(Unit *unit, LayOutMatmul lay_out_matmul);
+
+#endif

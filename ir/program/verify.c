@@ -1,0 +1,153 @@
+/* Checks the rules that kernel.h and program.h state. */
+#include "ir/program/program.h"
+
+typedef struct {
+    const Program *program;
+    bool *filled; /* by buffer: some step so far has written it */
+    bool preparing;
+    const char *rule; /* the first that is broken */
+    const Step *step;
+} Verifier;
+
+static void require(Verifier *v, bool holds, const char *rule)
+{
+    if (!holds && !v->rule)
+        v->rule = rule;
+}
+
+static bool has_axis_or_lookup(const Kernel *kernel, Sym variable)
+{
+    bool found = false;
+    FOR_EACH (axis, kernel->outer)
+        found |= *axis == variable;
+    FOR_EACH (axis, kernel->inner)
+        found |= *axis == variable;
+    FOR_EACH (lookup, kernel->lookups)
+        found |= lookup->variable == variable;
+    for (int k = 0; !found && k < kernel->expressions.count; k++)
+        FOR_EACH (axis, kernel->expressions.items[k]->axes)
+            found |= *axis == variable;
+    return found;
+}
+
+static void check_index(Verifier *v, const Kernel *kernel, Sym index)
+{
+    if (!index || !index->indices)
+        return;
+    Sym room[2 * MAXIMUM_RANK];
+    SymList variables = {room, 0, COUNT_OF(room)};
+    sym_collect_indices(index, &variables);
+    FOR_EACH (variable, variables)
+        require(v, has_axis_or_lookup(kernel, *variable), "an index holds a variable that nothing binds");
+}
+
+static bool is_earlier(const Kernel *kernel, const Expression *expression, int id)
+{
+    return expression->id >= 0 && expression->id < id && kernel->expressions.items[expression->id] == expression;
+}
+
+static void check_expression(Verifier *v, const Kernel *kernel, const Expression *e, int id)
+{
+    static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,
+                                        [EXPRESSION_SCAN] = FORM_SCAN,
+                                        [EXPRESSION_MATMUL] = FORM_TILE,
+                                        [EXPRESSION_SOFTMAX] = FORM_TILE};
+    require(v, e->id == id, "an expression is not at its place");
+    require(v, !needed[e->kind] || needed[e->kind] == kernel->form, "an expression does not belong to this form");
+    for (int k = 0; k < e->count; k++)
+        require(v, is_earlier(kernel, e->operands[k], id), "an operand does not come before its reader");
+    if (e->kind == EXPRESSION_LOAD)
+        require(v, e->pointer->read && e->dtype == e->pointer->buffer->dtype, "a load does not suit its pointer");
+    check_index(v, kernel, e->index);
+    check_index(v, kernel, e->valid);
+}
+
+static void check_matmuls(Verifier *v, const Kernel *kernel)
+{
+    require(v, (kernel->form == FORM_TILE) == (kernel->matmuls.count > 0), "only a tile kernel has matmuls");
+    const Matmul *chained = chained_matmul(kernel);
+    FOR_EACH (matmul, kernel->matmuls) {
+        const Expression *result = matmul->result, *a = result->operands[0];
+        require(v, !expression_depends_on(a, matmul->n), "a matmul's first operand depends on N");
+        if (matmul == chained)
+            require(v, kernel->matmuls.count == 2 && kernel->inner.count == 1 && matmul->n == kernel->inner.items[0],
+                    "a chained matmul's N is not the one K of the one after it");
+        else
+            require(v, matmul->n == LAST(kernel->outer) && a == LAST(kernel->matmuls).result->operands[0],
+                    "the matmuls that the epilogue reads differ in N or in their first operand");
+    }
+}
+
+static void check_kernel(Verifier *v, const Kernel *kernel)
+{
+    for (int id = 0; id < kernel->expressions.count; id++)
+        check_expression(v, kernel, kernel->expressions.items[id], id);
+    require(v, kernel->stores.count, "a kernel stores nothing");
+    FOR_EACH (store, kernel->stores) {
+        require(v, store->pointer->written && is_earlier(kernel, store->value, kernel->expressions.count),
+                "a store does not suit its pointer or its kernel");
+        require(v, !store->per_row || kernel->form == FORM_ROW, "a store is for each row of no reduction");
+        check_index(v, kernel, store->index);
+        check_index(v, kernel, store->valid);
+    }
+    check_matmuls(v, kernel);
+}
+
+static void check_launch(Verifier *v, const Launch *launch)
+{
+    bool on_host = !launch->condition->indices && !launch->work->indices && !launch->scratch_bytes->indices;
+    for (int d = 0; d < 3; d++)
+        on_host &= !launch->grid[d]->indices;
+    FOR_EACH (scalar, launch->scalars)
+        on_host &= !(*scalar)->indices;
+    FOR_EACH (pointer, launch->pointers)
+        on_host &= !pointer->offset->indices;
+    require(v, on_host, "the host cannot compute a launch");
+    require(v, launch->code->name || !v->program->codes.count, "a launch's code is not among the program's");
+}
+
+static void check_buffer(Buffer *buffer, unsigned access, void *context)
+{
+    Verifier *v = context;
+    const Program *program = v->program;
+    if (buffer->id >= program->buffers.count || program->buffers.items[buffer->id] != buffer) {
+        require(v, false, "a buffer is not the program's");
+        return;
+    }
+    bool is_given = buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT || buffer->kind == BUFFER_STATE;
+    require(v, !v->preparing || !is_given, "a prepare step touches what belongs to a run");
+    bool is_fixed = buffer->kind == BUFFER_WEIGHT || (buffer->kind == BUFFER_PREPARED && !v->preparing) ||
+                    (buffer->kind == BUFFER_INPUT && !program->graph->inputs.items[buffer->position].update);
+    require(v, !is_fixed || !(access & ACCESS_WRITE), "a step writes read-only memory");
+    bool is_late = buffer->kind == BUFFER_TEMPORARY && buffer->elements->late;
+    require(v, !is_late || !access || v->filled[buffer->id], "memory of a late size is used before it is allocated");
+    v->filled[buffer->id] |= access != ACCESS_READ;
+}
+
+static void check_step(Step *step, void *context)
+{
+    Verifier *v = context;
+    if (v->rule)
+        return;
+    v->step = step;
+    require(v, !v->preparing || step->kind == STEP_KERNEL || step->kind == STEP_COPY, "this cannot run at load");
+    for (const Kernel *kernel = step->kernel; kernel; kernel = kernel->guest)
+        check_kernel(v, kernel);
+    FOR_EACH (launch, step->launches)
+        check_launch(v, launch);
+    step_buffers(step, check_buffer, v);
+}
+
+bool program_verify(const Program *program, Diagnostics *diagnostics)
+{
+    Verifier v = {program, NEW_ARRAY(program->arena, bool, program->buffers.count), true};
+    steps_walk(program->prepare, check_step, &v);
+    v.preparing = false;
+    steps_walk(program->run, check_step, &v);
+    if (!v.rule)
+        return true;
+    const Kernel *kernel = v.step->kernel;
+    const SourceNode *origin = kernel && kernel->origins.count ? LAST(kernel->origins) : NULL;
+    return report(diagnostics, STATUS_FAULT, (Location){0}, "invalid program: %s%s%s", v.rule, origin ? ", from " : "",
+                  origin ? origin->target : "");
+}
