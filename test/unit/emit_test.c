@@ -4,8 +4,6 @@
 
 #include "test/unit/jit.h"
 
-static const Target aarch64 = {DEVICE_CPU, "armv8-a", "aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
-
 static bool holds(Bytes bytes, const char *text)
 {
     return memmem(bytes.bytes, bytes.length, text, strlen(text)) != NULL;
@@ -63,7 +61,8 @@ static void every_op_makes_one_ptx_module_whatever_the_threads(void **state)
 
 static void every_op_compiles_for_other_cpus_without_helpers(void **state)
 {
-    const Target *targets[] = {&aarch64, find_target(*state, DEVICE_CPU, "x86-64-v4")};
+    const Target *targets[] = {find_target(*state, DEVICE_CPU, "armv8-a"),
+                               find_target(*state, DEVICE_CPU, "x86-64-v4")};
     for (int i = 0; i < COUNT_OF(targets) && targets[i]; i++) {
         Variant variant = compile_every_op(*state, targets[i], 2);
         FOR_EACH (object, variant.objects) {
