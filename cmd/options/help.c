@@ -4,12 +4,30 @@
 #include "cmd/options/options.h"
 #include "lib/base/words.h"
 
-enum { HELP_COLUMN = 28, LINE_WIDTH = 100 };
+enum { CHOICES_COLUMN = 6, HELP_COLUMN = 28, LINE_WIDTH = 100 };
+
+/* A long list of choices breaks after a bar. Gives the column where it ends. */
+static int print_label(Text *text, const char *label)
+{
+    text_append(text, "  ");
+    int column = 2;
+    while (*label) {
+        int length = (int)strcspn(label, "|");
+        length += label[length] == '|';
+        if (column + length > LINE_WIDTH) {
+            text_format(text, "\n%*s", CHOICES_COLUMN, "");
+            column = CHOICES_COLUMN;
+        }
+        text_append_bytes(text, label, (size_t)length);
+        label += length;
+        column += length;
+    }
+    return column;
+}
 
 static void print_entry(Text *text, const char *label, const char *description)
 {
-    text_format(text, "  %s", label);
-    int column = 2 + (int)strlen(label);
+    int column = print_label(text, label);
     bool must_break = column + 2 > HELP_COLUMN;
     StringList words = words_split(text->arena, description, ' ');
     FOR_EACH (word, words) {

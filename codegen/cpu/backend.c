@@ -25,7 +25,7 @@ const Backend cpu_backend = {
     &cpu_fusion_rules,
     &(const KirRules){.has_simd = true, .expand_math = math_expand},
     &(const LoweringRules){0},
-    &(const ScheduleRules){schedule_for_cpu},
+    &(const ScheduleRules){schedule_for_cpu, .allows_cold = true},
     &cpu_llvm_rules,
     &(const CodeRules){.device_type = "FXC_DEVICE_CPU",
                        .clang_flags = "-fPIC",

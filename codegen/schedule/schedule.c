@@ -1,12 +1,19 @@
 /* Gives every kernel its launches. Those with one key are scheduled once, or not at all if the cache knows the key. */
+#include <math.h>
+
 #include "codegen/schedule/launches.h"
 #include "lib/base/stream.h"
+
+/* LLVM's optimiser takes two thirds of a compile, and saves a kernel of so few points well under a microsecond. So in a
+ * program with a great many such kernels, those past the first few hundred go without. */
+enum { TINY_POINTS = 16384, OPTIMISED_TINY_KERNELS = 256 };
 
 typedef struct {
     Bytes key;
     const Kernel *first;
     KeyArguments arguments; /* of that one */
     LaunchPattern pattern;
+    double points; /* the most that all its uses can have in one run */
     bool is_cold;
 } Distinct;
 
@@ -25,11 +32,27 @@ typedef struct {
     LIST(Use) uses;
 } Census;
 
-static void count_kernel(Step *step, void *context)
+static double most_points(SymList axes)
 {
-    Census *census = context;
-    if (!step->kernel)
-        return;
+    double points = 1;
+    FOR_EACH (axis, axes)
+        points *= (double)sym_extent(*axis)->range.maximum;
+    return points;
+}
+
+/* With the serial loops at each point. */
+static double most_work(const Kernel *kernel)
+{
+    const Matmul *chained = chained_matmul(kernel);
+    double serial = chained ? most_points(chained->result->axes) : 1;
+    FOR_EACH (expression, kernel->expressions)
+        if ((*expression)->kind == EXPRESSION_FOLD)
+            serial *= most_points((*expression)->axes);
+    return most_points(kernel->outer) * most_points(kernel->inner) * serial;
+}
+
+static void count_kernel(Census *census, Step *step, bool is_in_loop)
+{
     census->key.length = 0;
     KeyArguments arguments = kernel_write_key(&census->key, census->table, step->kernel);
     Distinct **slot = (Distinct **)map_slot(census->arena, &census->by_key, census->key.bytes, census->key.length);
@@ -38,7 +61,27 @@ static void count_kernel(Step *step, void *context)
         *slot = COPY_ARRAY(census->arena, Distinct, (&(Distinct){key, step->kernel, arguments}), 1);
         PUSH(census->arena, census->distinct, *slot);
     }
+    (*slot)->points += is_in_loop ? INFINITY : most_work(step->kernel);
     PUSH(census->arena, census->uses, (Use){step, *slot, arguments});
+}
+
+static void count_kernels(Census *census, StepList steps, bool is_in_loop)
+{
+    FOR_EACH (item, steps) {
+        Step *step = *item;
+        if (step->kernel)
+            count_kernel(census, step, is_in_loop);
+        StepList regions[] = {step->test, step->body, step->alternative};
+        for (int k = 0; k < COUNT_OF(regions); k++)
+            count_kernels(census, regions[k], is_in_loop || step->kind == STEP_LOOP);
+    }
+}
+
+static void find_cold(const Census *census)
+{
+    int tiny = 0;
+    FOR_EACH (distinct, census->distinct)
+        (*distinct)->is_cold = (*distinct)->points <= TINY_POINTS && ++tiny > OPTIMISED_TINY_KERNELS;
 }
 
 static Digest digest_of_choices(const Unit *unit)
@@ -71,7 +114,10 @@ bool pass_schedule(Unit *unit)
     Program *program = unit->program;
     Arena *arena = arena_create();
     Census census = {arena, program->graph->table, {arena}};
-    program_walk(program, count_kernel, &census);
+    count_kernels(&census, program->prepare, false);
+    count_kernels(&census, program->run, false);
+    if (unit->target->backend->schedule->allows_cold)
+        find_cold(&census);
     bool done = true;
     FOR_EACH (distinct, census.distinct)
         done = done && schedule_distinct(unit, *distinct);

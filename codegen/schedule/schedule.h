@@ -27,6 +27,7 @@ typedef struct ScheduleRules {
     /* Gives the step, whose kernel has points, its launches. They run in order. */
     void (*schedule)(Scheduler *scheduler, Step *step);
     size_t tuning_bytes;
+    bool allows_cold; /* whether code may go without LLVM's optimiser */
 } ScheduleRules;
 
 /* Starts a launch of `kernel`: the step's, or one that the schedule derived. It need not be finished. */

@@ -90,10 +90,14 @@ def test_a_changed_op_body_is_compiled(tmp_path):
         Model.compile(one_node("model", "demo.f"), flags).check([{"x": X}], [function(X)])
 
 
+def holds_code(entry):
+    return entry.read_bytes()[32:36] == b"\x7fELF" or b".entry" in entry.read_bytes()
+
+
 def test_damaged_and_missing_entries_are_compiled_again(project):
     project.build()
     whole = project.library.read_bytes()
-    flipped, cut, empty, swapped, gone = [e for e in project.entries() if e.read_bytes()[32:36] != b"fxc "][:5]
+    flipped, cut, empty, swapped, gone = [e for e in project.entries() if holds_code(e)][:5]
     contents = flipped.read_bytes()
     flipped.write_bytes(contents[:-9] + bytes([contents[-9] ^ 1]) + contents[-8:])
     os.truncate(cut, 100)

@@ -115,8 +115,8 @@ def test_a_bucket_starts_before_later_gradients_are_made(compile_graph):
         outputs: [first, updated]
     """
     model = compile_graph(text, devices=["cpu"])
-    steps = re.findall(r"contract|start|wait|subtract", model.emit("ir", "--bucket-megabytes", "1"))
-    assert steps == ["contract", "start", "contract", "start", "wait", "wait", "subtract"]
+    steps = re.findall(r"matmul|start|wait|subtract", model.emit("ir", "--bucket-megabytes", "1"))
+    assert steps == ["matmul", "start", "matmul", "start", "wait", "wait", "subtract"]
     stderr = model._run([{"x": np.zeros((512, 512), np.float32)}], "cpu", False, (), None)[0].stderr
     assert "FxcInstanceOptions.collectives" in stderr
 

@@ -142,7 +142,7 @@ def test_variants_are_listed_once_and_best_first(compile_graph):
     model.check([{"x": X}], [Y])
 
 
-@pytest.mark.parametrize(("form", "word"), [("ir", "contract"), ("llvm", "define "), ("ptx", ".target sm_80")])
+@pytest.mark.parametrize(("form", "word"), [("ir", "matmul"), ("llvm", "define "), ("ptx", ".target sm_80")])
 def test_text_forms(linear, form, word, tmp_path):
     text = linear.emit(form)
     assert word in text

@@ -490,7 +490,7 @@ def test_fusion_goes_on_around_an_external_call(compile_graph, library):
     model = compile_graph(text, flags=flags)
     model.check([{"x": random_tensor(n), "y": random_tensor(n, seed=1)} for n in (7, 1, 40)], expected)
     assert launches(model) == [2, 2]
-    plan = fxc("compile", model.source, "--emit", "llvm", "-o", "-", "--dump-after", "partition", *flags).stderr
+    plan = fxc("compile", model.source, "--emit", "llvm", "-o", "-", "--dump-after", "bufferize", *flags).stderr
     assert "call demo::exchange" in plan and "copy" not in plan
     for device in DEVICES:
         message = model.refusal({"x": random_tensor(65), "y": random_tensor(65)}, device)

@@ -198,6 +198,10 @@ static Sym estimate_work(const Gemm *gemm)
 
 static void launch_gemm(Scheduler *scheduler, Step *step, Tiling tiling, Sym condition)
 {
+    if (scheduler->is_cold) {
+        tiling.unroll = 1;
+        tiling.has_short_code = false;
+    }
     Lowering *lowering = schedule_begin(scheduler, step->kernel);
     lower_assume(lowering, condition);
     Gemm gemm = {lowering,
