@@ -156,7 +156,7 @@ static void print_nodes(Printer *printer, const Block *block, int indent)
         if (node->op == OP_INPUT || node->op == OP_WEIGHT)
             continue;
         text_format(text, "%*s", indent, "");
-        if (!(op_table[node->op].properties & EFFECT)) {
+        if (!(op_table[node->op].properties & EFFECT) || node->op == OP_CALL) { /* its results name it */
             print_value(printer, node);
             text_append(text, " = ");
         }
