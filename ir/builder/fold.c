@@ -129,6 +129,10 @@ Value build_fold_elementwise(Builder *b, Op op, DType dtype, const Value *operan
     Value x = operands[0], y = operands[op_table[op].arity - 1];
     if (op == OP_SELECT && x->op == OP_CONSTANT)
         return operands[x->constant.integer ? 1 : 2];
+    /* A causal mask made by tril or triu of ones is then its own condition, which bound-k can read. */
+    if (op == OP_SELECT && dtype == DTYPE_BOOL && value_is_zero(y) && operands[1]->op == OP_CONSTANT &&
+        operands[1]->constant.integer)
+        return x;
     if (op == OP_SELECT)
         return operands[1] == y ? y : NULL;
     if (op == OP_MULTIPLY_ADD)
