@@ -8,8 +8,11 @@
     # graph(...
 
 `make update-goldens` writes the last part, for review. Weights that a file declares are supplied as zeros.
+A command that ends with `2>&1 | grep WORD` keeps only those lines of a long dump. One that compiles for a back end
+names its --cpu or --arch, and emits LLVM's text, which any host can do for any target.
 """
 
+import itertools
 import re
 import shlex
 from pathlib import Path
@@ -17,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from arrays import TYPES, save_tensors
-from harness import fxc
+from harness import ROOT, fxc
 
 EXPECT = "# expect:\n"
 GOLDENS = sorted(Path(__file__).parent.rglob("*.graph"))
@@ -34,17 +37,47 @@ def supply_weights(text, folder):
         save_tensors(folder / file[1], weights)
 
 
+def command_of(source):
+    """Its words, and what a line must hold to be kept."""
+    command = re.match(r"# run: fxc (.*?)(?: 2>&1 \| grep (\w+))?\n", source)
+    assert command, "a golden starts with '# run: fxc ...'"
+    return shlex.split(command[1]), command[2] or ""
+
+
+def values_of(flag, words):
+    return words[words.index(flag) + 1].split(",") if flag in words else []
+
+
+def dumped_rows(table):
+    """The name of each pass that leaves a form."""
+    rows = re.findall(r'^PASS\(\w+, *"(.+?)", *\w+, *(\w+),', table.read_text(), re.MULTILINE)
+    assert len(rows) == table.read_text().count("\nPASS(") > 0
+    return [name for name, form in rows if form != "NOTHING"]
+
+
+def test_every_pass_has_a_golden():
+    wanted = {(name, None) for name in dumped_rows(ROOT / "passes" / "pipeline.def")}
+    for table in ROOT.glob("codegen/*/passes/passes.def"):
+        wanted |= {(name, table.parents[1].name) for name in ["schedule", "kernel-ir", *dumped_rows(table)]}
+    for path in GOLDENS:
+        source, _, expected = path.read_text().partition(EXPECT)
+        words, _ = command_of(source)
+        if "# exit status" not in expected:
+            wanted -= set(itertools.product(values_of("--dump-after", words), [None, *values_of("--target", words)]))
+    assert not wanted, "each of these passes, with its back end, needs a golden that has it in --dump-after"
+
+
 @pytest.mark.parametrize("path", GOLDENS, ids=[path.stem for path in GOLDENS])
 def test_golden(path, tmp_path, request):
     source, _, expected = path.read_text().partition(EXPECT)
-    command = re.match(r"# run: fxc (.*)", source)
-    assert command, "a golden starts with '# run: fxc ...'"
+    words, kept = command_of(source)
     (tmp_path / path.name).write_text(source)
     supply_weights(source, tmp_path)
 
-    done = fxc(*shlex.split(command[1].replace("$FILE", path.name)), cwd=tmp_path, status=None)
+    done = fxc(*(word.replace("$FILE", path.name) for word in words), cwd=tmp_path, status=None)
     assert done.returncode in (0, 1, 2), done.stderr
-    lines = (done.stdout + done.stderr).splitlines() + [f"exit status {done.returncode}"] * (done.returncode != 0)
+    lines = [line for line in (done.stdout + done.stderr).splitlines() if kept in line]
+    lines += [f"exit status {done.returncode}"] * (done.returncode != 0)
     printed = "".join(f"# {line}".rstrip() + "\n" for line in lines)
     if request.config.getoption("--update-goldens"):
         path.write_text(source + EXPECT + printed)
