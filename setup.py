@@ -19,7 +19,7 @@ class BuildWithCompiler(build_py):
         super().run()
         jobs = [] if "-j" in os.environ.get("MAKEFLAGS", "") else [f"-j{len(os.sched_getaffinity(0))}"]
         if subprocess.run(["make", *jobs, f"BUILD={BUILD}", f"{BUILD}/fxc"], close_fds=False).returncode:
-            raise SystemExit("fxc did not build; docs/install.md lists the system packages that it needs")
+            raise SystemExit("fxc did not build; docs/guide/install.md lists the system packages that it needs")
         (package / "bin").mkdir()
         subprocess.run(["strip", "-o", package / "bin" / "fxc", f"{BUILD}/fxc"], check=True)
         shutil.copytree("runtime/include", package / "include")

@@ -7,6 +7,7 @@ PYTHON_DIR ?= $(PREFIX)/lib/$(if $(filter /usr,$(PREFIX)),python3/dist-packages,
                   $(PYTHON) packaging/site_folder.py "$(PREFIX)"))
 PACKAGE_FILES := $(shell cd runtime/python && find fxc -name '*.py' -o -name py.typed)
 PUBLIC_HEADERS := $(notdir $(wildcard runtime/include/*.h))
+MANUAL_FILES := $(wildcard docs/*.md $(foreach part,guide reference internals,docs/$(part)/*))
 DIST_INFO = $(DESTDIR)$(PYTHON_DIR)/fxc-$(VERSION).dist-info
 
 # $(call install_files,FROM,TO,NAMES)
@@ -17,7 +18,7 @@ install: $(BUILD)/fxc share
 	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/fxc"
 	@$(call install_files,runtime/include,$(PREFIX)/include,$(PUBLIC_HEADERS))
 	@$(call install_files,$(BUILD)/share,$(PREFIX)/share,$(SHARE_FILES:$(BUILD)/share/%=%))
-	@$(call install_files,docs,$(PREFIX)/share/doc/fxc,$(notdir $(wildcard docs/*.md)))
+	@$(call install_files,docs,$(PREFIX)/share/doc/fxc,$(MANUAL_FILES:docs/%=%))
 	@$(call install_files,runtime/python,$(PYTHON_DIR),$(PACKAGE_FILES))
 	@install -d "$(DESTDIR)$(PYTHON_DIR)/fxc/bin" "$(DIST_INFO)"
 	@ln -sfr "$(DESTDIR)$(PREFIX)/bin/fxc" "$(DESTDIR)$(PYTHON_DIR)/fxc/bin/fxc"

@@ -1,4 +1,4 @@
-/* docs/explain.md gives the form. */
+/* docs/reference/explain.md gives the form. */
 #include "cmd/explain/explanation.h"
 #include "lib/codecs/json_writer.h"
 

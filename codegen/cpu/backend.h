@@ -1,4 +1,4 @@
-/* The back end for CPUs. docs/cpu.md describes it. */
+/* The back end for CPUs. docs/internals/cpu.md describes it. */
 #ifndef FXC_CODEGEN_CPU_BACKEND_H
 #define FXC_CODEGEN_CPU_BACKEND_H
 

@@ -1,4 +1,4 @@
-/* Hands each kernel to the schedule for its form. docs/cpu.md describes them. */
+/* Hands each kernel to the schedule for its form. docs/internals/cpu.md describes them. */
 #include "codegen/cpu/cpu.h"
 #include "codegen/cpu/rules.h"
 

@@ -1,4 +1,4 @@
-/* The back end for NVIDIA's GPUs. docs/cuda.md describes it. */
+/* The back end for NVIDIA's GPUs. docs/internals/cuda.md describes it. */
 #ifndef FXC_CODEGEN_CUDA_BACKEND_H
 #define FXC_CODEGEN_CUDA_BACKEND_H
 

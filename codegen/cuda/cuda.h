@@ -1,4 +1,4 @@
-/* What the CUDA schedules share. docs/cuda.md describes them. */
+/* What the CUDA schedules share. docs/internals/cuda.md describes them. */
 #ifndef FXC_CODEGEN_CUDA_CUDA_H
 #define FXC_CODEGEN_CUDA_CUDA_H
 

@@ -1,4 +1,4 @@
-/* The user's definitions of ops. docs/custom-ops.md describes the three kinds. */
+/* The user's definitions of ops. docs/reference/custom-ops.md describes the three kinds. */
 #ifndef FXC_IR_SOURCE_CUSTOM_H
 #define FXC_IR_SOURCE_CUSTOM_H
 

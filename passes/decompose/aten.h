@@ -1,4 +1,4 @@
-/* What a decomposition is written with. docs/adding-an-op.md is the guide. */
+/* What a decomposition is written with. docs/internals/adding-an-op.md is the guide. */
 #ifndef FXC_PASSES_DECOMPOSE_ATEN_H
 #define FXC_PASSES_DECOMPOSE_ATEN_H
 

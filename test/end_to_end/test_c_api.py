@@ -192,7 +192,7 @@ def test_the_folder_does_not_change_the_bytes(counter, tmp_path):
 def test_plain_cc_builds_a_stub(tmp_path, weights):
     stub = compile_to(tmp_path / "counter.c", flags=("--emit", "stub", "--weights", weights))
     command = re.search(r"^//\s+(cc .*)$", stub.read_text(), re.MULTILINE).group(1)
-    assert command.replace("counter", "model") in (ROOT / "docs" / "c-api.md").read_text()
+    assert command.replace("counter", "model") in (ROOT / "docs" / "reference" / "c-api.md").read_text()
     words = [part for word in shlex.split(command) for part in (sorted(tmp_path.glob(word)) if "*" in word else [word])]
     execute(*words, "-O0", cwd=tmp_path)  # the last level wins, and saves the test some seconds
     if weights == "embed":

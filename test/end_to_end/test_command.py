@@ -74,7 +74,7 @@ def test_help(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_manual_names_every_option(command, request):
-    manual = (request.config.rootpath.parent / "docs" / "command.md").read_text()
+    manual = (request.config.rootpath.parent / "docs" / "reference" / "command.md").read_text()
     flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", fxc(command, "--help").stdout, re.MULTILINE)
     assert [flag for flag in flags if flag not in manual] == []
 

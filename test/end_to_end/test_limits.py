@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md: a file at one is read, and a file past it is refused in little time and memory."""
+"""A file at a limit of docs/reference/limits.md is read, and a file past it is refused in little time and memory."""
 
 import os
 import resource

@@ -16,7 +16,7 @@ def test_no_overload_has_two_rows():
 
 
 def test_the_manual_lists_no_op_that_the_compiler_lacks():
-    table = (ROOT / "docs" / "ops.md").read_text().split("| Family | Ops |")[1]
+    table = (ROOT / "docs" / "reference" / "ops.md").read_text().split("| Family | Ops |")[1]
     documented = set(re.findall(r"`([^`]+)`", table))
     assert "aten.nonzero" in documented
     assert documented - {".".join(target.split(".")[:2]) for target in listed_targets()} == set()

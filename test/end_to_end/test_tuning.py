@@ -39,7 +39,7 @@ EVERY_FORM = """
 
 def documented_values():
     """The manual's table, by parameter."""
-    section = (ROOT / "docs" / "command.md").read_text().split("## tune")[1].split("\n## ")[0]
+    section = (ROOT / "docs" / "reference" / "command.md").read_text().split("## tune")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \| ([^|]+) \|", section, re.MULTILINE)
     return {name: [int(value) for value in re.findall(r"\d+", values)] for name, values in rows}
 

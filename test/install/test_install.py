@@ -20,6 +20,8 @@ def test_a_staged_installation_works_anywhere_and_can_be_removed(tmp_path):
     prefix = make("install", tmp_path / "stage")
     for name in ("include/fxc.h", "include/fxc_op.h", "share/man/man1/fxc.1", "share/bash-completion/completions/fxc"):
         assert (prefix / name).stat().st_size
+    pages = {path.relative_to(ROOT / "docs") for path in ROOT.glob("docs/**/*.md") if "examples" not in path.parts}
+    assert {path.relative_to(prefix / "share/doc/fxc") for path in prefix.glob("share/doc/fxc/**/*.md")} == pages
     moved = prefix.rename(tmp_path / "moved")
     check_installation(tmp_path / "work", moved / "bin" / "fxc", packages=moved / "python")
     moved.rename(prefix)

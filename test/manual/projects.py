@@ -32,7 +32,7 @@ def usual(folder):
 
 def op_library(folder):
     """The library and the C sources of the page on custom ops, and the bodies that they name."""
-    page = "docs/custom-ops.md"
+    page = "docs/reference/custom-ops.md"
     gate = "y1 = sigmoid y0", "y2 = mul x, y1"
     write_model(folder / "swish.graph", {"x": "f32[n]", "beta": "f32[]"}, "y0 = mul x, beta", *gate)
     write_model(folder / "my_gelu.graph", {"x": "f32[n]"}, "y0 = mul x, 1.702", *gate)
@@ -83,4 +83,4 @@ def rebuilt(folder):
 
 
 def configured(folder):
-    (folder / "fxc.yaml").write_text(code("docs/command.md", "yaml")[0])
+    (folder / "fxc.yaml").write_text(code("docs/reference/command.md", "yaml")[0])

@@ -8,7 +8,7 @@ import pages
 import pytest
 from harness import BUILD, ROOT, SANITIZED, Model, execute, random_tensor, write_graph
 
-PAGES = ("docs/adding-an-op.md", "docs/adding-a-pass.md", "docs/adding-a-schedule.md")
+PAGES = ("docs/internals/adding-an-op.md", "docs/internals/adding-a-pass.md", "docs/internals/adding-a-schedule.md")
 GRAPH = """
     symbols:
       n: {min: 0, typical: 4}

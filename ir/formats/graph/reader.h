@@ -1,4 +1,4 @@
-/* What the parts of the .graph reader share. docs/graph-format.md defines the format. */
+/* What the parts of the .graph reader share. docs/reference/graph-format.md defines the format. */
 #ifndef FXC_IR_FORMATS_GRAPH_READER_H
 #define FXC_IR_FORMATS_GRAPH_READER_H
 

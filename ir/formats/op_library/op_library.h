@@ -1,4 +1,4 @@
-/* Op libraries: YAML files that define custom ops. docs/custom-ops.md defines the format. */
+/* Op libraries: YAML files that define custom ops. docs/reference/custom-ops.md defines the format. */
 #ifndef FXC_IR_FORMATS_OP_LIBRARY_OP_LIBRARY_H
 #define FXC_IR_FORMATS_OP_LIBRARY_OP_LIBRARY_H
 

@@ -12,8 +12,8 @@ $(BUILD)/bench-first-result: test/tools/bench/cpu/first_result.c runtime/include
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) -O2 $< -ldl -o $@
 
-# The CPU comparison of docs/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or page faults are
-# what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
+# The CPU comparison of docs/reference/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or
+# page faults are what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
 .PHONY: bench bench-deployment bench-compile bench-reading
 bench: all $(BUILD)/bench-limits torch-environment
 	@MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python \

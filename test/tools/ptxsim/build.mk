@@ -1,4 +1,4 @@
-# The PTX simulator: a stand-in for the NVIDIA driver. See docs/simulator.md.
+# The PTX simulator: a stand-in for the NVIDIA driver. See docs/internals/simulator.md.
 
 PTXSIM_OBJECTS := $(patsubst test/tools/ptxsim/%.c,$(BUILD)/ptxsim/objects/%.o,\
 	$(wildcard $(addprefix test/tools/ptxsim/,$(addsuffix /*.c,ptx machine ops driver))))

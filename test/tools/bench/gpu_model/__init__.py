@@ -1,1 +1,1 @@
-"""What can be counted of GPU kernels without a GPU. See docs/gpu-performance.md."""
+"""What can be counted of GPU kernels without a GPU. See docs/reference/gpu-performance.md."""

@@ -184,7 +184,7 @@ INLINE void write_cells(Request *request, Allocation *allocation, View view, Mas
     }
 }
 
-/* A strong global access passes on, and takes over, the ordering that fences began. See docs/simulator.md. */
+/* A strong global access passes on, and takes over, the ordering that fences began. See docs/internals/simulator.md. */
 static void synchronize_blocks(const Request *request)
 {
     Clock *clock = &request->warp->machine->clock;
