@@ -20,7 +20,7 @@ def write_model(path, inputs, *steps, weights=None):
 
 
 def usual(folder):
-    """Three forms of one model, x + 0.5, with inputs and results, and an op library."""
+    """Three forms of one model, x + 0.5, with inputs and results, an op library, and the graphs that pages show."""
     write_model(folder / "model.graph", {"x": "f32[batch]"}, "y0 = add x, w", weights={"w": np.float32(0.5)})
     fxc("compile", folder / "model.graph", "-o", folder / "model.so")
     shutil.copy(ARCHIVES / "baked.pt2", folder / "model.pt2")
@@ -28,6 +28,8 @@ def usual(folder):
         save_tensors(folder / f"{name}.safetensors", {"x": X})
     save_tensors(folder / "out.safetensors", {"output_0": X + np.float32(0.5)})
     op_library(folder)
+    digits(folder)
+    architecture(folder)
 
 
 def op_library(folder):
@@ -42,6 +44,25 @@ def op_library(folder):
     (folder / "ops.yaml").write_text(code(page, "yaml")[0])
     for name, text in zip(("swish.c", "moving_sum.c"), code(page, "c"), strict=True):
         (folder / name).write_text(text)
+
+
+def digits(folder):
+    """The guide's model, its library and its caller, with a display that shows 7, other weights, and a wrong graph."""
+    for name in ("digits.graph", "digits.safetensors"):
+        shutil.copy(ROOT / "docs" / "examples" / name, folder)
+    fxc("compile", "digits.graph", "-o", "digits.so", "--cpu", "native", cwd=folder)
+    shutil.copy(folder / "digits.safetensors", folder / "tuned.safetensors")
+    save_tensors(folder / "displays.safetensors", {"segments": np.float32([[1, 1, 1, 0, 0, 0, 0]])})
+    save_tensors(folder / "expected.safetensors", {"output_0": np.int64([7])})
+    (folder / "wrong.graph").write_text((folder / "digits.graph").read_text().replace("[batch, 7]", "[batch, 8]"))
+    (folder / "display.c").write_text(code("docs/guide/call.md", "c")[0])
+
+
+def architecture(folder):
+    """Each graph of that page starts with a comment that names its file."""
+    for text in code("docs/architecture.md", "yaml"):
+        (folder / text.split()[1]).write_text(text)
+    save_tensors(folder / "layer.safetensors", {"w": np.ones((16, 16), np.float32)})
 
 
 def readme(folder):

@@ -37,7 +37,7 @@ PROJECTS = {
     "--target cuda -v": projects.rebuilt,
     "fxc config": projects.configured,
 }
-STATUSES = {"sh small.graph.sh": 1}
+STATUSES = {"sh small.graph.sh": 1, "fxc compile wrong.graph -o digits.so": 1}
 PLACEHOLDERS = {"MODEL": "model.pt2", "LIB": "model.so", "A": "in.safetensors", "B": "out.safetensors"}
 PLACEHOLDERS |= {"OPS": "ops.yaml --only demo::swish --trials 1", "SHELL": "fish", "COMMAND": "run", "N": "1"}
 WITHOUT_OPERAND = ("ops", "config", "manual")
@@ -103,7 +103,7 @@ def test_it_runs_and_prints_what_the_page_shows(script, usual, tmp_path):
         if words in script:
             prepare(folder)
     printed = run_script(script, folder, STATUSES.get(script.splitlines()[-1], 0))
-    lines = [" ".join(line.split()) for line in printed.splitlines()]
+    lines = [" ".join(line.split()) for line in printed.splitlines()] + ["..."]  # a page may leave lines out
     assert [line for line in SCRIPTS[script].output.splitlines() if line not in lines] == [], printed
     if "main.c" in script:
         assert [float(word) for word in printed.split()] == pytest.approx([1 / (1 + np.e), np.e / (1 + np.e)], abs=1e-5)

@@ -1,1 +1,1 @@
-"""Precompiled models, and a script that checks and times them on a GPU. See docs/reference/gpu-performance.md."""
+"""Precompiled models, and a script that checks and times them on a GPU. See docs/internals/gpu-bundle.md."""

@@ -1,4 +1,4 @@
-# Precompiled models, with a script that checks and times them on a GPU. See docs/reference/gpu-performance.md.
+# Precompiled models, with a script that checks and times them on a GPU. See docs/internals/gpu-bundle.md.
 
 BUNDLE_FLAGS ?= --arch sm_80,sm_86,sm_90
 
