@@ -174,7 +174,7 @@ static void bucket_block(const Bucketer *bucketer, Block *block)
         PUSH(b->arena, round->members, standing->member);
     }
     b->block = block;
-    b->known = (Map){0}; /* what an inner block made is not in scope, nor yet in order */
+    b->known = (KnownNodes){0}; /* what an inner block made is not in scope, nor yet in order */
     block->nodes = (ValueList){0};
     FOR_EACH (round, rounds)
         write_round(bucketer, round);

@@ -69,7 +69,7 @@ static void note_write(Step *step, void *context)
 static Sym fails_everywhere_or_nowhere(const Program *p, Kernel *kernel)
 {
     Sym one = sym_constant(p->graph->table, 1);
-    kernel_find_variables(p->arena, kernel);
+    kernel_find_variables(*p->bodies, kernel);
     bool checks_first = kernel->form != FORM_ROW && !chained_matmul(kernel) && kernel->form != FORM_SCAN;
     Sym uniform = sym_constant(p->graph->table, checks_first);
     FOR_EACH (expression, kernel->expressions)

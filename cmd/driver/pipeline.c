@@ -188,7 +188,8 @@ static void build_variant(void *context, int worker)
     (void)worker;
     PassRunner *runner = context;
     start_variant(runner, runner->timings.arena);
-    run_passes_for(runner, FOR_VARIANT);
+    if (run_passes_for(runner, FOR_VARIANT) && !runner->unit.options->notes) /* an analysis reads them */
+        program_release_bodies(runner->unit.program);
 }
 
 static bool build_variants(Build *build, TargetList targets, const Tuning *tunings, int threads)

@@ -113,7 +113,7 @@ static Stride pass_stride(const Rows *rows)
         likely_length(tiling->vector_axis, tiling->lanes) / (sym_is_constant(sym_extent(tiling->vector_axis)) ? 1 : 2);
     while (copies > 1 && length < (int64_t)copies * tiling->lanes)
         copies /= 2;
-    return (Stride){tiling->lanes, copies, !reduces};
+    return (Stride){tiling->lanes, rows->lowering->is_cold ? 1 : copies, !reduces};
 }
 
 /* One register that holds all that the accumulator has taken. */

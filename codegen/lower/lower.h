@@ -41,6 +41,7 @@ typedef struct {
     Launch launch;
     int threads, shared_bytes; /* CUDA, set by the schedule: as in KernelCode */
     int resident_blocks;       /* CUDA, optional: as in kir_set_launch_bounds */
+    bool is_cold;              /* short code is better than fast code */
     struct LoweringState *state;
 } Lowering;
 

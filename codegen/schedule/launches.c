@@ -9,7 +9,9 @@
 
 Lowering *schedule_begin(Scheduler *scheduler, const Kernel *kernel)
 {
-    return lowering_create(scheduler->arena, scheduler->table, scheduler->target, kernel);
+    Lowering *lowering = lowering_create(scheduler->arena, scheduler->table, scheduler->target, kernel);
+    lowering->is_cold = scheduler->is_cold;
+    return lowering;
 }
 
 KernelCode *code_create(Arena *arena, KirFunction *function, const char *kind, int shared_bytes)

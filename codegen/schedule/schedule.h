@@ -33,7 +33,7 @@ typedef struct ScheduleRules {
 /* Starts a launch of `kernel`: the step's, or one that the schedule derived. It need not be finished. */
 Lowering *schedule_begin(Scheduler *scheduler, const Kernel *kernel);
 /* Appends the launch to the step, unless its condition is the constant 0. `kind` becomes part of its code's name, as in
- * cuda_matmul_3 or cpu_x86_64_v3_rows_0. */
+ * cuda_matmul_3 or cpu_x86_64_v3_row_0. */
 void schedule_finish(Scheduler *scheduler, Step *step, Lowering *lowering, const char *kind);
 /* Memory that only this step's launches use. */
 Buffer *schedule_temporary(Scheduler *scheduler, DType dtype, Sym elements);

@@ -1,6 +1,4 @@
-/* Errors, guards, the reuse of equal nodes, and the graph's inputs and weights. */
-#include <string.h>
-
+/* Errors, guards, new nodes, and the graph's inputs and weights. */
 #include "ir/builder/internal.h"
 
 Builder *builder_create(Graph *graph, Diagnostics *diagnostics)
@@ -41,17 +39,16 @@ bool builder_failed(const Builder *b)
 
 Value build_harmless_value(Builder *b)
 {
-    void **slot = map_slot_string(b->arena, &b->known, "harmless");
-    if (!*slot) {
+    if (!b->harmless) {
         /* Callers that have not yet checked for failure may look at any dimension, even one counted from the end. */
         enum { MARGIN = 2 * MAXIMUM_RANK };
         Sym *sizes = NEW_ARRAY(b->arena, Sym, 2 * MARGIN);
         for (int d = 0; d < 2 * MARGIN; d++)
             sizes[d] = ir_size(b, 1);
         Node node = {OP_CONSTANT, b->graph->node_count++, DTYPE_F32, {0, sizes + MARGIN}, .block = b->graph->body};
-        *slot = COPY_ARRAY(b->arena, Node, &node, 1);
+        b->harmless = COPY_ARRAY(b->arena, Node, &node, 1);
     }
-    return *slot;
+    return b->harmless;
 }
 
 Value ir_error(Builder *b, const char *format, ...)
@@ -65,55 +62,9 @@ Value ir_error(Builder *b, const char *format, ...)
     return build_harmless_value(b);
 }
 
-/* A key is this block's address, then what tells its nodes apart. */
-typedef struct {
-    uint64_t words[8 * MAXIMUM_RANK];
-    int count;
-} Key;
-
-static void key_add(Key *key, uint64_t word)
-{
-    REQUIRE(key->count < COUNT_OF(key->words));
-    key->words[key->count++] = word;
-}
-
-static void key_add_syms(Key *key, const Sym *syms, int count)
-{
-    key_add(key, (uint64_t)count);
-    for (int k = 0; k < count; k++)
-        key_add(key, (uint64_t)syms[k]->id);
-}
-
-static void key_start(Key *key, Op op)
-{
-    key->count = 1;
-    key_add(key, op);
-}
-
-static Value find_in_scope(Builder *b, Key *key)
-{
-    for (const Block *block = b->block; block; block = block->parent) {
-        key->words[0] = (uintptr_t)block;
-        Value found = map_find(&b->known, key->words, (size_t)key->count * sizeof(uint64_t));
-        if (found && found->block)
-            return found;
-    }
-    return NULL;
-}
-
-static Value keep_in_scope(Builder *b, Key *key, Value node)
-{
-    key->words[0] = (uintptr_t)b->block;
-    *map_slot(b->arena, &b->known, key->words, (size_t)key->count * sizeof(uint64_t)) = node;
-    return node;
-}
-
 static void add_guard(Builder *b, Sym condition, const char *message)
 {
-    Key key;
-    key_start(&key, OP_ASSERT);
-    key_add_syms(&key, &condition, 1);
-    if (find_in_scope(b, &key))
+    if (build_find_equal(b, &(Node){OP_ASSERT, .check = {condition}}))
         return;
     FOR_EACH (guard, b->graph->guards)
         if (guard->condition == condition)
@@ -123,7 +74,7 @@ static void add_guard(Builder *b, Sym condition, const char *message)
     if (b->block == b->graph->body && !condition->late)
         PUSH(b->arena, b->graph->guards, (Guard){condition, text});
     else
-        keep_in_scope(b, &key, build_add_node(b, (Node){OP_ASSERT, .check = {condition, text}}, NULL, 0));
+        build_remember(b, build_add_node(b, (Node){OP_ASSERT, .check = {condition, text}}, NULL, 0));
 }
 
 bool ir_require(Builder *b, Sym condition, const char *format, ...)
@@ -143,38 +94,6 @@ bool ir_require(Builder *b, Sym condition, const char *format, ...)
     return !builder_failed(b);
 }
 
-static void describe(Key *key, Value node)
-{
-    key_start(key, node->op);
-    key_add(key, node->dtype);
-    key_add_syms(key, node->shape.sizes, node->shape.rank);
-    key_add(key, (uint64_t)node->operands.count);
-    FOR_EACH (operand, node->operands)
-        key_add(key, (uint64_t)(*operand)->id);
-    const IndexMap *map = node_map(node);
-    if (map) {
-        key_add_syms(key, map->coordinates, node->operands.items[0]->shape.rank);
-        key_add_syms(key, map->data_extents, node_index_count(node));
-    }
-    switch (node->op) {
-    case OP_CONSTANT: key_add(key, (uint64_t)node->constant.integer); break;
-    case OP_INDEX: key_add_syms(key, &node->expression, 1); break;
-    case OP_PAD: key_add_syms(key, &node->map.valid, 1); break;
-    case OP_APPLY: key_add(key, (uint64_t)node->applied->number); break;
-    case OP_RESULT: key_add(key, (uint64_t)node->position); break;
-    case OP_CHECK: key_add(key, hash_bytes(node->check.message, strlen(node->check.message))); break;
-    case OP_REDUCE:
-    case OP_SCAN: key_add(key, node->reduction.combine); break;
-    case OP_SCATTER: key_add(key, 2 * node->scatter.combine + node->scatter.distinct); break;
-    case OP_MATMUL:
-        key_add(key, (uint64_t)node->matmul.batch_rank);
-        key_add(key, (uint64_t)node->matmul.k_rank);
-        key_add(key, node->matmul.chained + 2U * node->matmul.computes[0] + 4U * node->matmul.computes[1]);
-        break;
-    default: break;
-    }
-}
-
 static Value append(Builder *b, Block *block, const Node *pattern)
 {
     Value node = COPY_ARRAY(b->arena, Node, pattern, 1);
@@ -182,7 +101,9 @@ static Value append(Builder *b, Block *block, const Node *pattern)
     node->block = block;
     node->origin = b->origin;
     node->order = NULL;
-    node->shape = shape_create(b->arena, node->shape.sizes, node->shape.rank);
+    bool is_like_operand = node->operands.count && shape_equal(node->operands.items[0]->shape, node->shape);
+    node->shape =
+        is_like_operand ? node->operands.items[0]->shape : shape_create(b->arena, node->shape.sizes, node->shape.rank);
     node->operands.items = COPY_ARRAY(b->arena, Value, node->operands.items, node->operands.count);
     if (node_map(node)) {
         IndexMap *map = node->op == OP_SCATTER ? &node->scatter.map : &node->map;
@@ -237,17 +158,13 @@ Value build_add_node(Builder *b, Node node, const Value *operands, int count)
     if (node.op == OP_UNDEFINED || value_class(&node) == CLASS_CONTROL)
         return append(b, b->block, &node);
 
-    Key key;
-    describe(&key, &node);
-    Value found = find_in_scope(b, &key);
+    Value found = build_find_equal(b, &node);
     if (!found && commutes_exactly(&node)) {
         Node swapped = node;
         swapped.operands.items = (Value[]){defined[1], defined[0]};
-        Key other;
-        describe(&other, &swapped);
-        found = find_in_scope(b, &other);
+        found = build_find_equal(b, &swapped);
     }
-    return found ? found : keep_in_scope(b, &key, append(b, b->block, &node));
+    return found ? found : build_remember(b, append(b, b->block, &node));
 }
 
 Sym ir_size(Builder *b, int64_t value)

@@ -10,6 +10,12 @@
 #include "ir/graph/graph.h"
 #include "lib/base/map.h"
 
+/* The nodes that may be reused. */
+typedef struct {
+    struct KnownNode *places;
+    size_t count, capacity;
+} KnownNodes;
+
 typedef struct {
     Graph *graph;
     Arena *arena;
@@ -17,8 +23,9 @@ typedef struct {
     Diagnostics *diagnostics;
     Block *block;             /* where nodes go */
     const SourceNode *origin; /* the FX node being translated; may be NULL */
-    Map known;                /* for reuse */
-    jmp_buf *escape;          /* when not NULL, the first error jumps here, before its origin is explained */
+    KnownNodes known;
+    Value harmless;  /* what stands for every result after an error */
+    jmp_buf *escape; /* when not NULL, the first error jumps here, before its origin is explained */
 } Builder;
 
 Builder *builder_create(Graph *graph, Diagnostics *diagnostics);

@@ -44,4 +44,10 @@ Sym build_is_within(Builder *b, Sym coordinate, Sym size); /* 0 <= coordinate < 
 Value build_wide_scatter(Builder *b, Value base, Value values, IndexMap map, const Value *indices, int count,
                          Op combine, bool distinct);
 
+/* A remembered node that equals this one and is in scope, or NULL. */
+Value build_find_equal(const Builder *b, Value wanted);
+Value build_remember(Builder *b, Value node);
+/* Makes room to remember that many. */
+void build_expect_nodes(Builder *b, size_t count);
+
 #endif

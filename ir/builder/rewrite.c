@@ -89,7 +89,9 @@ static Value copy_loop(const Copier *copier, Value node, const Value *initial)
 static Value copy_node(const Copier *copier, Value node)
 {
     Builder *b = copier->b;
-    const Value *operands = copies_of(copier, node->operands);
+    Value operands[node->operands.count + 1];
+    for (int k = 0; k < node->operands.count; k++)
+        operands[k] = copy_of(copier, node->operands.items[k]);
     switch (node->op) {
     case OP_INPUT:
     case OP_WEIGHT: return copy_of(copier, node);
@@ -127,6 +129,7 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
     Graph *copy = graph_create_apart(graph->table);
     Builder *b = builder_create(copy, diagnostics);
     Copier copier = {b, rewrite, context, NEW_ARRAY(b->arena, Value, graph->node_count)};
+    build_expect_nodes(b, (size_t)graph->node_count);
     FOR_EACH (symbol, graph->symbols)
         PUSH(b->arena, copy->symbols, *symbol);
     FOR_EACH (guard, graph->guards)

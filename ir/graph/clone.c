@@ -1,4 +1,4 @@
-/* Copies a graph, node for node, to another table of expressions. */
+/* Copies a graph node for node to another table of expressions, or copies its interface. */
 #include "ir/graph/graph.h"
 #include "ir/sym/transfer.h"
 
@@ -101,6 +101,35 @@ static Block *clone_block(const Cloner *c, const Block *original, Block *parent)
     block->nodes = copies_of(c, original->nodes);
     block->yields = copies_of(c, original->yields);
     return block;
+}
+
+static Value type_alone(Arena *arena, Value original)
+{
+    Node type = {original->op, .dtype = original->dtype,
+                 .shape = shape_create(arena, original->shape.sizes, original->shape.rank)};
+    return COPY_ARRAY(arena, Node, &type, 1);
+}
+
+Graph *graph_interface(const Graph *original)
+{
+    Graph *graph = graph_create(original->table);
+    Arena *arena = graph->arena;
+    COPY_LIST(arena, graph->inputs, original->inputs);
+    COPY_LIST(arena, graph->weights, original->weights);
+    COPY_LIST(arena, graph->outputs, original->outputs);
+    COPY_LIST(arena, graph->symbols, original->symbols);
+    COPY_LIST(arena, graph->guards, original->guards);
+    FOR_EACH (input, graph->inputs) {
+        input->value = type_alone(arena, input->value);
+        input->update = input->update ? input->value : NULL;
+    }
+    FOR_EACH (weight, graph->weights) {
+        weight->value = type_alone(arena, weight->value);
+        weight->update = weight->update ? weight->value : NULL;
+    }
+    FOR_EACH (output, graph->outputs)
+        output->value = type_alone(arena, output->value);
+    return graph;
 }
 
 Graph *graph_clone(const Graph *original, SymTable *clone)

@@ -102,7 +102,12 @@ static void list_nodes(Arena *arena, const Block *block, ValueList *nodes)
 
 ValueList graph_nodes(const Graph *graph)
 {
-    ValueList nodes = {0};
+    bool is_flat = true;
+    FOR_EACH (node, graph->body->nodes)
+        is_flat &= (*node)->op != OP_IF && (*node)->op != OP_LOOP;
+    if (is_flat)
+        return graph->body->nodes;
+    ValueList nodes = {NEW_ARRAY(graph->arena, Value, graph->node_count), 0, graph->node_count};
     list_nodes(graph->arena, graph->body, &nodes);
     return nodes;
 }

@@ -173,6 +173,10 @@ void graph_release(Graph *graph);
 /* The same graph over a clone of its table. It leaves the original alone, so several threads may call it at once. */
 Graph *graph_clone(const Graph *graph, SymTable *clone);
 
+/* The graph without its nodes, in the table's arena. Its values have only their types, and an update only says that
+ * there is one. */
+Graph *graph_interface(const Graph *graph);
+
 static inline OpClass value_class(Value value)
 {
     return op_table[value->op].op_class;

@@ -32,7 +32,8 @@ static bool same_sizes(Shape a, int a_first, Shape b, int b_first, int count)
 
 static bool within_domain(Sym expression, Shape domain, const Sym *data_extents, int data_count)
 {
-    SymList variables = {0};
+    Sym room[2 * MAXIMUM_RANK];
+    SymList variables = {room, 0, COUNT_OF(room)};
     if (!expression)
         return false;
     sym_collect_indices(expression, &variables);

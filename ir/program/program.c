@@ -20,6 +20,22 @@ void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *
     }
 }
 
+static void forget_body(Step *step, void *context)
+{
+    (void)context;
+    for (Kernel *kernel = step->kernel; kernel; kernel = kernel->guest) {
+        kernel->expressions.count = kernel->lookups.count = kernel->stores.count = 0;
+        FOR_EACH (matmul, kernel->matmuls)
+            *matmul = (Matmul){.n = matmul->n};
+    }
+}
+
+void program_release_bodies(Program *program)
+{
+    program_walk(program, forget_body, NULL);
+    arena_release(program->bodies);
+}
+
 void program_walk(const Program *program, void (*visit)(Step *step, void *context), void *context)
 {
     steps_walk(program->prepare, visit, context);

@@ -80,7 +80,8 @@ struct Step {
 typedef struct {
     const Target *target;
     Arena *arena;
-    Graph *graph;
+    Arena **bodies; /* holds the kernels' expressions and stores */
+    Graph *graph;   /* its interface alone */
     LIST(Buffer *) buffers;
     StepList prepare; /* run once at load; kernels and copies only, over constant sizes */
     StepList run;
@@ -90,6 +91,9 @@ typedef struct {
 } Program;
 
 Buffer *program_add_buffer(Program *program, BufferKind kind, DType dtype, Sym elements, const char *name);
+
+/* Once they have their launches, kernels need only their forms, pointers and origins. */
+void program_release_bodies(Program *program);
 
 /* Calls `visit` for each step in order, and for a region before the steps inside it. */
 void steps_walk(StepList steps, void (*visit)(Step *step, void *context), void *context);

@@ -26,6 +26,10 @@ void *list_grow(Arena *arena, void *items, int count, int *capacity, size_t size
         (list).items[(list).count++] = pushed_item;                                                                    \
     } while (0)
 
+#define COPY_LIST(arena, copy, list)                                                                                   \
+    ((copy).items = arena_copy(arena, (list).items, (size_t)(list).count, sizeof *(list).items),                       \
+     (copy).count = (copy).capacity = (list).count)
+
 /* `item` points at each element in turn. The list must not grow meanwhile. */
 #define FOR_EACH(item, list)                                                                                           \
     for (__typeof__(*(list).items) *item = (list).items; item && item < (list).items + (list).count; item++)

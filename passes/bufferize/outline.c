@@ -4,7 +4,7 @@
 
 typedef struct {
     Partition *p;
-    Arena *arena, *scratch; /* the kernel's, and what ends with the outlining */
+    Arena *arena, *body, *scratch; /* the kernel's, its expressions', and what ends with the outlining */
     Group *group;
     Kernel *kernel;
     const Sym *point; /* the kernel's axes, in the order of the group's domain */
@@ -31,9 +31,9 @@ static Expression *intern(Outliner *o, Expression wanted)
     void **slot = map_slot(o->scratch, &o->interned, key, (size_t)(FIELDS + wanted.count) * sizeof *key);
     if (!*slot) {
         wanted.id = o->kernel->expressions.count;
-        wanted.operands = COPY_ARRAY(o->arena, Expression *, wanted.operands, wanted.count);
-        *slot = COPY_ARRAY(o->arena, Expression, &wanted, 1);
-        PUSH(o->arena, o->kernel->expressions, *slot);
+        wanted.operands = COPY_ARRAY(o->body, Expression *, wanted.operands, wanted.count);
+        *slot = COPY_ARRAY(o->body, Expression, &wanted, 1);
+        PUSH(o->body, o->kernel->expressions, *slot);
     }
     return *slot;
 }
@@ -98,7 +98,7 @@ static Sym look_up(Outliner *o, Value index, const Sym *at, Sym valid, Sym exten
         if (lookup->value == value && sym_extent(lookup->variable) == extent)
             return lookup->variable;
     Sym variable = sym_fresh_index(extent);
-    PUSH(o->arena, o->kernel->lookups, (Lookup){variable, value});
+    PUSH(o->body, o->kernel->lookups, (Lookup){variable, value});
     return variable;
 }
 
@@ -339,7 +339,7 @@ static void add_store(Outliner *o, Value node)
         fill_scatter_store(o, node, &store);
     else
         store.index = offset_in(o, node, member_point(o, node));
-    PUSH(o->arena, o->kernel->stores, store);
+    PUSH(o->body, o->kernel->stores, store);
 }
 
 Kernel *outline_group(Partition *p, Group *group)
@@ -349,8 +349,14 @@ Kernel *outline_group(Partition *p, Group *group)
     kernel->form = group->form;
     kernel->boundary = group->boundary;
     sym_restart_indices(p->table, 0);
-    Outliner o = {
-        p, arena, scratch, group, kernel, extend_point(scratch, NULL, 0, group->domain), sym_constant(p->table, 1)};
+    Outliner o = {p,
+                  arena,
+                  *p->program->bodies,
+                  scratch,
+                  group,
+                  kernel,
+                  extend_point(scratch, NULL, 0, group->domain),
+                  sym_constant(p->table, 1)};
     int outer_rank = group->domain.rank - group->inner_rank;
     kernel->inner = axes_among(&o, o.point + outer_rank, group->inner_rank);
     for (int d = 0; d < outer_rank; d++)

@@ -56,13 +56,18 @@ static void add_region(Partition *p, StepList *steps, const Group *group)
         loop->test = inner[0];
 }
 
+static StepValue step_value(Partition *p, Buffer *buffer, Value node)
+{
+    return (StepValue){buffer, shape_create(p->program->arena, node->shape.sizes, node->shape.rank)};
+}
+
 static void add_print(Partition *p, StepList *steps, Value node)
 {
     Step *print = add_step(p, steps, (Step){STEP_PRINT, .pieces = node->pieces});
     FOR_EACH (value, node->operands)
         PUSH(p->program->arena, print->values,
              is_printed_size(node, *value) ? (StepValue){.scalar = (*value)->expression}
-                                           : (StepValue){buffer_of(p, *value), (*value)->shape});
+                                           : step_value(p, buffer_of(p, *value), *value));
 }
 
 static void add_call(Partition *p, StepList *steps, const Group *group)
@@ -70,9 +75,9 @@ static void add_call(Partition *p, StepList *steps, const Group *group)
     const ExternalCall *call = group->control->call;
     Step step = {STEP_CALL, .call = call};
     FOR_EACH (operand, group->control->operands)
-        PUSH(p->program->arena, step.values, (StepValue){buffer_of(p, *operand), (*operand)->shape});
+        PUSH(p->program->arena, step.values, step_value(p, buffer_of(p, *operand), *operand));
     for (int k = 0; k < call->results.count; k++) {
-        StepValue result = {allocated(p, steps, group->results.items[k]), call->results.items[k]->shape};
+        StepValue result = step_value(p, allocated(p, steps, group->results.items[k]), call->results.items[k]);
         int position = call->overwritten.items[k];
         REQUIRE(position < step.values.count);
         if (position < 0)
@@ -139,10 +144,11 @@ bool pass_bufferize(Unit *unit)
     Partition *p = unit->partition;
     Arena *arena = sym_table_arena(p->table);
     Program *program = p->program = unit->program = NEW(arena, Program);
-    *program = (Program){unit->target, arena, p->graph};
+    *program = (Program){unit->target, arena, arena_create_within(arena), p->graph};
     assign_storage(p);
     program->prepare = steps_of(p, p->prepare, (MoveList){0});
     program->run = steps_of(p, p->run, p->final_moves);
+    unit->graph = program->graph = graph_interface(p->graph);
     arena_release(p->owner);
     unit->partition = NULL;
     return true;

@@ -37,7 +37,8 @@ void run_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sy
     Epilogue epilogue = {lowering, tiling, tile, count, rows};
     /* A trip must not cross the tile's end. With free columns, the remainder's loop takes single registers anyway. */
     int copies = tiling->vectors % 2 ? tiling->vectors : 2;
-    Stride stride = {tiling->lanes, sym_is_constant(sym_extent(tiling->column)) ? copies : 1, true};
+    Stride stride = {tiling->lanes, sym_is_constant(sym_extent(tiling->column)) && !lowering->is_cold ? copies : 1,
+                     true};
     Span span = axis_block(tiling->column, tile->column_tile, sym_constant(lowering->table, tiling->width));
     for_each_vector(lowering, tile->batch, span, stride, finish_columns, &epilogue);
 }
