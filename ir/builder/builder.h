@@ -10,9 +10,14 @@
 #include "ir/graph/graph.h"
 #include "lib/base/map.h"
 
-/* The nodes that may be reused. */
 typedef struct {
-    struct KnownNode *places;
+    uint64_t hash;
+    Value node;
+} KnownNode;
+
+/* The nodes that may be reused, in a table with linear probing. */
+typedef struct {
+    KnownNode *places;
     size_t count, capacity;
 } KnownNodes;
 

@@ -3,11 +3,6 @@
 
 #include "ir/builder/internal.h"
 
-struct KnownNode {
-    uint64_t hash;
-    Value node;
-};
-
 /* What tells nodes apart. */
 typedef struct {
     uint64_t words[8 * MAXIMUM_RANK];
@@ -61,39 +56,41 @@ static void describe(Key *key, Value node)
     }
 }
 
-static uint64_t hash_of(const Key *key)
+/* With the block, or the equal nodes of many branches would all collide. */
+static uint64_t hash_of(const Key *key, const Block *block)
 {
-    return hash_bytes(key->words, (size_t)key->count * sizeof *key->words);
+    uint64_t parts[] = {hash_bytes(key->words, (size_t)key->count * sizeof *key->words), (uintptr_t)block};
+    return hash_bytes(parts, sizeof parts);
 }
 
-static bool is_in_scope(const Builder *b, Value node)
+static Value find_in_block(const KnownNodes *known, const Key *key, const Block *block)
 {
-    const Block *block = b->block;
-    while (block && block != node->block)
-        block = block->parent;
-    return block;
-}
-
-Value build_find_equal(const Builder *b, Value wanted)
-{
-    const KnownNodes *known = &b->known;
-    if (!known->count)
-        return NULL;
-    Key key, other;
-    describe(&key, wanted);
-    uint64_t hash = hash_of(&key);
+    uint64_t hash = hash_of(key, block);
     for (size_t k = hash; known->places[k & (known->capacity - 1)].node; k++) {
-        struct KnownNode place = known->places[k & (known->capacity - 1)];
-        if (place.hash != hash || !is_in_scope(b, place.node))
+        KnownNode place = known->places[k & (known->capacity - 1)];
+        if (place.hash != hash || place.node->block != block)
             continue;
+        Key other;
         describe(&other, place.node);
-        if (other.count == key.count && !memcmp(other.words, key.words, (size_t)key.count * sizeof *key.words))
+        if (other.count == key->count && !memcmp(other.words, key->words, (size_t)key->count * sizeof *key->words))
             return place.node;
     }
     return NULL;
 }
 
-static void insert(KnownNodes *known, struct KnownNode item)
+Value build_find_equal(const Builder *b, Value wanted)
+{
+    if (!b->known.count)
+        return NULL;
+    Key key;
+    describe(&key, wanted);
+    Value found = NULL;
+    for (const Block *block = b->block; block && !found; block = block->parent)
+        found = find_in_block(&b->known, &key, block);
+    return found;
+}
+
+static void insert(KnownNodes *known, KnownNode item)
 {
     size_t k = item.hash;
     while (known->places[k & (known->capacity - 1)].node)
@@ -110,7 +107,7 @@ void build_expect_nodes(Builder *b, size_t count)
         capacity *= 2;
     if (capacity == old.capacity)
         return;
-    b->known = (KnownNodes){NEW_ARRAY(b->arena, struct KnownNode, capacity), 0, capacity};
+    b->known = (KnownNodes){NEW_ARRAY(b->arena, KnownNode, capacity), 0, capacity};
     for (size_t k = 0; k < old.capacity; k++)
         if (old.places[k].node)
             insert(&b->known, old.places[k]);
@@ -121,6 +118,6 @@ Value build_remember(Builder *b, Value node)
     Key key;
     describe(&key, node);
     build_expect_nodes(b, b->known.count + 1);
-    insert(&b->known, (struct KnownNode){hash_of(&key), node});
+    insert(&b->known, (KnownNode){hash_of(&key, node->block), node});
     return node;
 }

@@ -109,6 +109,23 @@ static void branches_share_only_what_they_see(void **state)
     assert_non_null(strstr(finish(ir_result(b, branch, 0)), "%0 = if n <= 3 {\n"));
 }
 
+static void equal_nodes_in_many_branches_do_not_collide(void **state)
+{
+    (void)state;
+    enum { BRANCHES = 4000, MOST_PROBES_EACH = 8 };
+    for (int k = 0; k < BRANCHES; k++) {
+        ir_open_block(b);
+        Value yield = ir_unary(b, OP_EXP, x);
+        assert_ptr_equal(yield->block, b->block);
+        ir_close_block(b, &yield, 1);
+    }
+    size_t probes = 0;
+    for (size_t k = 0; k < b->known.capacity; k++)
+        if (b->known.places[k].node)
+            probes += 1 + (k - b->known.places[k].hash) % b->known.capacity;
+    assert_in_range(probes, BRANCHES, (size_t)MOST_PROBES_EACH * BRANCHES);
+}
+
 static void sizes_are_guarded_or_refused(void **state)
 {
     (void)state;
@@ -132,6 +149,7 @@ int main(void)
         TEST(structured_ops_verify),
         TEST(trivial_writes_and_empty_reads_vanish),
         TEST(branches_share_only_what_they_see),
+        TEST(equal_nodes_in_many_branches_do_not_collide),
         TEST(sizes_are_guarded_or_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
