@@ -3,7 +3,10 @@
 
 typedef struct {
     const Program *program;
-    bool *filled; /* by buffer: some step so far has written it */
+    Arena *arena;
+    bool *filled;           /* by buffer: some step so far has written it */
+    bool *displaced;        /* by buffer: another has taken its slot */
+    const Buffer **holders; /* by slot */
     bool preparing;
     const char *rule; /* the first that is broken */
     const Step *step;
@@ -46,6 +49,14 @@ static bool is_earlier(const Kernel *kernel, const Expression *expression, int i
     return expression->id >= 0 && expression->id < id && kernel->expressions.items[expression->id] == expression;
 }
 
+static bool has_pointer(const Kernel *kernel, const Pointer *wanted)
+{
+    FOR_EACH (pointer, kernel->pointers)
+        if (*pointer == wanted)
+            return true;
+    return false;
+}
+
 static void check_expression(Verifier *v, const Kernel *kernel, const Expression *e, int id)
 {
     static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,
@@ -57,9 +68,30 @@ static void check_expression(Verifier *v, const Kernel *kernel, const Expression
     for (int k = 0; k < e->count; k++)
         require(v, is_earlier(kernel, e->operands[k], id), "an operand does not come before its reader");
     if (e->kind == EXPRESSION_LOAD)
-        require(v, e->pointer->read && e->dtype == e->pointer->buffer->dtype, "a load does not suit its pointer");
+        require(v, has_pointer(kernel, e->pointer) && e->pointer->read && e->dtype == e->pointer->buffer->dtype,
+                "a load does not suit its pointer");
+    FOR_EACH (lookup, kernel->lookups)
+        require(v, is_earlier(kernel, lookup->value, id) || !expression_uses_lookup(e, lookup),
+                "a lookup's value does not come before its reader");
     check_index(v, kernel, e->index);
     check_index(v, kernel, e->valid);
+}
+
+/* Passes leave the expressions' `variables` empty, so this does without them. */
+static bool varies_along(Verifier *v, const Kernel *kernel, const Expression *last, Sym axis)
+{
+    if (sym_is_constant(axis))
+        return false;
+    bool *varies = NEW_ARRAY(v->arena, bool, last->id + 1);
+    for (int id = 0; id <= last->id; id++) {
+        const Expression *e = kernel->expressions.items[id];
+        varies[id] = (e->index && sym_depends_on(e->index, axis)) || (e->valid && sym_depends_on(e->valid, axis));
+        for (int k = 0; k < e->count; k++)
+            varies[id] |= varies[e->operands[k]->id];
+        FOR_EACH (lookup, kernel->lookups)
+            varies[id] |= expression_uses_lookup(e, lookup) && varies[lookup->value->id];
+    }
+    return varies[last->id];
 }
 
 static void check_matmuls(Verifier *v, const Kernel *kernel)
@@ -68,7 +100,10 @@ static void check_matmuls(Verifier *v, const Kernel *kernel)
     const Matmul *chained = chained_matmul(kernel);
     FOR_EACH (matmul, kernel->matmuls) {
         const Expression *result = matmul->result, *a = result->operands[0];
-        require(v, !expression_depends_on(a, matmul->n), "a matmul's first operand depends on N");
+        require(v, !varies_along(v, kernel, a, matmul->n), "a matmul's first operand depends on N");
+        for (int d = kernel->batch_rank; d < kernel->outer.count - 1; d++)
+            require(v, !varies_along(v, kernel, result->operands[1], kernel->outer.items[d]),
+                    "a matmul's second operand depends on M");
         if (matmul == chained)
             require(v, kernel->matmuls.count == 2 && kernel->inner.count == 1 && matmul->n == kernel->inner.items[0],
                     "a chained matmul's N is not the one K of the one after it");
@@ -80,17 +115,23 @@ static void check_matmuls(Verifier *v, const Kernel *kernel)
 
 static void check_kernel(Verifier *v, const Kernel *kernel)
 {
+    FOR_EACH (pointer, kernel->pointers) /* a key would tell the schedule that they cannot overlap */
+        for (Pointer **other = kernel->pointers.items; other < pointer; other++)
+            require(v, (*other)->buffer != (*pointer)->buffer, "a kernel has two pointers to one buffer");
     for (int id = 0; id < kernel->expressions.count; id++)
         check_expression(v, kernel, kernel->expressions.items[id], id);
     require(v, kernel->stores.count, "a kernel stores nothing");
     FOR_EACH (store, kernel->stores) {
-        require(v, store->pointer->written && is_earlier(kernel, store->value, kernel->expressions.count),
+        require(v,
+                has_pointer(kernel, store->pointer) && store->pointer->written &&
+                    is_earlier(kernel, store->value, kernel->expressions.count),
                 "a store does not suit its pointer or its kernel");
         require(v, !store->per_row || kernel->form == FORM_ROW, "a store is for each row of no reduction");
         check_index(v, kernel, store->index);
         check_index(v, kernel, store->valid);
     }
-    check_matmuls(v, kernel);
+    if (!v->rule)
+        check_matmuls(v, kernel);
 }
 
 static void check_launch(Verifier *v, const Launch *launch)
@@ -104,6 +145,15 @@ static void check_launch(Verifier *v, const Launch *launch)
         on_host &= !pointer->offset->indices;
     require(v, on_host, "the host cannot compute a launch");
     require(v, launch->code->name || !v->program->codes.count, "a launch's code is not among the program's");
+}
+
+static void check_slot(Verifier *v, const Buffer *buffer)
+{
+    const Buffer **holder = &v->holders[buffer->slot];
+    require(v, !v->displaced[buffer->id], "two buffers of one slot are live together");
+    if (*holder && *holder != buffer)
+        v->displaced[(*holder)->id] = true;
+    *holder = buffer;
 }
 
 static void check_buffer(Buffer *buffer, unsigned access, void *context)
@@ -122,6 +172,8 @@ static void check_buffer(Buffer *buffer, unsigned access, void *context)
     bool is_late = buffer->kind == BUFFER_TEMPORARY && buffer->elements->late;
     require(v, !is_late || !access || v->filled[buffer->id], "memory of a late size is used before it is allocated");
     v->filled[buffer->id] |= access != ACCESS_READ;
+    if (buffer->slot >= 0)
+        check_slot(v, buffer);
 }
 
 static void check_step(Step *step, void *context)
@@ -140,10 +192,14 @@ static void check_step(Step *step, void *context)
 
 bool program_verify(const Program *program, Diagnostics *diagnostics)
 {
-    Verifier v = {program, NEW_ARRAY(program->arena, bool, program->buffers.count), true};
+    Arena *arena = arena_create();
+    int count = program->buffers.count;
+    Verifier v = {program, arena, NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, bool, count), .preparing = true};
+    v.holders = NEW_ARRAY(arena, const Buffer *, count);
     steps_walk(program->prepare, check_step, &v);
     v.preparing = false;
     steps_walk(program->run, check_step, &v);
+    arena_destroy(arena);
     if (!v.rule)
         return true;
     const Kernel *kernel = v.step->kernel;

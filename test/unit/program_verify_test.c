@@ -111,6 +111,73 @@ static void a_tile_kernel_without_matmuls(void **state)
     assert_rejected(f, "only a tile kernel has matmuls");
 }
 
+/* The fixture's kernel as output[m, n] = the sum over k of a[m, k] * b[n, k], with both operands from its input. */
+static void an_operand_that_depends_on_the_others_axis(void **state)
+{
+    Fixture *f = *state;
+    Arena *arena = f->program.arena;
+    Sym m = f->axis, n = sym_fresh_index(sym_extent(m)), k = sym_fresh_index(sym_extent(m));
+    Expression *a = &f->load, *b = &f->negation;
+    Expression sum = {EXPRESSION_MATMUL, 2, DTYPE_F32, .count = 2, .operands = (Expression *[]){a, b}};
+    *b = *a;
+    b->id = 1;
+    f->kernel.form = FORM_TILE;
+    f->kernel.stores.items[0].value = &sum;
+    PUSH(arena, f->kernel.outer, n);
+    PUSH(arena, f->kernel.inner, k);
+    PUSH(arena, f->kernel.expressions, &sum);
+    PUSH(arena, f->kernel.matmuls, (Matmul){&sum, n});
+    a->index = sym_add(m, k);
+    b->index = sym_add(n, k);
+    assert_true(program_verify(&f->program, &(Diagnostics){{arena}}));
+
+    b->valid = sym_less(m, n);
+    assert_rejected(f, "a matmul's second operand depends on M");
+    a->index = b->index;
+    assert_rejected(f, "a matmul's first operand depends on N");
+}
+
+static void a_lookup_after_its_reader(void **state)
+{
+    Fixture *f = *state;
+    f->load.index = sym_fresh_index(sym_extent(f->axis));
+    PUSH(f->program.arena, f->kernel.lookups, (Lookup){f->load.index, &f->negation});
+    assert_rejected(f, "a lookup's value does not come before its reader");
+}
+
+static void a_pointer_of_another_kernel(void **state)
+{
+    Fixture *f = *state;
+    f->kernel.stores.items[0].pointer = COPY_ARRAY(f->program.arena, Pointer, &f->output, 1);
+    assert_rejected(f, "a store does not suit its pointer");
+    f->load.pointer = COPY_ARRAY(f->program.arena, Pointer, &f->input, 1);
+    assert_rejected(f, "a load does not suit its pointer");
+}
+
+static void two_pointers_to_one_buffer(void **state)
+{
+    Fixture *f = *state;
+    f->input.buffer = f->output.buffer;
+    assert_rejected(f, "a kernel has two pointers to one buffer");
+}
+
+static void a_slot_taken_before_its_last_reader(void **state)
+{
+    Fixture *f = *state;
+    Arena *arena = f->program.arena;
+    Buffer *input = f->input.buffer, *output = f->output.buffer;
+    Buffer *first = program_add_buffer(&f->program, BUFFER_TEMPORARY, DTYPE_F32, input->elements, "first");
+    Buffer *second = program_add_buffer(&f->program, BUFFER_TEMPORARY, DTYPE_F32, input->elements, "second");
+    first->slot = second->slot = 0;
+    Step fill = {STEP_COPY, .source = input, .destination = first};
+    Step read = {STEP_COPY, .source = first, .destination = output};
+    Step reuse = {STEP_COPY, .source = input, .destination = second};
+    f->program.run = (StepList){(Step *[]){&fill, &read, &reuse}, 3};
+    assert_true(program_verify(&f->program, &(Diagnostics){{arena}}));
+    f->program.run = (StepList){(Step *[]){&fill, &reuse, &read}, 3};
+    assert_rejected(f, "two buffers of one slot are live together");
+}
+
 static void a_guest_that_stores_nothing(void **state)
 {
     Fixture *f = *state;
@@ -184,6 +251,11 @@ int main(void)
         TEST(a_load_of_another_type),
         TEST(a_reduction_in_a_pointwise_kernel),
         TEST(a_tile_kernel_without_matmuls),
+        TEST(an_operand_that_depends_on_the_others_axis),
+        TEST(a_lookup_after_its_reader),
+        TEST(a_pointer_of_another_kernel),
+        TEST(two_pointers_to_one_buffer),
+        TEST(a_slot_taken_before_its_last_reader),
         TEST(a_guest_that_stores_nothing),
         TEST(a_store_to_read_only_memory),
         TEST(a_buffer_of_another_program),
