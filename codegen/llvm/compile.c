@@ -334,11 +334,3 @@ Compilation *compilation_begin(const Program *program, CodeForm form, Cache *cac
     arena_defer(arena, release, compilation);
     return compilation;
 }
-
-bool compile_program(const Program *program, CodeForm form, int jobs, Variant *variant, Diagnostics *diagnostics)
-{
-    TaskList tasks = {0};
-    const Compilation *compilation = compilation_begin(program, form, NULL, &tasks, diagnostics);
-    tasks_run(tasks, jobs, NULL);
-    return compilation && compilation_end(compilation, variant, diagnostics);
-}

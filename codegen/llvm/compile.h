@@ -14,7 +14,5 @@ typedef struct Compilation Compilation;
 Compilation *compilation_begin(const Program *program, CodeForm form, Cache *cache, TaskList *tasks,
                                Diagnostics *diagnostics);
 bool compilation_end(const Compilation *compilation, Variant *variant, Diagnostics *diagnostics);
-/* Both at once, on `jobs` threads and with no cache. */
-bool compile_program(const Program *program, CodeForm form, int jobs, Variant *variant, Diagnostics *diagnostics);
 
 #endif

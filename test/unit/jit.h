@@ -67,6 +67,15 @@ static inline void add_code(Program *program, KirFunction *function)
     PUSH(arena, program->codes, code);
 }
 
+static inline bool compile_program(const Program *program, CodeForm form, int jobs, Variant *variant,
+                                   Diagnostics *diagnostics)
+{
+    TaskList tasks = {0};
+    const Compilation *compilation = compilation_begin(program, form, NULL, &tasks, diagnostics);
+    tasks_run(tasks, jobs, NULL);
+    return compilation && compilation_end(compilation, variant, diagnostics);
+}
+
 static inline Variant compile_function(Arena *arena, KirFunction *function, CodeForm form)
 {
     Program *program = empty_program(arena, function->target);
