@@ -11,7 +11,8 @@ const Write *find_write(WriteList writes, const Storage *storage)
     return NULL;
 }
 
-void require_unsealed(Builder *b, const Storage *storage)
+/* Call before changing a storage. Fails if a rolled-up repetition would show. */
+static void require_unsealed(Builder *b, const Storage *storage)
 {
     if (storage->sealed) {
         decomposer_of(b)->must_not_roll = true;

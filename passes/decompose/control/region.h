@@ -8,8 +8,6 @@
 /* A bool, an integer or a tensor of one element, as a condition. Waits for a tensor. */
 Sym truth_of(Builder *b, Datum predicate);
 
-/* Call before changing a storage. Fails if a rolled-up repetition would show. */
-void require_unsealed(Builder *b, const Storage *storage);
 /* Call before an op shows how the tensor lies in memory. */
 void rely_on_layout(Builder *b, const Tensor *tensor);
 /* What `unsqueeze_` and `resize_` do: the tensor changes under all its names. That cannot leave a branch or a loop. */
