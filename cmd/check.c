@@ -1,7 +1,7 @@
 #include <stdio.h>
 
+#include "cmd/library/calls.h"
 #include "cmd/library/compare.h"
-#include "cmd/library/invocation.h"
 #include "cmd/options/commands.h"
 #include "lib/base/quoting.h"
 
@@ -42,5 +42,5 @@ static bool check_results(Arena *arena, const Options *options, const StoredTens
 
 void command_check(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
-    run_input_files(arena, options, options->expected, "--expected", check_results, diagnostics);
+    run_input_files(arena, options, OPTION_ROW_expected, check_results, diagnostics);
 }

@@ -1,4 +1,4 @@
-#include "cmd/library/invocation.h"
+#include "cmd/library/calls.h"
 #include "cmd/options/commands.h"
 #include "lib/base/file.h"
 
@@ -11,12 +11,8 @@ static bool write_results(Arena *arena, const Options *options, const StoredTens
 
 void command_run(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
-    for (int k = 0; k < options->results.count; k++) {
-        const char *output = options->results.items[k];
-        const char *input = k < options->inputs.count ? options->inputs.items[k] : NULL;
-        if (!output_spares(output, input, "the input", diagnostics) ||
-            !output_spares_library(arena, output, options, diagnostics))
+    FOR_EACH (output, options->results)
+        if (!output_spares_library(arena, *output, options, diagnostics))
             return;
-    }
-    run_input_files(arena, options, options->results, "--output", write_results, diagnostics);
+    run_input_files(arena, options, OPTION_ROW_results, write_results, diagnostics);
 }

@@ -5,7 +5,8 @@
 static FxcStatus get_values(const Executor *executor, PlanRange range, int64_t *values, FxcError *error)
 {
     for (int32_t i = 0; i < range.count; i++)
-        TRY(fxc_sizes_get(&executor->sizes, executor->variant->indices[range.first + i], &values[i], error));
+        TRY(fxc_sizes_get(&executor->frame->sizes, executor->frame->variant->indices[range.first + i], &values[i],
+                          error));
     return FXC_OK;
 }
 
@@ -14,8 +15,8 @@ static FxcStatus describe_tensor(const Executor *executor, const PlanPiece *piec
                                  FxcError *error)
 {
     int32_t rank = piece->shape.count;
-    *tensor =
-        (FxcTensor){executor->addresses[piece->buffer], executor->device, rank, piece->dtype, numbers, numbers + rank};
+    *tensor = (FxcTensor){
+        executor->frame->addresses[piece->buffer], executor->device, rank, piece->dtype, numbers, numbers + rank};
     TRY(get_values(executor, piece->shape, numbers, error));
     uint64_t stride = 1; /* only an empty tensor's can wrap */
     for (int32_t d = rank - 1; d >= 0; d--) {
@@ -39,13 +40,14 @@ FxcStatus fxc_executor_call(Executor *executor, const PlanStep *step, FxcError *
     int32_t count = step->items.count;
     size_t number_count = (size_t)plan->integers.count + 1;
     for (int32_t i = 0; i < count; i++)
-        number_count += 2 * (size_t)executor->variant->pieces[step->items.first + i].shape.count;
+        number_count += 2 * (size_t)executor->frame->variant->pieces[step->items.first + i].shape.count;
     TRY(fxc_block_reserve_host(&executor->call_arguments,
                                (size_t)count * sizeof(FxcTensor) + number_count * sizeof(int64_t), error));
     FxcTensor *tensors = (FxcTensor *)executor->call_arguments.address;
     int64_t *numbers = (int64_t *)(tensors + count);
     for (int32_t i = 0; i < count; i++) {
-        TRY(describe_tensor(executor, &executor->variant->pieces[step->items.first + i], numbers, &tensors[i], error));
+        TRY(describe_tensor(executor, &executor->frame->variant->pieces[step->items.first + i], numbers, &tensors[i],
+                            error));
         numbers += 2 * (size_t)tensors[i].ndim;
     }
     TRY(get_values(executor, plan->integers, numbers, error));

@@ -32,7 +32,7 @@ FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error)
 static FxcStatus start(Executor *executor, const PlanStep *step, FxcError *error)
 {
     const PlanCollective *plan = step->collective;
-    const PlanPiece *source = &executor->variant->pieces[step->items.first];
+    const PlanPiece *source = &executor->frame->variant->pieces[step->items.first];
     FxcCollective collective = {.struct_size = sizeof collective,
                                 .kind = plan->kind,
                                 .reduction = plan->reduction,
@@ -41,10 +41,10 @@ static FxcStatus start(Executor *executor, const PlanStep *step, FxcError *error
                                 .root = plan->root,
                                 .dtype = source->dtype,
                                 .device = executor->device,
-                                .source = executor->addresses[source->buffer],
-                                .destination = executor->addresses[source[step->items.count - 1].buffer],
+                                .source = executor->frame->addresses[source->buffer],
+                                .destination = executor->frame->addresses[source[step->items.count - 1].buffer],
                                 .stream = stream_of(executor)};
-    TRY(fxc_sizes_get(&executor->sizes, plan->count, &collective.count, error));
+    TRY(fxc_sizes_get(&executor->frame->sizes, plan->count, &collective.count, error));
     FxcError reason = {""};
     executor->communicating = true;
     return outcome("starting", executor->collectives.start(executor->collectives.context, &collective, &reason),

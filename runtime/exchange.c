@@ -35,16 +35,16 @@ FxcStatus fxc_instance_copy_out(FxcInstance *instance, const FxcTensor *tensor, 
     return FXC_OK;
 }
 
-static FxcStatus find_port(FxcInstance *instance, FxcRole role, int32_t index, const FxcTensor *tensor, Port **port,
-                           FxcError *error)
+static FxcStatus find_port(const PlanEntry *entry, FxcInstance *instance, FxcRole role, int32_t index,
+                           const FxcTensor *tensor, Port **port, FxcError *error)
 {
-    TRY(fxc_instance_admit(instance, error));
+    TRY(fxc_instance_select(instance, entry, error));
     if (!tensor)
         return FAIL(error, FXC_ERROR_USAGE, "the tensor is NULL");
-    int32_t count = instance->model->library->tensor_counts[role];
+    int32_t count = entry->tensor_counts[role];
     if (index < 0 || index >= count)
         return FAIL(error, FXC_ERROR_USAGE, "there is no %s %d: the model has %d", fxc_role_name(role), index, count);
-    *port = &instance->ports[role][index];
+    *port = &instance->entry->ports[role][index];
     if (role == FXC_OUTPUT && !(*port)->provided)
         return FAIL(error, FXC_ERROR_USAGE, "output '%s': the latest run failed, or did not ask the instance for it",
                     (*port)->info->name);
@@ -54,27 +54,27 @@ static FxcStatus find_port(FxcInstance *instance, FxcRole role, int32_t index, c
 static FxcStatus transfer(FxcInstance *instance, Port *port, const FxcTensor *tensor, const Footprint *footprint,
                           bool outwards, FxcError *error)
 {
-    char *address = instance->executor.blocks[port->buffer].address;
+    char *address = (port->state ? port->state->block : &instance->executor.frame->blocks[port->buffer])->address;
     TRY(fxc_instance_settle(instance, FXC_OK, error));
     if (outwards) {
         TRY(fxc_state_check(port, error));
         return fxc_instance_copy_out(instance, tensor, footprint, address, error);
     }
-    fxc_state_mark(instance, port, false);
+    fxc_state_mark(instance, port->state, false);
     TRY(fxc_instance_copy_in(instance, address, tensor, footprint, error));
     TRY(fxc_queue_wait(&instance->executor.queue, error));
-    fxc_state_mark(instance, port, true);
-    if (port == instance->generator.port)
+    fxc_state_mark(instance, port->state, true);
+    if (port->state == instance->generator.state)
         instance->generator.from_entropy = false;
     return FXC_OK;
 }
 
-FxcStatus fxc_instance_exchange(FxcInstance *instance, FxcRole role, int32_t index, const FxcTensor *tensor,
-                                bool outwards, FxcError *error)
+FxcStatus fxc_instance_exchange(const PlanEntry *entry, FxcInstance *instance, FxcRole role, int32_t index,
+                                const FxcTensor *tensor, bool outwards, FxcError *error)
 {
     Port *port;
     Footprint footprint;
-    TRY(find_port(instance, role, index, tensor, &port, error));
+    TRY(find_port(entry, instance, role, index, tensor, &port, error));
     TRY(fxc_tensor_check_shape(tensor, role, port->info, role == FXC_STATE ? port->info->shape : port->shape, error));
     TRY(fxc_tensor_measure(tensor, role, port->info, instance->model->device, outwards, &footprint, error));
     TRY(fxc_instance_enter_to_wait(instance, true, error));
@@ -87,16 +87,18 @@ FxcTensor fxc_instance_output(const FxcInstance *instance, const Port *port, int
         .device = instance->model->device, .ndim = port->info->ndim, .dtype = port->info->dtype, .shape = shape};
 }
 
-FxcStatus fxc_get_output(FxcInstance *instance, int32_t index, FxcTensor *output, FxcError *error)
+FxcStatus fxc_get_output(const PlanEntry *entry, FxcInstance *instance, int32_t index, FxcTensor *output,
+                         FxcError *error)
 {
     Port *port;
-    TRY(find_port(instance, FXC_OUTPUT, index, output, &port, error));
+    TRY(find_port(entry, instance, FXC_OUTPUT, index, output, &port, error));
     *output = fxc_instance_output(instance, port, port->shape);
-    output->data = instance->executor.blocks[port->buffer].address;
+    output->data = instance->executor.frame->blocks[port->buffer].address;
     return FXC_OK;
 }
 
-FxcStatus fxc_copy_output(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error)
+FxcStatus fxc_copy_output(const PlanEntry *entry, FxcInstance *instance, int32_t index, const FxcTensor *destination,
+                          FxcError *error)
 {
-    return fxc_instance_exchange(instance, FXC_OUTPUT, index, destination, true, error);
+    return fxc_instance_exchange(entry, instance, FXC_OUTPUT, index, destination, true, error);
 }

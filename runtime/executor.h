@@ -23,17 +23,25 @@ typedef struct {
     size_t scratch_stride;
 } ResolvedLaunch;
 
+/* What an executor keeps for each entry point. */
 typedef struct {
     const PlanVariant *variant;
-    const Weights *weights;
     Sizes sizes;
-    Queue queue;
     char **addresses;   /* by buffer */
     Block *blocks;      /* by buffer, for one that is neither the caller's nor in an arena */
+    bool *borrowed;     /* by buffer: an earlier entry point has made the same contents, at that address */
     int64_t *arguments; /* as the plan's, resolved */
     ResolvedLaunch *launches;
-    bool unchecked;     /* kernels were launched since the error word was read */
-    bool overlapping;   /* some of them by an earlier run than the latest */
+    bool unchecked; /* its kernels were launched since its error word was read */
+} Frame;
+
+typedef struct {
+    Frame *frames, *frame; /* by entry point, and the one at work */
+    int32_t frame_count;
+    const Weights *weights;
+    Queue queue;
+    bool unchecked;     /* as that of any frame */
+    bool overlapping;   /* some of those kernels are of an earlier run than the latest */
     bool writing;       /* a failure now would leave state or written inputs partly changed */
     int32_t error_word; /* this and the next receive copies, which may still be queued when a wait has failed */
     int64_t read_value;
@@ -50,11 +58,13 @@ typedef struct {
 } Executor;
 
 /* Start from one that is zeroed but for its queue, device, threads and printer. Destroy it even after a failure. */
-FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, const PlanVariant *variant,
-                              const Weights *weights, FxcError *error);
+FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, int32_t variant, const Weights *weights,
+                              FxcError *error);
 void fxc_executor_destroy(Executor *executor);
 /* Forgets, without freeing it, all that a run which stopped at an unknown point may have been changing. */
 void fxc_executor_abandon_run(Executor *executor);
+
+/* These two are for the frame at work. */
 
 /* Gives one buffer a block of its own, of its present size. */
 FxcStatus fxc_executor_allocate(Executor *executor, int32_t buffer, size_t alignment, FxcError *error);
@@ -66,7 +76,7 @@ FxcStatus fxc_executor_collect(Executor *executor, FxcError *error);
 /* The same, but nearly free on the host while all is well. */
 static inline FxcStatus fxc_executor_settle(Executor *executor, FxcError *error)
 {
-    const int32_t *word = (const int32_t *)executor->addresses[PLAN_ERROR_WORD];
+    const int32_t *word = (const int32_t *)executor->frame->addresses[PLAN_ERROR_WORD];
     if (executor->queue.cuda || (word && *word))
         return fxc_executor_collect(executor, error);
     executor->unchecked = executor->overlapping = false;

@@ -27,10 +27,16 @@ static FxcStatus read_seed(Generator *generator, FxcError *error)
 
 FxcStatus fxc_generator_create(FxcInstance *instance, FxcError *error)
 {
-    for (int32_t i = 0; i < instance->model->library->tensor_counts[FXC_STATE]; i++)
-        if (!strcmp(instance->ports[FXC_STATE][i].info->name, "fxc.generator"))
-            instance->generator.port = &instance->ports[FXC_STATE][i];
-    return read_seed(&instance->generator, error);
+    Generator *generator = &instance->generator;
+    for (int32_t k = 0; k < instance->model->library->entry_count; k++) {
+        const Entry *entry = &instance->entries[k];
+        for (int32_t i = 0; i < entry->plan->tensor_counts[FXC_STATE]; i++) {
+            const Port *port = &entry->ports[FXC_STATE][i];
+            if (!strcmp(port->info->name, PLAN_GENERATOR))
+                *generator = (Generator){port->state, entry->plan, i};
+        }
+    }
+    return read_seed(generator, error);
 }
 
 const void *fxc_generator_restart(Generator *generator)
@@ -45,19 +51,18 @@ void fxc_generator_follow_fork(FxcInstance *instance)
 {
     Generator *generator = &instance->generator;
     if (generator->from_entropy && generator->generation != fxc_host_generation() && !instance->model->cuda)
-        memcpy(instance->executor.blocks[generator->port->buffer].address, fxc_generator_restart(generator),
-               sizeof generator->start);
+        memcpy(generator->state->block->address, fxc_generator_restart(generator), sizeof generator->start);
 }
 
 FxcStatus fxc_seed(FxcInstance *instance, uint64_t seed, FxcError *error)
 {
     TRY(fxc_instance_admit(instance, error));
     Generator *generator = &instance->generator;
-    if (!generator->port)
+    if (!generator->state)
         return FXC_OK;
     uint64_t position = position_of(seed);
     FxcTensor source = {&position, {FXC_DEVICE_CPU}, 0, {FXC_TYPE_INT, 64, 1}};
-    TRY(fxc_set_state(instance, (int32_t)(generator->port - instance->ports[FXC_STATE]), &source, error));
+    TRY(fxc_set_state(generator->user, instance, generator->index, &source, error));
     generator->seed = seed;
     generator->seeded = true;
     return FXC_OK;

@@ -4,7 +4,7 @@
 
 static const FxcTensorInfo *input_info(const Sizes *sizes, int32_t input)
 {
-    return &sizes->library->tensors[FXC_INPUT][input];
+    return &sizes->entry->tensors[FXC_INPUT][input];
 }
 
 static int32_t given_count(const FxcTensorInfo *info)
@@ -47,7 +47,7 @@ static void begin_mismatch(const FxcTensorInfo *info, int32_t dimension, FxcErro
 /* Constant sizes are checked in a round of their own, first: a wrong one explains more than what follows from it. */
 static FxcStatus check_sizes(const Sizes *sizes, bool constant, FxcError *error)
 {
-    for (int32_t input = 0, given = 0; input < sizes->library->tensor_counts[FXC_INPUT]; input++) {
+    for (int32_t input = 0, given = 0; input < sizes->entry->tensor_counts[FXC_INPUT]; input++) {
         const FxcTensorInfo *info = input_info(sizes, input);
         for (int32_t dimension = 0; dimension < given_count(info); dimension++, given++) {
             const PlanFormula *formula = &sizes->variant->input_sizes[given];
@@ -130,12 +130,12 @@ static FxcStatus read_scalar(const FxcTensor *tensor, const char *name, int64_t 
 
 FxcStatus fxc_guards_check(Sizes *sizes, const FxcTensor *inputs, FxcError *error)
 {
-    for (int32_t input = 0, given = 0; input < sizes->library->tensor_counts[FXC_INPUT]; input++) {
+    for (int32_t input = 0, given = 0; input < sizes->entry->tensor_counts[FXC_INPUT]; input++) {
         const FxcTensorInfo *info = input_info(sizes, input);
         const FxcTensor *tensor = &inputs[input];
         TRY(fxc_tensor_check_type(tensor, FXC_INPUT, info, error));
-        if (sizes->library->input_orders && sizes->library->input_orders[input])
-            TRY(fxc_tensor_check_order(tensor, info, sizes->library->input_orders[input], error));
+        if (sizes->entry->input_orders && sizes->entry->input_orders[input])
+            TRY(fxc_tensor_check_order(tensor, info, sizes->entry->input_orders[input], error));
         for (int32_t dimension = 0; dimension < info->ndim; dimension++)
             give(sizes, given++, tensor->shape[dimension]);
         if (info->flags & FXC_TENSOR_SCALAR) {

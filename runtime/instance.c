@@ -11,8 +11,8 @@ static void recover_from_fork(FxcInstance *instance)
     Executor *executor = &instance->executor;
     fxc_executor_abandon_run(executor);
     instance->arena = instance->packed = (Block){0};
-    instance->known_apart = false;
-    for (Port *port = instance->ports[FXC_OUTPUT]; port < instance->ports[FXC_STATE]; port++)
+    instance->entry->known_apart = false;
+    for (Port *port = instance->entry->ports[FXC_OUTPUT]; port < instance->entry->ports[FXC_STATE]; port++)
         port->provided = false;
     if (executor->writing && !executor->queue.cuda) /* resetting the state would not bring a GPU back */
         fxc_state_spoil(instance, NULL);
@@ -26,6 +26,16 @@ FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error)
     if (instance->running && instance->generation != fxc_host_generation())
         recover_from_fork(instance);
     fxc_generator_follow_fork(instance);
+    return FXC_OK;
+}
+
+FxcStatus fxc_instance_select(FxcInstance *instance, const PlanEntry *entry, FxcError *error)
+{
+    TRY(fxc_instance_admit(instance, error));
+    if (entry->index >= instance->executor.frame_count || instance->entries[entry->index].plan != entry)
+        return FAIL(error, FXC_ERROR_USAGE, "the instance belongs to another library");
+    instance->entry = &instance->entries[entry->index];
+    instance->executor.frame = &instance->executor.frames[entry->index];
     return FXC_OK;
 }
 
@@ -47,6 +57,11 @@ FxcStatus fxc_instance_settle(FxcInstance *instance, FxcStatus status, FxcError 
     if (status != FXC_OK && executor->writing)
         fxc_state_spoil(instance, error);
     executor->writing = false;
+    if (!executor->queue.cuda)
+        instance->entry->unsettled = false;
+    else if (!executor->queue.captures) /* a caller's graph may run again at any time */
+        for (int32_t i = 0; i < executor->frame_count; i++)
+            instance->entries[i].unsettled = false;
     return status;
 }
 
@@ -79,17 +94,19 @@ FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observe
 
 /* ---- Lifetime ---- */
 
-static FxcStatus create_ports(FxcInstance *instance, FxcError *error)
+static FxcStatus create_ports(const FxcInstance *instance, Entry *entry, FxcError *error)
 {
-    const PlanLibrary *library = instance->model->library;
-    const int32_t *counts = library->tensor_counts, *sizes = instance->model->variant->output_sizes;
+    const PlanEntry *plan = entry->plan;
+    const int32_t *counts = plan->tensor_counts, *sizes = plan->variants[instance->model->variant]->output_sizes;
     Port *port = ALLOCATE(Port, counts[FXC_INPUT] + counts[FXC_OUTPUT] + counts[FXC_STATE]);
     if (!port)
         return OUT_OF_MEMORY(error);
     for (FxcRole role = FXC_INPUT; role <= FXC_STATE; role++) {
-        instance->ports[role] = port;
+        entry->ports[role] = port;
         for (int32_t i = 0; i < counts[role]; i++, port++) {
-            *port = (Port){.role = role, .info = &library->tensors[role][i], .buffer = PLAN_NONE};
+            *port = (Port){.role = role, .info = &plan->tensors[role][i], .buffer = PLAN_NONE};
+            if (role == FXC_STATE)
+                port->state = &instance->states[plan->states[i]];
             if (role == FXC_OUTPUT && port->info->ndim) {
                 port->sizes = sizes;
                 sizes += port->info->ndim;
@@ -99,17 +116,30 @@ static FxcStatus create_ports(FxcInstance *instance, FxcError *error)
     return FXC_OK;
 }
 
-static void connect_buffers(FxcInstance *instance)
+static FxcStatus create_entries(FxcInstance *instance, FxcError *error)
 {
-    const FxcModel *model = instance->model;
-    for (int32_t i = 0; i < model->variant->buffer_count; i++) {
-        const PlanBuffer *buffer = &model->variant->buffers[i];
+    const PlanLibrary *library = instance->model->library;
+    instance->entries = instance->entry = ALLOCATE(Entry, library->entry_count);
+    instance->states = ALLOCATE(State, library->state_count);
+    if (!instance->entries || !instance->states)
+        return OUT_OF_MEMORY(error);
+    for (int32_t i = 0; i < library->entry_count; i++) {
+        instance->entries[i].plan = library->entries[i];
+        TRY(create_ports(instance, &instance->entries[i], error));
+    }
+    return FXC_OK;
+}
+
+static void connect_buffers(const Entry *entry, const Frame *frame, const Frame *prepared)
+{
+    for (int32_t i = 0; i < frame->variant->buffer_count; i++) {
+        const PlanBuffer *buffer = &frame->variant->buffers[i];
         switch (buffer->kind) {
-        case PLAN_BUFFER_INPUT: instance->ports[FXC_INPUT][buffer->place].buffer = i; break;
-        case PLAN_BUFFER_OUTPUT: instance->ports[FXC_OUTPUT][buffer->place].buffer = i; break;
-        case PLAN_BUFFER_STATE: instance->ports[FXC_STATE][buffer->place].buffer = i; break;
+        case PLAN_BUFFER_INPUT: entry->ports[FXC_INPUT][buffer->place].buffer = i; break;
+        case PLAN_BUFFER_OUTPUT: entry->ports[FXC_OUTPUT][buffer->place].buffer = i; break;
+        case PLAN_BUFFER_STATE: entry->ports[FXC_STATE][buffer->place].buffer = i; break;
         case PLAN_BUFFER_WEIGHT:
-        case PLAN_BUFFER_PREPARED: instance->executor.addresses[i] = model->preparation.addresses[i]; break;
+        case PLAN_BUFFER_PREPARED: frame->addresses[i] = prepared->addresses[i]; break;
         default: break;
         }
     }
@@ -128,14 +158,16 @@ static FxcStatus set_up(FxcInstance *instance, const FxcInstanceOptions *given, 
     executor->printer = (Printer){.callback = options.print, .context = options.print_context};
     TRY(fxc_queue_use_graphs(&executor->queue, error));
     TRY(fxc_read_options(&executor->collectives, sizeof executor->collectives, options.collectives, error));
-    TRY(create_ports(instance, error));
+    TRY(create_entries(instance, error));
     TRY(fxc_generator_create(instance, error));
 
     TRY(fxc_queue_enter(&executor->queue, error));
     FxcStatus status = fxc_executor_create(executor, model->library, model->variant, &model->weights, error);
     fxc_queue_leave(&executor->queue);
     TRY(status);
-    connect_buffers(instance);
+    for (int32_t i = 0; i < executor->frame_count; i++)
+        connect_buffers(&instance->entries[i], &executor->frames[i], &model->preparation.frames[i]);
+    executor->frame = executor->frames;
     return fxc_reset_state(instance, error);
 }
 
@@ -166,7 +198,10 @@ void fxc_destroy_instance(FxcInstance *instance)
     fxc_executor_destroy(&instance->executor);
     fxc_block_release(&instance->arena);
     fxc_block_release(&instance->packed);
+    for (int32_t i = 0; instance->entries && i < instance->model->library->entry_count; i++)
+        free(instance->entries[i].ports[FXC_INPUT]);
+    free(instance->entries);
+    free(instance->states);
     fxc_release_model(instance->model);
-    free(instance->ports[FXC_INPUT]);
     free(instance);
 }

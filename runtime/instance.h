@@ -1,4 +1,4 @@
-/* One user of a model: its arena, its state, and the tensors of its latest call. */
+/* One user of a model: its arena, its state, and the tensors of each entry point's latest call. */
 #ifndef FXC_RUNTIME_INSTANCE_H
 #define FXC_RUNTIME_INSTANCE_H
 
@@ -7,7 +7,13 @@
 
 #pragma GCC visibility push(hidden)
 
-/* An input, output or state tensor. */
+/* A tensor that outlives runs. Several entry points may have a port on it. */
+typedef struct {
+    Block *block;   /* in the frame of the first of those */
+    bool undefined; /* a call left it partly written */
+} State;
+
+/* An input, output or state tensor of an entry point. */
 typedef struct {
     FxcRole role;
     const FxcTensorInfo *info;
@@ -16,14 +22,26 @@ typedef struct {
 
     const FxcTensor *tensor; /* the caller's, during a run; NULL for an output that the instance provides */
     Footprint footprint;
-    bool staged;    /* kernels use the buffer's own block in place of the caller's memory */
-    bool provided;  /* the buffer's block holds this output of the latest run */
-    bool undefined; /* state that a call left partly written */
+    bool staged;   /* kernels use the buffer's own block in place of the caller's memory */
+    bool provided; /* the buffer's block holds this output of the latest run */
+    State *state;  /* NULL in the other roles */
     int64_t shape[PLAN_MAXIMUM_RANK], inferred_shape[PLAN_MAXIMUM_RANK];
 } Port;
 
 typedef struct {
-    Port *port; /* the state that holds the position; NULL if the model draws no numbers */
+    const PlanEntry *plan;
+    Port *ports[3];           /* by FxcRole; one array, in that order */
+    uint64_t placed_revision; /* of the sizes that its temporaries are laid out for, */
+    const char *placed_in;    /* when the arena had this address */
+    size_t placed_bytes;      /* and this size */
+    bool known_apart;         /* the ports' footprints passed the check for overlap */
+    bool unsettled;           /* a run of it may yet turn out to have failed */
+} Entry;
+
+typedef struct {
+    State *state;          /* holds the position; NULL if the model draws no numbers */
+    const PlanEntry *user; /* an entry point that has it, */
+    int32_t index;         /* as this one of its state tensors */
     bool seeded;
     uint64_t seed;
     uint64_t start;      /* the source of a queued copy */
@@ -34,21 +52,22 @@ typedef struct {
 struct FxcInstance {
     FxcModel *model;
     Executor executor;
-    Port *ports[3]; /* by FxcRole; one array, in that order */
+    Entry *entries, *entry; /* as the executor's frames */
+    State *states;          /* as the library's */
     Generator generator;
-    Block arena;
-    uint64_t placed_revision; /* of the sizes that the arena is laid out for */
-    bool known_apart;         /* the ports' footprints passed the check for overlap */
-    Block packed;             /* a strided host tensor on its way to or from a GPU */
-    int32_t undefined_count;  /* of its state tensors */
-    bool running;             /* a thread is inside `run`, */
-    uint32_t generation;      /* in the process that has this fxc_host_generation */
+    Block arena;             /* for the temporaries of whichever entry point runs */
+    Block packed;            /* a strided host tensor on its way to or from a GPU */
+    int32_t undefined_count; /* of its state tensors */
+    bool running;            /* a thread is inside `run`, */
+    uint32_t generation;     /* in the process that has this fxc_host_generation */
 };
 
 /* ---- instance.c ---- */
 
 /* Every call starts with this. It refuses NULL, and adapts an instance that came through a fork. */
 FxcStatus fxc_instance_admit(FxcInstance *instance, FxcError *error);
+/* The same for a call on an entry point, which becomes the one at work. */
+FxcStatus fxc_instance_select(FxcInstance *instance, const PlanEntry *entry, FxcError *error);
 /* Enters the GPU's context for a call that waits, and maybe `copies`, unless that would spoil a caller's capture. */
 FxcStatus fxc_instance_enter_to_wait(FxcInstance *instance, bool copies, FxcError *error);
 /* Waits, and returns `status` or else a failure of the queued work. One that came amid writes spoils the state. */
@@ -65,15 +84,15 @@ FxcStatus fxc_instance_copy_out(FxcInstance *instance, const FxcTensor *tensor, 
                                 char *address, FxcError *error);
 
 /* A whole call that copies an output or a piece of state out, or the latter in. */
-FxcStatus fxc_instance_exchange(FxcInstance *instance, FxcRole role, int32_t index, const FxcTensor *tensor,
-                                bool outwards, FxcError *error);
+FxcStatus fxc_instance_exchange(const PlanEntry *entry, FxcInstance *instance, FxcRole role, int32_t index,
+                                const FxcTensor *tensor, bool outwards, FxcError *error);
 
 /* An output on the model's device, without its data. */
 FxcTensor fxc_instance_output(const FxcInstance *instance, const Port *port, int64_t *shape);
 
 /* ---- generator.c ---- */
 
-/* Finds its port, and reads FXC_SEED. */
+/* Finds its state, and reads FXC_SEED. */
 FxcStatus fxc_generator_create(FxcInstance *instance, FxcError *error);
 /* The position to copy to its state: the seed's, or else a fresh one. */
 const void *fxc_generator_restart(Generator *generator);
@@ -82,7 +101,7 @@ void fxc_generator_follow_fork(FxcInstance *instance);
 
 /* ---- state.c ---- */
 
-void fxc_state_mark(FxcInstance *instance, Port *port, bool defined);
+void fxc_state_mark(FxcInstance *instance, State *state, bool defined);
 /* Refuses a port that is undefined. */
 FxcStatus fxc_state_check(const Port *port, FxcError *error);
 /* After a run that stopped amid its writes: marks the state as undefined, and appends what may have changed. */

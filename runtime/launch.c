@@ -7,7 +7,7 @@ enum { SCRATCH_ALIGNMENT = 64 };
 
 static bool can_move(const Executor *executor, int32_t buffer)
 {
-    PlanBufferKind kind = executor->variant->buffers[buffer].kind;
+    PlanBufferKind kind = executor->frame->variant->buffers[buffer].kind;
     return executor->queue.checking || kind == PLAN_BUFFER_INPUT || kind == PLAN_BUFFER_OUTPUT ||
            kind == PLAN_BUFFER_LATE;
 }
@@ -16,12 +16,12 @@ static bool can_move(const Executor *executor, int32_t buffer)
 static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *lasting, FxcError *error)
 {
     for (int32_t i = range.first; i < range.first + range.count; i++) {
-        PlanArgument argument = executor->variant->arguments[i];
+        PlanArgument argument = executor->frame->variant->arguments[i];
         int64_t offset;
-        TRY(fxc_sizes_get(&executor->sizes, argument.value, &offset, error));
-        int64_t resolved = (int64_t)((uintptr_t)executor->addresses[argument.buffer] + (uint64_t)offset);
-        if (executor->arguments[i] != resolved)
-            executor->arguments[i] = resolved;
+        TRY(fxc_sizes_get(&executor->frame->sizes, argument.value, &offset, error));
+        int64_t resolved = (int64_t)((uintptr_t)executor->frame->addresses[argument.buffer] + (uint64_t)offset);
+        if (executor->frame->arguments[i] != resolved)
+            executor->frame->arguments[i] = resolved;
         *lasting &= !can_move(executor, argument.buffer);
     }
     return FXC_OK;
@@ -29,18 +29,18 @@ static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *la
 
 static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, ResolvedLaunch *resolved, FxcError *error)
 {
-    const Sizes *sizes = &executor->sizes;
+    const Sizes *sizes = &executor->frame->sizes;
     int64_t runs;
     bool lasting = true;
-    TRY(fxc_sizes_get(&executor->sizes, launch->condition, &runs, error));
+    TRY(fxc_sizes_get(&executor->frame->sizes, launch->condition, &runs, error));
     for (int axis = 0; axis < 3 && runs; axis++) {
-        TRY(fxc_sizes_get(&executor->sizes, launch->grid[axis], &resolved->grid[axis], error));
+        TRY(fxc_sizes_get(&executor->frame->sizes, launch->grid[axis], &resolved->grid[axis], error));
         runs = resolved->grid[axis] > 0;
     }
     if (runs) {
         size_t bytes;
         TRY(resolve_arguments(executor, launch->arguments, &lasting, error));
-        TRY(fxc_sizes_get_bytes(&executor->sizes, launch->scratch_bytes, &bytes, error));
+        TRY(fxc_sizes_get_bytes(&executor->frame->sizes, launch->scratch_bytes, &bytes, error));
         if (bytes > (size_t)INT64_MAX / POOL_MAXIMUM_THREADS)
             return fxc_sizes_too_large(error);
         resolved->scratch_stride = round_up(bytes, SCRATCH_ALIGNMENT);
@@ -55,8 +55,8 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
 static FxcStatus launch_on_host(Executor *executor, const PlanLaunch *launch, const ResolvedLaunch *resolved,
                                 FxcError *error)
 {
-    const PlanKernel *kernel = &executor->variant->kernels[launch->kernel];
-    const int64_t *arguments = executor->arguments + launch->arguments.first;
+    const PlanKernel *kernel = &executor->frame->variant->kernels[launch->kernel];
+    const int64_t *arguments = executor->frame->arguments + launch->arguments.first;
     size_t scratch_bytes = resolved->scratch_stride * (size_t)executor->threads;
     bool guards_scratch = scratch_bytes && executor->queue.checking;
     if (scratch_bytes > executor->scratch.bytes || guards_scratch)
@@ -75,17 +75,17 @@ static FxcStatus launch_on_host(Executor *executor, const PlanLaunch *launch, co
 
 static FxcStatus run_launch(Executor *executor, int32_t index, FxcError *error)
 {
-    const PlanLaunch *launch = &executor->variant->launches[index];
-    ResolvedLaunch *resolved = &executor->launches[index];
-    if (resolved->valid_for != executor->sizes.changes)
+    const PlanLaunch *launch = &executor->frame->variant->launches[index];
+    ResolvedLaunch *resolved = &executor->frame->launches[index];
+    if (resolved->valid_for != executor->frame->sizes.changes)
         TRY(resolve_launch(executor, launch, resolved, error));
     if (!resolved->grid[0])
         return FXC_OK;
-    executor->unchecked = true;
+    executor->unchecked = executor->frame->unchecked = true;
     Queue *queue = &executor->queue;
     if (!queue->cuda)
         return launch_on_host(executor, launch, resolved, error);
-    CudaLaunch request = {launch->kernel, resolved->grid, executor->arguments + launch->arguments.first,
+    CudaLaunch request = {launch->kernel, resolved->grid, executor->frame->arguments + launch->arguments.first,
                           launch->arguments.count};
     return fxc_queue_launch(queue, &request, error);
 }
@@ -99,14 +99,14 @@ static int64_t nanoseconds_now(void)
 
 static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError *error)
 {
-    const PlanLaunch *launch = &executor->variant->launches[index];
+    const PlanLaunch *launch = &executor->frame->variant->launches[index];
     TRY(fxc_queue_wait(&executor->queue, error));
-    FxcLaunchEvent event = {sizeof event, executor->variant->kernels[launch->kernel].name, launch->described,
+    FxcLaunchEvent event = {sizeof event, executor->frame->variant->kernels[launch->kernel].name, launch->described,
                             nanoseconds_now()};
     TRY(run_launch(executor, index, error));
     TRY(fxc_queue_wait(&executor->queue, error));
     event.end_ns = nanoseconds_now();
-    if (executor->launches[index].grid[0])
+    if (executor->frame->launches[index].grid[0])
         executor->observer(&event, executor->observer_context);
     return FXC_OK;
 }

@@ -6,6 +6,7 @@
 enum {
     HOST_ALIGNMENT = 64,
     HUGE_PAGE = 2 << 20,
+    LEAST_GROWTH = 4096,
     POISON = 0xff, /* a NaN in every float type, and -1 in every signed one */
 };
 
@@ -75,6 +76,7 @@ FxcStatus fxc_block_reserve(Block *block, Queue *queue, size_t bytes, size_t ali
         memset(block->mapping + page_bytes(), POISON, block->mapping_bytes - 2 * page_bytes());
         return FXC_OK;
     }
+    size_t ample = block->bytes && !queue->checking ? block->bytes + block->bytes / 2 + LEAST_GROWTH : 0;
     if (block->cuda && (queue->capturing || block->captures != queue->captures)) {
         TRY(fxc_queue_retire(queue, block->address, error));
         *block = (Block){0};
@@ -82,7 +84,35 @@ FxcStatus fxc_block_reserve(Block *block, Queue *queue, size_t bytes, size_t ali
     if (block->cuda)
         TRY(fxc_queue_wait(queue, error));
     fxc_block_release(block);
+    if (ample > bytes) { /* room to spare is no reason to run out of memory */
+        FxcError reason;
+        FxcStatus status = allocate(block, queue, ample, alignment, &reason);
+        if (status != FXC_ERROR_MEMORY)
+            return status == FXC_OK ? FXC_OK : FAIL(error, status, "%s", reason.message);
+    }
     return bytes ? allocate(block, queue, bytes, alignment, error) : FXC_OK;
+}
+
+FxcStatus fxc_block_zero(Block *block, Queue *queue, size_t bytes, FxcError *error)
+{
+    if (!bytes)
+        return FXC_OK;
+    if (queue->cuda || queue->checking) {
+        if (!block->address)
+            TRY(allocate(block, queue, bytes, KERNEL_ALIGNMENT, error));
+        return fxc_queue_clear(queue, block->address, bytes, error);
+    }
+    if (block->address) {
+        if (madvise(block->address, bytes, MADV_DONTNEED)) /* the pages are locked */
+            memset(block->address, 0, bytes);
+        return FXC_OK;
+    }
+    if (!map(block, bytes, PROT_READ | PROT_WRITE))
+        return FAIL(error, FXC_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+    madvise(block->mapping, bytes, MADV_NOHUGEPAGE); /* or a cache's first row would bring in 2 MB for each head */
+    block->address = block->mapping;
+    block->bytes = bytes;
+    return FXC_OK;
 }
 
 FxcStatus fxc_block_reserve_host(Block *block, size_t bytes, FxcError *error)

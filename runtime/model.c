@@ -2,10 +2,23 @@
 
 #include "host.h"
 
-const FxcTensorInfo *fxc_tensor_info(const PlanLibrary *library, FxcRole role, int32_t index)
+const FxcTensorInfo *fxc_tensor_info(const PlanEntry *entry, FxcRole role, int32_t index)
 {
-    bool exists = (unsigned)role <= FXC_STATE && index >= 0 && index < library->tensor_counts[role];
-    return exists ? &library->tensors[role][index] : NULL;
+    bool exists = (unsigned)role <= FXC_STATE && index >= 0 && index < entry->tensor_counts[role];
+    return exists ? &entry->tensors[role][index] : NULL;
+}
+
+const FxcApi *fxc_nth_entry(const PlanLibrary *library, int32_t index)
+{
+    return index >= 0 && index < library->entry_count ? library->entries[index]->api : NULL;
+}
+
+const FxcApi *fxc_find_entry(const PlanLibrary *library, const char *name)
+{
+    for (int32_t i = 0; name && i < library->entry_count; i++)
+        if (!strcmp(library->entries[i]->name, name))
+            return library->entries[i]->api;
+    return NULL;
 }
 
 /* ---- Options ---- */
@@ -60,6 +73,12 @@ static FxcStatus apply_options(FxcModel *model, const FxcModelOptions *options, 
 
 /* ---- The choice of a variant ---- */
 
+/* Any entry point's will do, since they have the same targets and code. */
+static const PlanVariant *variant_at(const FxcModel *model, int32_t index)
+{
+    return model->library->entries[0]->variants[index];
+}
+
 static FxcStatus try_on_gpu(FxcModel *model, const PlanVariant *variant, int32_t device_id, FxcError *error)
 {
     if (!model->cuda)
@@ -82,14 +101,14 @@ static FxcStatus try_device(FxcModel *model, int32_t device_type, const FxcModel
 {
     bool on_gpu = device_type == FXC_DEVICE_CUDA;
     for (int32_t i = 0; i < model->library->variant_count; i++) {
-        const PlanVariant *variant = model->library->variants[i];
+        const PlanVariant *variant = variant_at(model, i);
         if (variant->device_type != device_type || (options->variant && strcmp(options->variant, variant->name) != 0))
             continue;
         FxcError reason;
         FxcStatus status =
             on_gpu ? try_on_gpu(model, variant, options->device_id, &reason) : try_on_host(variant, &reason);
         if (status == FXC_OK) {
-            model->variant = variant;
+            model->variant = i;
             model->device = (FxcDevice){device_type, on_gpu ? options->device_id : 0};
             return FXC_OK;
         }
@@ -119,47 +138,11 @@ static FxcStatus choose_variant(FxcModel *model, const FxcModelOptions *options,
     fxc_error_set(error, "the library has no %s code for %s; it was compiled for",
                   options->variant ? options->variant : "compiled", devices[options->device_type]);
     for (int32_t i = 0; i < model->library->variant_count; i++)
-        fxc_error_append(error, "%s %s", i ? "," : "", model->library->variants[i]->name);
+        fxc_error_append(error, "%s %s", i ? "," : "", variant_at(model, i)->name);
     return status;
 }
 
 /* ---- Loading ---- */
-
-static FxcStatus run_prepare_steps(FxcModel *model, Block *arena, FxcError *error)
-{
-    Executor *executor = &model->preparation;
-    const PlanVariant *variant = model->variant;
-    TRY(fxc_executor_create(executor, model->library, variant, &model->weights, error));
-    TRY(fxc_executor_place(executor, PLAN_BUFFER_PREPARED, variant->prepared_bytes, &model->prepared, error));
-    TRY(fxc_executor_place(executor, PLAN_BUFFER_WHILE_PREPARING, variant->while_preparing_bytes, arena, error));
-    TRY(fxc_executor_run(executor, variant->prepare, error));
-    TRY(fxc_executor_settle(executor, error));
-    TRY(fxc_executor_verify(executor, error));
-
-    for (int32_t i = 0; i < variant->buffer_count; i++)
-        if (variant->buffers[i].kind == PLAN_BUFFER_WHILE_PREPARING)
-            fxc_block_release(&executor->blocks[i]);
-    fxc_block_release(&executor->scratch);
-    fxc_pool_destroy(executor->pool);
-    executor->pool = NULL;
-    return FXC_OK;
-}
-
-static FxcStatus prepare(FxcModel *model, FxcError *error)
-{
-    model->preparation.queue = (Queue){.cuda = model->cuda, .checking = model->checking};
-    model->preparation.threads = model->threads;
-    Block arena = {0};
-    int mode;
-    TRY(fxc_cuda_enter(model->cuda, &mode, error));
-    FxcStatus status = fxc_queue_refuse_capture(&model->preparation.queue, error);
-    if (status == FXC_OK)
-        status = run_prepare_steps(model, &arena, error);
-    fxc_queue_wait(&model->preparation.queue, NULL);
-    fxc_cuda_leave(model->cuda, mode);
-    fxc_block_release(&arena);
-    return status;
-}
 
 static FxcStatus load(FxcModel *model, const FxcModelOptions *given, FxcError *error)
 {
@@ -168,7 +151,7 @@ static FxcStatus load(FxcModel *model, const FxcModelOptions *given, FxcError *e
     TRY(apply_options(model, &options, error));
     TRY(fxc_weights_open(&model->weights, model->library, options.weights_path, error));
     TRY(choose_variant(model, &options, error));
-    return prepare(model, error);
+    return fxc_model_prepare(model, error);
 }
 
 FxcStatus fxc_load_model(const PlanLibrary *library, const FxcModelOptions *options, FxcModel **result, FxcError *error)
@@ -194,7 +177,9 @@ void fxc_release_model(FxcModel *model)
     if (!model || atomic_fetch_sub(&model->references, 1) > 1)
         return;
     fxc_executor_destroy(&model->preparation);
-    fxc_block_release(&model->prepared);
+    for (int32_t i = 0; model->prepared && i < model->library->entry_count; i++)
+        fxc_block_release(&model->prepared[i]);
+    free(model->prepared);
     fxc_weights_close(&model->weights);
     fxc_cuda_close(model->cuda);
     free(model);
@@ -207,5 +192,5 @@ FxcDevice fxc_model_device(const FxcModel *model)
 
 const char *fxc_model_variant(const FxcModel *model)
 {
-    return model ? model->variant->name : NULL;
+    return model ? variant_at(model, model->variant)->name : NULL;
 }

@@ -12,7 +12,7 @@
 #include "include/fxc.h"
 #endif
 
-#define FXC_PLAN_VERSION 2
+#define FXC_PLAN_VERSION 3
 
 #pragma GCC visibility push(hidden)
 
@@ -64,12 +64,12 @@ typedef struct {
 typedef enum {
     PLAN_BUFFER_NULL,       /* the first buffer; with its address of zero, a scalar argument is one more offset */
     PLAN_BUFFER_ERROR_WORD, /* the second, which is null instead when no kernel has a check */
-    PLAN_BUFFER_INPUT,      /* place: its position among the library's tensors of that role */
+    PLAN_BUFFER_INPUT,      /* place: its position among the entry point's tensors of that role */
     PLAN_BUFFER_OUTPUT,
     PLAN_BUFFER_STATE,
     PLAN_BUFFER_WEIGHT,          /* place: its index in the library's weights */
-    PLAN_BUFFER_PREPARED,        /* place: the value that is its offset in the arena of that kind */
-    PLAN_BUFFER_WHILE_PREPARING, /* likewise */
+    PLAN_BUFFER_PREPARED,        /* has no place, since only loading tells which ones need memory */
+    PLAN_BUFFER_WHILE_PREPARING, /* place: the value that is its offset in the arena of that kind */
     PLAN_BUFFER_TEMPORARY,       /* likewise */
     PLAN_BUFFER_LATE,            /* a temporary that PLAN_STEP_ALLOCATE gives memory */
 } PlanBufferKind;
@@ -85,6 +85,12 @@ typedef struct {
     int32_t bytes; /* a value */
     int32_t name;  /* in `buffer_names` */
 } PlanBuffer;
+
+/* How a weight's buffer or a prepared one is made. Two with one number are equal if their weights are, in turn. */
+typedef struct {
+    int32_t buffer, number;
+    PlanRange weights; /* in `indices`; each is an index in the library's weights */
+} PlanRecipe;
 
 /* ---- Work ---- */
 
@@ -150,6 +156,7 @@ typedef enum {
     PLAN_STEP_PRINT,        /* `items`, in `pieces` */
     PLAN_STEP_FETCH,        /* makes weights readable on the device: the buffers that are `items`, in `indices` */
     PLAN_STEP_RELEASE,      /* nothing reads such a list of weights again */
+    PLAN_STEP_MAKE,         /* body, unless buffer is borrowed from an earlier entry point */
     PLAN_STEP_CALL,         /* `call`; its inputs and then its outputs are `items`, in `pieces` */
     PLAN_STEP_COLLECTIVE,   /* `collective`, over `items`, in `pieces` */
     PLAN_STEP_BEGIN_WRITES, /* later steps may write state or an input */
@@ -168,6 +175,10 @@ typedef struct {
 
 /* ---- A library ---- */
 
+/* The state that is the position in the random numbers. All entry points share it. */
+#define PLAN_GENERATOR "fxc.generator"
+
+/* One entry point on one target. The variants for a target have the same code and `kernels`. */
 typedef struct {
     const char *name;
     int32_t device_type, compute_capability;
@@ -182,6 +193,7 @@ typedef struct {
     const int32_t *indices;
     const PlanBuffer *buffers;
     const char *buffer_names;
+    const PlanRecipe *recipes; /* only in a library with several entry points */
     const PlanKernel *kernels;
     const PlanArgument *arguments;
     const PlanLaunch *launches;
@@ -189,11 +201,17 @@ typedef struct {
     const PlanStep *steps;
     const char *const *messages; /* by the error word, less one */
     int32_t expression_count, symbol_count, guard_count, buffer_count, kernel_count, argument_count, launch_count;
-    int32_t message_count;
+    int32_t message_count, recipe_count;
 
-    int32_t prepared_bytes, while_preparing_bytes, temporary_bytes; /* values: the sizes of the arenas */
-    PlanRange prepare, run;                                         /* in `steps` */
+    int32_t while_preparing_bytes, temporary_bytes; /* values: the sizes of the arenas */
+    int32_t alignment;                              /* of a buffer in one */
+    PlanRange prepare, run;                         /* in `steps` */
 } PlanVariant;
+
+/* In the metadata of a weights file, each of these and a weight's name stand for a tensor that is left out. The value
+ * of the first is the name of an equal one that is there. */
+#define PLAN_EQUAL_PREFIX "fxc_equal:"
+#define PLAN_ZEROS_PREFIX "fxc_zeros:"
 
 typedef struct {
     int32_t name; /* in `weight_names` */
@@ -203,12 +221,24 @@ typedef struct {
 } PlanWeight;
 
 typedef struct {
+    const char *name;
+    int32_t index; /* among the library's */
+    const FxcApi *api;
     const FxcTensorInfo *tensors[3]; /* by FxcRole */
     int32_t tensor_counts[3];
-    const int32_t *state_weights; /* the weight that each state starts as */
+    const int32_t *states; /* for each of its state tensors, which one of the library's it is */
     /* For an input on whose strides the results depend, its example's dimensions from the outermost in, with ~d for
      * one that may have a gap or repeat its elements. May be NULL, and so may each entry. */
     const int32_t *const *input_orders;
+    const PlanVariant *const *variants; /* in order of preference within a device, and alike for all entry points */
+    const char *description;
+} PlanEntry;
+
+typedef struct {
+    const PlanEntry *const *entries;
+    int32_t entry_count, variant_count;
+    const int32_t *state_weights; /* the weight that each state starts as */
+    int32_t state_count;
 
     const PlanWeight *weights; /* sorted by name */
     const char *weight_names;
@@ -219,15 +249,13 @@ typedef struct {
     uint64_t embedded_bytes;
     const char *weights_file;  /* its name when the library was built; NULL unless the weights are external */
     const char *graph, *build; /* as in that file's metadata */
-
-    const PlanVariant *const *variants; /* in order of preference within a device */
-    int32_t variant_count;
-    const char *description;
 } PlanLibrary;
 
 /* ---- The functions behind FxcApi ---- */
 
-const FxcTensorInfo *fxc_tensor_info(const PlanLibrary *library, FxcRole role, int32_t index);
+const FxcTensorInfo *fxc_tensor_info(const PlanEntry *entry, FxcRole role, int32_t index);
+const FxcApi *fxc_nth_entry(const PlanLibrary *library, int32_t index);
+const FxcApi *fxc_find_entry(const PlanLibrary *library, const char *name);
 FxcStatus fxc_load_model(const PlanLibrary *library, const FxcModelOptions *options, FxcModel **result,
                          FxcError *error);
 void fxc_release_model(FxcModel *model);
@@ -236,63 +264,85 @@ const char *fxc_model_variant(const FxcModel *model);
 FxcStatus fxc_create_instance(FxcModel *model, const FxcInstanceOptions *options, FxcInstance **result,
                               FxcError *error);
 void fxc_destroy_instance(FxcInstance *instance);
-FxcStatus fxc_infer_outputs(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, FxcTensor *outputs,
-                            int32_t output_count, FxcError *error);
-FxcStatus fxc_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, const FxcTensor *outputs,
-                  int32_t output_count, void *stream, FxcError *error);
+FxcStatus fxc_infer_outputs(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,
+                            FxcTensor *outputs, int32_t output_count, FxcError *error);
+FxcStatus fxc_run(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,
+                  const FxcTensor *outputs, int32_t output_count, void *stream, FxcError *error);
 FxcStatus fxc_synchronize(FxcInstance *instance, FxcError *error);
-FxcStatus fxc_get_output(FxcInstance *instance, int32_t index, FxcTensor *output, FxcError *error);
-FxcStatus fxc_copy_output(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error);
-FxcStatus fxc_get_state(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error);
-FxcStatus fxc_set_state(FxcInstance *instance, int32_t index, const FxcTensor *source, FxcError *error);
+FxcStatus fxc_get_output(const PlanEntry *entry, FxcInstance *instance, int32_t index, FxcTensor *output,
+                         FxcError *error);
+FxcStatus fxc_copy_output(const PlanEntry *entry, FxcInstance *instance, int32_t index, const FxcTensor *destination,
+                          FxcError *error);
+FxcStatus fxc_get_state(const PlanEntry *entry, FxcInstance *instance, int32_t index, const FxcTensor *destination,
+                        FxcError *error);
+FxcStatus fxc_set_state(const PlanEntry *entry, FxcInstance *instance, int32_t index, const FxcTensor *source,
+                        FxcError *error);
 FxcStatus fxc_reset_state(FxcInstance *instance, FxcError *error);
 FxcStatus fxc_seed(FxcInstance *instance, uint64_t seed, FxcError *error);
 FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observer, void *context, FxcError *error);
 
 #pragma GCC visibility pop
 
-/* Defines `entry`, an FxcEntry for the PlanLibrary `library`. */
-#define PLAN_DEFINE_ENTRY(entry, library)                                                                              \
+/* Defines `function` as a member of FxcApi that takes a tensor of an entry point by its index. */
+#define PLAN_DEFINE_ACCESS(entry, function, Tensor)                                                                    \
+    static FxcStatus entry##_##function(FxcInstance *instance, int32_t index, Tensor tensor, FxcError *error)          \
+    {                                                                                                                  \
+        return fxc_##function(&(entry), instance, index, tensor, error);                                               \
+    }
+
+/* Defines `entry`_api, the FxcApi of a PlanEntry of the PlanLibrary `library`, and `symbol`, its FxcEntry. */
+#define PLAN_DEFINE_ENTRY(symbol, entry, library)                                                                      \
     static int32_t entry##_tensor_count(FxcRole role)                                                                  \
     {                                                                                                                  \
-        return (unsigned)role <= FXC_STATE ? (library).tensor_counts[role] : 0;                                        \
+        return (unsigned)role <= FXC_STATE ? (entry).tensor_counts[role] : 0;                                          \
     }                                                                                                                  \
     static const FxcTensorInfo *entry##_tensor_info(FxcRole role, int32_t index)                                       \
     {                                                                                                                  \
-        return fxc_tensor_info(&(library), role, index);                                                               \
+        return fxc_tensor_info(&(entry), role, index);                                                                 \
     }                                                                                                                  \
     static const char *entry##_describe(void)                                                                          \
     {                                                                                                                  \
-        return (library).description;                                                                                  \
+        return (entry).description;                                                                                    \
     }                                                                                                                  \
     static FxcStatus entry##_load_model(const FxcModelOptions *options, FxcModel **model, FxcError *error)             \
     {                                                                                                                  \
         return fxc_load_model(&(library), options, model, error);                                                      \
     }                                                                                                                  \
-    __attribute__((visibility("default"))) const FxcApi *entry(uint32_t version)                                       \
+    static FxcStatus entry##_infer_outputs(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,        \
+                                           FxcTensor *outputs, int32_t output_count, FxcError *error)                  \
     {                                                                                                                  \
-        static const FxcApi api = {sizeof api,                                                                         \
-                                   FXC_API_VERSION,                                                                    \
-                                   entry##_tensor_count,                                                               \
-                                   entry##_tensor_info,                                                                \
-                                   entry##_describe,                                                                   \
-                                   entry##_load_model,                                                                 \
-                                   fxc_release_model,                                                                  \
-                                   fxc_model_device,                                                                   \
-                                   fxc_model_variant,                                                                  \
-                                   fxc_create_instance,                                                                \
-                                   fxc_destroy_instance,                                                               \
-                                   fxc_infer_outputs,                                                                  \
-                                   fxc_run,                                                                            \
-                                   fxc_synchronize,                                                                    \
-                                   fxc_get_output,                                                                     \
-                                   fxc_copy_output,                                                                    \
-                                   fxc_get_state,                                                                      \
-                                   fxc_set_state,                                                                      \
-                                   fxc_reset_state,                                                                    \
-                                   fxc_seed,                                                                           \
-                                   fxc_observe_launches};                                                              \
-        return version <= FXC_API_VERSION ? &api : NULL;                                                               \
+        return fxc_infer_outputs(&(entry), instance, inputs, input_count, outputs, output_count, error);               \
+    }                                                                                                                  \
+    static FxcStatus entry##_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,                  \
+                                 const FxcTensor *outputs, int32_t output_count, void *stream, FxcError *error)        \
+    {                                                                                                                  \
+        return fxc_run(&(entry), instance, inputs, input_count, outputs, output_count, stream, error);                 \
+    }                                                                                                                  \
+    PLAN_DEFINE_ACCESS(entry, get_output, FxcTensor *)                                                                 \
+    PLAN_DEFINE_ACCESS(entry, copy_output, const FxcTensor *)                                                          \
+    PLAN_DEFINE_ACCESS(entry, get_state, const FxcTensor *)                                                            \
+    PLAN_DEFINE_ACCESS(entry, set_state, const FxcTensor *)                                                            \
+    static const char *entry##_entry_name(void)                                                                        \
+    {                                                                                                                  \
+        return (entry).name;                                                                                           \
+    }                                                                                                                  \
+    static const FxcApi *entry##_entry_at(int32_t index)                                                               \
+    {                                                                                                                  \
+        return fxc_nth_entry(&(library), index);                                                                       \
+    }                                                                                                                  \
+    static const FxcApi *entry##_find_entry(const char *name)                                                          \
+    {                                                                                                                  \
+        return fxc_find_entry(&(library), name);                                                                       \
+    }                                                                                                                  \
+    static const FxcApi entry##_api = {                                                                                \
+        sizeof(FxcApi),       FXC_API_VERSION,       entry##_tensor_count, entry##_tensor_info, entry##_describe,      \
+        entry##_load_model,   fxc_release_model,     fxc_model_device,     fxc_model_variant,   fxc_create_instance,   \
+        fxc_destroy_instance, entry##_infer_outputs, entry##_run,          fxc_synchronize,     entry##_get_output,    \
+        entry##_copy_output,  entry##_get_state,     entry##_set_state,    fxc_reset_state,     fxc_seed,              \
+        fxc_observe_launches, entry##_entry_name,    entry##_entry_at,     entry##_find_entry};                        \
+    __attribute__((visibility("default"))) const FxcApi *symbol(uint32_t version)                                      \
+    {                                                                                                                  \
+        return version <= FXC_API_VERSION ? &entry##_api : NULL;                                                       \
     }
 
 #endif

@@ -125,8 +125,8 @@ static FxcStatus append_value(Executor *executor, Line *line, const PlanPiece *p
     Layout layout = {piece->dtype, piece->shape.count, {0}, false};
     size_t count = 1;
     for (int32_t d = 0; d < layout.rank; d++) {
-        TRY(fxc_sizes_get(&executor->sizes, executor->variant->indices[piece->shape.first + d], &layout.shape[d],
-                          error));
+        TRY(fxc_sizes_get(&executor->frame->sizes, executor->frame->variant->indices[piece->shape.first + d],
+                          &layout.shape[d], error));
         count *= (size_t)layout.shape[d];
     }
     if (piece->buffer == PLAN_SCALAR) {
@@ -137,7 +137,7 @@ static FxcStatus append_value(Executor *executor, Line *line, const PlanPiece *p
         append(line, "[]");
         return FXC_OK;
     }
-    const char *elements = executor->addresses[piece->buffer];
+    const char *elements = executor->frame->addresses[piece->buffer];
     if (executor->queue.cuda) {
         Block *copy = &executor->printer.elements;
         size_t bytes = count * (piece->dtype.bits / 8);
@@ -159,7 +159,7 @@ FxcStatus fxc_executor_print(Executor *executor, PlanRange pieces, FxcError *err
         TRY(fxc_executor_settle(executor, error));
     append(&line, "");
     for (int32_t i = 0; i < pieces.count; i++) {
-        const PlanPiece *piece = &executor->variant->pieces[pieces.first + i];
+        const PlanPiece *piece = &executor->frame->variant->pieces[pieces.first + i];
         append(&line, piece->text);
         if (piece->buffer != PLAN_NONE)
             TRY(append_value(executor, &line, piece, error));

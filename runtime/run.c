@@ -5,7 +5,7 @@
 
 static int32_t count_of(const FxcInstance *instance, FxcRole role)
 {
-    return instance->model->library->tensor_counts[role];
+    return instance->entry->plan->tensor_counts[role];
 }
 
 static bool is_written(const Port *port)
@@ -34,14 +34,14 @@ static inline FxcStatus check_count(const FxcInstance *instance, FxcRole role, c
 static FxcStatus check_inputs(FxcInstance *instance, const FxcTensor *inputs, int32_t count, FxcError *error)
 {
     TRY(check_count(instance, FXC_INPUT, inputs, count, error));
-    return fxc_guards_check(&instance->executor.sizes, inputs, error);
+    return fxc_guards_check(&instance->executor.frame->sizes, inputs, error);
 }
 
 /* Before the run, a size that it decides is -1. */
 static inline FxcStatus find_shape(const FxcInstance *instance, const Port *port, bool after_run, int64_t *shape,
                                    FxcError *error)
 {
-    const Sizes *sizes = &instance->executor.sizes;
+    const Sizes *sizes = &instance->executor.frame->sizes;
     for (int32_t d = 0; d < port->info->ndim; d++) {
         bool late = port->sizes[d] < 0;
         shape[d] = -1;
@@ -55,14 +55,14 @@ static inline FxcStatus find_shape(const FxcInstance *instance, const Port *port
     return FXC_OK;
 }
 
-FxcStatus fxc_infer_outputs(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, FxcTensor *outputs,
-                            int32_t output_count, FxcError *error)
+FxcStatus fxc_infer_outputs(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,
+                            FxcTensor *outputs, int32_t output_count, FxcError *error)
 {
-    TRY(fxc_instance_admit(instance, error));
+    TRY(fxc_instance_select(instance, entry, error));
     TRY(check_inputs(instance, inputs, input_count, error));
     TRY(check_count(instance, FXC_OUTPUT, outputs, output_count, error));
     for (int32_t i = 0; i < output_count; i++) {
-        Port *port = &instance->ports[FXC_OUTPUT][i];
+        Port *port = &instance->entry->ports[FXC_OUTPUT][i];
         TRY(find_shape(instance, port, false, port->inferred_shape, error));
         outputs[i] = fxc_instance_output(instance, port, port->inferred_shape);
     }
@@ -76,7 +76,7 @@ static inline FxcStatus attach(FxcInstance *instance, Port *port, const FxcTenso
         TRY(fxc_tensor_measure(tensor, port->role, port->info, instance->model->device, is_written(port), &footprint,
                                error));
     if (footprint.begin != port->footprint.begin || footprint.end != port->footprint.end)
-        instance->known_apart = false;
+        instance->entry->known_apart = false;
     port->tensor = tensor;
     port->footprint = footprint;
     return FXC_OK;
@@ -104,20 +104,21 @@ static bool overlaps(const Footprint *footprint, uintptr_t begin, uintptr_t end)
 
 static FxcStatus check_apart(FxcInstance *instance, FxcError *error)
 {
-    const Port *first = instance->ports[FXC_INPUT], *end = instance->ports[FXC_STATE];
-    for (const Port *port = first; port < end && !instance->known_apart; port++)
+    const Port *first = instance->entry->ports[FXC_INPUT], *end = instance->entry->ports[FXC_STATE];
+    for (const Port *port = first; port < end && !instance->entry->known_apart; port++)
         for (const Port *other = first; other < end && is_written(port); other++)
             if (other != port && overlaps(&port->footprint, other->footprint.begin, other->footprint.end))
                 return FAIL(error, FXC_ERROR_INPUT, "%s '%s' is written, so it must not overlap %s '%s'",
                             fxc_role_name(port->role), port->info->name, fxc_role_name(other->role), other->info->name);
-    instance->known_apart = true;
+    instance->entry->known_apart = true;
     return FXC_OK;
 }
 
 static bool lies_in_provided_output(const FxcInstance *instance, const Port *port)
 {
-    for (const Port *output = instance->ports[FXC_OUTPUT]; output < instance->ports[FXC_STATE]; output++) {
-        const Block *block = &instance->executor.blocks[output->buffer];
+    for (const Port *output = instance->entry->ports[FXC_OUTPUT]; output < instance->entry->ports[FXC_STATE];
+         output++) {
+        const Block *block = &instance->executor.frame->blocks[output->buffer];
         if (overlaps(&port->footprint, (uintptr_t)block->address, (uintptr_t)block->address + block->bytes))
             return true;
     }
@@ -134,10 +135,10 @@ static FxcStatus decide_staging(FxcInstance *instance, FxcError *error)
 {
     const Queue *queue = &instance->executor.queue;
     bool holds_outputs = false;
-    for (const Port *port = instance->ports[FXC_OUTPUT]; port < instance->ports[FXC_STATE]; port++)
-        holds_outputs |= instance->executor.blocks[port->buffer].address != NULL;
+    for (const Port *port = instance->entry->ports[FXC_OUTPUT]; port < instance->entry->ports[FXC_STATE]; port++)
+        holds_outputs |= instance->executor.frame->blocks[port->buffer].address != NULL;
 
-    for (Port *port = instance->ports[FXC_INPUT]; port < instance->ports[FXC_STATE]; port++) {
+    for (Port *port = instance->entry->ports[FXC_INPUT]; port < instance->entry->ports[FXC_STATE]; port++) {
         const Footprint *footprint = &port->footprint;
         bool recycled = holds_outputs && footprint->bytes && lies_in_provided_output(instance, port);
         if (recycled && is_written(port))
@@ -152,14 +153,19 @@ static FxcStatus decide_staging(FxcInstance *instance, FxcError *error)
 
 /* ---- The run ---- */
 
+/* The arena moves when any entry point makes it grow, and is gone if that fails. */
 static FxcStatus place_temporaries(FxcInstance *instance, FxcError *error)
 {
     Executor *executor = &instance->executor;
-    if (instance->placed_revision == executor->sizes.revision && !executor->queue.checking)
+    const Frame *frame = executor->frame;
+    Entry *entry = instance->entry;
+    if (entry->placed_revision == frame->sizes.revision && entry->placed_in == instance->arena.address &&
+        entry->placed_bytes == instance->arena.bytes && !executor->queue.checking)
         return FXC_OK;
-    TRY(fxc_executor_place(executor, PLAN_BUFFER_TEMPORARY, executor->variant->temporary_bytes, &instance->arena,
-                           error));
-    instance->placed_revision = executor->sizes.revision;
+    TRY(fxc_executor_place(executor, PLAN_BUFFER_TEMPORARY, frame->variant->temporary_bytes, &instance->arena, error));
+    entry->placed_revision = frame->sizes.revision;
+    entry->placed_in = instance->arena.address;
+    entry->placed_bytes = instance->arena.bytes;
     return FXC_OK;
 }
 
@@ -169,30 +175,32 @@ static FxcStatus bind(FxcInstance *instance, const Port *port, FxcError *error)
     if (port->buffer == PLAN_NONE || has_late_sizes(port))
         return FXC_OK;
     if (port->tensor && !port->staged) {
-        executor->addresses[port->buffer] = fxc_tensor_address(port->tensor);
+        executor->frame->addresses[port->buffer] = fxc_tensor_address(port->tensor);
         return FXC_OK;
     }
     TRY(fxc_executor_allocate(executor, port->buffer, alignment_of(instance, port), error));
     if (port->role == FXC_OUTPUT)
         return FXC_OK;
-    return fxc_instance_copy_in(instance, executor->addresses[port->buffer], port->tensor, &port->footprint, error);
+    return fxc_instance_copy_in(instance, executor->frame->addresses[port->buffer], port->tensor, &port->footprint,
+                                error);
 }
 
 static FxcStatus execute(FxcInstance *instance, FxcError *error)
 {
     Executor *executor = &instance->executor;
-    Port *first = instance->ports[FXC_INPUT], *end = instance->ports[FXC_STATE];
+    Port *first = instance->entry->ports[FXC_INPUT], *end = instance->entry->ports[FXC_STATE];
     executor->overlapping = executor->unchecked;
     executor->writing = false;
+    instance->entry->unsettled = true;
     TRY(place_temporaries(instance, error));
     for (const Port *port = first; port < end; port++)
         TRY(bind(instance, port, error));
-    TRY(fxc_executor_run(executor, executor->variant->run, error));
+    TRY(fxc_executor_run(executor, executor->frame->variant->run, error));
     TRY(fxc_executor_verify(executor, error));
     for (Port *port = first; port < end; port++) {
         if (port->staged && is_written(port))
-            TRY(fxc_instance_copy_out(instance, port->tensor, &port->footprint, executor->addresses[port->buffer],
-                                      error));
+            TRY(fxc_instance_copy_out(instance, port->tensor, &port->footprint,
+                                      executor->frame->addresses[port->buffer], error));
         if (!port->tensor)
             TRY(find_shape(instance, port, true, port->shape, error));
     }
@@ -202,15 +210,16 @@ static FxcStatus execute(FxcInstance *instance, FxcError *error)
 static bool must_wait(const FxcInstance *instance)
 {
     bool wait = instance->executor.queue.checking;
-    for (const Port *port = instance->ports[FXC_INPUT]; !wait && port < instance->ports[FXC_STATE]; port++)
+    for (const Port *port = instance->entry->ports[FXC_INPUT]; !wait && port < instance->entry->ports[FXC_STATE];
+         port++)
         wait = port->staged && port->footprint.on_host;
     return wait;
 }
 
 static uint64_t hash_sizes(const FxcInstance *instance)
 {
-    uint64_t hash = 0;
-    for (const Port *port = instance->ports[FXC_INPUT]; port < instance->ports[FXC_OUTPUT]; port++)
+    uint64_t hash = (uint64_t)instance->entry->plan->index << 48;
+    for (const Port *port = instance->entry->ports[FXC_INPUT]; port < instance->entry->ports[FXC_OUTPUT]; port++)
         for (int32_t d = 0; d < port->info->ndim; d++)
             hash = (hash + (uint64_t)port->tensor->shape[d]) * UINT64_C(0x9e3779b97f4a7c15);
     return hash;
@@ -237,7 +246,7 @@ static FxcStatus execute_on_stream(FxcInstance *instance, void *stream, FxcError
 
 static void mark_provided(FxcInstance *instance, bool done)
 {
-    for (Port *port = instance->ports[FXC_OUTPUT]; port < instance->ports[FXC_STATE]; port++)
+    for (Port *port = instance->entry->ports[FXC_OUTPUT]; port < instance->entry->ports[FXC_STATE]; port++)
         port->provided = done && !port->tensor;
 }
 
@@ -245,14 +254,14 @@ static FxcStatus check_and_run(FxcInstance *instance, const FxcTensor *inputs, i
                                const FxcTensor *outputs, int32_t output_count, void *stream, FxcError *error)
 {
     for (int32_t i = 0; instance->undefined_count && i < count_of(instance, FXC_STATE); i++)
-        TRY(fxc_state_check(&instance->ports[FXC_STATE][i], error));
+        TRY(fxc_state_check(&instance->entry->ports[FXC_STATE][i], error));
     TRY(check_inputs(instance, inputs, input_count, error));
     if (outputs || output_count)
         TRY(check_count(instance, FXC_OUTPUT, outputs, output_count, error));
     for (int32_t i = 0; i < input_count; i++)
-        TRY(attach(instance, &instance->ports[FXC_INPUT][i], &inputs[i], error));
+        TRY(attach(instance, &instance->entry->ports[FXC_INPUT][i], &inputs[i], error));
     for (int32_t i = 0; i < count_of(instance, FXC_OUTPUT); i++)
-        TRY(attach_output(instance, &instance->ports[FXC_OUTPUT][i], outputs ? &outputs[i] : NULL, error));
+        TRY(attach_output(instance, &instance->entry->ports[FXC_OUTPUT][i], outputs ? &outputs[i] : NULL, error));
     TRY(check_apart(instance, error));
     TRY(decide_staging(instance, error));
 
@@ -264,10 +273,10 @@ static FxcStatus check_and_run(FxcInstance *instance, const FxcTensor *inputs, i
 }
 
 /* The fences cost nothing, and keep the flag around the work as another thread's fork would see it. */
-FxcStatus fxc_run(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, const FxcTensor *outputs,
-                  int32_t output_count, void *stream, FxcError *error)
+FxcStatus fxc_run(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,
+                  const FxcTensor *outputs, int32_t output_count, void *stream, FxcError *error)
 {
-    TRY(fxc_instance_admit(instance, error));
+    TRY(fxc_instance_select(instance, entry, error));
     instance->generation = fxc_host_generation();
     instance->running = true;
     atomic_signal_fence(memory_order_seq_cst);

@@ -75,10 +75,10 @@ FxcStatus fxc_sizes_too_large(FxcError *error)
     return FAIL(error, FXC_ERROR_INPUT, "the inputs are too large: a size computed from them does not fit in 64 bits");
 }
 
-FxcStatus fxc_sizes_create(Sizes *sizes, const PlanLibrary *library, const PlanVariant *variant, FxcError *error)
+FxcStatus fxc_sizes_create(Sizes *sizes, const PlanEntry *entry, const PlanVariant *variant, FxcError *error)
 {
     int32_t count = variant->expression_count;
-    *sizes = (Sizes){library, variant, ALLOCATE(int64_t, count), ALLOCATE(bool, count), 0, 0, false};
+    *sizes = (Sizes){entry, variant, ALLOCATE(int64_t, count), ALLOCATE(bool, count), 0, 0, false};
     if (!sizes->values || !sizes->overflowed)
         return OUT_OF_MEMORY(error);
     fxc_sizes_evaluate(sizes);

@@ -7,17 +7,17 @@
 #pragma GCC visibility push(hidden)
 
 typedef struct {
-    const PlanLibrary *library;
+    const PlanEntry *entry;
     const PlanVariant *variant;
     int64_t *values;
     bool *overflowed;  /* an error only where the value is used: a launch that is skipped may need more than 64 bits */
     uint64_t revision; /* counts the evaluations of everything */
-    uint64_t changes;  /* counts those, and each setting of a late symbol */
+    uint64_t changes;  /* counts those, each setting of a late symbol, and each placing in an arena */
     bool accepted;     /* the values belong to inputs that passed the guards */
 } Sizes;
 
 /* Afterwards the constant expressions have their values. */
-FxcStatus fxc_sizes_create(Sizes *sizes, const PlanLibrary *library, const PlanVariant *variant, FxcError *error);
+FxcStatus fxc_sizes_create(Sizes *sizes, const PlanEntry *entry, const PlanVariant *variant, FxcError *error);
 void fxc_sizes_destroy(Sizes *sizes);
 
 void fxc_sizes_evaluate(Sizes *sizes);

@@ -55,6 +55,14 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     return problem ? FAIL(error, failure, "%s: cannot read the weights: %s", path, problem) : FXC_OK;
 }
 
+static void unmap(const Weights *weights)
+{
+    if (weights->mapping)
+        munmap(weights->mapping, weights->mapping_bytes);
+    if (weights->zeros)
+        munmap(weights->zeros, weights->zeros_bytes);
+}
+
 static FxcStatus read_file(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
 {
     TRY(map_file(weights, path, error));
@@ -92,8 +100,7 @@ static WeightsOrigin origin_of(const Weights *weights, const PlanLibrary *librar
     Weights trial = {weights->data};
     FxcError ignored;
     (void)read_file(&trial, library, path, &ignored);
-    if (trial.mapping)
-        munmap(trial.mapping, trial.mapping_bytes);
+    unmap(&trial);
     memset((void *)weights->data, 0, (size_t)library->weight_count * sizeof *weights->data);
     return trial.origin;
 }
@@ -137,7 +144,6 @@ FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const c
 
 void fxc_weights_close(Weights *weights)
 {
-    if (weights->mapping)
-        munmap(weights->mapping, weights->mapping_bytes);
+    unmap(weights);
     free((void *)weights->data);
 }

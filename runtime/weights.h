@@ -19,6 +19,8 @@ typedef struct {
     void *mapping;     /* NULL when embedded */
     size_t mapping_bytes;
     WeightsOrigin origin;
+    char *zeros; /* the data of each weight that the file says is zeros: pages that are never written; or NULL */
+    size_t zeros_bytes;
 } Weights;
 
 /* `path` is NULL for the library's own. Close the weights even after a failure. */

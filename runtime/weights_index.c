@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <strings.h>
+#include <sys/mman.h>
 
 #include "json.h"
 #include "tensor.h"
@@ -17,17 +18,81 @@ typedef struct {
     int64_t begin, end;
 } Entry;
 
+/* What the file says of one of the library's weights. */
+typedef struct {
+    const char *data;
+    const PlanWeight *equal;
+    bool is_zeros;
+} Found;
+
 typedef struct {
     const PlanLibrary *library;
     Weights *weights;
     JsonCursor cursor;
     const char *payload;
     size_t payload_bytes;
+    Found *found;
 } Reader;
 
 static FxcStatus damaged(FxcError *error)
 {
     return REFUSE("the header is damaged, or this is not a safetensors file");
+}
+
+typedef struct {
+    const char *name, *names;
+} Wanted;
+
+static int compare_name(const void *context, const void *weight)
+{
+    const Wanted *wanted = context;
+    return strcmp(wanted->name, wanted->names + ((const PlanWeight *)weight)->name);
+}
+
+static FxcStatus find_weight(const PlanLibrary *library, const char *name, const PlanWeight **weight, FxcError *error)
+{
+    *weight = library->weight_count ? bsearch(&(Wanted){name, library->weight_names}, library->weights,
+                                              (size_t)library->weight_count, sizeof **weight, compare_name)
+                                    : NULL;
+    return *weight ? FXC_OK : REFUSE(FOREIGN "it has no weight '%.200s'", name);
+}
+
+static uint64_t bytes_of(const PlanLibrary *library, const PlanWeight *weight)
+{
+    uint64_t bytes = weight->dtype.bits / 8;
+    for (int32_t d = 0; d < weight->shape.count; d++)
+        bytes *= (uint64_t)library->weight_sizes[weight->shape.first + d];
+    return bytes;
+}
+
+static bool are_alike(const PlanLibrary *library, const PlanWeight *a, const PlanWeight *b)
+{
+    bool alike = a->dtype.code == b->dtype.code && a->dtype.bits == b->dtype.bits && a->shape.count == b->shape.count;
+    for (int32_t d = 0; alike && d < a->shape.count; d++)
+        alike = library->weight_sizes[a->shape.first + d] == library->weight_sizes[b->shape.first + d];
+    return alike;
+}
+
+/* A member of the metadata that stands for a tensor. */
+static FxcStatus read_omission(Reader *reader, const char *name, bool is_zeros, FxcError *error)
+{
+    const PlanLibrary *library = reader->library;
+    const PlanWeight *weight;
+    TRY(find_weight(library, name, &weight, error));
+    Found *found = &reader->found[weight - library->weights];
+    const char *value = fxc_json_string(&reader->cursor);
+    found->is_zeros |= is_zeros;
+    if (is_zeros || reader->cursor.failed)
+        return FXC_OK;
+    TRY(find_weight(library, value, &found->equal, error));
+    if (!are_alike(library, weight, found->equal))
+        return REFUSE(FOREIGN "its '%s' and '%s' have different types", library->weight_names + weight->name, value);
+    return FXC_OK;
+}
+
+static const char *after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
 static FxcStatus read_metadata(Reader *reader, FxcError *error)
@@ -37,6 +102,11 @@ static FxcStatus read_metadata(Reader *reader, FxcError *error)
     JsonCursor *cursor = &reader->cursor;
     fxc_json_open(cursor, '{');
     while (fxc_json_next_member(cursor)) {
+        const char *equal = after(cursor->string, PLAN_EQUAL_PREFIX), *zeros = after(cursor->string, PLAN_ZEROS_PREFIX);
+        if (equal || zeros) {
+            TRY(read_omission(reader, equal ? equal : zeros, zeros != NULL, error));
+            continue;
+        }
         bool is_version = !strcmp(cursor->string, "fxc_weights"), is_identity = !strcmp(cursor->string, "fxc_identity");
         bool is_graph = !strcmp(cursor->string, "fxc_graph"), is_build = !strcmp(cursor->string, "fxc_build");
         const char *value = fxc_json_string(cursor);
@@ -48,8 +118,8 @@ static FxcStatus read_metadata(Reader *reader, FxcError *error)
             *origin = ORIGIN_OTHER_GRAPH;
         if (is_build && library->build && !strcmp(value, library->build))
             *origin = ORIGIN_THIS_BUILD;
-        if (is_version && strcmp(value, "1") != 0)
-            return REFUSE("the weights have format %.20s, and this library reads format 1", value);
+        if (is_version && strcmp(value, "1") != 0 && strcmp(value, "2") != 0)
+            return REFUSE("the weights have format %.20s, and this library reads formats 1 and 2", value);
         if (is_identity && strcmp(value, library->identity) != 0)
             return REFUSE(FOREIGN "they were written for one with other inputs, outputs or weights");
     }
@@ -115,39 +185,68 @@ static FxcStatus check_type(const PlanLibrary *library, const PlanWeight *weight
     return FXC_ERROR_WEIGHTS;
 }
 
-static int compare_name(const void *context, const void *weight)
+static FxcStatus assign(const Reader *reader, const PlanWeight *weight, const char *data, FxcError *error)
 {
-    const Reader *reader = context;
-    return strcmp(reader->cursor.string, reader->library->weight_names + ((const PlanWeight *)weight)->name);
+    const PlanLibrary *library = reader->library;
+    if (weight->owner == PLAN_NONE)
+        return FXC_OK;
+    const char **place = &reader->weights->data[weight->owner];
+    if (*place && memcmp(*place, data, bytes_of(library, weight)) != 0)
+        return REFUSE(FOREIGN "it ties '%s' to another weight, and the two differ here",
+                      library->weight_names + weight->name);
+    *place = data;
+    return FXC_OK;
 }
 
 static FxcStatus read_weight(Reader *reader, FxcError *error)
 {
     const PlanLibrary *library = reader->library;
-    const PlanWeight *weight =
-        bsearch(reader, library->weights, (size_t)library->weight_count, sizeof *weight, compare_name);
-    if (!weight)
-        return REFUSE(FOREIGN "it has no weight '%.200s'", reader->cursor.string);
+    const PlanWeight *weight;
+    TRY(find_weight(library, reader->cursor.string, &weight, error));
     const char *name = library->weight_names + weight->name;
     Entry entry = read_entry(&reader->cursor);
     if (reader->cursor.failed)
         return damaged(error);
     TRY(check_type(library, weight, &entry, error));
 
-    uint64_t bytes = weight->dtype.bits / 8;
-    for (int32_t d = 0; d < weight->shape.count; d++)
-        bytes *= (uint64_t)library->weight_sizes[weight->shape.first + d];
+    uint64_t bytes = bytes_of(library, weight);
     if ((uint64_t)(entry.end - entry.begin) != bytes)
         return REFUSE("the header is damaged: the offsets of '%s' do not fit its shape", name);
     if ((uint64_t)entry.end > reader->payload_bytes)
         return REFUSE("the file is cut short: '%s' runs past its end", name);
-    if (weight->owner == PLAN_NONE)
-        return FXC_OK;
+    const char *data = reader->payload + entry.begin;
+    reader->found[weight - library->weights].data = data;
+    return assign(reader, weight, data, error);
+}
 
-    const char *data = reader->payload + entry.begin, **place = &reader->weights->data[weight->owner];
-    if (*place && memcmp(*place, data, bytes) != 0)
-        return REFUSE(FOREIGN "it ties '%s' to another weight, and the two differ here", name);
-    *place = data;
+static FxcStatus map_zeros(const Reader *reader, FxcError *error)
+{
+    size_t largest = 0;
+    for (int32_t i = 0; i < reader->library->weight_count; i++) {
+        size_t bytes = reader->found[i].is_zeros ? bytes_of(reader->library, &reader->library->weights[i]) + 1 : 0;
+        largest = bytes > largest ? bytes : largest;
+    }
+    void *zeros = largest ? mmap(NULL, largest, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : NULL;
+    if (zeros == MAP_FAILED)
+        return OUT_OF_MEMORY(error);
+    reader->weights->zeros = zeros;
+    reader->weights->zeros_bytes = largest;
+    return FXC_OK;
+}
+
+/* A tensor that is in the file counts, whatever the metadata says of it. */
+static FxcStatus fill_omissions(const Reader *reader, FxcError *error)
+{
+    const PlanLibrary *library = reader->library;
+    TRY(map_zeros(reader, error));
+    for (int32_t i = 0; i < library->weight_count; i++) {
+        const Found *found = &reader->found[i];
+        const char *data = found->is_zeros ? reader->weights->zeros
+                           : found->equal  ? reader->found[found->equal - library->weights].data
+                                           : NULL;
+        if (data && !found->data)
+            TRY(assign(reader, &library->weights[i], data, error));
+    }
     return FXC_OK;
 }
 
@@ -159,6 +258,7 @@ static FxcStatus read_header(Reader *reader, FxcError *error)
         TRY(strcmp(cursor->string, "__metadata__") ? read_weight(reader, error) : read_metadata(reader, error));
     if (cursor->failed)
         return damaged(error);
+    TRY(fill_omissions(reader, error));
     for (int32_t i = 0; i < reader->library->weight_count; i++)
         if (reader->library->weights[i].owner == i && !reader->weights->data[i])
             return REFUSE(FOREIGN "'%s' is missing", reader->library->weight_names + reader->library->weights[i].name);
@@ -181,10 +281,10 @@ FxcStatus fxc_weights_index(Weights *weights, const PlanLibrary *library, const 
                      weights,
                      {.next = header, .end = payload, .string = ALLOCATE(char, header_bytes)},
                      payload,
-                     (size_t)(file + file_bytes - payload)};
-    if (!reader.cursor.string)
-        return OUT_OF_MEMORY(error);
-    FxcStatus status = read_header(&reader, error);
+                     (size_t)(file + file_bytes - payload),
+                     ALLOCATE(Found, library->weight_count)};
+    FxcStatus status = reader.cursor.string && reader.found ? read_header(&reader, error) : OUT_OF_MEMORY(error);
+    free(reader.found);
     free(reader.cursor.string);
     return status;
 }

@@ -5,15 +5,16 @@
 #include "cmd/driver/cache.h"
 #include "cmd/driver/custom_ops.h"
 #include "cmd/driver/dependencies.h"
+#include "cmd/driver/merge_code.h"
 #include "cmd/driver/process.h"
 #include "cmd/driver/progress.h"
 #include "cmd/driver/run_passes.h"
+#include "cmd/driver/share_state.h"
 #include "cmd/driver/targets.h"
 #include "cmd/driver/tuning_file.h"
 #include "codegen/artifact/write.h"
 #include "codegen/custom/custom.h"
 #include "codegen/llvm/compile.h"
-#include "ir/formats/model.h"
 #include "lib/base/jobserver.h"
 #include "lib/base/quoting.h"
 
@@ -22,7 +23,11 @@ typedef struct Build {
     const Options *options;
     Diagnostics *diagnostics;
     PassOptions pass_options;
-    PassRunner runner; /* of the model, and then of the library */
+    PassRunner runner; /* of each model in turn, and then of the library */
+    bool takes_one;
+    ModelList models;
+    LIST(Sharer) graphs; /* of those, as far as they are decomposed */
+    LIST(ArtifactEntry) entries;
     Cache *cache;
     int threads;
     LIST(Variant) variants;
@@ -71,29 +76,74 @@ static int thread_count(const Options *options)
     return make == JOBSERVER_SERIAL || make == JOBSERVER_UNREACHABLE ? 1 : processor_count();
 }
 
-SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics)
+static bool read_options(Arena *arena, const Options *options, ReadOptions *reading, Diagnostics *diagnostics)
 {
-    ReadOptions reading = {
-        .model_name = options->model_name, .confinement.granted = options->readable, .threads = thread_count(options)};
+    *reading = (ReadOptions){.confinement.granted = options->readable, .threads = thread_count(options)};
     FOR_EACH (size, options->sizes)
-        if (!read_options_add_size(arena, &reading, *size, diagnostics))
-            return NULL;
-    SourceModel *model = model_read(arena, options->operand, &reading, diagnostics);
-    if (!model || !custom_ops_attach(model, options, diagnostics))
-        return NULL;
+        if (!read_options_add_size(arena, reading, *size, diagnostics))
+            return false;
+    return true;
+}
+
+static bool accept_model(Arena *arena, SourceModel *model, const Options *options, Diagnostics *diagnostics)
+{
+    if (!custom_ops_attach(model, options, diagnostics))
+        return false;
     StringList outputs = files_written(arena, options, model);
     FOR_EACH (output, outputs)
         if (!output_spares(*output, options->operand, "the model", diagnostics) ||
             !output_spares(*output, model->weights_path, "the model's weights", diagnostics) ||
             !output_spares_custom_ops(*output, model->custom, diagnostics))
-            return NULL;
-    return model;
+            return false;
+    return true;
 }
 
+ModelList pipeline_read_all(Arena *arena, const Options *options, Diagnostics *diagnostics)
+{
+    ReadOptions reading;
+    if (!read_options(arena, options, &reading, diagnostics))
+        return (ModelList){0};
+    ModelList models = models_read(arena, options->operand, options->model_names, &reading, diagnostics);
+    FOR_EACH (model, models)
+        if (!accept_model(arena, *model, options, diagnostics))
+            return (ModelList){0};
+    return models;
+}
+
+SourceModel *pipeline_read(Arena *arena, const Options *options, Diagnostics *diagnostics)
+{
+    ReadOptions reading;
+    if (options->model_names.count > 1)
+        refuse_usage(diagnostics, "'fxc %s' works on one model, so it takes one --model",
+                     command_table[options->command].name);
+    if (options->model_names.count > 1 || !read_options(arena, options, &reading, diagnostics))
+        return NULL;
+    reading.model_name = options->model_names.count ? options->model_names.items[0] : NULL;
+    SourceModel *model = model_read(arena, options->operand, &reading, diagnostics);
+    return model && accept_model(arena, model, options, diagnostics) ? model : NULL;
+}
+
+/* The first call reads every model, and each gives the next. */
 bool pass_read(Unit *unit)
 {
-    unit->model = pipeline_read(unit->build->arena, unit->build->options, unit->diagnostics);
+    Build *build = unit->build;
+    if (build->takes_one)
+        PUSH(build->arena, build->models, pipeline_read(build->arena, build->options, unit->diagnostics));
+    else if (!build->models.count)
+        build->models = pipeline_read_all(build->arena, build->options, unit->diagnostics);
+    unit->model = build->models.count ? build->models.items[build->graphs.count] : NULL;
+    build->runner.entry = build->models.count > 1 ? unit->model->name : NULL;
     return unit->model;
+}
+
+static const char *digest_of_graphs(Arena *arena, ModelList models)
+{
+    if (models.count == 1)
+        return model_digest_with_ops(arena, models.items[0]);
+    Digest digest = {0};
+    FOR_EACH (model, models)
+        digest = digest_string(digest_string(digest, (*model)->name), model_digest_with_ops(arena, *model));
+    return arena_string(arena, digest_text(digest).text);
 }
 
 /* The kernels of all variants share the threads with whatever of the link does not need them. */
@@ -111,11 +161,15 @@ bool pass_llvm(Unit *unit)
         if (!(compilations[k] =
                   compilation_begin(build->variants.items[k].program, form, cache, &tasks, build->diagnostics)))
             return false;
-    build->artifact = (Artifact){options->output, build->variants.items, count,
-                                 !strcmp(options->weight_storage, "external"), options->cubin};
+    build->artifact = (Artifact){options->output,
+                                 build->entries.items,
+                                 build->entries.count,
+                                 build->variants.items,
+                                 count,
+                                 !strcmp(options->weight_storage, "external"),
+                                 options->cubin};
     build->artifact.threads = build->threads;
-    build->artifact.python_call = unit->model->python_call;
-    build->artifact.graph_digest = model_digest_with_ops(arena, unit->model);
+    build->artifact.graph_digest = digest_of_graphs(arena, build->models);
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
         return false;
@@ -131,8 +185,11 @@ bool pass_llvm(Unit *unit)
 static bool write_text(Build *build)
 {
     Text text = {build->arena}, graph = {build->arena};
-    if (emits(build->options, "ir"))
-        graph_print(&graph, build->runner.unit.graph, NULL, NULL);
+    for (int i = 0; emits(build->options, "ir") && i < build->graphs.count; i++) {
+        if (build->graphs.count > 1)
+            text_format(&graph, "// entry point %s\n", as_printable(build->arena, build->models.items[i]->name));
+        graph_print(&graph, build->graphs.items[i].graph, NULL, NULL);
+    }
     text_append(&text, as_printable_lines(build->arena, text_string(&graph)));
     FOR_EACH (variant, build->variants)
         if (variant->text.length)
@@ -192,25 +249,79 @@ static void build_variant(void *context, int worker)
         program_release_bodies(runner->unit.program);
 }
 
+static PassRunner variant_runner(const Build *build, const Sharer *source, const Target *target, const Tuning *tuning)
+{
+    Arena *arena = *arena_create_within(build->arena);
+    PassRunner runner = {build->runner.unit, build->options, build->runner.progress, {arena}, {arena}};
+    runner.entry = build->models.count > 1 ? source->model->name : NULL;
+    runner.unit.diagnostics = COPY_ARRAY(arena, Diagnostics, &(Diagnostics){{arena}}, 1);
+    runner.unit.model = build->models.items[source - build->graphs.items];
+    runner.unit.graph = source->graph;
+    runner.unit.target = target;
+    runner.unit.tuning = tuning;
+    return runner;
+}
+
+/* `runners` are by entry point, and then by target. */
+static void gather_programs(Build *build, const PassRunner *runners, int targets)
+{
+    Arena *arena = build->arena;
+    int entries = build->graphs.count;
+    Program **programs = NEW_ARRAY(arena, Program *, entries * targets),
+            **of_target = NEW_ARRAY(arena, Program *, entries);
+    for (int k = 0; k < targets; k++) {
+        for (int i = 0; i < entries; i++)
+            of_target[i] = programs[i * targets + k] = runners[i * targets + k].unit.program;
+        PUSH(arena, build->variants, (Variant){merge_code(arena, of_target, entries)});
+    }
+    FOR_EACH (source, build->graphs) {
+        PUSH(arena, build->entries,
+             (ArtifactEntry){source->model->name, (const Program *const *)programs, source->model->python_call,
+                             source->shared});
+        programs += targets;
+    }
+}
+
 static bool build_variants(Build *build, TargetList targets, const Tuning *tunings, int threads)
 {
-    PassRunner *runners = NEW_ARRAY(build->arena, PassRunner, targets.count);
+    int count = build->graphs.count * targets.count;
+    PassRunner *runners = NEW_ARRAY(build->arena, PassRunner, count);
     TaskList tasks = {0};
-    for (int k = 0; k < targets.count; k++) {
-        Arena *arena = *arena_create_within(build->arena);
-        runners[k] = (PassRunner){build->runner.unit, build->options, build->runner.progress, {arena}, {arena}};
-        runners[k].unit.diagnostics = COPY_ARRAY(arena, Diagnostics, &(Diagnostics){{arena}}, 1);
-        runners[k].unit.target = targets.items[k];
-        runners[k].unit.tuning = &tunings[k];
+    for (int k = 0; k < count; k++) {
+        int target = k % targets.count;
+        runners[k] =
+            variant_runner(build, &build->graphs.items[k / targets.count], targets.items[target], &tunings[target]);
         PUSH(build->arena, tasks, (Task){build_variant, &runners[k], -k});
     }
     tasks_run(tasks, threads, NULL);
-    for (int k = 0; k < targets.count && !failed(build->diagnostics); k++) {
+    for (int k = 0; k < count; k++) {
         take_output(build, &runners[k]);
         diagnostics_add(build->diagnostics, runners[k].unit.diagnostics);
-        PUSH(build->arena, build->variants, (Variant){runners[k].unit.program});
+        if (failed(build->diagnostics))
+            return explain_model(build->models, runners[k].unit.model, build->diagnostics);
     }
-    return !failed(build->diagnostics);
+    gather_programs(build, runners, targets.count);
+    return true;
+}
+
+static bool build_graphs(Build *build)
+{
+    Unit *unit = &build->runner.unit;
+    do {
+        *unit = (Unit){&build->pass_options, build->diagnostics, .build = build};
+        build->runner.entry = NULL;
+        bool done = run_passes_for(&build->runner, FOR_MODEL);
+        take_output(build, &build->runner);
+        if (!done)
+            return unit->model && explain_model(build->models, unit->model, build->diagnostics);
+        PUSH(build->arena, build->graphs, (Sharer){unit->model, unit->graph});
+    } while (build->graphs.count < build->models.count);
+    if (build->graphs.count == 1)
+        return true;
+    if (!OPTION_GIVEN(build->options, shares_state))
+        note_unshared_state(build->arena, build->graphs.items, build->graphs.count);
+    return !build->options->shares_state ||
+           share_state(build->arena, build->graphs.items, build->graphs.count, build->diagnostics);
 }
 
 static void start_build(Build *build)
@@ -218,18 +329,14 @@ static void start_build(Build *build)
     const Options *options = build->options;
     build->pass_options = (PassOptions){options->max_unroll_nodes, (int64_t)options->bucket_megabytes << 20,
                                         !strcmp(options->prints, "drop"), !options->no_fuse, options->tf32};
-    build->runner = (PassRunner){{&build->pass_options, build->diagnostics, .build = build},
-                                 options,
-                                 .dumps = {build->arena},
-                                 .timings = {build->arena}};
+    build->runner = (PassRunner){.options = options, .dumps = {build->arena}, .timings = {build->arena}};
 }
 
 static bool build_programs(Build *build, TargetList targets, bool compiles)
 {
     const Options *options = build->options;
     const Tuning *tunings = tunings_read(build->arena, options, targets, build->diagnostics);
-    bool done = tunings && run_passes_for(&build->runner, FOR_MODEL);
-    take_output(build, &build->runner);
+    bool done = tunings && build_graphs(build);
     if (!done || emits(options, "ir"))
         return done;
     build->cache = compiles && !emits(options, "llvm") ? reuse_open(build->arena, options) : NULL;
@@ -241,7 +348,7 @@ bool pipeline_analyse(Arena *arena, const Options *options, Analysis *analysis, 
 {
     *analysis = (Analysis){0};
     TargetList targets = {0};
-    Build build = {arena, options, diagnostics};
+    Build build = {arena, options, diagnostics, .takes_one = true};
     start_build(&build);
     build.pass_options.notes = &analysis->notes;
     if (!choose_targets(arena, options, &targets, diagnostics) || !build_programs(&build, targets, false))

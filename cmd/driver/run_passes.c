@@ -5,6 +5,7 @@
 #include "codegen/schedule/schedule.h"
 #include "ir/groups/groups.h"
 #include "ir/sym/transfer.h"
+#include "lib/base/quoting.h"
 #include "lib/base/words.h"
 
 static void dump(Text *text, const Unit *unit, Form form)
@@ -54,6 +55,9 @@ static bool run_pass(PassRunner *runner, const Pass *pass)
     const char *label = pass->name;
     if (pass->scope == FOR_VARIANT)
         label = arena_format(runner->timings.arena, "%s for %s", pass->name, unit->target->name);
+    if (runner->entry && pass->scope != FOR_LIBRARY)
+        label =
+            arena_format(runner->timings.arena, "%s of %s", label, as_printable(runner->timings.arena, runner->entry));
     set_activity(label);
     progress_enter(runner->progress, label, 0);
     double start = seconds_now();

@@ -11,6 +11,7 @@ typedef struct {
     const Options *options;
     Progress *progress;
     Text dumps, timings; /* for the caller to print, since variants run side by side */
+    const char *entry;   /* the model's name, if the library has several */
 } PassRunner;
 
 /* A variant starts from the model's graph, and gets a table and an arena of its own, which are `arena`'s. */

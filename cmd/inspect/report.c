@@ -5,6 +5,7 @@
 #include "cmd/library/description.h"
 #include "cmd/library/tensors.h"
 #include "codegen/report/kernel_report.h"
+#include "lib/base/quoting.h"
 
 static const char *bytes_member(Arena *arena, const Tree *object, const char *key)
 {
@@ -68,8 +69,11 @@ static void describe_kernel(Text *text, const KernelReport *kernel)
 static void describe_variant(Text *text, const Tree *variant)
 {
     text_format(text, "variant %s (%s):\n", string_member(variant, "name"), string_member(variant, "device"));
-    text_format(text, "  memory: %s of prepared weights; %s for each instance at the typical sizes\n",
-                bytes_member(text->arena, variant, "prepared_bytes"),
+    text_format(text, "  memory: %s of prepared weights", bytes_member(text->arena, variant, "prepared_bytes"));
+    if (integer_member(variant, "shared_bytes"))
+        text_format(text, ", of which earlier entry points hold %s",
+                    bytes_member(text->arena, variant, "shared_bytes"));
+    text_format(text, "; %s for each instance at the typical sizes\n",
                 bytes_member(text->arena, variant, "arena_bytes"));
     text_format(text, "  waits: %s\n",
                 integer_member(variant, "waits") ? "yes, a run reads a value back before it goes on" : "no");
@@ -88,21 +92,37 @@ static void describe_variant(Text *text, const Tree *variant)
     }
 }
 
-bool report_library(Text *text, const Library *library, Diagnostics *diagnostics)
+static bool describe_entry(Text *text, const Library *library, bool is_first, Diagnostics *diagnostics)
 {
     const Tree *root = library_description(text->arena, library, diagnostics);
     if (!root)
         return false;
-    text_format(text, "model: %s (C API version %u)\n", string_member(root, "name"), library->api->version);
+    bool has_several = library_entry_at(library, 1);
+    const char *weights = arena_format(text->arena, "%s of %s weights", bytes_member(text->arena, root, "weight_bytes"),
+                                       string_member(root, "weights"));
+    if (is_first)
+        text_format(text, "model: %s (C API version %u)\n", string_member(root, "name"), library->api->version);
+    if (is_first && has_several)
+        text_format(text, "memory: %s, for all entry points\n", weights);
+    if (has_several)
+        text_format(text, "\nentry point: %s\n", as_printable(text->arena, entry_name(library->api)));
     describe_tensors(text, library->api, FXC_INPUT, "inputs");
     describe_tensors(text, library->api, FXC_OUTPUT, "outputs");
     describe_tensors(text, library->api, FXC_STATE, "state");
     describe_guards(text, root);
-    text_format(text, "memory: %s of %s weights; %s of state for each instance\n",
-                bytes_member(text->arena, root, "weight_bytes"), string_member(root, "weights"),
-                bytes_member(text->arena, root, "state_bytes"));
+    text_format(text, "memory: %s%s%s of state for each instance\n", has_several ? "" : weights,
+                has_several ? "" : "; ", bytes_member(text->arena, root, "state_bytes"));
     TreeList variants = array_member(root, "variants");
     FOR_EACH (variant, variants)
         describe_variant(text, variant);
+    return true;
+}
+
+bool report_library(Text *text, const Library *library, bool is_whole, Diagnostics *diagnostics)
+{
+    Library entry = *library;
+    for (int k = 0; entry.api; entry.api = is_whole ? library_entry_at(library, ++k) : NULL)
+        if (!describe_entry(text, &entry, k == 0, diagnostics))
+            return false;
     return true;
 }

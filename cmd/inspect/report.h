@@ -4,6 +4,7 @@
 
 #include "cmd/library/library.h"
 
-bool report_library(Text *text, const Library *library, Diagnostics *diagnostics);
+/* Of the library's present entry point, or else of all. */
+bool report_library(Text *text, const Library *library, bool is_whole, Diagnostics *diagnostics);
 
 #endif

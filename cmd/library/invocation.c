@@ -116,31 +116,3 @@ bool invocation_results(Arena *arena, const Invocation *invocation, StoredTensor
     }
     return true;
 }
-
-bool run_input_files(Arena *arena, const Options *options, StringList partners, const char *partner_flag,
-                     ResultHandler *handle, Diagnostics *diagnostics)
-{
-    StringList inputs = options->inputs;
-    if (inputs.count && inputs.count != partners.count)
-        return refuse_usage(diagnostics,
-                            "each --input needs one %s, but there are %d of the first and %d of the second",
-                            partner_flag, inputs.count, partners.count);
-    const Library *library = library_start(arena, options, diagnostics);
-    if (!library)
-        return false;
-    if (!inputs.count && library->api->tensor_count(FXC_INPUT))
-        return refuse_usage(diagnostics, "the model has inputs, so each %s needs an --input", partner_flag);
-
-    bool done = true;
-    for (int k = 0; done && k < partners.count; k++) {
-        Arena *scratch = arena_create();
-        Invocation invocation;
-        StoredTensorList results = {0};
-        done = invocation_read(scratch, library, inputs.count ? inputs.items[k] : NULL, &invocation, diagnostics) &&
-               invocation_run(&invocation, diagnostics) &&
-               invocation_results(scratch, &invocation, &results, diagnostics) &&
-               handle(scratch, options, &results, partners.items[k], diagnostics);
-        arena_destroy(scratch);
-    }
-    return done;
-}

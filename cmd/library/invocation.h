@@ -26,13 +26,4 @@ bool invocation_run(const Invocation *invocation, Diagnostics *diagnostics);
 bool invocation_results(Arena *arena, const Invocation *invocation, StoredTensorList *results,
                         Diagnostics *diagnostics);
 
-/* What a command does with the results of one input file; `path` is that file's partner on the command line. */
-typedef bool ResultHandler(Arena *arena, const Options *options, const StoredTensorList *results, const char *path,
-                           Diagnostics *diagnostics);
-
-/* Runs each --input in turn on one instance. `partners` came from the option `partner_flag`. A model without inputs
- * needs no --input. Stops at the first run that fails, or when the handler returns false. */
-bool run_input_files(Arena *arena, const Options *options, StringList partners, const char *partner_flag,
-                     ResultHandler *handle, Diagnostics *diagnostics);
-
 #endif

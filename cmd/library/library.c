@@ -6,6 +6,7 @@
 
 #include "codegen/artifact/write.h"
 #include "lib/base/file.h"
+#include "lib/base/words.h"
 
 static bool is_within(Bytes file, uint64_t offset, uint64_t length)
 {
@@ -87,6 +88,49 @@ Library *library_open(Arena *arena, const char *path, Diagnostics *diagnostics)
     return library;
 }
 
+static bool lists_entries(const FxcApi *api)
+{
+    return api->struct_size > offsetof(FxcApi, find_entry);
+}
+
+const FxcApi *library_entry_at(const Library *library, int index)
+{
+    return lists_entries(library->api) ? library->api->entry_at(index) : index ? NULL : library->api;
+}
+
+const char *entry_name(const FxcApi *api)
+{
+    return lists_entries(api) ? api->entry_name() : "model";
+}
+
+const FxcApi *library_find_entry(Arena *arena, const Library *library, const char *name, Diagnostics *diagnostics)
+{
+    StringList names = {0};
+    for (const FxcApi *api; (api = library_entry_at(library, names.count));) {
+        if (name ? !strcmp(name, entry_name(api)) : !library_entry_at(library, 1))
+            return api;
+        PUSH(arena, names, entry_name(api));
+    }
+    const char *choices = words_join(arena, names, "', '");
+    if (name)
+        refuse(diagnostics, (Location){library->path}, "the library has no entry point '%s'; it has '%s'", name,
+               choices);
+    else
+        report(diagnostics, STATUS_USAGE, (Location){library->path},
+               "the library has several entry points; name one with --entry, before any file for it: '%s'", choices);
+    return NULL;
+}
+
+bool library_choose_entry(Arena *arena, Library *library, const Options *options, Diagnostics *diagnostics)
+{
+    if (options->entries.count > 1)
+        return refuse_usage(diagnostics, "'fxc %s' takes one --entry", command_table[options->command].name);
+    const FxcApi *api =
+        library_find_entry(arena, library, options->entries.count ? options->entries.items[0] : NULL, diagnostics);
+    library->api = api ? api : library->api;
+    return api;
+}
+
 static int32_t device_named(const char *name)
 {
     if (!strcmp(name, "auto"))
@@ -94,11 +138,8 @@ static int32_t device_named(const char *name)
     return !strcmp(name, "cuda") ? FXC_DEVICE_CUDA : FXC_DEVICE_CPU;
 }
 
-Library *library_start(Arena *arena, const Options *options, Diagnostics *diagnostics)
+bool library_load(Library *library, const Options *options, Diagnostics *diagnostics)
 {
-    Library *library = library_open(arena, options->operand, diagnostics);
-    if (!library)
-        return NULL;
     FxcModelOptions loading = {
         .struct_size = sizeof loading,
         .device_type = device_named(options->device),
@@ -115,7 +156,15 @@ Library *library_start(Arena *arena, const Options *options, Diagnostics *diagno
     if (status == FXC_OK)
         status = library->api->seed(library->instance, (uint64_t)options->seed, &error);
     set_activity("running the model");
-    return library_succeeded(status, &error, library->path, diagnostics) ? library : NULL;
+    return library_succeeded(status, &error, library->path, diagnostics);
+}
+
+Library *library_start(Arena *arena, const Options *options, Diagnostics *diagnostics)
+{
+    Library *library = library_open(arena, options->operand, diagnostics);
+    bool done = library && library_choose_entry(arena, library, options, diagnostics) &&
+                library_load(library, options, diagnostics);
+    return done ? library : NULL;
 }
 
 bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics)

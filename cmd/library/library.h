@@ -7,8 +7,8 @@
 
 typedef struct {
     const char *path;
-    const FxcApi *api;
-    FxcModel *model; /* these two are NULL after library_open */
+    const FxcApi *api; /* one of its entry points; the first after library_open */
+    FxcModel *model;   /* these two are NULL after library_open */
     FxcInstance *instance;
 } Library;
 
@@ -16,7 +16,17 @@ typedef struct {
  * NULL after an error. */
 Library *library_open(Arena *arena, const char *path, Diagnostics *diagnostics);
 
-/* Opens the options' operand, loads its model on their device, and creates one instance. */
+/* NULL past the last. */
+const FxcApi *library_entry_at(const Library *library, int index);
+const char *entry_name(const FxcApi *api);
+/* `name` may be NULL in a library that has only one. NULL after an error. */
+const FxcApi *library_find_entry(Arena *arena, const Library *library, const char *name, Diagnostics *diagnostics);
+/* Makes the options' one --entry the library's `api`. */
+bool library_choose_entry(Arena *arena, Library *library, const Options *options, Diagnostics *diagnostics);
+
+/* Loads its model on the options' device, and creates one instance. */
+bool library_load(Library *library, const Options *options, Diagnostics *diagnostics);
+/* Opens the options' operand, chooses its entry point, and loads it. */
 Library *library_start(Arena *arena, const Options *options, Diagnostics *diagnostics);
 
 /* Refuses an output that is the options' library or its weights. */

@@ -18,7 +18,7 @@ void report_supported_ops(Text *text)
         text_format(text, "%-48s %-14s %s\n", op->target, op->family, op->parameters);
 }
 
-void report_used_ops(Text *text, const SourceModel *model, const char *path, Diagnostics *diagnostics)
+bool report_used_ops(Text *text, const SourceModel *model, const char *path, Diagnostics *diagnostics)
 {
     UsedOpList ops = used_ops(text->arena, model);
     int missing = 0;
@@ -26,7 +26,6 @@ void report_used_ops(Text *text, const SourceModel *model, const char *path, Dia
         text_format(text, "%-48s %6d  %s\n", op->first->target, op->uses, op->supported ? "supported" : "unsupported");
         missing += !op->supported;
     }
-    if (missing)
-        refuse(diagnostics, (Location){path}, "%d of the model's %d ops %s not supported", missing, ops.count,
-               missing == 1 ? "is" : "are");
+    return !missing || refuse(diagnostics, (Location){path}, "%d of the model's %d ops %s not supported", missing,
+                              ops.count, missing == 1 ? "is" : "are");
 }

@@ -7,6 +7,6 @@
 /* A line for each overload: its target, family and parameters. */
 void report_supported_ops(Text *text);
 /* A line for each op of the model. Refuses the file at `path` if one is not supported. */
-void report_used_ops(Text *text, const SourceModel *model, const char *path, Diagnostics *diagnostics);
+bool report_used_ops(Text *text, const SourceModel *model, const char *path, Diagnostics *diagnostics);
 
 #endif

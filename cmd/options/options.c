@@ -151,7 +151,10 @@ static bool set_option(Parser *parser, const OptionRow *row, OptionSource source
     case OPTION_COUNT: return set_count(parser, field, text, spelling);
     case OPTION_REAL: return set_real(parser, field, text, spelling);
     case OPTION_WORDS: return add_words(parser, row, field, text, spelling);
-    case OPTION_REPEATED: PUSH(parser->arena, *(StringList *)field, text); break;
+    case OPTION_REPEATED:
+        PUSH(parser->arena, *(StringList *)field, text);
+        PUSH(parser->arena, parser->options->repeated_rows, (int)(row - option_table));
+        break;
     case OPTION_TEXT:
     case OPTION_CHOICE: *(const char **)field = text; break;
     }

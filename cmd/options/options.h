@@ -71,6 +71,7 @@ typedef struct {
     OptionSource sources[OPTION_ROWS];
     const char *configuration_read; /* the file of settings, if there was one */
     int lines[OPTION_ROWS];         /* in that file */
+    IntList repeated_rows;          /* of each use of a REPEATED option, in the order of the command line */
     StringList notes;               /* what the user should know about that file's settings */
 #define OPTION(field, name, letter, type, ...) FIELD_##type field;
 #include "cmd/options/options.def"

@@ -47,7 +47,7 @@ StringList options_for_code(Arena *arena, const Options *options)
     for (int k = 0; k < OPTION_ROWS; k++) {
         const OptionRow *row = &option_table[k];
         if (options->sources[k] == SOURCE_DEFAULT || (row->commands & compiling) != compiling ||
-            k == OPTION_ROW_targets || k == OPTION_ROW_sizes || k == OPTION_ROW_model_name ||
+            k == OPTION_ROW_targets || k == OPTION_ROW_sizes || k == OPTION_ROW_model_names ||
             k == OPTION_ROW_configuration)
             continue;
         StringList values = option_values(arena, options, row);

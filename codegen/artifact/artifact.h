@@ -8,8 +8,11 @@
 typedef struct {
     const char *name;
     const SourceWeight *source;
-    int position; /* in the graph's weights */
-    int owner;    /* the one in this list that is stored for all that are tied to it; -1 if no variant uses any */
+    int rank_of_use; /* in the order of the entry points, and of each one's weights */
+    int owner;       /* the one in this list that is stored for all that are tied to it; -1 if no variant uses any */
+    int equal;       /* the owner whose bytes in the file serve for this one too; otherwise its own place */
+    bool is_used, is_state;
+    bool is_zeros; /* and has no bytes in the file */
     uint64_t bytes;
     const int64_t *sizes;
 } NamedWeight;
@@ -17,8 +20,8 @@ typedef struct {
 /* A safetensors file, before its payload is written. */
 typedef struct {
     LIST(NamedWeight) sorted; /* by name */
-    int *index_of;            /* from a position in the graph to one in `sorted` */
-    IntList stored;           /* the owners, in the file's order */
+    int *by_use;              /* from a `rank_of_use` to a place in that list */
+    IntList stored, omitted;  /* the owners: those with bytes, in the file's order, and the others */
     const char *identity;
     const char *name;          /* of the file */
     const char *graph, *build; /* digests of the graph, and of it with the values; NULL if only ever embedded */
@@ -28,14 +31,28 @@ typedef struct {
 } WeightsFile;
 
 typedef struct {
+    const ArtifactEntry *given;
+    int index;
+    const Graph *graph;       /* its first variant's; all agree on inputs, outputs and weights */
+    const char *identifier;   /* the package's if it is alone, and otherwise "my_model_decode" */
+    const char **weight_keys; /* by position in the graph's weights: a name that is unique there */
+    int *weight_index;        /* from a position in the graph's weights to one in the file's `sorted` */
+} Entry;
+
+typedef struct {
     Arena *arena;
     Diagnostics *diagnostics;
     const Artifact *artifact;
-    const Graph *graph;     /* the first variant's; all agree on inputs, outputs and weights */
     const char *stem;       /* "my-model" for "out/my-model.so" */
     const char *identifier; /* "my_model" */
+    LIST(Entry) entries;
     WeightsFile weights;
 } Package;
+
+static inline const NamedWeight *entry_weight(const Package *package, const Entry *entry, int position)
+{
+    return &package->weights.sorted.items[entry->weight_index[position]];
+}
 
 typedef struct {
     const char *name;
@@ -58,6 +75,11 @@ bool outputs_add_weights(Package *package, OutputList *outputs);
 /* The same, but leaves the writing to the caller. There must be weights. */
 FILE *outputs_open_weights(Package *package, OutputList *outputs);
 bool outputs_commit(Package *package, OutputList outputs);
+
+/* ---- weight_names.c ---- */
+
+/* Fills in the file's `sorted`, and each entry point's `weight_keys` and `weight_index`. */
+void weights_name(Package *package);
 
 /* ---- weights.c ---- */
 
@@ -102,11 +124,12 @@ bool source_write(Package *package, const char *plan_header, WeightsPlace weight
 
 typedef struct {
     int64_t prepared, temporary; /* bytes at typical sizes */
+    int64_t shared;              /* of the first, those that an earlier entry point holds */
 } ArenaSizes;
 
 /* The JSON that FxcApi.describe returns, from that of each variant. */
 Bytes variant_description(Arena *arena, const Program *program, ArenaSizes arenas);
-Bytes description_json(Arena *arena, const Package *package, const Bytes *variants);
+Bytes description_json(Arena *arena, const Package *package, const Entry *entry, const Bytes *variants);
 
 /* ---- link.c ---- */
 
@@ -134,6 +157,7 @@ void arguments_add(Arena *arena, StringList *arguments, const char *words);
 const char *c_string(Arena *arena, const char *text); /* a literal with its quotes, or NULL as a word */
 const char *c_comment(Arena *arena, const char *text);
 const char *c_identifier(Arena *arena, const char *text);
+const char *c_capitals(Arena *arena, const char *identifier);
 const char *c_integer(Arena *arena, int64_t value);
 FxcDataType plan_data_type(DType dtype);
 const char *c_data_type(Arena *arena, FxcDataType type); /* its initializer */

@@ -5,8 +5,7 @@ enum { FIXED_BUFFERS = 2 };
 
 static int weight_owner(const Tables *tables, int position)
 {
-    const WeightsFile *weights = &tables->package->weights;
-    return weights->sorted.items[weights->index_of[position]].owner;
+    return entry_weight(tables->package, tables->entry, position)->owner;
 }
 
 static int place_of(const Tables *tables, const Buffer *buffer)
@@ -14,7 +13,7 @@ static int place_of(const Tables *tables, const Buffer *buffer)
     if (buffer->kind == BUFFER_WEIGHT)
         return weight_owner(tables, buffer->position);
     if (buffer->kind != BUFFER_STATE)
-        return buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT ? buffer->position : buffer->id;
+        return buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT ? buffer->position : 0;
     int index = 0;
     for (int k = 0; k < buffer->position; k++)
         index += tables->program->graph->weights.items[k].update != NULL;
@@ -97,9 +96,9 @@ static SlotList find_slots(Tables *tables, PlanBufferKind kind)
         if (kind_of(*entry) != kind)
             continue;
         const Buffer *buffer = (*entry)->buffer;
-        bool is_shared = kind != PLAN_BUFFER_PREPARED && buffer->slot >= 0;
         void *own = NULL;
-        void **slot = is_shared ? map_slot(tables->arena, &slot_of_number, &buffer->slot, sizeof buffer->slot) : &own;
+        void **slot =
+            buffer->slot >= 0 ? map_slot(tables->arena, &slot_of_number, &buffer->slot, sizeof buffer->slot) : &own;
         if (!*slot) {
             *slot = NEW(tables->arena, Slot);
             PUSH(tables->arena, slots, *slot);
@@ -151,6 +150,27 @@ static int lay_out(Tables *tables, PlanBufferKind kind, int64_t *typical_bytes)
     return end;
 }
 
+/* The runtime lays these out. */
+static int64_t prepared_bytes(const Tables *tables)
+{
+    int64_t alignment = tables->program->target->backend->code->slot_alignment, total = 0;
+    FOR_EACH (entry, tables->buffers) {
+        int64_t bytes = kind_of(*entry) == PLAN_BUFFER_PREPARED ? sym_typical(bytes_of((*entry)->buffer)) : 0;
+        total += ((bytes < MODEST_BYTES ? bytes : MODEST_BYTES) + alignment - 1) / alignment * alignment;
+    }
+    return total;
+}
+
+static void add_recipe_row(Tables *tables, const TableBuffer *entry)
+{
+    const Recipe *recipe = tables->recipes->of_buffer ? &tables->recipes->of_buffer[entry->buffer->id] : NULL;
+    if (!recipe || !recipe->number)
+        return;
+    PlanRecipe row = {entry->index, recipe->number, add_indices(tables, recipe->weights, "a recipe's weights")};
+    table_push(&tables->recipe_rows, &row);
+    table_remark(&tables->recipe_rows, entry->buffer->name);
+}
+
 static void add_buffer_row(Tables *tables, PlanBufferKind kind, int place, int bytes, const char *name)
 {
     PlanBuffer row = {kind, place, bytes, table_push_name(&tables->buffer_names, name ? name : "")};
@@ -161,7 +181,7 @@ static void add_buffer_row(Tables *tables, PlanBufferKind kind, int place, int b
 void add_buffer_rows(Tables *tables, Arenas *arenas)
 {
     int64_t while_preparing = 0;
-    arenas->prepared = lay_out(tables, PLAN_BUFFER_PREPARED, &arenas->typical.prepared);
+    arenas->typical.prepared = prepared_bytes(tables);
     arenas->while_preparing = lay_out(tables, PLAN_BUFFER_WHILE_PREPARING, &while_preparing);
     arenas->temporary = lay_out(tables, PLAN_BUFFER_TEMPORARY, &arenas->typical.temporary);
 
@@ -172,5 +192,6 @@ void add_buffer_rows(Tables *tables, Arenas *arenas)
         const TableBuffer *entry = *item;
         add_buffer_row(tables, kind_of(entry), entry->place, value_of(tables, bytes_of(entry->buffer)),
                        entry->buffer->name);
+        add_recipe_row(tables, entry);
     }
 }

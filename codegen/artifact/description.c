@@ -56,6 +56,7 @@ Bytes variant_description(Arena *arena, const Program *program, ArenaSizes arena
     json_put_string(json, "name", program->target->name);
     json_put_string(json, "device", program->target->backend->name);
     json_put_integer(json, "prepared_bytes", arenas.prepared);
+    json_put_integer(json, "shared_bytes", arenas.shared);
     json_put_integer(json, "arena_bytes", arenas.temporary);
     json_put_integer(json, "distinct_kernels", program->codes.count);
     json_open_array(json, "kernels");
@@ -94,16 +95,16 @@ static void put_symbol(yajl_gen json, Sym sym)
     yajl_gen_map_close(json);
 }
 
-static int64_t state_bytes(const Package *package)
+static int64_t state_bytes(const Package *package, const Entry *entry)
 {
     uint64_t bytes = 0;
-    FOR_EACH (weight, package->weights.sorted)
-        if (package->graph->weights.items[weight->position].update)
-            bytes += weight->bytes;
+    for (int k = 0; k < entry->graph->weights.count; k++)
+        if (entry->graph->weights.items[k].update)
+            bytes += entry_weight(package, entry, k)->bytes;
     return (int64_t)bytes;
 }
 
-Bytes description_json(Arena *arena, const Package *package, const Bytes *variants)
+Bytes description_json(Arena *arena, const Package *package, const Entry *entry, const Bytes *variants)
 {
     const Artifact *artifact = package->artifact;
     size_t capacity = 1 << 16; /* so that growing does not copy the variants again */
@@ -114,17 +115,18 @@ Bytes description_json(Arena *arena, const Package *package, const Bytes *varian
     yajl_gen_map_open(json);
     json_put_integer(json, "fxc_description", 1);
     json_put_string(json, "name", package->identifier);
+    json_put_string(json, "entry", entry->given->name);
     json_put_string(json, "weights", artifact->external_weights ? "external" : "embedded");
     json_put_integer(json, "weight_bytes", (int64_t)package->weights.payload_bytes);
-    json_put_integer(json, "state_bytes", state_bytes(package));
-    if (artifact->python_call)
-        json_put_string(json, "python_call", artifact->python_call);
+    json_put_integer(json, "state_bytes", state_bytes(package, entry));
+    if (entry->given->python_call)
+        json_put_string(json, "python_call", entry->given->python_call);
     json_open_array(json, "symbols");
-    FOR_EACH (symbol, package->graph->symbols)
+    FOR_EACH (symbol, entry->graph->symbols)
         put_symbol(json, *symbol);
     yajl_gen_array_close(json);
     json_open_array(json, "guards");
-    FOR_EACH (guard, package->graph->guards)
+    FOR_EACH (guard, entry->graph->guards)
         json_put(json, guard->text ? guard->text : sym_string(guard->condition));
     yajl_gen_array_close(json);
     json_open_array(json, "variants");

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -45,6 +46,14 @@ const char *c_identifier(Arena *arena, const char *text)
         if (!strchr("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", *next))
             *next = '_';
     return identifier;
+}
+
+const char *c_capitals(Arena *arena, const char *identifier)
+{
+    char *capitals = arena_string(arena, identifier);
+    for (char *letter = capitals; *letter; letter++)
+        *letter = (char)toupper(*letter);
+    return capitals;
 }
 
 const char *c_integer(Arena *arena, int64_t value)

@@ -1,6 +1,4 @@
 /* The header of one model: the public API in full, so that it stands alone, and then what is the model's own. */
-#include <ctype.h>
-
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/embedded.h"
 
@@ -16,11 +14,10 @@ static const char *type_of(Arena *arena, Value value)
     return type_string(arena, value->dtype, value->shape);
 }
 
-/* Returns how many of the weights are state. */
-static int describe_tensors(const Package *package, Text *text)
+static void describe_tensors(const Entry *entry, Text *text)
 {
-    Arena *arena = package->arena;
-    const Graph *graph = package->graph;
+    Arena *arena = text->arena;
+    const Graph *graph = entry->graph;
     int index = 0;
     FOR_EACH (input, graph->inputs)
         describe_tensor(text, "input", index++, input->name, input->scalar ? "i64[]" : type_of(arena, input->value),
@@ -31,37 +28,54 @@ static int describe_tensors(const Package *package, Text *text)
     FOR_EACH (output, graph->outputs)
         describe_tensor(text, "output", index++, output->name, type_of(arena, output->value), "");
     index = 0;
-    FOR_EACH (weight, package->graph->weights)
-        if (weight->update) {
-            int sorted = package->weights.index_of[weight - graph->weights.items];
-            describe_tensor(text, "state", index++, package->weights.sorted.items[sorted].name,
+    FOR_EACH (weight, graph->weights)
+        if (weight->update)
+            describe_tensor(text, "state", index++, entry->weight_keys[weight - graph->weights.items],
                             type_string(arena, weight->source->dtype, weight->source->shape), "");
-        }
-    return index;
+}
+
+static void declare_function(Text *text, const char *identifier)
+{
+    text_format(text, "#ifdef __cplusplus\nextern \"C\"\n#endif\nconst FxcApi *fxc_entry_%s(uint32_t version);\n\n",
+                identifier);
+}
+
+static void declare_entry(const Entry *entry, Text *text)
+{
+    const char *capitals = c_capitals(text->arena, entry->identifier);
+    int states = 0;
+    FOR_EACH (weight, entry->graph->weights)
+        states += weight->update != NULL;
+    text_format(text, "#define FXC_%s_INPUT_COUNT %d\n", capitals, entry->graph->inputs.count);
+    text_format(text, "#define FXC_%s_OUTPUT_COUNT %d\n", capitals, entry->graph->outputs.count);
+    text_format(text, "#define FXC_%s_STATE_COUNT %d\n\n", capitals, states);
+    declare_function(text, entry->identifier);
 }
 
 Text header_text(const Package *package)
 {
+    Arena *arena = package->arena;
     const char *name = package->identifier;
-    char *capitals = arena_string(package->arena, name);
-    for (char *letter = capitals; *letter; letter++)
-        *letter = (char)toupper(*letter);
-
-    Text text = {package->arena};
-    text_format(&text, HEADER_MARK " for the model \"%s\". Start from fxc_entry_%s(FXC_API_VERSION).\n *\n", name,
-                name);
-    int states = describe_tensors(package, &text);
+    bool has_several = package->entries.count > 1;
+    Text text = {arena};
+    text_format(&text, HEADER_MARK " for the model \"%s\". Start from fxc_entry_%s(FXC_API_VERSION).\n", name, name);
+    FOR_EACH (entry, package->entries) {
+        text_append(&text, " *\n");
+        if (has_several)
+            text_format(&text, " * The entry point \"%s\", from fxc_entry_%s:\n", c_comment(arena, entry->given->name),
+                        entry->identifier);
+        describe_tensors(entry, &text);
+    }
     text_append(&text, " */\n\n");
 
     Bytes api = embedded_source("include/fxc.h");
     text_append_bytes(&text, api.bytes, api.length);
 
     text_format(&text, "\n#ifndef FXC_MODEL_%s_H\n#define FXC_MODEL_%s_H\n\n", name, name);
-    text_format(&text, "#define FXC_%s_INPUT_COUNT %d\n", capitals, package->graph->inputs.count);
-    text_format(&text, "#define FXC_%s_OUTPUT_COUNT %d\n", capitals, package->graph->outputs.count);
-    text_format(&text, "#define FXC_%s_STATE_COUNT %d\n\n", capitals, states);
-    text_format(&text, "#ifdef __cplusplus\nextern \"C\"\n#endif\nconst FxcApi *fxc_entry_%s(uint32_t version);\n",
-                name);
-    text_append(&text, "\n#endif\n");
+    if (has_several)
+        declare_function(&text, name);
+    FOR_EACH (entry, package->entries)
+        declare_entry(entry, &text);
+    text_append(&text, "#endif\n");
     return text;
 }

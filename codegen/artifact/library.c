@@ -65,11 +65,14 @@ static bool write_inputs(Linking *linking, Arena *scratch)
     FOR_EACH (file, source.included)
         if (!workspace_write(workspace, file->name, file->contents))
             return false;
-    const char *exports =
-        arena_format(package->arena, "{ global: fxc_entry; fxc_entry_%s; local: *; };\n", package->identifier);
+    Text exports = {scratch};
+    text_format(&exports, "{ global: fxc_entry; fxc_entry_%s;", package->identifier);
+    for (int i = 0; package->entries.count > 1 && i < package->entries.count; i++)
+        text_format(&exports, " fxc_entry_%s;", package->entries.items[i].identifier);
+    text_append(&exports, " local: *; };\n");
     return workspace_write(workspace, "model.c", text_bytes(&source.text)) && write_plan_header(package, workspace) &&
            workspace_write(workspace, "runtime.o", embedded_object.contents) &&
-           write_literal(workspace, "exports.map", exports) &&
+           write_literal(workspace, "exports.map", text_string(&exports)) &&
            write_literal(workspace, "weights.ld",
                          "SECTIONS { " WEIGHTS_SECTION " 0x10000000 : { *(" WEIGHTS_SECTION
                          ") } } INSERT AFTER .bss;\n");

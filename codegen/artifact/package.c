@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "codegen/artifact/artifact.h"
+#include "lib/base/map.h"
 #include "lib/base/output_set.h"
 
 static const char *replaced_suffix(const char *output, bool is_stub)
@@ -18,17 +19,35 @@ const char *weights_path_of(Arena *arena, const char *output, bool is_stub)
                         output);
 }
 
+/* Identifiers differ in capitals too, as the header's macros have them. */
+static void add_entries(Package *package)
+{
+    Arena *arena = package->arena;
+    const Artifact *artifact = package->artifact;
+    Map taken = {0};
+    for (int i = 0; i < artifact->entry_count; i++) {
+        const ArtifactEntry *given = &artifact->entries[i];
+        const char *identifier = package->identifier;
+        if (artifact->entry_count > 1)
+            identifier = arena_format(arena, "%s_%s", identifier, c_identifier(arena, given->name));
+        while (map_find_string(&taken, c_capitals(arena, identifier)))
+            identifier = arena_format(arena, "%s_%d", identifier, i);
+        *map_slot_string(arena, &taken, c_capitals(arena, identifier)) = package;
+        PUSH(arena, package->entries, (Entry){given, i, given->programs[0]->graph, identifier});
+    }
+}
+
 Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Diagnostics *diagnostics)
 {
-    REQUIRE(artifact->variant_count > 0);
+    REQUIRE(artifact->entry_count > 0 && artifact->variant_count > 0);
     Package *package = NEW(arena, Package);
     const char *stem = path_base_name(path_with_extension(arena, artifact->path, ""));
     *package = (Package){.arena = arena,
                          .diagnostics = diagnostics,
                          .artifact = artifact,
-                         .graph = artifact->variants[0].program->graph,
                          .stem = stem,
                          .identifier = c_identifier(arena, stem)};
+    add_entries(package);
     package->weights.name = path_base_name(weights_path_of(arena, artifact->path, is_stub));
     package->weights.owner_suffix = replaced_suffix(artifact->path, is_stub);
     weights_plan(package, is_stub || artifact->external_weights);

@@ -1,97 +1,7 @@
-/* The C file of a model: what its variants share, each variant's tables, and the entry points. */
+/* The C file of a model: its weights, its code, and each entry point with the tables of its variants. */
 #include <inttypes.h>
 
 #include "codegen/artifact/variant.h"
-
-static void include_text(const Package *package, Source *source, const char *name, const char *suffix, Bytes contents)
-{
-    const char *file = arena_format(source->text.arena, "%s.%s", package->identifier, suffix);
-    define_included(source, "char", name, (NamedFile){file, contents});
-}
-
-/* ---- Inputs, outputs and state ---- */
-
-static const char *list_of(Arena *arena, const char *type, Shape shape, const char *(*spell)(Arena *, Sym))
-{
-    if (!shape.rank)
-        return "NULL";
-    Text text = {arena};
-    text_format(&text, "(%s const[]){", type);
-    for (int d = 0; d < shape.rank; d++)
-        text_format(&text, "%s%s", d ? ", " : "", spell(arena, shape.sizes[d]));
-    text_append(&text, "}");
-    return text_string(&text);
-}
-
-static const char *spell_constant(Arena *arena, Sym size)
-{
-    return c_integer(arena, sym_is_constant(size) ? size->value : -1);
-}
-
-static const char *spell_typical(Arena *arena, Sym size)
-{
-    return c_integer(arena, sym_typical(size));
-}
-
-static const char *spell_text(Arena *arena, Sym size)
-{
-    return c_string(arena, sym_string(size));
-}
-
-static void add_tensor(Table *table, const char *name, DType dtype, Shape shape, int64_t typical, const char *flags)
-{
-    Arena *arena = table->rows.arena;
-    table_add(table, NULL, "{sizeof(FxcTensorInfo), %s, %s, %d,\n        %s, %s, %s, %s, %s}", c_string(arena, name),
-              c_data_type(arena, plan_data_type(dtype)), shape.rank, list_of(arena, "int64_t", shape, spell_constant),
-              list_of(arena, "int64_t", shape, spell_typical), list_of(arena, "const char *", shape, spell_text),
-              c_integer(arena, typical), flags);
-}
-
-static void define_tensors(const Package *package, Source *source, Text *library)
-{
-    const Graph *graph = package->graph;
-    const Table empty = table_create(source, NULL);
-    Table inputs = empty, outputs = empty, states = empty, state_weights = empty;
-    FOR_EACH (input, graph->inputs) {
-        if (input->scalar)
-            add_tensor(&inputs, input->name, DTYPE_I64, (Shape){0}, sym_typical(input->scalar), "FXC_TENSOR_SCALAR");
-        else
-            add_tensor(&inputs, input->name, input->value->dtype, input->value->shape, 0,
-                       input->update ? "FXC_TENSOR_MUTATED" : "0");
-    }
-    FOR_EACH (output, graph->outputs)
-        add_tensor(&outputs, output->name, output->value->dtype, output->value->shape, 0,
-                   shape_is_late(output->value->shape) ? "FXC_TENSOR_LATE_SIZES" : "0");
-    for (int k = 0; k < graph->weights.count; k++) {
-        const NamedWeight *weight = &package->weights.sorted.items[package->weights.index_of[k]];
-        if (!graph->weights.items[k].update)
-            continue;
-        add_tensor(&states, weight->name, weight->source->dtype, weight->source->shape, 0, "FXC_TENSOR_MUTATED");
-        table_add(&state_weights, weight->name, "%d", weight->owner);
-    }
-    text_format(library, "    .tensors = {%s, ", table_define(source, &inputs, "FxcTensorInfo", "inputs"));
-    text_format(library, "%s, ", table_define(source, &outputs, "FxcTensorInfo", "outputs"));
-    text_format(library, "%s},\n", table_define(source, &states, "FxcTensorInfo", "states"));
-    text_format(library, "    .tensor_counts = {%d, %d, %d},\n", inputs.count, outputs.count, states.count);
-    text_format(library, "    .state_weights = %s,\n",
-                table_define(source, &state_weights, "int32_t", "state_weights"));
-}
-
-static void define_input_orders(const Package *package, Source *source, Text *library)
-{
-    Table rows = table_create(source, NULL);
-    bool is_needed = false;
-    FOR_EACH (input, package->graph->inputs) {
-        Text order = {package->arena};
-        for (int d = 0; input->order && d < input->value->shape.rank; d++)
-            text_format(&order, "%s%d", d ? ", " : "(const int32_t[]){", input->order[d]);
-        table_add(&rows, input->name, "%s%s", text_string(&order), input->order ? "}" : "NULL");
-        is_needed |= input->order != NULL;
-    }
-    if (is_needed)
-        text_format(library, "    .input_orders = %s,\n",
-                    table_define(source, &rows, "const int32_t *", "input_orders"));
-}
 
 /* ---- Weights ---- */
 
@@ -138,26 +48,7 @@ static void define_weight_data(const Package *package, WeightsPlace place, Text 
     text_format(library, "    .embedded = embedded_weights,\n    .embedded_bytes = %" PRIu64 ",\n", bytes);
 }
 
-/* ---- The whole file ---- */
-
-/* Returns the members of PlanVariant that name the code, or NULL after an error. */
-static const char *include_gpu_code(Package *package, Source *source, const Variant *variant, const char *name)
-{
-    Arena *arena = package->arena;
-    const char *architecture = variant->program->target->name;
-    const char *ptx = arena_format(arena, "%s_ptx", name), *cubin = arena_format(arena, "%s_cubin", name);
-    if (source->ptx_apart)
-        text_format(&source->text, "HIDDEN extern const char %s[];\n", ptx);
-    else
-        include_text(package, source, ptx, arena_format(arena, "%s.ptx", architecture), variant->text);
-    if (!package->artifact->cubins || !variant->program->codes.count)
-        return arena_format(arena, "    .ptx = %s,\n", ptx);
-    Bytes assembled;
-    if (!assemble_cubin(package, variant, &assembled))
-        return NULL;
-    include_text(package, source, cubin, arena_format(arena, "%s.cubin", architecture), assembled);
-    return arena_format(arena, "    .ptx = %s,\n    .cubin = %s,\n", ptx, cubin);
-}
+/* ---- Variants ---- */
 
 /* Variants whose expressions live in one arena, and so must take turns. */
 typedef struct {
@@ -194,11 +85,11 @@ static void define_group(void *context, int worker)
         define_compactly(group->package, *variant);
 }
 
-static void define_side_by_side(Arena *arena, const Package *package, VariantSource *variants)
+static void define_side_by_side(Arena *arena, const Package *package, VariantSource *variants, int count)
 {
     TaskList tasks = {0};
     Map groups = {0};
-    for (int i = 0; i < package->artifact->variant_count; i++) {
+    for (int i = 0; i < count; i++) {
         const Arena *shared = sym_table_arena(variants[i].program->graph->table);
         VariantGroup **group = (VariantGroup **)map_slot(arena, &groups, &shared, sizeof shared);
         if (!*group) {
@@ -210,40 +101,79 @@ static void define_side_by_side(Arena *arena, const Package *package, VariantSou
     tasks_run(tasks, package->artifact->threads, NULL);
 }
 
-static bool define_variants(Package *package, Source *source, Text *library)
+/* By entry point, and then by target. NULL after an error. */
+static VariantSource *define_variants(Package *package, Source *source)
 {
     Arena *arena = source->text.arena;
-    int count = package->artifact->variant_count;
+    int targets = package->artifact->variant_count, count = package->entries.count * targets;
     VariantSource *variants = NEW_ARRAY(arena, VariantSource, count);
-    for (int i = 0; i < count; i++) {
-        const Variant *variant = &package->artifact->variants[i];
-        const Target *target = variant->program->target;
-        const char *name = arena_format(arena, "variant_%d", i), *code = NULL;
-        Source own = {
-            {*arena_create_within(arena)}, .ptx_apart = source->ptx_apart, .is_readable = source->is_readable};
-        text_format(&own.text, "/* ---- %s ---- */\n\n", target->name);
-        if (target->backend->code->is_one_module && !(code = include_gpu_code(package, &own, variant, name)))
-            return false;
-        variants[i] = (VariantSource){variant->program, name, code, own};
+    for (int i = 0; i < targets; i++) {
+        Module *module = NEW(arena, Module);
+        if (!module_define(package, source, i, module))
+            return NULL;
+        const Recipes *recipes = recipes_find(arena, package, i);
+        FOR_EACH (entry, package->entries)
+            variants[entry->index * targets + i] =
+                (VariantSource){entry->given->programs[i],
+                                entry,
+                                &recipes[entry->index],
+                                module,
+                                arena_format(arena, "entry_%d_variant_%d", entry->index, i),
+                                {{*arena_create_within(arena)}, .is_readable = source->is_readable}};
     }
-    define_side_by_side(arena, package, variants);
-
-    Table rows = table_create(source, NULL);
-    Bytes *descriptions = NEW_ARRAY(arena, Bytes, count);
+    define_side_by_side(arena, package, variants, count);
     for (int i = 0; i < count; i++) {
-        if (!variant_check(package, &variants[i]))
-            return false;
-        text_append(&source->text, text_string(&variants[i].source.text));
+        if (variant_check(package, &variants[i]))
+            continue;
+        if (package->entries.count > 1)
+            explain(package->diagnostics, "in the model '%s'", variants[i].entry->given->name);
+        return NULL;
+    }
+    return variants;
+}
+
+/* ---- The whole file ---- */
+
+static void define_entry(const Package *package, const Entry *entry, const VariantSource *variants, States *states,
+                         Source *source)
+{
+    Text *text = &source->text;
+    Arena *arena = text->arena;
+    const char *name = arena_format(arena, "entry_%d", entry->index), *title = c_comment(arena, entry->given->name);
+    Table rows = table_create(source, NULL);
+    Bytes *descriptions = NEW_ARRAY(arena, Bytes, package->artifact->variant_count);
+    for (int i = 0; i < package->artifact->variant_count; i++) {
+        const char *target = variants[i].program->target->name;
+        text_format(text, "/* ---- \"%s\" on %s ---- */\n\n%s", title, target, text_string(&variants[i].source.text));
         FOR_EACH (file, variants[i].source.included)
             PUSH(arena, source->included, *file);
-        table_add(&rows, variants[i].program->target->name, "&%s", variants[i].name);
+        table_add(&rows, target, "&%s", variants[i].name);
         descriptions[i] = variants[i].description;
     }
-    text_append(&source->text, "/* ---- The library ---- */\n\n");
-    text_format(library, "    .variants = %s,\n    .variant_count = %d,\n",
-                table_define(source, &rows, "const PlanVariant *", "variants"), rows.count);
-    include_text(package, source, "description", "description.json", description_json(arena, package, descriptions));
-    return true;
+    text_format(text, "/* ---- The entry point \"%s\" ---- */\n\n", title);
+    Text members = {arena};
+    tensors_define(package, entry, states, source, &members);
+    text_format(&members, "    .variants = %s,\n",
+                table_define(source, &rows, "const PlanVariant *", arena_format(arena, "%s_variants", name)));
+    define_included(source, "char", arena_format(arena, "%s_description", name),
+                    (NamedFile){arena_format(arena, "%s.description.json", entry->identifier),
+                                description_json(arena, package, entry, descriptions)});
+    text_format(text, "static const FxcApi %s_api;\nstatic const PlanEntry %s = {\n", name, name);
+    text_format(text,
+                "    .name = %s,\n    .index = %d,\n    .api = &%s_api,\n%s    .description = %s_description,\n};\n\n",
+                c_string(arena, entry->given->name), entry->index, name, text_string(&members), name);
+}
+
+static void define_symbols(const Package *package, Text *text)
+{
+    const char *first = package->entries.items[0].identifier;
+    const char *alias =
+        arena_format(text->arena, "__attribute__((alias(\"fxc_entry_%s\"), visibility(\"default\")))", first);
+    FOR_EACH (entry, package->entries)
+        text_format(text, "PLAN_DEFINE_ENTRY(fxc_entry_%s, entry_%d, library)\n", entry->identifier, entry->index);
+    text_format(text, "\nFxcEntry fxc_entry %s;\n", alias);
+    if (package->entries.count > 1)
+        text_format(text, "FxcEntry fxc_entry_%s %s;\n", package->identifier, alias);
 }
 
 bool source_write(Package *package, const char *plan_header, WeightsPlace weights, Source *source)
@@ -255,16 +185,26 @@ bool source_write(Package *package, const char *plan_header, WeightsPlace weight
     text_append(text, "#define HIDDEN __attribute__((visibility(\"hidden\")))\n\n");
 
     Text library = {text->arena};
-    define_tensors(package, source, &library);
-    define_input_orders(package, source, &library);
     define_weight_tables(package, source, &library);
     define_weight_data(package, weights, text, &library);
-    if (!define_variants(package, source, &library))
+    const VariantSource *variants = define_variants(package, source);
+    if (!variants)
         return false;
-    text_format(text, "static const PlanLibrary library = {\n%s    .description = description,\n};\n\n",
-                text_string(&library));
-    text_format(text, "PLAN_DEFINE_ENTRY(fxc_entry_%s, library)\n\n", package->identifier);
-    text_format(text, "FxcEntry fxc_entry __attribute__((alias(\"fxc_entry_%s\"), visibility(\"default\")));\n",
-                package->identifier);
+    int variant_count = package->artifact->variant_count;
+    States states = {table_create(source, NULL)};
+    Table entries = table_create(source, NULL);
+    FOR_EACH (entry, package->entries) {
+        define_entry(package, entry, variants, &states, source);
+        variants += variant_count;
+        table_add(&entries, entry->given->name, "&entry_%d", entry->index);
+    }
+
+    text_append(text, "/* ---- The library ---- */\n\n");
+    text_format(&library, "    .entries = %s,\n    .entry_count = %d,\n    .variant_count = %d,\n",
+                table_define(source, &entries, "const PlanEntry *", "entries"), entries.count, variant_count);
+    text_format(&library, "    .state_weights = %s,\n    .state_count = %d,\n",
+                table_define(source, &states.weights, "int32_t", "state_weights"), states.weights.count);
+    text_format(text, "static const PlanLibrary library = {\n%s};\n\n", text_string(&library));
+    define_symbols(package, text);
     return true;
 }

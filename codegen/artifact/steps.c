@@ -75,7 +75,7 @@ static const char *launch_remark(Arena *arena, const Launch *launch)
 
 static void add_launch(Tables *tables, Sequence *sequence, const Launch *launch)
 {
-    const int *kernel = map_find(&tables->kernel_of_code, &launch->code, sizeof launch->code);
+    const int *kernel = map_find(tables->kernel_of_code, &launch->code, sizeof launch->code);
     REQUIRE(kernel);
     PlanLaunch row = {*kernel, add_arguments(tables, launch), launch->pointers.count, .described = tables->described};
     row.condition = value_or(tables, launch->condition, 1);
@@ -263,7 +263,7 @@ PlanRange add_run_steps(Tables *tables)
         const TableBuffer *entry = use_buffer(tables, buffer);
         /* The runtime leaves an output with a late size to a step, even if its late sizes cancel out. */
         if (buffer->kind == BUFFER_OUTPUT && !buffer->elements->late &&
-            shape_is_late(tables->package->graph->outputs.items[buffer->position].value->shape))
+            shape_is_late(tables->entry->graph->outputs.items[buffer->position].value->shape))
             add_allocation(tables, &sequence, entry);
     }
     FOR_EACH (step, program->run)
@@ -292,7 +292,7 @@ typedef struct {
 
 /* Neighbouring prepare steps, between one fetch of their weights and one release. */
 typedef struct {
-    StepList steps;
+    int first, end;
     IntList fetched, released;
     uint64_t fetched_bytes;
 } Batch;
@@ -316,13 +316,27 @@ static void add_weights_step(Tables *tables, Sequence *sequence, const char *kin
     add_row(tables, sequence, arena_format(tables->arena, "{PLAN_STEP_%s, .items = %s}", kind, items));
 }
 
+static void add_prepare_step(Tables *tables, Sequence *sequence, int index)
+{
+    Step **step = &tables->program->prepare.items[index];
+    const Buffer *made = tables->recipes->made ? tables->recipes->made[index] : NULL;
+    if (!made) {
+        add_step(tables, sequence, *step);
+        return;
+    }
+    const char *body = add_list(tables, (StepList){step, 1});
+    add_row(tables, sequence,
+            arena_format(tables->arena, "{PLAN_STEP_MAKE, .buffer = %d, .body = %s}", use_buffer(tables, made)->index,
+                         body));
+}
+
 static void end_batch(Tables *tables, Sequence *sequence, Batch *batch)
 {
     add_weights_step(tables, sequence, "FETCH", batch->fetched);
-    FOR_EACH (step, batch->steps)
-        add_step(tables, sequence, *step);
+    for (int i = batch->first; i < batch->end; i++)
+        add_prepare_step(tables, sequence, i);
     add_weights_step(tables, sequence, "RELEASE", batch->released);
-    *batch = (Batch){0};
+    *batch = (Batch){batch->end, batch->end};
 }
 
 /* A weight is fetched shortly before its first use and released soon after its last, which keeps the peak of memory
@@ -344,7 +358,7 @@ PlanRange add_prepare_steps(Tables *tables)
     Sequence sequence = {0};
     Batch batch = {0};
     for (int i = 0; i < steps.count; i++) {
-        PUSH(tables->arena, batch.steps, steps.items[i]);
+        batch.end = i + 1;
         FOR_EACH (weight, read[i]) {
             fetch(tables, &batch, *weight, states);
             if (--states[(*weight)->place].uses_left == 0 && (*weight)->phase == PHASE_PREPARE)

@@ -59,6 +59,12 @@ static void print_launch(Text *text, const void *row)
                 launch->grid[1], launch->grid[2], launch->work, launch->scratch_bytes, launch->described);
 }
 
+static void print_recipe(Text *text, const void *row)
+{
+    const PlanRecipe *recipe = row;
+    text_format(text, "{%d, %d, %s}", recipe->buffer, recipe->number, range_text(text->arena, recipe->weights));
+}
+
 static void print_weight(Text *text, const void *row)
 {
     const PlanWeight *weight = row;
@@ -73,6 +79,7 @@ const RowType expression_type = {"PlanExpression", sizeof(PlanExpression), 1, pr
 const RowType buffer_type = {"PlanBuffer", sizeof(PlanBuffer), 1, print_buffer};
 const RowType argument_type = {"PlanArgument", sizeof(PlanArgument), 16, print_argument};
 const RowType launch_type = {"PlanLaunch", sizeof(PlanLaunch), 1, print_launch};
+const RowType recipe_type = {"PlanRecipe", sizeof(PlanRecipe), 1, print_recipe};
 const RowType weight_type = {"PlanWeight", sizeof(PlanWeight), 1, print_weight};
 
 /* ---- Adding rows ---- */

@@ -13,7 +13,7 @@ typedef struct {
 } RowType;
 
 extern const RowType int32_type, int64_type, names_type, expression_type, buffer_type, argument_type, launch_type,
-    weight_type;
+    recipe_type, weight_type;
 
 /* Ends the line that holds the row. */
 typedef struct {

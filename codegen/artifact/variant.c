@@ -1,8 +1,6 @@
 /* Gathers the tables of one variant. */
 #include "codegen/artifact/variant.h"
 
-#include "ir/source/custom.h"
-
 PlanRange add_indices(Tables *tables, IntList indices, const char *remark)
 {
     PlanRange range = {tables->indices.count, indices.count};
@@ -24,28 +22,6 @@ static void add_interface(Tables *tables)
             Sym size = output->value->shape.sizes[d];
             table_add(&tables->output_sizes, output->name, "%s%d", size->late ? "~" : "", value_of(tables, size));
         }
-}
-
-static Table kernel_rows(Tables *tables, Source *source)
-{
-    Arena *arena = tables->arena;
-    Text *declarations = &source->text;
-    Table rows = table_create(source, NULL);
-    FOR_EACH (item, tables->program->codes) {
-        const KernelCode *code = *item;
-        const char *name = c_string(arena, code->name);
-        int index;
-        if (tables->program->target->backend->code->is_one_module) {
-            index = table_add(&rows, NULL, "{%s, NULL, %d, %d}", name, code->threads, code->shared_bytes);
-        } else {
-            index = table_add(&rows, NULL, "{%s, %s}", name, code->name);
-            text_format(declarations, "HIDDEN PlanFunction %s;\n", code->name);
-        }
-        *map_slot(arena, &tables->kernel_of_code, item, sizeof *item) = COPY_ARRAY(arena, int, &index, 1);
-    }
-    if (!tables->program->target->backend->code->is_one_module && rows.count)
-        text_append(declarations, "\n");
-    return rows;
 }
 
 bool variant_check(const Package *package, const VariantSource *variant)
@@ -93,6 +69,9 @@ void variant_define(const Package *package, VariantSource *variant)
     Tables tables = {package,
                      arena,
                      program,
+                     variant->entry,
+                     variant->recipes,
+                     &variant->module->kernel_of_code,
                      .expressions = table_create(source, &expression_type),
                      .input_sizes = empty,
                      .guards = empty,
@@ -104,19 +83,19 @@ void variant_define(const Package *package, VariantSource *variant)
                      .steps = empty,
                      .symbol_rows = empty,
                      .buffer_rows = table_create(source, &buffer_type),
-                     .buffer_names = table_create(source, &names_type)};
+                     .buffer_names = table_create(source, &names_type),
+                     .recipe_rows = table_create(source, &recipe_type)};
     Arenas arenas = {0};
 
     add_interface(&tables);
-    FOR_EACH (op, program->externals)
-        text_format(text, "HIDDEN PlanExternal %s;\n", external_name(arena, *op));
-    Table kernels = kernel_rows(&tables, source), messages = empty;
+    Table messages = empty;
     PlanRange run = add_run_steps(&tables), prepare = add_prepare_steps(&tables);
     add_buffer_rows(&tables, &arenas);
     add_symbol_rows(&tables);
     FOR_EACH (message, program->messages)
         table_add(&messages, NULL, "%s", c_string(arena, *message));
     variant->unsolved = tables.unsolved;
+    arenas.typical.shared = variant->recipes->shared_bytes;
     variant->description = variant_description(arena, program, arenas.typical);
 
     const Member members[] = {
@@ -129,7 +108,7 @@ void variant_define(const Package *package, VariantSource *variant)
         {"indices", NULL, NULL, NULL, &tables.indices},
         {"buffers", NULL, "buffer_count", "kind, place, bytes, name", &tables.buffer_rows},
         {"buffer_names", NULL, NULL, NULL, &tables.buffer_names},
-        {"kernels", "PlanKernel", "kernel_count", "name, function, threads, shared bytes", &kernels},
+        {"recipes", NULL, "recipe_count", "buffer, number, weights", &tables.recipe_rows},
         {"arguments", NULL, "argument_count", "buffer, value; one line for each launch", &tables.arguments},
         {"launches", NULL, "launch_count", "kernel, arguments, pointers, condition, grid, work, scratch",
          &tables.launches},
@@ -141,13 +120,9 @@ void variant_define(const Package *package, VariantSource *variant)
     for (int i = 0; i < COUNT_OF(members); i++)
         define_member(source, &initializer, name, &members[i]);
 
-    const Target *target = program->target;
-    text_format(text, "static const PlanVariant %s = {\n    .name = %s,\n", name, c_string(arena, target->name));
-    text_format(text, "    .device_type = %s,\n", target->backend->code->device_type);
-    if (variant->gpu_code)
-        text_format(text, "    .compute_capability = %d,\n%s", target->rank, variant->gpu_code);
-    text_append(text, text_string(&initializer));
-    text_format(text, "    .prepared_bytes = %d,\n    .while_preparing_bytes = %d,\n    .temporary_bytes = %d,\n",
-                arenas.prepared, arenas.while_preparing, arenas.temporary);
+    text_format(text, "static const PlanVariant %s = {\n%s%s", name, variant->module->members,
+                text_string(&initializer));
+    text_format(text, "    .while_preparing_bytes = %d,\n    .temporary_bytes = %d,\n", arenas.while_preparing,
+                arenas.temporary);
     text_format(text, "    .prepare = %s,\n    .run = %s,\n};\n\n", range_text(arena, prepare), range_text(arena, run));
 }

@@ -2,6 +2,7 @@
 #ifndef FXC_CODEGEN_ARTIFACT_VARIANT_H
 #define FXC_CODEGEN_ARTIFACT_VARIANT_H
 
+#include "codegen/artifact/recipes.h"
 #include "codegen/artifact/table.h"
 #include "lib/base/map.h"
 
@@ -27,8 +28,11 @@ typedef struct {
     const Package *package;
     Arena *arena;
     const Program *program;
+    const Entry *entry;
+    const Recipes *recipes;
+    const Map *kernel_of_code;
     Table expressions, input_sizes, guards, output_sizes, indices, arguments, launches, pieces, steps;
-    Table symbol_rows, buffer_rows, buffer_names;
+    Table symbol_rows, buffer_rows, buffer_names, recipe_rows;
 
     Map expression_of_key, expression_of_sym, symbol_of_sym;
     LIST(TableSymbolList) late_symbols_of; /* by expression */
@@ -38,21 +42,33 @@ typedef struct {
     TableBuffer **entry_of_id, **entry_of_weight; /* the many; inputs, outputs and state are in the map */
     Map entry_of_position;
     LIST(TableBuffer *) buffers; /* without the first two, which are fixed */
-    Map kernel_of_code;
-    int described; /* the place of the next kernel among those of the description */
+    int described;               /* the place of the next kernel among those of the description */
     Phase phase;
     bool uses_error_word;
 } Tables;
+
+/* ---- module.c ---- */
+
+/* The code for one target, which all entry points use. */
+typedef struct {
+    const char *members; /* of a PlanVariant, which name it */
+    Map kernel_of_code;  /* an int for each KernelCode */
+} Module;
+
+/* Appends the kernels of the artifact's variant. False after an error. */
+bool module_define(Package *package, Source *source, int variant, Module *module);
 
 /* ---- variant.c ---- */
 
 PlanRange add_indices(Tables *tables, IntList indices, const char *remark);
 
-/* One variant's share of the C file. */
+/* The share of the C file that is one entry point's on one target. */
 typedef struct {
     const Program *program;
-    const char *name;     /* of its PlanVariant */
-    const char *gpu_code; /* the members that name it */
+    const Entry *entry;
+    const Recipes *recipes;
+    const Module *module;
+    const char *name; /* of its PlanVariant */
     Source source;
     Bytes description;
     Sym unsolved; /* as in Tables */
@@ -61,6 +77,17 @@ typedef struct {
 /* Writes only to the variant's source and its program's SymTable, so other variants may be defined meanwhile. */
 void variant_define(const Package *package, VariantSource *variant);
 bool variant_check(const Package *package, const VariantSource *variant);
+
+/* ---- tensors.c ---- */
+
+/* The states of a library, as its entry points are defined. */
+typedef struct {
+    Table weights; /* that each starts as */
+    Map shared;    /* an int for each that several may have */
+} States;
+
+/* Defines an entry point's inputs, outputs and state, and adds the members of its PlanEntry. */
+void tensors_define(const Package *package, const Entry *entry, States *states, Source *source, Text *members);
 
 /* ---- values.c ---- */
 
@@ -78,7 +105,7 @@ void add_symbol_rows(Tables *tables);
 /* ---- buffers.c ---- */
 
 typedef struct {
-    int prepared, while_preparing, temporary; /* values */
+    int while_preparing, temporary; /* values */
     ArenaSizes typical;
 } Arenas;
 

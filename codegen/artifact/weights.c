@@ -1,15 +1,11 @@
 /* The weights as one safetensors file, which is the same inside a library and beside it. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "codegen/artifact/artifact.h"
-#include "lib/base/digest.h"
-#include "lib/base/map.h"
-#include "lib/base/quoting.h"
+#include "ir/source/weight_values.h"
 #include "lib/codecs/safetensors_header.h"
 
-/* ---- Which weights are stored, and under what name ---- */
+/* ---- Which weights are stored ---- */
 
 static void mark_buffer(bool *used, const Buffer *buffer)
 {
@@ -27,76 +23,58 @@ static void mark_step(Step *step, void *used)
             mark_buffer(used, pointer->buffer);
 }
 
-static bool *find_used(const Package *package)
+static void mark_uses(Package *package, const Entry *entry)
 {
-    bool *used = NEW_ARRAY(package->arena, bool, package->graph->weights.count);
-    for (int i = 0; i < package->artifact->variant_count; i++) {
-        const Program *program = package->artifact->variants[i].program;
-        for (int k = 0; k < program->graph->weights.count; k++)
-            used[k] |= program->graph->weights.items[k].update != NULL;
-        steps_walk(program->prepare, mark_step, used);
-        steps_walk(program->run, mark_step, used);
+    bool *used = NEW_ARRAY(package->arena, bool, entry->graph->weights.count);
+    for (int i = 0; i < package->artifact->variant_count; i++)
+        program_walk(entry->given->programs[i], mark_step, used);
+    for (int k = 0; k < entry->graph->weights.count; k++) {
+        NamedWeight *weight = &package->weights.sorted.items[entry->weight_index[k]];
+        weight->is_state |= entry->graph->weights.items[k].update != NULL;
+        weight->is_used |= used[k] || weight->is_state;
     }
-    return used;
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const NamedWeight *)a)->name, ((const NamedWeight *)b)->name);
-}
-
-static void name_weights(Package *package)
-{
-    Arena *arena = package->arena;
-    WeightsFile *file = &package->weights;
-    Map taken = {0};
-    *map_slot_string(arena, &taken, "__metadata__") = package;
-    for (int k = 0; k < package->graph->weights.count; k++) {
-        const SourceWeight *source = package->graph->weights.items[k].source;
-        const char *name = as_utf8(arena, source->key ? source->key : source->name);
-        while (map_find_string(&taken, name))
-            name = arena_format(arena, "%s.%d", name, k);
-        *map_slot_string(arena, &taken, name) = package;
-        uint64_t bytes = (uint64_t)dtype_bytes(source->dtype);
-        int64_t *sizes = NEW_ARRAY(arena, int64_t, source->shape.rank);
-        for (int d = 0; d < source->shape.rank; d++) {
-            sizes[d] = source->shape.sizes[d]->value;
-            bytes *= (uint64_t)sizes[d];
-        }
-        PUSH(arena, file->sorted, (NamedWeight){name, source, k, -1, bytes, sizes});
-    }
-    if (file->sorted.count)
-        qsort(file->sorted.items, (size_t)file->sorted.count, sizeof(NamedWeight), compare_names);
-    file->index_of = NEW_ARRAY(arena, int, file->sorted.count);
-    for (int i = 0; i < file->sorted.count; i++)
-        file->index_of[file->sorted.items[i].position] = i;
-}
-
-static void **tie_slot(Arena *arena, Map *ties, const SourceWeight *source)
-{
-    int64_t key[2 + 2 * MAXIMUM_RANK] = {(int64_t)(intptr_t)source->data, source->dtype};
-    int count = 2;
-    for (int d = 0; d < source->shape.rank; d++) {
-        key[count++] = source->shape.sizes[d]->value;
-        key[count++] = source->strides[d];
-    }
-    return map_slot(arena, ties, key, (size_t)count * sizeof *key);
 }
 
 static void choose_owners(Package *package)
 {
     WeightsFile *file = &package->weights;
-    const bool *used = find_used(package);
     Map ties = {0};
     for (int k = 0; k < file->sorted.count; k++) {
-        NamedWeight *weight = &file->sorted.items[file->index_of[k]];
-        void **owner = tie_slot(package->arena, &ties, weight->source);
-        if (used[k] && !*owner)
+        NamedWeight *weight = &file->sorted.items[file->by_use[k]];
+        void **owner = weight_tie_slot(package->arena, &ties, weight->source);
+        if (weight->is_used && !*owner)
             *owner = weight;
     }
     FOR_EACH (weight, file->sorted) {
-        const NamedWeight *owner = *tie_slot(package->arena, &ties, weight->source);
+        const NamedWeight *owner = *weight_tie_slot(package->arena, &ties, weight->source);
         weight->owner = owner ? (int)(owner - file->sorted.items) : -1;
+    }
+}
+
+/* Large state that is zeros, and a large weight that equals an earlier one, become a line of metadata. Each keeps its
+ * name, since another file may give it other values. Small ones are not worth making the file differ from a
+ * checkpoint. */
+static void omit_weights(Package *package)
+{
+    enum { LEAST_OMITTED_BYTES = 4096 };
+    Arena *arena = package->arena;
+    WeightsFile *file = &package->weights;
+    Map seen = {0}, of_source = {0};
+    for (int k = 0; k < file->sorted.count; k++) {
+        int index = file->by_use[k];
+        NamedWeight *weight = &file->sorted.items[index];
+        weight->equal = index;
+        if (weight->owner != index || weight->bytes < LEAST_OMITTED_BYTES)
+            continue;
+        weight->is_zeros = weight->is_state && weight_is_zeros(weight->source);
+        if (!weight->is_zeros) {
+            const SourceWeight *first = weight_first_equal(arena, &seen, weight->source);
+            NamedWeight **named = (NamedWeight **)map_slot(arena, &of_source, &first, sizeof first);
+            *named = *named ? *named : weight;
+            weight->equal = (int)(*named - file->sorted.items);
+        }
+        if (weight->is_zeros || weight->equal != index)
+            PUSH(arena, file->omitted, index);
     }
 }
 
@@ -107,9 +85,10 @@ static void order_weights(Package *package)
     WeightsFile *file = &package->weights;
     for (uint64_t alignment = SAFETENSORS_ALIGNMENT; alignment; alignment /= 2)
         for (int k = 0; k < file->sorted.count; k++) {
-            int index = file->index_of[k];
-            uint64_t bits = file->sorted.items[index].bytes | SAFETENSORS_ALIGNMENT;
-            if (file->sorted.items[index].owner == index && (bits & -bits) == alignment)
+            int index = file->by_use[k];
+            const NamedWeight *weight = &file->sorted.items[index];
+            uint64_t bits = weight->bytes | SAFETENSORS_ALIGNMENT;
+            if (weight->owner == index && weight->equal == index && !weight->is_zeros && (bits & -bits) == alignment)
                 PUSH(package->arena, file->stored, index);
         }
 }
@@ -118,11 +97,13 @@ static void order_weights(Package *package)
 static const char *identity_of(const Package *package)
 {
     Text text = {package->arena};
-    FOR_EACH (input, package->graph->inputs)
-        text_format(&text, "input %s %s %d\n", input->name, input->scalar ? "int" : dtype_name(input->value->dtype),
-                    input->scalar ? 0 : input->value->shape.rank);
-    FOR_EACH (output, package->graph->outputs)
-        text_format(&text, "output %s %d\n", dtype_name(output->value->dtype), output->value->shape.rank);
+    FOR_EACH (entry, package->entries) {
+        FOR_EACH (input, entry->graph->inputs)
+            text_format(&text, "input %s %s %d\n", input->name, input->scalar ? "int" : dtype_name(input->value->dtype),
+                        input->scalar ? 0 : input->value->shape.rank);
+        FOR_EACH (output, entry->graph->outputs)
+            text_format(&text, "output %s %d\n", dtype_name(output->value->dtype), output->value->shape.rank);
+    }
     FOR_EACH (weight, package->weights.sorted) {
         text_format(&text, "weight %s %s", weight->name, dtype_name(weight->source->dtype));
         for (int d = 0; d < weight->source->shape.rank; d++)
@@ -143,18 +124,29 @@ static void add_metadata(Arena *arena, StringList *metadata, const char *key, co
     PUSH(arena, *metadata, value);
 }
 
+static void add_omissions(Arena *arena, StringList *metadata, const WeightsFile *file)
+{
+    FOR_EACH (index, file->omitted) {
+        const NamedWeight *weight = &file->sorted.items[*index];
+        const char *prefix = weight->is_zeros ? PLAN_ZEROS_PREFIX : PLAN_EQUAL_PREFIX;
+        add_metadata(arena, metadata, arena_format(arena, "%s%s", prefix, weight->name),
+                     weight->is_zeros ? "" : file->sorted.items[weight->equal].name);
+    }
+}
+
 static void make_header(Package *package)
 {
     Arena *arena = package->arena;
     WeightsFile *file = &package->weights;
     StringList metadata = {0};
-    add_metadata(arena, &metadata, "fxc_weights", "1");
+    add_metadata(arena, &metadata, "fxc_weights", file->omitted.count ? "2" : "1");
     if (file->build) { /* first, since a reader stops at an identity that is not its own */
         add_metadata(arena, &metadata, "fxc_graph", file->graph);
         add_metadata(arena, &metadata, "fxc_build", file->build);
         add_metadata(arena, &metadata, OWNER_KEY, file->owner_suffix);
     }
     add_metadata(arena, &metadata, "fxc_identity", file->identity);
+    add_omissions(arena, &metadata, file);
     SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, file->stored.count);
     for (int k = 0; k < file->stored.count; k++) {
         const NamedWeight *weight = &file->sorted.items[file->stored.items[k]];
@@ -171,98 +163,52 @@ static void make_header(Package *package)
 
 uint64_t weights_file_bytes(const WeightsFile *weights)
 {
-    return weights->stored.count ? weights->header.length + weights->payload_bytes : 0;
+    return weights->stored.count || weights->omitted.count ? weights->header.length + weights->payload_bytes : 0;
 }
 
-/* Gathers short runs, for which a call of fwrite each would be slow. Without a stream, it takes their digest. */
-typedef struct {
-    FILE *stream;
-    Digest digest;
-    size_t length;
-    char bytes[1 << 16];
-} Batch;
-
-static void deliver(Batch *batch, const char *bytes, size_t length)
+static void add_to_digest(Bytes piece, void *digest)
 {
-    if (batch->stream)
-        fwrite(bytes, 1, length, batch->stream);
-    else
-        batch->digest = digest_bytes(batch->digest, (Bytes){(const unsigned char *)bytes, length});
+    *(Digest *)digest = digest_bytes(*(Digest *)digest, piece);
 }
 
-static void flush_batch(Batch *batch)
+static const char *build_of(Arena *arena, const WeightsFile *file)
 {
-    deliver(batch, batch->bytes, batch->length);
-    batch->length = 0;
-}
-
-static void add_run(Batch *batch, const char *run, size_t length)
-{
-    if (batch->length + length > sizeof batch->bytes)
-        flush_batch(batch);
-    if (length > sizeof batch->bytes) {
-        deliver(batch, run, length);
-    } else {
-        memcpy(batch->bytes + batch->length, run, length);
-        batch->length += length;
-    }
-}
-
-/* The dimensions from `outer_rank` on are one run of `run_bytes` in memory. */
-static void add_runs(Batch *batch, const SourceWeight *source, const char *data, int dimension, int outer_rank,
-                     size_t run_bytes)
-{
-    if (dimension == outer_rank) {
-        add_run(batch, data, run_bytes);
-        return;
-    }
-    int64_t step = source->strides[dimension] * dtype_bytes(source->dtype);
-    for (int64_t i = 0; i < source->shape.sizes[dimension]->value; i++)
-        add_runs(batch, source, data + i * step, dimension + 1, outer_rank, run_bytes);
-}
-
-static void add_dense(Batch *batch, const SourceWeight *source)
-{
-    int outer_rank = source->shape.rank;
-    int64_t run = 1;
-    for (; outer_rank > 0; outer_rank--) {
-        int64_t size = source->shape.sizes[outer_rank - 1]->value;
-        if (size != 1 && source->strides[outer_rank - 1] != run)
-            break;
-        run *= size;
-    }
-    add_runs(batch, source, source->data, 0, outer_rank, (size_t)(run * dtype_bytes(source->dtype)));
-}
-
-static void add_payload(Batch *batch, const WeightsFile *weights)
-{
-    FOR_EACH (index, weights->stored)
-        if (weights->sorted.items[*index].bytes)
-            add_dense(batch, weights->sorted.items[*index].source);
-    flush_batch(batch);
+    Digest digest = digest_string(digest_string((Digest){0}, file->graph), file->identity);
+    StringList omissions = {0};
+    add_omissions(arena, &omissions, file);
+    FOR_EACH (word, omissions)
+        digest = digest_string(digest, *word);
+    FOR_EACH (index, file->stored)
+        weight_stream(file->sorted.items[*index].source, add_to_digest, &digest);
+    return arena_string(arena, digest_text(digest).text);
 }
 
 void weights_plan(Package *package, bool is_written)
 {
     WeightsFile *file = &package->weights;
-    name_weights(package);
+    weights_name(package);
+    FOR_EACH (entry, package->entries)
+        mark_uses(package, entry);
     choose_owners(package);
+    omit_weights(package);
     order_weights(package);
     file->identity = identity_of(package);
     if (is_written) {
         file->graph = package->artifact->graph_digest ? package->artifact->graph_digest : "";
-        Batch batch = {NULL};
-        batch.digest = digest_string(digest_string(batch.digest, file->graph), file->identity);
-        add_payload(&batch, file);
-        file->build = arena_string(package->arena, digest_text(batch.digest).text);
+        file->build = build_of(package->arena, file);
     }
     make_header(package);
 }
 
+static void write_piece(Bytes piece, void *stream)
+{
+    fwrite(piece.bytes, 1, piece.length, stream);
+}
+
 void weights_write(const WeightsFile *weights, FILE *stream)
 {
-    Batch batch = {stream};
     output_reserve(stream, weights_file_bytes(weights));
-    add_run(&batch, (const char *)weights->header.bytes, weights->header.length);
-    add_payload(&batch, weights);
+    write_piece(weights->header, stream);
+    FOR_EACH (index, weights->stored)
+        weight_stream(weights->sorted.items[*index].source, write_piece, stream);
 }

@@ -6,13 +6,23 @@
 #include "lib/base/tasks.h"
 
 typedef struct {
+    const char *name;
+    const Program *const *programs; /* by variant; their codes are among the variant's */
+    const char *python_call;
+    /* By the position of a weight that is state: the same object in each entry point that shares it, or NULL. May be
+     * NULL itself. */
+    const void *const *shared_states;
+} ArtifactEntry;
+
+typedef struct {
     const char *path;
-    const Variant *variants; /* in order of preference within a device */
+    const ArtifactEntry *entries;
+    int entry_count;
+    const Variant *variants; /* with the code of all entry points; in order of preference within a device */
     int variant_count;
     bool external_weights;
-    bool cubins;          /* CUDA variants hold what ptxas makes of their PTX too */
-    StringList libraries; /* for the linker, such as -lcublas */
-    const char *python_call;
+    bool cubins;              /* CUDA variants hold what ptxas makes of their PTX too */
+    StringList libraries;     /* for the linker, such as -lcublas */
     const char *graph_digest; /* as in SourceModel; may be NULL */
     int threads;              /* for writing the tables; 0 counts as 1 */
 } Artifact;

@@ -6,12 +6,17 @@
 #include "ir/formats/common/readers.h"
 #include "lib/codecs/encoding.h"
 
+static bool is_zip(Bytes file)
+{
+    return bytes_start_with(file, "PK\3\4") || bytes_start_with(file, "PK\5\6");
+}
+
 static bool read_contents(Arena *arena, SourceModel *model, Bytes file, const ReadOptions *options,
                           Diagnostics *diagnostics)
 {
     const char *model_name = options->model_name;
     Location where = {model->path};
-    if (bytes_start_with(file, "PK\3\4") || bytes_start_with(file, "PK\5\6"))
+    if (is_zip(file))
         return pt2_read(model, file, options, diagnostics);
     const char *kind = describe_foreign_file(file);
     if (kind)
@@ -60,18 +65,32 @@ static bool check_inputs(const SourceModel *model, Diagnostics *diagnostics)
            refuse(diagnostics, (Location){model->path}, "a size does not fit in 64 bits");
 }
 
+SourceModel *model_create(Arena *arena, const char *path, SymTable *table)
+{
+    SourceModel model = {arena_string(arena, path), table ? table : sym_table_create(arena), "model"};
+    return COPY_ARRAY(arena, SourceModel, &model, 1);
+}
+
+static bool finish_models(Arena *arena, ModelList models, const ReadOptions *options, Diagnostics *diagnostics)
+{
+    FOR_EACH (model, models)
+        (*model)->digest = model_digest(arena, *model);
+    if (!apply_size_overrides(models, options, diagnostics))
+        return false;
+    FOR_EACH (model, models)
+        if (!check_inputs(*model, diagnostics))
+            return explain_model(models, *model, diagnostics);
+    return true;
+}
+
 SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadOptions *options,
                          Diagnostics *diagnostics)
 {
     static const ReadOptions defaults;
     options = options ? options : &defaults;
-    SourceModel *model = NEW(arena, SourceModel);
-    model->path = arena_string(arena, path);
-    model->table = options->table ? options->table : sym_table_create(arena);
-    if (!read_contents(arena, model, file, options, diagnostics))
-        return NULL;
-    model->digest = model_digest(arena, model);
-    bool done = apply_size_overrides(model, options, diagnostics) && check_inputs(model, diagnostics);
+    SourceModel *model = model_create(arena, path, options->table);
+    bool done = read_contents(arena, model, file, options, diagnostics) &&
+                finish_models(arena, (ModelList){&model, 1}, options, diagnostics);
     return done ? model : NULL;
 }
 
@@ -79,4 +98,28 @@ SourceModel *model_read(Arena *arena, const char *path, const ReadOptions *optio
 {
     Bytes file;
     return file_map(arena, path, &file, diagnostics) ? model_parse(arena, path, file, options, diagnostics) : NULL;
+}
+
+ModelList models_read(Arena *arena, const char *path, StringList names, const ReadOptions *options,
+                      Diagnostics *diagnostics)
+{
+    ModelList models = {0};
+    Bytes file;
+    bool done = file_map(arena, path, &file, diagnostics);
+    if (done && is_zip(file)) {
+        done = pt2_read_several(arena, path, file, names, options->threads, &models, diagnostics);
+    } else if (done) {
+        ReadOptions one = *options;
+        one.model_name = names.count ? names.items[0] : NULL;
+        PUSH(arena, models, model_create(arena, path, NULL));
+        done = read_contents(arena, models.items[0], file, &one, diagnostics);
+    }
+    return done && finish_models(arena, models, options, diagnostics) ? models : (ModelList){0};
+}
+
+bool explain_model(ModelList models, const SourceModel *model, Diagnostics *diagnostics)
+{
+    if (models.count > 1)
+        explain(diagnostics, "in the model '%s'", model->name);
+    return false;
 }

@@ -30,6 +30,16 @@ SourceModel *model_read(Arena *arena, const char *path, const ReadOptions *optio
 SourceModel *model_parse(Arena *arena, const char *path, Bytes file, const ReadOptions *options,
                          Diagnostics *diagnostics);
 
+typedef LIST(SourceModel *) ModelList;
+
+/* The models with these names, or with none given all that the file holds, in place of the options' one. A size applies
+ * to each that has its name, or as "MODEL/NAME" to one. Empty after an error. */
+ModelList models_read(Arena *arena, const char *path, StringList names, const ReadOptions *options,
+                      Diagnostics *diagnostics);
+
+/* Adds to an error which model it is about, if there are several. Returns false. */
+bool explain_model(ModelList models, const SourceModel *model, Diagnostics *diagnostics);
+
 /* The model's digest, with the definitions of ops that have been loaded for it. */
 const char *model_digest_with_ops(Arena *arena, const SourceModel *model);
 

@@ -41,12 +41,12 @@ bool read_options_add_size(Arena *arena, ReadOptions *options, const char *text,
 }
 
 /* The expression that NAME or INPUT.DIMENSION stands for; NULL if none. */
-static Sym find_size(Narrowing *narrowing, const char *name)
+static Sym find_size(const SourceModel *model, const char *name)
 {
-    FOR_EACH (symbol, narrowing->old)
+    FOR_EACH (symbol, model->symbols)
         if (!strcmp((*symbol)->symbol->name, name))
             return *symbol;
-    FOR_EACH (input, narrowing->model->inputs) {
+    FOR_EACH (input, model->inputs) {
         const char *rest = after_prefix(name, input->name);
         int64_t dimension, rank = input->shape.rank;
         if (rest && !*rest && input->scalar)
@@ -55,6 +55,14 @@ static Sym find_size(Narrowing *narrowing, const char *name)
             return input->shape.sizes[dimension < 0 ? dimension + rank : dimension];
     }
     return NULL;
+}
+
+/* NAME may also be MODEL/NAME. */
+static Sym find_override(const SourceModel *model, const SizeOverride *size)
+{
+    const char *rest = after_prefix(size->name, model->name);
+    Sym own = rest && *rest == '/' ? find_size(model, rest + 1) : NULL;
+    return own ? own : find_size(model, size->name);
 }
 
 static bool refuse_override(Narrowing *narrowing, const SizeOverride *size, const char *reason)
@@ -87,7 +95,7 @@ static int64_t solve(int64_t value, int64_t stride, int64_t rest, bool round_up)
 static bool narrow(Narrowing *narrowing, const SizeOverride *size)
 {
     Arena *arena = narrowing->arena;
-    Sym expression = find_size(narrowing, size->name);
+    Sym expression = find_override(narrowing->model, size);
     if (!expression)
         return refuse_override(narrowing, size, "there is no such symbol or INPUT.DIMENSION");
     const char *asked = describe_range(arena, (SymRange){size->minimum, size->maximum});
@@ -239,10 +247,10 @@ static void replace_symbols(Narrowing *narrowing)
     rewrite_graph(narrowing, &model->graph);
 }
 
-bool apply_size_overrides(SourceModel *model, const ReadOptions *options, Diagnostics *diagnostics)
+/* Passes over a size that is only another model's. */
+static bool apply_to_model(SourceModel *model, const ReadOptions *options, const bool *is_known,
+                           Diagnostics *diagnostics)
 {
-    if (!options->sizes.count)
-        return true;
     Arena *arena = sym_table_arena(model->table);
     int count = model->symbols.count;
     Narrowing narrowing = {arena, model, diagnostics, model->symbols, .scope = {arena}, .is_traced = true};
@@ -251,8 +259,22 @@ bool apply_size_overrides(SourceModel *model, const ReadOptions *options, Diagno
     for (int k = 0; k < count; k++)
         narrowing.wanted[k] = *model->symbols.items[k]->symbol;
     FOR_EACH (size, options->sizes)
-        if (!narrow(&narrowing, size))
+        if ((!is_known[size - options->sizes.items] || find_override(model, size)) && !narrow(&narrowing, size))
             return false;
     replace_symbols(&narrowing);
     return rewrite_guards(&narrowing);
+}
+
+bool apply_size_overrides(ModelList models, const ReadOptions *options, Diagnostics *diagnostics)
+{
+    if (!options->sizes.count)
+        return true;
+    bool *is_known = NEW_ARRAY(sym_table_arena(models.items[0]->table), bool, options->sizes.count);
+    FOR_EACH (model, models)
+        for (int k = 0; k < options->sizes.count; k++)
+            is_known[k] |= find_override(*model, &options->sizes.items[k]) != NULL;
+    FOR_EACH (model, models)
+        if (!apply_to_model(*model, options, is_known, diagnostics))
+            return explain_model(models, *model, diagnostics);
+    return true;
 }

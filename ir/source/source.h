@@ -164,6 +164,7 @@ typedef struct {
 typedef struct {
     const char *path;
     SymTable *table;
+    const char *name; /* in its archive; "model" in a file that names none */
     SymList symbols;
     LIST(SourceInput) inputs;
     LIST(SourceWeight) weights;

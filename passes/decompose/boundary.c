@@ -1,4 +1,5 @@
 /* Where the graph meets its caller: inputs, weights, outputs, and the writes that outlive a run. */
+#include "ir/source/weight_values.h"
 #include "passes/decompose/decomposer.h"
 
 /* The same elements under sizes that are equal, but spelled otherwise. */
@@ -36,14 +37,10 @@ void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied
 {
     Builder *b = decomposer->b;
     int rank = weight->shape.rank;
-    int64_t key[2 + 2 * MAXIMUM_RANK] = {(int64_t)(intptr_t)weight->data, weight->dtype};
     Sym *strides = NEW_ARRAY(b->arena, Sym, rank);
-    for (int d = 0; d < rank; d++) {
-        key[2 + 2 * d] = weight->shape.sizes[d]->value;
-        key[3 + 2 * d] = weight->strides[d];
+    for (int d = 0; d < rank; d++)
         strides[d] = ir_size(b, weight->strides[d]);
-    }
-    void **slot = map_slot(b->arena, tied, key, (size_t)(2 + 2 * rank) * sizeof *key);
+    void **slot = weight_tie_slot(b->arena, tied, weight);
     if (!*slot) {
         Tensor *tensor = tensor_create(b, ir_weight(b, weight), strides);
         if (shape_equal((Shape){rank, strides}, (Shape){rank, dense_strides(b, weight->shape, NULL)}))
@@ -180,27 +177,13 @@ static void remove_unused_weights(Graph *graph)
     graph->body->nodes.count = kept;
 }
 
-/* One past the weight's last byte; its first byte when it is empty. */
-static uintptr_t weight_end(const SourceWeight *weight)
-{
-    int64_t elements = 1;
-    for (int d = 0; d < weight->shape.rank; d++) {
-        if (!weight->shape.sizes[d]->value)
-            return (uintptr_t)weight->data;
-        elements += (weight->shape.sizes[d]->value - 1) * weight->strides[d];
-    }
-    return (uintptr_t)weight->data + (uintptr_t)(elements * dtype_bytes(weight->dtype));
-}
-
 /* State gets memory of its own, so another weight over the same bytes would not see the writes. */
 static void refuse_overlapping_state(const Graph *graph, Diagnostics *diagnostics)
 {
     FOR_EACH (written, graph->weights) {
         for (int i = 0; written->update && i < graph->weights.count; i++) {
             const SourceWeight *state = written->source, *other = graph->weights.items[i].source;
-            uintptr_t start =
-                (uintptr_t)state->data > (uintptr_t)other->data ? (uintptr_t)state->data : (uintptr_t)other->data;
-            if (other != state && start < weight_end(state) && start < weight_end(other)) {
+            if (other != state && weights_overlap(state, other)) {
                 refuse(diagnostics, state->location, "the graph writes '%s', which shares part of its memory with '%s'",
                        state->key, other->key);
                 explain(diagnostics, "hint: clone one of them before exporting");

@@ -5,6 +5,7 @@
  *     api->create_instance(model, NULL, &instance, &error);
  *     api->run(instance, inputs, input_count, outputs, output_count, NULL, &error);
  *
+ * A library has a table of functions for each of its entry points. A model and an instance serve all of them.
  * A model is read-only, and threads may share it. An instance serves one thread at a time.
  * Later versions only append: members to the structs that start with `struct_size`, and values to the enums. */
 #ifndef FXC_H
@@ -166,6 +167,8 @@ typedef void FxcLaunchObserver(const FxcLaunchEvent *event, void *context);
 typedef struct FxcModel FxcModel;
 typedef struct FxcInstance FxcInstance;
 
+/* One entry point. Its own are the tensors, the description, and the functions that take tensors. The others do the
+ * same in each table of a library. */
 typedef struct FxcApi {
     size_t struct_size;
     uint32_t version; /* the FXC_API_VERSION that the library was built with */
@@ -174,10 +177,12 @@ typedef struct FxcApi {
     int32_t (*tensor_count)(FxcRole role);
     const FxcTensorInfo *(*tensor_info)(FxcRole role, int32_t index); /* NULL when there is no such tensor */
     /* A JSON object for tools. Bytes and launches are counted with every symbol at its typical value.
-     *   {"fxc_description": 1, "name": "model", "weights": "embedded" or "external", "weight_bytes", "state_bytes",
+     *   {"fxc_description": 1, "name": "model", "entry": "decode", "weights": "embedded" or "external",
+     *    "weight_bytes" (of the whole library), "state_bytes",
      *    "symbols": [{"name", "minimum", "maximum" (each null for none), "typical", "definition" (or null)}],
      *    "guards": ["batch % 4 == 0"], "python_call" (only if fxc.export recorded a nested call),
-     *    "variants": [{"name": "sm_80", "device": "cuda" or "cpu", "prepared_bytes", "arena_bytes", "waits",
+     *    "variants": [{"name": "sm_80", "device": "cuda" or "cpu", "arena_bytes", "waits",
+     *                  "prepared_bytes", "shared_bytes" (of those, the ones that an earlier entry point holds),
      *                  "launches", "prepare_launches", "distinct_kernels", "has_checks" (in a run's kernels),
      *                  "kernels": [{"name", "form", "phase": "run" or "prepare", "launches", "boundary" (or null),
      *                               "nodes": [{"name", "target", "origin" (if known)}]}]}]} */
@@ -212,12 +217,14 @@ typedef struct FxcApi {
     /* Waits for the instance's queued work, and reports a check that failed in it. */
     FxcStatus (*synchronize)(FxcInstance *instance, FxcError *error);
 
-    /* An output that the instance provided in the latest run. It is on the model's device, and lasts until the next
-     * run. get_output does not wait; copy_output does, and takes a destination on the host or on the device. */
+    /* An output that the instance provided in the entry point's latest run. It is on the model's device, and lasts
+     * until its next. get_output does not wait; copy_output does, and takes a destination on the host or on the device.
+     */
     FxcStatus (*get_output)(FxcInstance *instance, int32_t index, FxcTensor *output, FxcError *error);
     FxcStatus (*copy_output)(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error);
 
-    /* Each instance has its own state, which starts as in the weights. These copy, and wait. */
+    /* Each instance has its own state, which starts as in the weights. These copy, and wait. reset_state is for the
+     * state of all entry points. */
     FxcStatus (*get_state)(FxcInstance *instance, int32_t index, const FxcTensor *destination, FxcError *error);
     FxcStatus (*set_state)(FxcInstance *instance, int32_t index, const FxcTensor *source, FxcError *error);
     FxcStatus (*reset_state)(FxcInstance *instance, FxcError *error);
@@ -229,10 +236,16 @@ typedef struct FxcApi {
     /* Until it is called with NULL, a run calls `observer` after each launch, on the caller's thread. The observer must
      * not use the instance. On a GPU the run then waits around every launch, so a time includes one launch and wait. */
     FxcStatus (*observe_launches)(FxcInstance *instance, FxcLaunchObserver *observer, void *context, FxcError *error);
+
+    /* A library from fxc 0.1 has one entry point, and its `struct_size` ends before these. They need no model. */
+    const char *(*entry_name)(void);
+    const struct FxcApi *(*entry_at)(int32_t index); /* NULL past the last, like the next for an unknown name */
+    const struct FxcApi *(*find_entry)(const char *name);
 } FxcApi;
 
 /* Every library exports this function as fxc_entry, for dlsym, and as fxc_entry_NAME, which its own header declares,
- * for programs that link with several. It returns NULL when the library is older than `version`. */
+ * for programs that link with several. It returns the first entry point, or NULL when the library is older than
+ * `version`. */
 typedef const FxcApi *FxcEntry(uint32_t version);
 #define FXC_ENTRY_NAME "fxc_entry"
 FxcEntry fxc_entry;

@@ -21,6 +21,19 @@ static Bytes zip_entries(Arena *arena, const char *next, const char *end)
     return zip_builder_finish(&builder);
 }
 
+static void check_every_model(Arena *arena, Bytes file)
+{
+    Diagnostics diagnostics = {{arena}};
+    ModelList models = {0};
+    bool read = pt2_read_several(arena, "model.pt2", file, (StringList){0}, 1, &models, &diagnostics);
+    REQUIRE(diagnostics.status == (read ? STATUS_DONE : STATUS_REFUSED) && (!read || models.count));
+    Text seen = {arena};
+    for (int i = 0; read && i < models.count; i++) {
+        text_append(&seen, models.items[i]->name);
+        touch_graph(&seen, &models.items[i]->graph);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < 2)
@@ -29,6 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *text = (const char *)data;
     Bytes file = memcmp(text, "PK", 2) ? zip_entries(arena, text, text + size) : (Bytes){data, size};
     check_archive(arena, file, *text == '!' ? "model" : NULL);
+    check_every_model(arena, file);
     arena_destroy(arena);
     return 0;
 }

@@ -210,7 +210,8 @@ static inline bool try_to_write(Bench *bench, const char *name)
         assert_true(file_map(bench->arena, object, variant.objects.items, &bench->diagnostics));
     }
     Arena *arena = arena_create();
-    bool done = write_library(arena, &(Artifact){path_of(bench, name), &variant, 1, bench->external_weights},
+    ArtifactEntry entry = {"model", &variant.program};
+    bool done = write_library(arena, &(Artifact){path_of(bench, name), &entry, 1, &variant, 1, bench->external_weights},
                               &bench->diagnostics);
     arena_destroy(arena);
     return done;

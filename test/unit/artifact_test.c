@@ -127,7 +127,31 @@ static void any_safetensors_file_with_the_same_tensors_will_do(void **state)
     REJECTS(bench, checkpoint(bench, "'b': {'dtype': 'F32', 'shape': [3], 'data_offsets': [0, 8]}"), "offsets of 'b'");
     REJECTS(bench, checkpoint(bench, "'b': {'dtype': 'F32', 'shape': [3], 'data_offsets': [16, 28]}"), "cut short");
     REJECTS(bench, checkpoint(bench, "'b': {'shape': [99999999999999999999]}"), "damaged");
-    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_weights': '2'}"), "format 2");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_weights': '3'}"), "format 3");
+}
+
+static void the_metadata_may_stand_for_a_tensor(void **state)
+{
+    Bench *bench = *state;
+    build_sum(bench, "a");
+    build_and_load(bench);
+    const struct {
+        const char *entries;
+        float sums[3];
+    } cases[] = {
+        {"'__metadata__': {'fxc_equal:a': 'b'}, 'b': " FIRST_THREE, {12, 24, 36}},
+        {"'b': " FIRST_THREE ", '__metadata__': {'fxc_zeros:a': ''}", {2, 4, 6}},
+        {"'__metadata__': {'fxc_zeros:a': ''}, 'b': " FIRST_THREE ", 'a': " LAST_THREE, {42, 54, 66}},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        SUCCEEDS(bench, try_to_load(bench, checkpoint(bench, cases[k].entries), false));
+        SUCCEEDS(bench, run_with(bench, NULL, NULL));
+        assert_memory_equal(provided(bench, 0).data, cases[k].sums, sizeof cases[k].sums);
+    }
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'b', 'fxc_equal:b': 'a'}"), "is missing");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'c'}"), "it has no weight 'c'");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_zeros:c': ''}"), "it has no weight 'c'");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 3}"), "damaged");
 }
 
 static void a_damaged_header_never_loads_wrongly(void **state)
@@ -257,6 +281,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BENCH_TEST(embedded_weights_are_stored_once_and_prepared),
         BENCH_TEST(external_weights_follow_the_library),
+        BENCH_TEST(the_metadata_may_stand_for_a_tensor),
         BENCH_TEST(another_models_weights_are_refused),
         BENCH_TEST(any_safetensors_file_with_the_same_tensors_will_do),
         BENCH_TEST(a_damaged_header_never_loads_wrongly),

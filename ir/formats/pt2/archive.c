@@ -1,10 +1,11 @@
-/* The entries of a .pt2 archive: their layout, and which of them is the model. */
+/* The entries of a .pt2 archive: their layout, and which of them are models. */
 #include <string.h>
 
 #include "ir/formats/common/foreign.h"
 #include "ir/formats/common/spelling.h"
 #include "ir/formats/pt2/reader.h"
 #include "ir/formats/weights/checkpoint.h"
+#include "lib/base/words.h"
 
 #define FLAT_MODEL "serialized_exported_program.json"
 #define FORMAT_MARKER "archive_format"
@@ -43,27 +44,26 @@ static void refuse_no_model(Pt2Reader *reader)
     pt2_refuse(reader, "the archive holds no model, which happens when torch.export.save fails; export it again");
 }
 
-static void choose_model(Pt2Reader *reader)
+static void list_models(Pt2Reader *reader)
 {
-    const char *prefix = entry_name(reader, "models/"), *chosen = NULL;
-    Text choices = {reader->scratch};
-    int count = 0;
+    const char *prefix = entry_name(reader, "models/");
     FOR_EACH (entry, zip_names(reader->zip)) {
         const char *file = after_prefix(*entry, prefix), *dot = file ? strrchr(file, '.') : NULL;
-        if (!dot || strcmp(dot, ".json") != 0)
-            continue;
-        const char *name = arena_substring(reader->scratch, file, (size_t)(dot - file));
-        text_format(&choices, "%s'%s'", count++ ? ", " : "", name);
-        if (!reader->model_name || !strcmp(name, reader->model_name))
-            chosen = name;
+        if (dot && !strcmp(dot, ".json"))
+            PUSH(reader->arena, reader->model_names, arena_substring(reader->arena, file, (size_t)(dot - file)));
     }
-    if (!count)
+    if (!reader->model_names.count)
         refuse_no_model(reader);
-    else if (!chosen)
-        pt2_refuse(reader, "the archive has no model '%s'; it holds %s", reader->model_name, text_string(&choices));
-    else if (count > 1 && !reader->model_name)
-        pt2_refuse(reader, "the archive holds several models; pick one with --model: %s", text_string(&choices));
-    reader->model_name = chosen;
+}
+
+bool pt2_check_model_name(Pt2Reader *reader, const char *name)
+{
+    if (name ? words_contain(reader->model_names, name) : reader->model_names.count == 1)
+        return true;
+    const char *choices = words_join(reader->scratch, reader->model_names, "', '");
+    if (name)
+        return pt2_refuse(reader, "the archive has no model '%s'; it holds '%s'", name, choices);
+    return pt2_refuse(reader, "the archive holds several models; pick one with --model: '%s'", choices);
 }
 
 static void check_archive_version(Pt2Reader *reader)
@@ -80,7 +80,9 @@ static void check_archive_version(Pt2Reader *reader)
 
 static void read_python_call(Pt2Reader *reader)
 {
-    const char *name = "extra/fxc_python_call.json";
+    const char *name = arena_format(reader->scratch, "extra/fxc_python_call/%s.json", reader->model_name);
+    if (reader->model_names.count == 1 && !pt2_has_entry(reader, name))
+        name = "extra/fxc_python_call.json";
     Bytes text;
     if (pt2_has_entry(reader, name) && pt2_read_json(reader, name) && pt2_read_entry(reader, name, ZIP_DOCUMENT, &text))
         reader->model->python_call = arena_substring(reader->arena, (const char *)text.bytes, text.length);
@@ -118,22 +120,27 @@ static void find_export(Pt2Reader *reader)
     }
 }
 
-const Tree *pt2_open(Pt2Reader *reader, Bytes file)
+bool pt2_open(Pt2Reader *reader, Bytes file)
 {
     const char *problem;
     reader->zip = zip_open(reader->arena, file, &problem);
     if (pt2_check(reader, problem))
         find_export(reader);
     if (reader->failed)
-        return NULL;
+        return false;
     if (reader->layout == ARCHIVE_FLAT) {
-        if (reader->model_name && strcmp(reader->model_name, "model") != 0)
-            pt2_refuse(reader, "the archive has no model '%s'; it holds 'model'", reader->model_name);
-        return pt2_read_json(reader, FLAT_MODEL);
+        PUSH(reader->arena, reader->model_names, "model");
+        return true;
     }
-    choose_model(reader);
+    list_models(reader);
     check_archive_version(reader);
-    pt2_check(reader, check_byte_order(reader->scratch, reader->zip, reader->folder));
+    return pt2_check(reader, check_byte_order(reader->scratch, reader->zip, reader->folder)) && !reader->failed;
+}
+
+const Tree *pt2_open_model(Pt2Reader *reader)
+{
+    if (reader->layout == ARCHIVE_FLAT)
+        return pt2_read_json(reader, FLAT_MODEL);
     read_python_call(reader);
     read_default_dtype(reader);
     if (reader->failed)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/formats/pt2/reader.h"
+#include "lib/base/words.h"
 
 enum { SCHEMA_MAJOR = 8 };
 
@@ -86,12 +87,53 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
     return !reader->failed;
 }
 
+/* `archive` has been opened, and stays as it is. */
+static bool read_model(const Pt2Reader *archive, SourceModel *model, const char *name)
+{
+    Pt2Reader reader = *archive;
+    reader.scratch = arena_create();
+    reader.model = model;
+    reader.model_name = model->name = name;
+    const Tree *root = pt2_open_model(&reader);
+    bool done = root && read_program(&reader, root);
+    arena_destroy(reader.scratch);
+    return done;
+}
+
 bool pt2_read(SourceModel *model, Bytes file, const ReadOptions *options, Diagnostics *diagnostics)
 {
-    Pt2Reader reader = {sym_table_arena(model->table), arena_create(), model, diagnostics,
-                        .model_name = options->model_name};
-    const Tree *root = pt2_open(&reader, file);
-    bool done = root && read_program(&reader, root) && pt2_check(&reader, zip_verify(reader.zip, options->threads));
-    arena_destroy(reader.scratch);
+    Pt2Reader archive = {sym_table_arena(model->table), arena_create(), model, diagnostics};
+    const char *name = options->model_name;
+    bool done = pt2_open(&archive, file) && pt2_check_model_name(&archive, name) &&
+                read_model(&archive, model, name ? name : archive.model_names.items[0]) &&
+                pt2_check(&archive, zip_verify(archive.zip, options->threads));
+    arena_destroy(archive.scratch);
+    return done;
+}
+
+static bool read_models(Pt2Reader *archive, StringList names, ModelList *models)
+{
+    StringList chosen = names.count ? (StringList){0} : archive->model_names;
+    FOR_EACH (name, names) {
+        if (!pt2_check_model_name(archive, *name))
+            return false;
+        if (!words_contain(chosen, *name))
+            PUSH(archive->arena, chosen, *name);
+    }
+    FOR_EACH (name, chosen)
+        PUSH(archive->arena, *models, model_create(archive->arena, archive->model->path, NULL));
+    for (int i = 0; i < chosen.count; i++)
+        if (!read_model(archive, models->items[i], chosen.items[i]))
+            return explain_model(*models, models->items[i], archive->diagnostics);
+    return true;
+}
+
+bool pt2_read_several(Arena *arena, const char *path, Bytes file, StringList names, int threads, ModelList *models,
+                      Diagnostics *diagnostics)
+{
+    Pt2Reader archive = {arena, arena_create(), &(SourceModel){path}, diagnostics};
+    bool done = pt2_open(&archive, file) && read_models(&archive, names, models) &&
+                pt2_check(&archive, zip_verify(archive.zip, threads));
+    arena_destroy(archive.scratch);
     return done;
 }

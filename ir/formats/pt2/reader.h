@@ -21,6 +21,7 @@ typedef struct {
     Zip *zip;
     ArchiveLayout layout;
     const char *folder, *model_name;
+    StringList model_names; /* of all in the archive, in its order */
 
     Map symbols; /* by the exporter's names */
     Map tokens;  /* names of the values that only order effects */
@@ -48,8 +49,12 @@ void pt2_require_strided(Pt2Reader *reader, const Tree *layout);
 /* Unbounded when `constraint` is NULL. */
 SymRange pt2_range(Pt2Reader *reader, const Tree *constraint);
 
-/* Finds the model in the archive and parses its JSON. NULL after an error. */
-const Tree *pt2_open(Pt2Reader *reader, Bytes file);
+/* Finds the export and its models. */
+bool pt2_open(Pt2Reader *reader, Bytes file);
+/* Refuses a name that none of them has, and NULL unless there is just one. */
+bool pt2_check_model_name(Pt2Reader *reader, const char *name);
+/* Parses the JSON of the reader's model. NULL after an error. */
+const Tree *pt2_open_model(Pt2Reader *reader);
 /* Names are relative to the archive's top folder. */
 bool pt2_has_entry(Pt2Reader *reader, const char *name);
 bool pt2_read_entry(Pt2Reader *reader, const char *name, ZipUse use, Bytes *contents);

@@ -125,6 +125,9 @@ class Api(Structure):
         ("set_state", CFUNCTYPE(c_int, c_void_p, c_int32, c_void_p, c_void_p)),
         ("reset_state", CFUNCTYPE(c_int, c_void_p, c_void_p)),
         ("seed", CFUNCTYPE(c_int, c_void_p, c_uint64, c_void_p)),
+        ("observe_launches", c_void_p),
+        ("entry_name", CFUNCTYPE(c_char_p)),
+        ("entry_at", CFUNCTYPE(c_void_p, c_int32)),
     ]
 
 

@@ -50,11 +50,14 @@ def compile(
     arch: str | Sequence[str] | None = None,
     cpu: str | Sequence[str] | None = None,
     sizes: Mapping[str, int | tuple[int, int, int]] | None = None,
+    entries: str | Sequence[str] = (),
+    share_state: bool | None = None,
     flags: Sequence[str | os.PathLike[str]] = (),
 ) -> Path:
     """Runs `fxc compile` on a .pt2 or .graph file, and returns the output's path.
 
-    A size is a constant, or (minimum, typical, maximum). `flags` are further words for the command line.
+    A size is a constant, or (minimum, typical, maximum). `entries` picks some of an archive's models, and
+    `share_state` makes their state of one name one tensor. `flags` are further words for the command line.
     """
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be a path, not {type(model).__name__}; fxc.export writes a module to a file")
@@ -66,6 +69,9 @@ def compile(
             words.append(f"--{name}={value if isinstance(value, str) else ','.join(value)}")
     for name, size in (sizes or {}).items():
         words.append(f"--size={name}={':'.join(map(str, size)) if isinstance(size, Sequence) else size}")
+    words += [f"--model={name}" for name in ([entries] if isinstance(entries, str) else entries)]
+    if share_state is not None:
+        words.append(f"--share-state={share_state:d}")
     run("compile", *words, "--", os.fspath(model))
     return Path(output)
 

@@ -49,6 +49,13 @@ def _fresh_spelling(path: str) -> str:
     return f"{folder}/{digits}{name}"
 
 
+def _entry_points(api: _abi.Api) -> dict[str, _abi.Api]:
+    if api.struct_size < ctypes.sizeof(api):
+        return {"model": api}
+    addresses = itertools.takewhile(bool, map(api.entry_at, itertools.count()))
+    return {os.fsdecode(each.entry_name()): each for each in map(_abi.Api.from_address, addresses)}
+
+
 class Library:
     def __init__(self, path: str) -> None:
         _check_file(path)
@@ -62,6 +69,7 @@ class Library:
             self.unload()
             raise LoadError(f"{path}: not a library that fxc compiled: it has no function {_ENTRY_NAME}")
         self.api: _abi.Api = api.contents
+        self.entries = _entry_points(self.api)
 
     def unload(self) -> None:
         ctypes.CDLL(None).dlclose(self._handle)

@@ -4,34 +4,23 @@ import json
 import operator
 import os
 import re
-import threading
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import addressof, byref, c_int32, c_int64, c_void_p, sizeof
+from ctypes import byref, c_int32, c_int64, sizeof
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from fxc import _abi
 from fxc._arrays import KINDS, Borrowed, Framework, Layout, adopt, framework_of
 from fxc._errors import Error, InputError
+from fxc._instance import Instance
 from fxc._library import Library
 from fxc._nesting import Nesting
 from fxc._stream import current_stream, wait_for_current_stream
 
 _MOST_CALL_PLANS = 1024
 _DEVICE_TYPES = {"auto": _abi.AUTO, "cpu": _abi.CPU, "cuda": _abi.CUDA}
-_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """In the child of a fork, no thread is left to release a lock. The library repairs a call that was cut off."""
-    for model in _models:
-        model._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 @dataclass(frozen=True)
@@ -58,11 +47,6 @@ class _CallPlan:
     run: Callable[..., int]  # takes the stream and the error
 
 
-@_abi.PrintFunction  # type: ignore[untyped-decorator]
-def _print(text: bytes, _context: int | None) -> None:
-    print(text.decode(errors="replace"))
-
-
 def _tensor_infos(api: _abi.Api, role: int) -> tuple[TensorInfo, ...]:
     infos = (api.tensor_info(role, index).contents for index in range(api.tensor_count(role)))
     return tuple(
@@ -75,12 +59,6 @@ def _tensor_infos(api: _abi.Api, role: int) -> tuple[TensorInfo, ...]:
         )
         for info in infos
     )
-
-
-def _release(library: Library, model: c_void_p, instance: c_void_p) -> None:
-    library.api.destroy_instance(instance)
-    library.api.release_model(model)
-    library.unload()
 
 
 @contextmanager
@@ -114,31 +92,20 @@ class Model:
 
     __module__ = "fxc"
 
-    def __init__(self, path: str, library: Library, options: _abi.ModelOptions) -> None:
-        self._api = api = library.api
-        self._message = _abi.Message()
-        self._error = c_void_p(addressof(self._message))
-        self._instance, model = c_void_p(), c_void_p()
-        self._release = weakref.finalize(self, _release, library, model, self._instance)
-        self._release.atexit = False  # a daemon thread may still be inside a call
-        self._lock = threading.Lock()
-        _models.add(self)
-        self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
-        self._latest_framework: Framework | None = None
-        try:
-            self._check(api.load_model(byref(options), byref(model), self._error))
-            instance_options = _abi.InstanceOptions(sizeof(_abi.InstanceOptions), print=_print)
-            self._check(api.create_instance(model, byref(instance_options), byref(self._instance), self._error))
-        except Error:
-            self._release()
-            raise
+    __iter__ = None  # which __getitem__ would otherwise stand in for
 
-        device = api.model_device(model)
-        self.path = path
-        self.device: str = f"cuda:{device.id}" if device.type == _abi.CUDA else "cpu"
-        self._gpu: int | None = device.id if device.type == _abi.CUDA else None
+    def __init__(self, owner: Instance, entry: str) -> None:
+        self._owner = owner
+        self._api = api = owner.entries[entry]
+        self._instance, self._error, self._check, self._gpu = owner.handle, owner.error, owner.check, owner.gpu
+        self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
+        owner.call_plans.append(self._plans)
+        self._latest_framework: Framework | None = None
         self._result_device = (_abi.CPU, 0)  # when no input decides
-        self.variant: str = api.model_variant(model).decode()
+        self._entry = entry
+        self.path, self.variant = owner.path, owner.variant
+        self.device: str = "cpu" if owner.gpu is None else f"cuda:{owner.gpu}"
+        self.entries: tuple[str, ...] = (entry,)
         self.inputs = _tensor_infos(api, _abi.INPUT)
         self.outputs = _tensor_infos(api, _abi.OUTPUT)
         self.state = _tensor_infos(api, _abi.STATE)
@@ -156,7 +123,7 @@ class Model:
             arguments = self._bind(arguments, {})
             key = tuple([KINDS[type(argument)].key(argument) for argument in arguments])
 
-        with self._lock:
+        with self._owner.lock:
             plan = self._plans.get(key) or self._plan_call(key, arguments)
             for (tensor, address), argument in zip(plan.inputs, arguments):  # noqa: B905 (strict= is slower)
                 tensor.data = address(argument)
@@ -172,12 +139,18 @@ class Model:
                 results.append(result)
             status = plan.run(None if self._gpu is None else current_stream(self._gpu), self._error)
             if status:
-                raise self._message.exception(status)
+                self._check(status)
             if plan.borrows_device_memory:
                 self._check(self._api.synchronize(self._instance, self._error))
             if plan.has_late_sizes:
                 results = [self._fetch(plan, k) if result is None else result for k, result in enumerate(results)]
         return results[0] if len(results) == 1 else tuple(results)
+
+    def __getitem__(self, entry: str) -> "Model":
+        """One entry point. It has this model's weights and state, and closing either closes both."""
+        if entry != self._entry:
+            self._refuse_entry(entry)
+        return self
 
     def get_state(self, name: str) -> Any:
         """A copy in host memory, of the kind of array that the latest call returned."""
@@ -220,9 +193,10 @@ class Model:
 
     def close(self) -> None:
         """Frees the model now, and not when it is collected. Results stay valid."""
-        with self._lock:
-            self._plans.clear()
-            self._release()
+        with self._owner.lock:
+            for plans in self._owner.call_plans:
+                plans.clear()
+            self._owner.release()
 
     def __enter__(self) -> Self:
         return self
@@ -239,17 +213,16 @@ class Model:
     def _signature(self) -> str:
         return f"({', '.join(info.name for info in self.inputs)})"
 
-    def _check(self, status: int) -> None:
-        if status:
-            raise self._message.exception(status)
+    def _refuse_entry(self, entry: str) -> NoReturn:
+        raise KeyError(f"the model has no entry point {entry!r}; it has {list(self.entries)}")
 
     def _require_open(self) -> None:
-        if not self._release.alive:
+        if not self._owner.release.alive:
             raise Error("the model is closed")
 
     @contextmanager
     def _open(self) -> Iterator[None]:
-        with self._lock:
+        with self._owner.lock:
             self._require_open()
             yield
 
@@ -339,13 +312,48 @@ class Model:
 class _NestedModel(Model):
     """A class of its own, so that flat calls pay nothing for it."""
 
-    def __init__(self, path: str, library: Library, options: _abi.ModelOptions) -> None:
-        super().__init__(path, library, options)
+    def __init__(self, owner: Instance, entry: str) -> None:
+        super().__init__(owner, entry)
         self._nesting = Nesting(self.describe()["python_call"])
         self._scalars = [info.scalar for info in self.inputs]
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._nesting.nest(super().__call__(*self._nesting.flatten(arguments, keywords, self._scalars)))
+
+
+def _entry_model(owner: Instance, entry: str, flat: bool) -> Model:
+    is_nested = not flat and b'"python_call":' in owner.entries[entry].describe()
+    return (_NestedModel if is_nested else Model)(owner, entry)
+
+
+class _SeveralEntries(Model):
+    """Tensors belong to an entry point, so this has none of its own."""
+
+    def __init__(self, owner: Instance, flat: bool) -> None:
+        self._models = {entry: _entry_model(owner, entry, flat) for entry in owner.entries}
+        super().__init__(owner, next(iter(self._models)))
+        self.entries = tuple(self._models)
+        self.inputs = self.outputs = self.state = ()
+
+    def __getitem__(self, entry: str) -> Model:
+        if entry not in self._models:
+            self._refuse_entry(entry)
+        return self._models[entry]
+
+    def __call__(self, /, *_arguments: Any, **_keywords: Any) -> NoReturn:
+        self._ask_for_entry()
+
+    def describe(self) -> dict[str, Any]:
+        return {"fxc_description": 1, "entries": [model.describe() for model in self._models.values()]}
+
+    def _signature(self) -> str:
+        return ", ".join(entry + model._signature() for entry, model in self._models.items())
+
+    def _state_index(self, name: str) -> NoReturn:
+        self._ask_for_entry()
+
+    def _ask_for_entry(self) -> NoReturn:
+        raise TypeError(f"the model has the entry points {self._signature()}; pick one, as in model[{self._entry!r}]")
 
 
 def keep_results_on_device(model: Model) -> None:
@@ -384,6 +392,6 @@ def load(
         threads=threads or 0,
         checking=checking,
     )
-    library = Library(os.fspath(path))
-    is_nested = not flat and b'"python_call":' in library.api.describe()
-    return (_NestedModel if is_nested else Model)(os.fspath(path), library, options)
+    owner = Instance(os.fspath(path), Library(os.fspath(path)), options)
+    first, *others = owner.entries
+    return _SeveralEntries(owner, flat) if others else _entry_model(owner, first, flat)

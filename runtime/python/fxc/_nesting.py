@@ -20,6 +20,7 @@ from fxc._errors import InputError, LoadError
 
 VERSION = 1
 ARCHIVE_ENTRY = "fxc_python_call.json"
+ARCHIVE_ENTRY_OF_MODEL = "fxc_python_call/{}.json"
 
 _CONSTANTS = ("constant", "float")
 

@@ -1,4 +1,4 @@
-"""Tracing a module, and saving the program."""
+"""Tracing modules, and saving their programs."""
 
 import dataclasses
 import inspect
@@ -8,15 +8,16 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.export.pt2_archive._package import package_pt2
 from torch.utils import _pytree as pytree
 
 from fxc._errors import Error
-from fxc._nesting import ARCHIVE_ENTRY
+from fxc._nesting import ARCHIVE_ENTRY, ARCHIVE_ENTRY_OF_MODEL
 from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
 from fxc._torch.layout import keeping_idle_conversions, laid_out_alike
@@ -79,36 +80,57 @@ def _trace_joint(module: Any, *how: Any) -> list[Any]:
             raise Error(f"backward: PyTorch cannot trace the module: {error}") from error
 
 
-def _save(program: Any, record: str | None, path: Path) -> None:
-    """A failed torch.export.save leaves a broken archive, which must not replace a good one."""
-    program.example_inputs = None  # a pickle of the user's data, which no reader needs
-    extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())} | ({ARCHIVE_ENTRY: record} if record else {})
+class Traced(NamedTuple):
+    program: Any
+    call: str | None  # as fxc._nesting reads it
+
+
+def save(entries: Mapping[str, Traced], path: Path) -> None:
+    """A failed save leaves a broken archive, which must not replace a good one."""
+    extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())}
+    for name, (program, call) in entries.items():
+        program.example_inputs = None  # a pickle of the user's data, which no reader needs
+        if call:
+            extras[ARCHIVE_ENTRY_OF_MODEL.format(name) if len(entries) > 1 else ARCHIVE_ENTRY] = call
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         staged = Path(scratch, "model.pt2")
-        torch.export.save(program, staged, extra_files=extras)
+        package_pt2(staged, exported_programs={name: each.program for name, each in entries.items()}, extra_files=extras)
         os.replace(staged, path)
 
 
-def write_archive(
+def _as_module(module: Any) -> torch.nn.Module:
+    """A method becomes a module with its owner's very tables, so that weights keep their names."""
+    if isinstance(module, torch.nn.Module):
+        return module
+    owner = getattr(module, "__self__", None)
+    if not isinstance(owner, torch.nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module or a method of one, not {type(module).__name__}")
+    stand_in = torch.nn.Module()
+    for table in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "training"):
+        vars(stand_in)[table] = vars(owner)[table]
+    stand_in.forward = module
+    return stand_in
+
+
+def trace_entry(
     module: Any,
-    arguments: tuple[Any, ...],
-    keywords: Mapping[str, Any],
-    free: Mapping[str, Sequence[int]],
-    dynamic_shapes: Any,
-    backward: bool,
-    path: Path,
-) -> None:
-    if not isinstance(module, torch.nn.Module):
-        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    example: Any,
+    *,
+    keywords: Mapping[str, Any] | None = None,
+    free: Mapping[str, Sequence[int]] | None = None,
+    dynamic_shapes: Any = None,
+    backward: bool = False,
+) -> Traced:
+    module, arguments = _as_module(module), example if type(example) is tuple else (example,)
     if free and dynamic_shapes is not None:
         raise ValueError("give either free or dynamic_shapes")
     signature = inspect.signature(module.forward)
-    keywords = in_signature_order(signature, keywords)
-    trace = partial(_trace_joint if backward else _trace, module, arguments, keywords, free, dynamic_shapes)
+    keywords = in_signature_order(signature, keywords or {})
+    trace = partial(_trace_joint if backward else _trace, module, arguments, keywords, free or {}, dynamic_shapes)
     # Export sees neither a read of .data nor an assignment to it.
     with (
         mock.patch.object(FakeTensor, "data", property(torch.Tensor.detach, _refuse_new_data)),
         keeping_idle_conversions(),
     ):
         program = trace_with_guards(trace)
-    _save(program, call_record(program, signature, ADDED_ARGUMENT if backward else None), path)
+    return Traced(program, call_record(program, signature, ADDED_ARGUMENT if backward else None))

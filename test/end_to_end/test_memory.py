@@ -1,0 +1,90 @@
+"""What a library leaves out of its file, and how an instance's memory comes and goes."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from arrays import load_tensors, save_tensors, types_of
+from graphs import graph, node
+from harness import FXC, random_tensor
+from test_c_api import COUNTER, WEIGHTS, driver_totals, not_sanitized
+
+ROWS = 16384
+CACHE = graph(
+    {"at": "i64[n]", "rows": "f32[n, 256]"},
+    node("stored", "index_add_", "cache", 0, "at", "rows"),
+    node("out", "index_select", "cache", 0, "at"),
+    weights={"cache": f"f32[{ROWS}, 256]"},
+)
+ZEROS, ONES = np.zeros((ROWS, 256), np.float32), np.ones((1, 256), np.float32)
+CALL = {"at": np.int64([ROWS - 1]), "rows": ONES}
+
+
+def resident_bytes():
+    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
+@pytest.mark.parametrize("storage", ["embed", "external"])
+def test_state_of_zeros_takes_no_room(compile_graph, storage):
+    model = compile_graph(CACHE, {"cache": ZEROS}, ["--weights", storage])
+    assert model.describe()["weight_bytes"] == 0
+    assert sum(path.stat().st_size for path in model.library.parent.glob("model.*")) < ZEROS.nbytes / 4
+    model.check([CALL, CALL], [ONES, 2 * ONES])
+    model.check([CALL], [4 * ONES], flags=["--weights", save_tensors(model.source.with_name("w"), {"cache": ZEROS + 3})])
+
+
+def test_zeros_replace_the_state_of_another_build(compile_graph):
+    file = compile_graph(CACHE, {"cache": ZEROS}, ["--weights=external"]).library.with_suffix(".weights")
+    compile_graph(CACHE, {"cache": ZEROS + 5}).check([CALL], [ONES], flags=["--weights", file])
+
+
+@pytest.mark.parametrize("last", [1.0, -0.0])
+def test_state_that_is_nearly_zeros_is_stored(compile_graph, last):
+    state = np.float32([0] * 4095 + [last])
+    text = graph({"x": "f32[1]"}, node("out", "mul_", "state", "x"), weights={"state": "f32[4096]"})
+    [result] = compile_graph(text, {"state": state}, devices=["cpu"]).run([{"x": np.float32([1])}])
+    assert result["output_0"].tobytes() == state.tobytes()
+
+
+@not_sanitized
+def test_state_of_zeros_takes_memory_only_where_it_is_written(compile_graph):
+    import fxc
+
+    library = compile_graph(CACHE, {"cache": ZEROS}, devices=["cpu"]).library
+    many = np.arange(ROWS), np.ones_like(ZEROS)
+    before = resident_bytes()
+    with fxc.load(library, threads=1) as model:
+        assert model(np.arange(0, ROWS, 1024), many[1][:16]).all()
+        assert resident_bytes() - before < ZEROS.nbytes / 8
+        assert model(*many).all()
+        full = resident_bytes()
+        model.reset_state()
+        assert full - resident_bytes() > ZEROS.nbytes * 0.9
+        assert not model.get_state("cache").any()
+
+
+def test_equal_weights_are_stored_once_and_still_swap_one_by_one(compile_graph):
+    w, x = random_tensor(64, 64), random_tensor(3, 64)
+    unlike = w.copy()
+    unlike[-1, -2] += 1
+    weights = {"a": w, "b": unlike, "c": w, "d": unlike}
+    steps = [node(f"{name}_out", "linear", before, name) for before, name in zip(["x", "a_out", "b_out", "c_out"], "abcd", strict=True)]
+    model = compile_graph(graph({"x": "f32[3, 64]"}, *steps, weights=types_of(weights)), weights, ["--weights=external"])
+    assert list(load_tensors(model.library.with_suffix(".weights"))) == ["a", "b"]
+    model.check([{"x": x}], [x @ w.T @ unlike.T @ w.T @ unlike.T], atol=0.1)
+    swapped = save_tensors(model.source.with_name("swapped"), weights | {"c": 2 * w})
+    model.check([{"x": x}], [2 * x @ w.T @ unlike.T @ w.T @ unlike.T], atol=0.1, flags=["--weights", swapped])
+
+
+def test_a_growing_length_seldom_allocates(compile_cuda, tmp_path):
+    library = compile_cuda(COUNTER, WEIGHTS).library
+
+    def allocations(lengths):
+        words = []
+        for n in lengths:
+            words += ["-i", save_tensors(tmp_path / f"in_{n}", {"x": np.ones((n, 32), np.float32)}), "-o", tmp_path / "out"]
+        return driver_totals(tmp_path, FXC, "run", library, "--device=cuda", *words)[0]["allocations"]
+
+    blocks = 3  # the input, the output and the arena
+    assert allocations(range(1, 129)) - allocations([1]) <= 3 * blocks
