@@ -1,4 +1,5 @@
-# `make test-pretrained` builds docs/examples/pretrained, which downloads 500 MB, and compares it with PyTorch.
+# `make test-pretrained` builds docs/examples/pretrained, which downloads 600 MB, and compares it with PyTorch.
+# It makes speech with espeak-ng and sox.
 
 .PHONY: test-pretrained
 test-pretrained: $(BUILD)/fxc $(TORCH_PYTHON)

@@ -1,5 +1,7 @@
 """The programs of docs/examples/pretrained against PyTorch. `make test-pretrained` builds them first."""
 
+import wave
+
 import numpy as np
 import pytest
 import timm
@@ -12,8 +14,8 @@ from timm.data import ImageNetInfo
 FOLDER = BUILD / "pretrained"
 
 
-def program(name, *words, status=0):
-    return execute(FOLDER / name, *words, cwd=FOLDER, status=status, env={"LD_LIBRARY_PATH": ""})
+def program(name, *words, **options):
+    return execute(FOLDER / name, *words, cwd=FOLDER, env={"LD_LIBRARY_PATH": ""}, **options)
 
 
 @pytest.fixture(autouse=True)
@@ -69,17 +71,59 @@ def test_embed():
         np.testing.assert_allclose(np.array(line.split(), float), expected, rtol=1e-4, atol=1e-5, err_msg=sentence[:40])
 
 
-def test_generate():
-    name = "distilbert/distilgpt2"
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["What is the capital of France?", "And that of Italy?", "Write a long story about both."],
+        ["In 1969,  we'd  landed \t on the Moon's far-side (really!!)   12 times?  ", " ", "Répète : « naïve ½ 東京 🙂 »"],
+    ],
+)
+def test_chat(lines):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    network = transformers.AutoModelForCausalLM.from_pretrained(name)
-    for prompt in ("The", "The capital of France is", "In 1969,  we'd  landed\n\non the Moon's far-side (really!) and"):
-        tokens = network.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=16, do_sample=False)
-        expected = tokenizer.decode(tokens[0], skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        assert program("generate", prompt, 16).stdout == expected + "\n"
+    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    messages = []
+    for line in lines:
+        messages.append({"role": "user", "content": line})
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        tokens = network.generate(**prompt, max_new_tokens=24, do_sample=False)[0, prompt["input_ids"].shape[1] :]
+        text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        messages.append({"role": "assistant", "content": text})
+    answers = program("chat", 24, input="".join(f"{line}\n" for line in lines)).stdout
+    assert answers == "".join(f"{message['content']}\n" for message in messages[1::2])
 
 
-def test_bad_input_is_refused():
+def speak(path, text, voice="en-us", rate="16k"):
+    execute("espeak-ng", "-v", voice, "-s", 140, "-w", path.with_suffix(".raw.wav"), text)
+    execute("sox", "-D", path.with_suffix(".raw.wav"), "-r", rate, path)
+    return path
+
+
+def test_transcribe(tmp_path):
+    name = "openai/whisper-tiny"
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    network = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    paths = [
+        speak(tmp_path / "long.wav", "The weather is cold today, so we will stay at home and read a book about the sea."),
+        speak(tmp_path / "short.wav", "Good morning."),
+        speak(tmp_path / "spanish.wav", "Buenos días, mañana vamos a la ciudad con los niños.", "es"),
+    ]
+    expected = []
+    for path in paths:
+        with wave.open(str(path)) as file:
+            samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
+        features = processor(samples, sampling_rate=16000, return_tensors="pt").input_features
+        tokens = network.generate(features, task="transcribe", do_sample=False)[0]
+        expected.append(processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+    assert program("transcribe", *paths).stdout.splitlines() == expected
+    assert "weather" in expected[0]
+
+
+def test_bad_input_is_refused(tmp_path):
     assert "byte 4 of the text is not printable ASCII" in program("embed", "café", status=1).stderr
-    assert "room for 511 tokens" in program("generate", "The", 512, status=1).stderr
+    assert "filled the model's cache" in program("chat", input="1" * 2048, status=1).stderr
+    assert "not UTF-8" in program("chat", input="café", encoding="latin-1", status=1).stderr
+    assert "not a WAV file" in program("transcribe", "classify.labels", status=1).stderr
+    assert "at 16 kHz" in program("transcribe", speak(tmp_path / "fast.wav", "Hello.", rate="22050"), status=1).stderr
+    assert "longer than 30 seconds" in program("transcribe", speak(tmp_path / "long.wav", "Hello. " * 60), status=1).stderr
     assert "not a binary PPM image" in program("classify", "classify.labels", status=1).stderr

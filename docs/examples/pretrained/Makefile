@@ -1,11 +1,11 @@
-# Downloads, exports and compiles three models, and links a C program with each. The files go to the current folder,
+# Downloads, exports and compiles four models, and links a C program with each. The files go to the current folder,
 # which need not be this one. PYTHON needs fxc, PyTorch, timm and transformers.
 
 PYTHON   ?= python3
 FXC      ?= fxc
 CFLAGS   ?= -O2 -Wall
 HERE     := $(dir $(lastword $(MAKEFILE_LIST)))
-PROGRAMS := classify embed generate
+PROGRAMS := classify embed chat transcribe
 
 .PHONY: all
 all: $(PROGRAMS)
@@ -14,8 +14,9 @@ all: $(PROGRAMS)
 %.pt2: $(HERE)export_%.py
 	$(PYTHON) $<
 
+transcribe.so: MODEL_FLAGS := --share-state
 %.so: %.pt2 $(shell command -v $(FXC))
-	+$(FXC) compile $< -o $@
+	+$(FXC) compile $< -o $@ $(MODEL_FLAGS)
 
 $(PROGRAMS): %: $(HERE)%.c $(HERE)example.h %.so
 	$(CC) $(CFLAGS) -I. $< ./$*.so -o $@

@@ -1,4 +1,4 @@
-/* What the three programs share. Include it after the model's header. */
+/* What the programs share. Include it after the model's header. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,7 +38,7 @@ static inline FxcInstance *start(const FxcApi *api)
     return instance;
 }
 
-/* Each model here has one result, a vector. */
+/* For an entry point whose one result is a vector. */
 static inline void run(const FxcApi *api, FxcInstance *instance, const FxcTensor *inputs, int input_count,
                        float *result, int64_t length)
 {
@@ -103,6 +103,15 @@ static inline int find_word(const Words *words, const char *text)
 {
     const Word *found = bsearch(&(Word){text}, words->sorted, words->count, sizeof(Word), compare_words);
     return found ? found->line : -1;
+}
+
+/* For a vocabulary that spells each token's bytes in hexadecimal. */
+static inline void print_token(const Words *vocabulary, int64_t id)
+{
+    unsigned char byte;
+    for (const char *digits = vocabulary->lines[id]; sscanf(digits, "%2hhx", &byte) == 1; digits += 2)
+        putchar(byte);
+    fflush(stdout);
 }
 
 static inline void require_ascii(const char *text)
