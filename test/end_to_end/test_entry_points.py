@@ -164,7 +164,9 @@ def test_names_that_c_would_confuse_stay_apart(tmp_path):
     library = build(tmp_path / "m.so", "swish-too swish_too swish-too", "--target=cpu")
     swish = X / (1 + np.exp(-X))
     check(library, [("swish-too", X), ("swish_too", X)], [swish, swish + 1])
-    assert {"fxc_entry_m", "fxc_entry_m_swish_too", "fxc_entry_m_swish_too_1"} < set(execute("nm", "-D", library).stdout.split())
+    assert {"fxc_entry_m", "fxc_entry_m_swish_too", "fxc_entry_m_swish_too_1"} < set(
+        execute("nm", "-D", library).stdout.split()
+    )
     uses = '#include "m.h"\nFxcEntry *all[FXC_M_SWISH_TOO_1_INPUT_COUNT + 1] = {fxc_entry_m, fxc_entry_m_swish_too_1};'
     execute("cc", "-fsyntax-only", "-Werror", "-xc", "-", input=uses, cwd=tmp_path)
 
@@ -215,7 +217,10 @@ def test_a_command_for_one_model_asks_for_one(tmp_path, words):
 def test_ops_and_ir_cover_each_model():
     names = ["--model=deep", "--model=swish"]
     assert re.search(r"model deep:.*relu.*model swish:.*sigmoid", fxc("ops", ARCHIVE, *names).stdout, re.DOTALL)
-    assert re.findall("entry point (.*)", fxc("compile", ARCHIVE, *names, "--emit=ir", "-o-").stdout) == ["deep", "swish"]
+    assert re.findall("entry point (.*)", fxc("compile", ARCHIVE, *names, "--emit=ir", "-o-").stdout) == [
+        "deep",
+        "swish",
+    ]
 
 
 def edited_archive(path, edit):
@@ -266,7 +271,9 @@ def test_entry_points_share_a_custom_op(tmp_path, kind, source, more, devices):
 def test_a_stub_has_them_all(tmp_path, device):
     stub = build(tmp_path / "m.c", "remember answer renamed", "--share-state", "--emit=stub")
     command = shlex.split(re.search(r"^//\s+(cc .*)$", stub.read_text(), re.MULTILINE).group(1))
-    execute(*(RUNTIME if "*" in word else word for word in command), *SANITIZERS, "-O0", "-Wall", "-Werror", cwd=tmp_path)
+    execute(
+        *(RUNTIME if "*" in word else word for word in command), *SANITIZERS, "-O0", "-Wall", "-Werror", cwd=tmp_path
+    )
     known = (X @ W.T).sum(0)
     calls = [("remember", X), ("answer", X), ("renamed", X)]
     check(tmp_path / "m.so", calls, [known.sum(), X @ W.T * known, X @ W.T], "--device", device)

@@ -31,7 +31,9 @@ def test_state_of_zeros_takes_no_room(compile_graph, storage):
     assert model.describe()["weight_bytes"] == 0
     assert sum(path.stat().st_size for path in model.library.parent.glob("model.*")) < ZEROS.nbytes / 4
     model.check([CALL, CALL], [ONES, 2 * ONES])
-    model.check([CALL], [4 * ONES], flags=["--weights", save_tensors(model.source.with_name("w"), {"cache": ZEROS + 3})])
+    model.check(
+        [CALL], [4 * ONES], flags=["--weights", save_tensors(model.source.with_name("w"), {"cache": ZEROS + 3})]
+    )
 
 
 def test_zeros_replace_the_state_of_another_build(compile_graph):
@@ -69,8 +71,13 @@ def test_equal_weights_are_stored_once_and_still_swap_one_by_one(compile_graph):
     unlike = w.copy()
     unlike[-1, -2] += 1
     weights = {"a": w, "b": unlike, "c": w, "d": unlike}
-    steps = [node(f"{name}_out", "linear", before, name) for before, name in zip(["x", "a_out", "b_out", "c_out"], "abcd", strict=True)]
-    model = compile_graph(graph({"x": "f32[3, 64]"}, *steps, weights=types_of(weights)), weights, ["--weights=external"])
+    steps = [
+        node(f"{name}_out", "linear", before, name)
+        for before, name in zip(["x", "a_out", "b_out", "c_out"], "abcd", strict=True)
+    ]
+    model = compile_graph(
+        graph({"x": "f32[3, 64]"}, *steps, weights=types_of(weights)), weights, ["--weights=external"]
+    )
     assert list(load_tensors(model.library.with_suffix(".weights"))) == ["a", "b"]
     model.check([{"x": x}], [x @ w.T @ unlike.T @ w.T @ unlike.T], atol=0.1)
     swapped = save_tensors(model.source.with_name("swapped"), weights | {"c": 2 * w})
@@ -83,7 +90,12 @@ def test_a_growing_length_seldom_allocates(compile_cuda, tmp_path):
     def allocations(lengths):
         words = []
         for n in lengths:
-            words += ["-i", save_tensors(tmp_path / f"in_{n}", {"x": np.ones((n, 32), np.float32)}), "-o", tmp_path / "out"]
+            words += [
+                "-i",
+                save_tensors(tmp_path / f"in_{n}", {"x": np.ones((n, 32), np.float32)}),
+                "-o",
+                tmp_path / "out",
+            ]
         return driver_totals(tmp_path, FXC, "run", library, "--device=cuda", *words)[0]["allocations"]
 
     blocks = 3  # the input, the output and the arena

@@ -32,6 +32,12 @@ def usual(folder):
     architecture(folder)
 
 
+def entry_points(folder):
+    shutil.copy(ARCHIVES / "entries.pt2", folder / "memory.pt2")
+    for name in ("facts", "question"):
+        save_tensors(folder / f"{name}.safetensors", {"x": np.ones((1, 256), np.float32)})
+
+
 def op_library(folder):
     """The library and the C sources of the page on custom ops, and the bodies that they name."""
     page = "docs/reference/custom-ops.md"

@@ -23,7 +23,7 @@ ELSEWHERE = {
     ),
     r"pip install (build/fxc-\*\.whl|git\+file:///path/to/checkout|\./runtime/python)": "make test-install",
     r"sudo apt install \./build/fxc_\*\.deb": "make test-install",  # which unpacks it, and leaves the system alone
-    r"\./(classify|embed|generate) .*": "make test-pretrained",
+    r"\./(classify|embed|chat|transcribe) .*": "make test-pretrained",
     r"FXC_MATH_SAMPLES=\d+ build/unit/math_test": "make test-unit",
     r"\.ci/run": "make deps test demo lint",
 }
@@ -33,6 +33,7 @@ PROJECTS = {
     "=fast_norm.pt2": projects.calling_a_body,
     "=my_gelu.graph": projects.calling_gelu,
     "--ops ops.yaml": projects.calling_c,
+    "memory.pt2": projects.entry_points,
     "fxc minify": projects.failing,
     "--target cuda -v": projects.rebuilt,
     "fxc config": projects.configured,

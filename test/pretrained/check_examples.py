@@ -75,7 +75,11 @@ def test_embed():
     "lines",
     [
         ["What is the capital of France?", "And that of Italy?", "Write a long story about both."],
-        ["In 1969,  we'd  landed \t on the Moon's far-side (really!!)   12 times?  ", " ", "Répète : « naïve ½ 東京 🙂 »"],
+        [
+            "In 1969,  we'd  landed \t on the Moon's far-side (really!!)   12 times?  ",
+            " ",
+            "Répète : « naïve ½ 東京 🙂 »",
+        ],
     ],
 )
 def test_chat(lines):
@@ -104,7 +108,9 @@ def test_transcribe(tmp_path):
     processor = transformers.WhisperProcessor.from_pretrained(name)
     network = transformers.WhisperForConditionalGeneration.from_pretrained(name)
     paths = [
-        speak(tmp_path / "long.wav", "The weather is cold today, so we will stay at home and read a book about the sea."),
+        speak(
+            tmp_path / "long.wav", "The weather is cold today, so we will stay at home and read a book about the sea."
+        ),
         speak(tmp_path / "short.wav", "Good morning."),
         speak(tmp_path / "spanish.wav", "Buenos días, mañana vamos a la ciudad con los niños.", "es"),
     ]
@@ -116,7 +122,7 @@ def test_transcribe(tmp_path):
         tokens = network.generate(features, task="transcribe", do_sample=False)[0]
         expected.append(processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
     assert program("transcribe", *paths).stdout.splitlines() == expected
-    assert "weather" in expected[0]
+    assert "cold today" in expected[0]
 
 
 def test_bad_input_is_refused(tmp_path):
@@ -125,5 +131,7 @@ def test_bad_input_is_refused(tmp_path):
     assert "not UTF-8" in program("chat", input="café", encoding="latin-1", status=1).stderr
     assert "not a WAV file" in program("transcribe", "classify.labels", status=1).stderr
     assert "at 16 kHz" in program("transcribe", speak(tmp_path / "fast.wav", "Hello.", rate="22050"), status=1).stderr
-    assert "longer than 30 seconds" in program("transcribe", speak(tmp_path / "long.wav", "Hello. " * 60), status=1).stderr
+    assert (
+        "longer than 30 seconds" in program("transcribe", speak(tmp_path / "long.wav", "Hello. " * 60), status=1).stderr
+    )
     assert "not a binary PPM image" in program("classify", "classify.labels", status=1).stderr

@@ -19,8 +19,8 @@ class Spectrogram(nn.Module):
         settings = processor.feature_extractor
         self.width, self.hop = settings.n_fft, settings.hop_length
         waves = torch.fft.rfft(torch.hann_window(self.width, dtype=torch.float64).diag()).T
-        self.waves = nn.Buffer(torch.cat([waves.real, waves.imag]).float()[:, None])
-        self.filters = nn.Buffer(torch.tensor(settings.mel_filters.T, dtype=torch.float32))
+        self.waves = nn.Buffer(torch.cat([waves.real, waves.imag]).float()[:, None].contiguous())
+        self.filters = nn.Buffer(torch.tensor(settings.mel_filters.T, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Tensor) -> Tensor:
         padded = nn.functional.pad(samples[None, None], (self.width // 2,) * 2, mode="reflect")
@@ -59,7 +59,9 @@ class Transcriber(nn.Module):
 
     def listen(self, samples: Tensor) -> None:
         states = self.network.model.encoder(self.spectrogram(samples)).last_hidden_state
-        for block, layer in zip(self.network.model.decoder.layers, self.cache.cross_attention_cache.layers, strict=True):
+        for block, layer in zip(
+            self.network.model.decoder.layers, self.cache.cross_attention_cache.layers, strict=True
+        ):
             for kept, project in ((layer.keys, block.encoder_attn.k_proj), (layer.values, block.encoder_attn.v_proj)):
                 kept.copy_(project(states).unflatten(2, (self.heads, -1)).transpose(1, 2))
 
@@ -84,7 +86,10 @@ if __name__ == "__main__":
     with torch.no_grad():
         fxc.export(
             {"listen": model.listen, "predict": model.predict},
-            {"listen": torch.zeros(processor.feature_extractor.n_samples), "predict": (torch.arange(3), torch.arange(3))},
+            {
+                "listen": torch.zeros(processor.feature_extractor.n_samples),
+                "predict": (torch.arange(3), torch.arange(3)),
+            },
             "transcribe.pt2",
             dynamic_shapes={"predict": ({0: length}, {0: length})},
         )

@@ -48,7 +48,9 @@ def export(
     from fxc._torch.archive import save, trace_entry
 
     if not isinstance(module, Mapping):
-        entry = trace_entry(module, example, keywords=keywords, free=free, dynamic_shapes=dynamic_shapes, backward=bool(backward))
+        entry = trace_entry(
+            module, example, keywords=keywords, free=free, dynamic_shapes=dynamic_shapes, backward=bool(backward)
+        )
         save({"model": entry}, Path(path))
         return Path(path)
     given = {"keywords": keywords, "free": free, "dynamic_shapes": dynamic_shapes, "backward": backward}
@@ -57,7 +59,9 @@ def export(
     entries = {}
     for name, each in module.items():
         try:
-            entries[name] = trace_entry(each, **{key: value[name] for key, value in parameters.items() if name in value})
+            entries[name] = trace_entry(
+                each, **{key: value[name] for key, value in parameters.items() if name in value}
+            )
         except Exception as error:
             error.add_note(f"in the entry point {name!r}")
             raise

@@ -94,7 +94,9 @@ def save(entries: Mapping[str, Traced], path: Path) -> None:
             extras[ARCHIVE_ENTRY_OF_MODEL.format(name) if len(entries) > 1 else ARCHIVE_ENTRY] = call
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         staged = Path(scratch, "model.pt2")
-        package_pt2(staged, exported_programs={name: each.program for name, each in entries.items()}, extra_files=extras)
+        package_pt2(
+            staged, exported_programs={name: each.program for name, each in entries.items()}, extra_files=extras
+        )
         os.replace(staged, path)
 
 
