@@ -83,7 +83,7 @@ static bool check_agreement(Arena *arena, const Tensor *tensor, const Sharer *sh
     if (!tensor->has_name) {
         refuse(diagnostics, where, "cannot share the state '%s': export made up that name for the model '%s' alone",
                weight->key, name);
-        explain(diagnostics, "hint: register the tensor as a buffer");
+        explain(diagnostics, "hint: register the tensor as a buffer, with persistent=False");
         return false;
     }
     if (tensor->user == sharer)

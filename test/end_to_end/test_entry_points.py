@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import types
 import zipfile
 
 import numpy as np
@@ -326,6 +327,7 @@ def test_python(tmp_path):
 
 @pytest.mark.loads_library
 @pytest.mark.needs_torch
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_export_takes_methods_by_name(tmp_path):
     import fxc as package
     import torch
@@ -334,20 +336,25 @@ def test_export_takes_methods_by_name(tmp_path):
         def __init__(self):
             super().__init__()
             self.project, self.total = torch.nn.Linear(4, 4), torch.nn.Buffer(torch.zeros(4))
+            self.calls, self.latest = torch.zeros(()), torch.zeros(())
+            self.holder = types.SimpleNamespace(total=self.total)
+            self.register_forward_hook(lambda _module, _inputs, result: 2 * result)
 
         def forward(self, x):
-            return self.project(x) + self.total
+            return self.project(x) + self.holder.total
 
         def add(self, x, *, scale):
             self.total += self(x).sum(0) * scale
-            return {"total": self.total.sum()}
+            self.latest = x
+            return {"total": self.total.sum() + self.calls.add_(1)}
 
     module, x = Notes().requires_grad_(False), torch.randn(5, 4)
     modules, examples = {"read": module, "add": module.add}, {"read": x, "add": (x[:2],)}
     options = {"keywords": {"add": {"scale": 2}}, "free": {"add": {"x": [0]}}}
     archive = package.export(modules, examples, tmp_path / "m.pt2", **options)
     model = package.load(package.compile(archive, tmp_path / "m.so", target="cpu", cpu="native", share_state=True))
-    assert [info.name for info in model["read"].state] == [info.name for info in model["add"].state] == ["total"]
+    assert [[info.name for info in model[name].state] for name in modules] == [["total"], ["total", "calls"]]
+    assert type(module.latest) is torch.Tensor
     for _ in range(2):
         torch.testing.assert_close(model["add"](x, scale=2), module.add(x, scale=2))
         torch.testing.assert_close(model["read"](x), module(x))

@@ -85,11 +85,26 @@ class Traced(NamedTuple):
     call: str | None  # as fxc._nesting reads it
 
 
+def _keep_aliases(program: Any) -> None:
+    """A buffer that the module also reaches another way, as through a list, is a constant too. The archive would hold the
+    two apart unless the buffer is saved among the constants, as one that is not persistent is."""
+    constants = [
+        each for each in program.constants.values() if isinstance(each, torch.Tensor) and each.layout == torch.strided
+    ]
+    storages = {each.untyped_storage().data_ptr() for each in constants}
+    for spec in program.graph_signature.input_specs:
+        buffer = program.state_dict.get(spec.target) if spec.kind.name == "BUFFER" and spec.persistent else None
+        if buffer is not None and buffer.layout == torch.strided and buffer.untyped_storage().data_ptr() in storages:
+            spec.persistent = False
+            program.constants[spec.target] = program.state_dict.pop(spec.target)
+
+
 def save(entries: Mapping[str, Traced], path: Path) -> None:
     """A failed save leaves a broken archive, which must not replace a good one."""
     extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())}
     for name, (program, call) in entries.items():
         program.example_inputs = None  # a pickle of the user's data, which no reader needs
+        _keep_aliases(program)
         if call:
             extras[ARCHIVE_ENTRY_OF_MODEL.format(name) if len(entries) > 1 else ARCHIVE_ENTRY] = call
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
@@ -101,16 +116,16 @@ def save(entries: Mapping[str, Traced], path: Path) -> None:
 
 
 def _as_module(module: Any) -> torch.nn.Module:
-    """A method becomes a module with its owner's very tables, so that weights keep their names."""
+    """A method becomes a module with its owner's very attributes, so that weights keep their names, and export
+    undoes what the method assigns. The owner's hooks belong to its `forward`, and are passed over."""
     if isinstance(module, torch.nn.Module):
         return module
     owner = getattr(module, "__self__", None)
     if not isinstance(owner, torch.nn.Module):
         raise TypeError(f"module must be a torch.nn.Module or a method of one, not {type(module).__name__}")
-    stand_in = torch.nn.Module()
-    for table in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "training"):
-        vars(stand_in)[table] = vars(owner)[table]
-    stand_in.forward = module
+    method = property(lambda _: module)
+    stand_in: torch.nn.Module = type("Method", (torch.nn.Module,), {"forward": method, "_call_impl": method})()
+    object.__setattr__(stand_in, "__dict__", vars(owner))
     return stand_in
 
 
