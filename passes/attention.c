@@ -49,24 +49,107 @@ static bool is_plain_matmul(Value x)
            x->shape.rank == x->matmul.batch_rank + 2 && !x->matmul.computes[0];
 }
 
-/* x, over a chained copy of the first matmul found beneath it; NULL if there is none. */
-static Value chained(Builder *b, const FusionRules *rules, Value x, Value *first, int *budget)
+/* Heads that share their keys and values become rows of one head, so that those are read once for all of them. Row r is
+ * the query r / size of the group's head r % size, which keeps a causal mask's edge rising. */
+typedef struct {
+    int heads; /* the last batch dimension, which the rows follow */
+    Sym size;
+} HeadGroup;
+
+static Value as_rows(Builder *b, HeadGroup group, Value x)
 {
-    if (is_plain_matmul(x) && (!*first || *first == x)) {
-        *first = x;
-        MatmulForm form = {x->matmul.batch_rank, 1, .chained = true, .computes = {rules->computes_queries}};
-        return ir_matmul_as(b, x->operands.items[0], x->operands.items[1], form, x->dtype);
+    if (sym_is(group.size, 1))
+        return x;
+    int heads = group.heads;
+    Shape shape = shape_with_size(b->arena, x->shape, heads, sym_divide(x->shape.sizes[heads], group.size));
+    shape = shape_with_size(b->arena, shape, heads + 1, sym_multiply(x->shape.sizes[heads + 1], group.size));
+    Sym at[MAXIMUM_RANK], member;
+    shape_indices(shape, at);
+    sym_divmod(at[heads + 1], group.size, &at[heads + 1], &member);
+    at[heads] = sym_add(sym_multiply(at[heads], group.size), member);
+    return ir_view(b, x, shape, at);
+}
+
+static Value as_heads(Builder *b, HeadGroup group, Value x, Shape shape)
+{
+    if (sym_is(group.size, 1))
+        return x;
+    Sym at[MAXIMUM_RANK], member;
+    shape_indices(shape, at);
+    sym_divmod(at[group.heads], group.size, &at[group.heads], &member);
+    at[group.heads + 1] = sym_add(sym_multiply(at[group.heads + 1], group.size), member);
+    return ir_view(b, x, shape, at);
+}
+
+static Value first_of_group(Builder *b, HeadGroup group, Value x)
+{
+    if (sym_is(group.size, 1))
+        return x;
+    return ir_slice(b, x, group.heads, ir_size(b, 0), sym_divide(x->shape.sizes[group.heads], group.size), group.size);
+}
+
+static bool is_shared(HeadGroup group, Value x)
+{
+    x = value_widens(x) ? x->operands.items[0] : x;
+    Sym head = sym_index(group.heads, x->shape.sizes[group.heads]);
+    Sym first = sym_multiply(sym_divide(head, group.size), group.size);
+    for (int d = 0; x->op == OP_VIEW && d < x->operands.items[0]->shape.rank; d++)
+        if (sym_substitute(x->map.coordinates[d], &head, &first, 1) != x->map.coordinates[d])
+            return false;
+    return x->op == OP_VIEW;
+}
+
+static HeadGroup find_group(Builder *b, Value key, Value value)
+{
+    enum { LARGEST_GROUP = 128 };
+    int heads = key->shape.rank - 3;
+    Sym count = heads < 0 ? ir_size(b, 1) : key->shape.sizes[heads];
+    bool may_share =
+        sym_is_constant(count) && count->value <= LARGEST_GROUP && (key->op == OP_VIEW || value_widens(key));
+    for (int64_t size = may_share ? count->value : 1; size > 1; size--) {
+        HeadGroup group = {heads, count->value % size ? NULL : ir_size(b, size)};
+        if (group.size && is_shared(group, key) && is_shared(group, value))
+            return group;
     }
-    if (value_class(x) != CLASS_ELEMENTWISE || x->op == OP_CHECK || x->op == OP_COPY || x->op == OP_APPLY ||
-        --*budget < 0)
+    return (HeadGroup){heads, ir_size(b, 1)};
+}
+
+static bool is_link(Value x)
+{
+    return value_class(x) == CLASS_ELEMENTWISE && x->op != OP_CHECK && x->op != OP_COPY && x->op != OP_APPLY;
+}
+
+static Value first_matmul(Value x, int *budget)
+{
+    Value first = is_plain_matmul(x) ? x : NULL;
+    for (int k = 0; !first && is_link(x) && (k || --*budget >= 0) && k < x->operands.count; k++)
+        first = first_matmul(x->operands.items[k], budget);
+    return first;
+}
+
+typedef struct {
+    const FusionRules *rules;
+    Value first;
+    HeadGroup group;
+    int budget;
+} Chain;
+
+/* x, over a chained copy of the first matmul; NULL if that is not beneath it. */
+static Value chained(Builder *b, Chain *chain, Value x)
+{
+    if (x == chain->first) {
+        MatmulForm form = {x->matmul.batch_rank, 1, .chained = true, .computes = {chain->rules->computes_queries}};
+        Value query = as_rows(b, chain->group, x->operands.items[0]);
+        return ir_matmul_as(b, query, first_of_group(b, chain->group, x->operands.items[1]), form, x->dtype);
+    }
+    if (!is_link(x) || --chain->budget < 0)
         return NULL;
     Value operands[3];
     bool found = false;
-    for (int k = 0; k < x->operands.count; k++) {
-        Value replaced = chained(b, rules, x->operands.items[k], first, budget);
-        operands[k] = replaced ? replaced : x->operands.items[k];
-        found |= replaced != NULL;
-    }
+    for (int k = 0; k < x->operands.count; k++)
+        found |= (operands[k] = chained(b, chain, x->operands.items[k])) != NULL;
+    for (int k = 0; found && k < x->operands.count; k++)
+        operands[k] = operands[k] ? operands[k] : as_rows(b, chain->group, x->operands.items[k]);
     return found ? ir_rebuild(b, x, operands) : NULL;
 }
 
@@ -83,7 +166,7 @@ static bool scores_are_large(Value query, Value value)
     Sym k = query->shape.sizes[query->shape.rank - 1], n = value->shape.sizes[value->shape.rank - 2];
     int64_t head = k->range.maximum > n->range.maximum ? k->range.maximum : n->range.maximum;
     return head <= LARGEST_PLAIN_HEAD &&
-           sym_typical(value->shape.sizes[value->shape.rank - 1]) > LEAST_KEYS_PER_HEAD * head;
+           sym_likely(value->shape.sizes[value->shape.rank - 1]) > LEAST_KEYS_PER_HEAD * head;
 }
 
 /* Scores that a reduction reads too, as in a softmax that was not recognised, are stored anyway. */
@@ -113,20 +196,26 @@ static Value recognise(Builder *b, Value node, const Value *operands, void *cont
     if (!is_plain_matmul(node) || !has_one_reader(recogniser, node->operands.items[0]))
         return NULL;
     bool masked = false;
-    Value logits = softmax_operand(b, without_roundings(operands[0]), &masked), first = NULL, value = operands[1];
+    Value logits = softmax_operand(b, without_roundings(operands[0]), &masked), value = operands[1];
     if (!logits && (recogniser->frozen[node->operands.items[1]->id] ||
                     !has_private_scores(recogniser, node->operands.items[0], node, LONGEST_CHAIN / 2)))
         return NULL;
-    Value scores = chained(b, recogniser->rules, logits ? logits : operands[0], &first, &(int){LONGEST_CHAIN});
-    if (!scores)
+    Value first = first_matmul(logits ? logits : operands[0], &(int){LONGEST_CHAIN});
+    if (!first)
         return NULL;
     Value query = first->operands.items[0];
     if (query->dtype != value->dtype || sym_is(query->shape.sizes[query->shape.rank - 1], 1) ||
         value->shape.sizes[value->shape.rank - 1]->range.maximum <= 1 || /* one key leaves nothing to fuse */
         !recogniser->rules->chains_matmuls(query, value) || (!logits && !scores_are_large(query, value)))
         return NULL;
+    HeadGroup group = find_group(b, first->operands.items[1], value);
+    Value scores = chained(b, &(Chain){recogniser->rules, first, group, LONGEST_CHAIN}, logits ? logits : operands[0]);
+    if (!scores)
+        return NULL;
     Value weights = logits ? ir_cast(b, ir_online_softmax(b, scores, masked ? 0 : NAN), value->dtype) : scores;
-    return ir_matmul_as(b, weights, value, (MatmulForm){node->matmul.batch_rank, 1, .computes = {true}}, node->dtype);
+    MatmulForm form = {node->matmul.batch_rank, 1, .computes = {true}};
+    return as_heads(b, group, ir_matmul_as(b, weights, first_of_group(b, group, value), form, node->dtype),
+                    node->shape);
 }
 
 bool pass_attention(Unit *unit)

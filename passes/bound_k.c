@@ -1,68 +1,304 @@
-/* Finds a causal mask in a softmax's scores, and ends the K of the matmul after it at the keys that the mask hides. */
+/* Ends the K of the matmul after a softmax at the keys that a mask hides. A comparison of the key's position with the
+ * row's, or with data, has one value from some key on. If that value makes the score negligible, those keys can go. */
 #include <math.h>
 
 #include "passes/pass.h"
 
-/* A limit such that the condition implies `key < limit`, and that never falls as the row grows; or NULL. */
-static Sym limit_in_condition(Sym condition, Sym key, Sym row)
+enum {
+    MOST_TERMS = 7,
+    SMALL_TERM = 1 << 27, /* so many terms of this size, and the key, cannot wrap in 32 bits */
+    MOST_COMPARISONS = 8,
+    FILLED_BELOW = -1000, /* a score that is replaced by this much is meant to be hidden, */
+    ADDED_BELOW = -65504, /* and so is one that has this much added: f16's lowest */
+};
+
+/* key * stride + the sum of the terms, with their signs. */
+typedef struct {
+    int64_t stride;
+    int count;
+    Expression *terms[MOST_TERMS]; /* NULL for one that is an index */
+    Sym indices[MOST_TERMS];
+    int signs[MOST_TERMS];
+} Linear;
+
+/* A comparison that is `beyond` from the key `end` on. With data in it, that key is the sum of the terms. */
+typedef struct {
+    const Expression *comparison;
+    bool beyond;
+    Sym end;
+    Linear sum;
+} Edge;
+
+typedef struct {
+    Arena *arena;
+    SymTable *table;
+    Kernel *kernel;
+    Sym key, row;
+    const Expression *score;
+} Bounder;
+
+static bool add_term(Linear *sum, Expression *term, Sym index, int sign)
 {
-    Sym limit = NULL, stride, last, growth, rest;
-    for (int k = 0; condition->kind == SYM_MINIMUM && k < condition->count && !limit; k++)
-        limit = sym_is_condition(condition) ? limit_in_condition(condition->operands[k], key, row) : NULL;
-    if (condition->kind != SYM_NONNEGATIVE || !sym_split_linear(condition->operands[0], key, &stride, &last) ||
+    if (sum->count == MOST_TERMS)
+        return false;
+    sum->terms[sum->count] = term;
+    sum->indices[sum->count] = index;
+    sum->signs[sum->count++] = sign;
+    return true;
+}
+
+static bool linearise(const Bounder *b, Expression *e, int sign, Linear *sum)
+{
+    if (e->dtype != DTYPE_I64 && e->dtype != DTYPE_I32)
+        return false;
+    if (!expression_depends_on(e, b->key))
+        return add_term(sum, e, NULL, sign);
+    Sym stride, rest;
+    if (e->kind == EXPRESSION_INDEX && sym_split_linear(e->index, b->key, &stride, &rest) &&
+        (sym_is(stride, 1) || sym_is(stride, -1))) {
+        FOR_EACH (lookup, b->kernel->lookups)
+            if (sym_depends_on(rest, lookup->variable))
+                return false;
+        bool is_first = !sum->stride;
+        sum->stride = sign * stride->value;
+        return is_first && (sym_is(rest, 0) || add_term(sum, NULL, rest, sign));
+    }
+    switch (e->kind == EXPRESSION_OPERATION ? e->op : OP_NONE) {
+    case OP_CAST: return linearise(b, e->operands[0], sign, sum);
+    case OP_NEGATE: return linearise(b, e->operands[0], -sign, sum);
+    case OP_ADD:
+    case OP_SUBTRACT:
+        return linearise(b, e->operands[0], sign, sum) &&
+               linearise(b, e->operands[1], e->op == OP_ADD ? sign : -sign, sum);
+    default: return false;
+    }
+}
+
+static bool find_edge_in_data(const Bounder *b, const Expression *e, Edge *edge)
+{
+    Linear *sum = &edge->sum;
+    if (e->kind != EXPRESSION_OPERATION || (e->op != OP_LESS && e->op != OP_LESS_EQUAL) ||
+        !linearise(b, e->operands[1], 1, sum) || !linearise(b, e->operands[0], -1, sum) || !sum->stride)
+        return false;
+    /* rest - key > 0 fails from `rest` on, and rest + key >= 0 holds from `-rest` on; the others, one key later. */
+    edge->beyond = sum->stride > 0;
+    for (int k = 0; k < sum->count; k++)
+        sum->signs[k] *= (int)-sum->stride;
+    return (e->op == OP_LESS) != edge->beyond || add_term(sum, NULL, sym_constant(b->table, 1), 1);
+}
+
+/* A limit such that the condition implies `key < limit`; or NULL. */
+static Sym limit_in_condition(const Bounder *b, Sym condition)
+{
+    Sym limit = NULL, stride, last;
+    for (int k = 0; condition->kind == SYM_MINIMUM && sym_is_condition(condition) && k < condition->count && !limit;
+         k++)
+        limit = limit_in_condition(b, condition->operands[k]);
+    if (condition->kind != SYM_NONNEGATIVE || !sym_split_linear(condition->operands[0], b->key, &stride, &last) ||
         !sym_is(stride, -1))
         return limit;
-    bool grows =
-        sym_is_constant(row) || (sym_split_linear(last, row, &growth, &rest) && sym_proves_nonnegative(growth));
-    return grows ? sym_add_int(last, 1) : NULL;
+    FOR_EACH (lookup, b->kernel->lookups)
+        if (sym_depends_on(last, lookup->variable) && expression_depends_on(lookup->value, b->key))
+            return NULL;
+    return sym_add_int(last, 1);
 }
 
-/* The same, for a bool expression that has the value `holds`. */
-static Sym limit_in_mask(const Expression *mask, bool holds, Sym key, Sym row, int depth)
+static bool find_edge(const Bounder *b, const Expression *e, Edge *edge)
 {
-    if (mask->kind == EXPRESSION_INDEX)
-        return limit_in_condition(holds ? mask->index : sym_not(mask->index), key, row);
-    if (mask->kind != EXPRESSION_OPERATION || !depth || (mask->op != OP_NOT && mask->op != (holds ? OP_AND : OP_OR)))
-        return NULL;
-    Sym limit = NULL;
-    for (int k = 0; k < mask->count && !limit; k++)
-        limit = limit_in_mask(mask->operands[k], holds != (mask->op == OP_NOT), key, row, depth - 1);
-    return limit;
+    *edge = (Edge){e};
+    if (e->dtype != DTYPE_BOOL || !expression_depends_on(e, b->key))
+        return false;
+    if (e->kind != EXPRESSION_INDEX)
+        return find_edge_in_data(b, e, edge);
+    edge->end = limit_in_condition(b, e->index);
+    edge->beyond = !edge->end;
+    edge->end = edge->end ? edge->end : limit_in_condition(b, sym_not(e->index));
+    return edge->end;
 }
 
-static Sym limit_in_score(const Expression *score, Sym key, Sym row)
+/* What an expression is beyond the edges. */
+typedef struct {
+    enum { UNKNOWN, KNOWN, LOW /* about that value, or less */ } kind;
+    Scalar value;
+} Beyond;
+
+static bool is_below(Beyond x, double limit)
 {
-    enum { MASK_DEPTH = 4 };
-    if (score->kind != EXPRESSION_OPERATION)
-        return NULL;
-    if (score->op == OP_CAST && dtype_is_float(score->operands[0]->dtype))
-        return limit_in_score(score->operands[0], key, row);
-    for (int k = 1; k <= 2 && score->op == OP_SELECT; k++) {
-        const Expression *hidden = score->operands[k];
-        if (hidden->kind != EXPRESSION_CONSTANT || hidden->constant.real != -INFINITY)
-            continue;
-        Sym limit = limit_in_mask(score->operands[0], k == 2, key, row, MASK_DEPTH);
-        return limit ? limit : limit_in_score(score->operands[3 - k], key, row);
+    return x.kind != UNKNOWN && x.value.real <= limit;
+}
+
+static Beyond low(double value)
+{
+    return (Beyond){LOW, {.real = value}};
+}
+
+static Beyond fold_floats(const Expression *e, Beyond x, Beyond y)
+{
+    if (op_table[e->op].properties & COMMUTATIVE && is_below(y, FILLED_BELOW) && !is_below(x, y.value.real)) {
+        Beyond lower = y;
+        y = x;
+        x = lower;
     }
-    return NULL;
+    if (e->op == OP_SUBTRACT && y.kind == KNOWN && -y.value.real <= ADDED_BELOW)
+        return low(-y.value.real);
+    if (!dtype_is_float(e->operands[0]->dtype) || !is_below(x, FILLED_BELOW))
+        return (Beyond){UNKNOWN};
+    bool is_positive = y.kind == KNOWN && y.value.real > 0;
+    switch (e->op) {
+    case OP_CAST: return low(x.value.real);
+    case OP_ADD:
+    case OP_SUBTRACT:
+        return x.value.real <= ADDED_BELOW && y.kind == UNKNOWN ? low(x.value.real)
+               : e->op == OP_ADD && y.kind != UNKNOWN           ? low(x.value.real + y.value.real)
+                                                                : (Beyond){UNKNOWN};
+    case OP_MAXIMUM: return y.kind != UNKNOWN ? low(y.value.real) : y;
+    case OP_MULTIPLY: return is_positive ? low(x.value.real * y.value.real) : (Beyond){UNKNOWN};
+    case OP_DIVIDE: return is_positive ? low(x.value.real / y.value.real) : (Beyond){UNKNOWN};
+    default: return (Beyond){UNKNOWN};
+    }
+}
+
+static Beyond fold(const Expression *e, const Beyond *folded)
+{
+    if (e->kind == EXPRESSION_CONSTANT && !(dtype_is_float(e->dtype) && isnan(e->constant.real)))
+        return (Beyond){KNOWN, e->constant};
+    if (e->kind != EXPRESSION_OPERATION || e->op == OP_APPLY || e->op == OP_MULTIPLY_ADD)
+        return (Beyond){UNKNOWN};
+    Beyond x = folded[e->operands[0]->id], y = folded[e->operands[e->count > 1]->id], result = {KNOWN};
+    if (e->op == OP_SELECT) {
+        Beyond z = folded[e->operands[2]->id];
+        if (x.kind == KNOWN)
+            return x.value.integer ? y : z;
+        bool both = dtype_is_float(e->dtype) && is_below(y, FILLED_BELOW) && is_below(z, FILLED_BELOW);
+        return both ? low(fmax(y.value.real, z.value.real)) : (Beyond){UNKNOWN};
+    }
+    if (x.kind == KNOWN && y.kind == KNOWN &&
+        op_evaluate(e->op, e->operands[0]->dtype, e->dtype, x.value, y.value, &result.value))
+        return result;
+    if (e->dtype == DTYPE_BOOL && (e->op == OP_AND || e->op == OP_OR)) {
+        Beyond known = x.kind == KNOWN ? x : y;
+        return known.kind == KNOWN && (known.value.integer != 0) == (e->op == OP_OR) ? known : (Beyond){UNKNOWN};
+    }
+    return dtype_is_float(e->dtype) ? fold_floats(e, x, y) : (Beyond){UNKNOWN};
+}
+
+/* Whether the score is negligible beyond all these edges. Then the least peak rises to suit it. */
+static bool hides(const Bounder *b, const Edge *edges, int count, Matmul *matmul)
+{
+    Beyond *folded = NEW_ARRAY(b->arena, Beyond, b->score->id + 1);
+    for (int id = 0; id <= b->score->id; id++) {
+        folded[id] = fold(b->kernel->expressions.items[id], folded);
+        for (int k = 0; k < count; k++)
+            if (edges[k].comparison->id == id)
+                folded[id] = (Beyond){KNOWN, {.integer = edges[k].beyond}};
+    }
+    if (!is_below(folded[b->score->id], FILLED_BELOW))
+        return false;
+    matmul->least_peak = fmax(matmul->least_peak, folded[b->score->id].value.real / 2);
+    return true;
+}
+
+static Expression *append(const Bounder *b, Expression e)
+{
+    e.id = b->kernel->expressions.count;
+    e.operands = COPY_ARRAY(b->arena, Expression *, e.operands, e.count);
+    PUSH(b->arena, b->kernel->expressions, COPY_ARRAY(b->arena, Expression, &e, 1));
+    return LAST(b->kernel->expressions);
+}
+
+static Expression *integer(const Bounder *b, Sym value)
+{
+    return append(b, (Expression){EXPRESSION_INDEX, .dtype = DTYPE_I64, .index = value});
+}
+
+static Expression *operation(const Bounder *b, Op op, DType dtype, Expression *x, Expression *y, Expression *z)
+{
+    return append(b, (Expression){EXPRESSION_OPERATION, .dtype = dtype, .op = op, .count = op_table[op].arity,
+                                  .operands = (Expression *[]){x, y, z}});
+}
+
+/* The comparison's own sums may wrap, so a huge term leaves all the keys in. */
+static Sym end_of(const Bounder *b, const Edge *edge)
+{
+    if (edge->end)
+        return edge->end;
+    Sym keys = sym_extent(b->key);
+    Expression *all = integer(b, keys), *zero = integer(b, sym_constant(b->table, 0)), *end = zero, *largest = all;
+    for (int k = 0; k < edge->sum.count; k++) {
+        Expression *term = edge->sum.terms[k] ? edge->sum.terms[k] : integer(b, edge->sum.indices[k]);
+        term = term->dtype == DTYPE_I64 ? term : operation(b, OP_CAST, DTYPE_I64, term, NULL, NULL);
+        end = operation(b, edge->sum.signs[k] > 0 ? OP_ADD : OP_SUBTRACT, DTYPE_I64, end, term, NULL);
+        Expression *opposite = operation(b, OP_NOT, DTYPE_I64, term, NULL, NULL);
+        largest = operation(b, OP_MAXIMUM, DTYPE_I64, largest,
+                            operation(b, OP_MAXIMUM, DTYPE_I64, term, opposite, NULL), NULL);
+    }
+    end = operation(b, OP_MINIMUM, DTYPE_I64, operation(b, OP_MAXIMUM, DTYPE_I64, end, zero, NULL), all, NULL);
+    Expression *is_small =
+        operation(b, OP_LESS, DTYPE_BOOL, largest, integer(b, sym_constant(b->table, SMALL_TERM)), NULL);
+    Lookup lookup = {sym_fresh_index(sym_add_int(keys, 1)), operation(b, OP_SELECT, DTYPE_I64, is_small, end, all)};
+    PUSH(b->arena, b->kernel->lookups, lookup);
+    return lookup.variable;
+}
+
+static bool never_falls(Sym x, Sym row)
+{
+    if (x == row || !sym_depends_on(x, row))
+        return true;
+    bool rises = !sym_is_vast(x) && (x->kind == SYM_SUM || x->kind == SYM_MINIMUM || x->kind == SYM_MAXIMUM);
+    if (x->kind == SYM_DIVIDE)
+        return !x->operands[1]->indices && x->operands[1]->range.minimum > 0 && never_falls(x->operands[0], row);
+    for (int k = 0; rises && k < x->count; k++)
+        rises = never_falls(x->operands[k], row) &&
+                (x->kind != SYM_SUM || x->coefficients[k] > 0 || !sym_depends_on(x->operands[k], row));
+    return rises;
+}
+
+static bool grows(const Bounder *b, Sym end)
+{
+    FOR_EACH (lookup, b->kernel->lookups)
+        if (sym_depends_on(end, lookup->variable))
+            return false;
+    return never_falls(end, b->row);
+}
+
+static void bound(const Bounder *b, Matmul *matmul)
+{
+    Edge edges[MOST_COMPARISONS];
+    int count = 0;
+    for (int id = 0; id < b->score->id && count < MOST_COMPARISONS; id++)
+        count += find_edge(b, b->kernel->expressions.items[id], &edges[count]);
+    matmul->least_peak = -INFINITY;
+    for (int k = 0; k < count; k++)
+        if (hides(b, &edges[k], 1, matmul))
+            matmul->k_end = matmul->k_end ? sym_minimum(matmul->k_end, end_of(b, &edges[k])) : end_of(b, &edges[k]);
+    /* A mask may be the product of several. */
+    if (!matmul->k_end && count > 1 && hides(b, edges, count, matmul))
+        for (int k = 0; k < count; k++)
+            matmul->k_end = k ? sym_maximum(matmul->k_end, end_of(b, &edges[k])) : end_of(b, &edges[k]);
+    matmul->k_end_grows = matmul->k_end && grows(b, matmul->k_end);
 }
 
 static void bound_k(Step *step, void *context)
 {
-    (void)context;
+    Program *program = context;
     Kernel *kernel = step->kernel;
     const Expression *softmax = kernel ? kernel_softmax(kernel) : NULL;
     if (!softmax)
         return;
-    Sym end = limit_in_score(softmax->operands[0], kernel->inner.items[0], kernel->outer.items[kernel->batch_rank]);
-    FOR_EACH (lookup, kernel->lookups) /* a limit that a gather gives need not grow with the row */
-        if (end && sym_depends_on(end, lookup->variable))
-            return;
-    LAST(kernel->matmuls).k_end = end;
+    Bounder bounder = {*program->bodies,
+                       program->graph->table,
+                       kernel,
+                       kernel->inner.items[0],
+                       kernel->outer.items[kernel->batch_rank],
+                       softmax->operands[0]};
+    kernel_find_variables(bounder.arena, kernel);
+    sym_restart_indices(bounder.table, kernel->index_count);
+    bound(&bounder, &LAST(kernel->matmuls));
+    kernel->index_count = sym_restart_indices(bounder.table, 0);
 }
 
 bool pass_bound_k(Unit *unit)
 {
-    program_walk(unit->program, bound_k, NULL);
+    program_walk(unit->program, bound_k, unit->program);
     return true;
 }

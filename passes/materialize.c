@@ -28,7 +28,7 @@ typedef struct {
     bool checked;           /* its inlined tree has an OP_CHECK */
     bool whole;             /* and every element of it is computed */
     bool in_tile;           /* depends on a chained matmul, so exists only inside its tile kernel */
-    bool masks_scores; /* such a value reads it */
+    bool masks_scores;      /* such a value reads it */
     int epilogue_cost;      /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
     int work, loads;        /* of its inlined tree, less what only computes indices */
     int depth;
@@ -39,9 +39,9 @@ typedef struct {
     Facts *facts;
 } Chooser;
 
-static double typical_elements(Value node)
+static double likely_elements(Value node)
 {
-    return typical_product(node->shape.sizes, node->shape.rank);
+    return likely_product(node->shape.sizes, node->shape.rank);
 }
 
 /* Part of a load rather than work of its own: its readers count as its operand's. */
@@ -54,7 +54,7 @@ static bool is_transparent(Value node)
 static bool expands(Value node)
 {
     return value_class(node) == CLASS_MOVEMENT &&
-           typical_elements(node) > 1.25 * typical_elements(node->operands.items[0]);
+           likely_elements(node) > 1.25 * likely_elements(node->operands.items[0]);
 }
 
 /* The dimensions of a view that a coordinate depends on. */
@@ -111,17 +111,17 @@ static void count_uses(Chooser *c, ValueList values)
 
 static void measure_sources(Chooser *c, Value node)
 {
-    double sum = 0, own = typical_elements(node);
+    double sum = 0, own = likely_elements(node);
     FOR_EACH (operand, node->operands)
         sum +=
-            value_class(*operand) == CLASS_LEAF ? typical_elements(*operand) : c->facts[(*operand)->id].source_elements;
+            value_class(*operand) == CLASS_LEAF ? likely_elements(*operand) : c->facts[(*operand)->id].source_elements;
     c->facts[node->id].source_elements = value_class(node) == CLASS_STRUCTURED || sum > own ? own : sum;
 }
 
 /* Storing a frozen value saves arithmetic, but must not cost more memory traffic than what it is made from. */
 static bool worth_preparing(const Chooser *c, Value node)
 {
-    double sources = c->facts[node->id].source_elements, elements = typical_elements(node);
+    double sources = c->facts[node->id].source_elements, elements = likely_elements(node);
     if (is_transparent(node) || value_class(node) == CLASS_GENERATOR || value_class(node) == CLASS_LEAF ||
         !c->facts[node->id].is_data)
         return false;
@@ -181,7 +181,7 @@ static void look_backwards(Chooser *c, Value node)
     Placement *placement = placement_of(c->p, node);
     /* Filling is quicker than copying, and keeps no second tensor in memory. */
     if (value_class(node) == CLASS_GENERATOR && !c->facts[node->id].needed_at_load &&
-        typical_elements(node) > SMALL_FROZEN)
+        likely_elements(node) > SMALL_FROZEN)
         placement->frozen &= !placement->pinned;
     placement->is_root = must_be_root(c, node);
     placement->fold = is_fold(c, node);

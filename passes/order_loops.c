@@ -124,7 +124,7 @@ static double footprint(Sym offset, SymList axes)
     double elements = 1;
     FOR_EACH (axis, axes)
         if (sym_depends_on(offset, *axis))
-            elements *= fmax(typical_points((SymList){axis, 1}), 2);
+            elements *= fmax(count_points((SymList){axis, 1}, sym_likely), 2);
     return elements;
 }
 
@@ -163,7 +163,7 @@ static void sort_axes(SymList axes, Sym offset)
     for (int k = 0; k < axes.count; k++) {
         order[k] = k;
         before[k] = axes.items[k];
-        strides[k] = typical_stride(offset, axes.items[k]);
+        strides[k] = index_stride(offset, axes.items[k]);
     }
     sort_by_stride(order, strides, axes.count);
     for (int k = 0; k < axes.count; k++)

@@ -138,7 +138,7 @@ static bool absorb_into_rows(const Joiner *j, Group *group, const Access *access
 
 static int64_t value_with_one_index(Sym variable, void *index)
 {
-    return variable->kind == SYM_SYMBOL ? sym_typical(variable) : variable == *(const Sym *)index;
+    return variable->kind == SYM_SYMBOL ? sym_likely(variable) : variable == *(const Sym *)index;
 }
 
 /* A register tile would store such a value one element at a time; a kernel of its own transposes whole squares. */
@@ -152,8 +152,7 @@ static bool lies_across_columns(const Joiner *j, const Group *group, const Sym *
     Sym columns = group->domain.sizes[group->domain.rank - 1], column = sym_index(group->domain.rank - 1, columns);
     Sym offset = sym_flatten(p->table, place, j->domain.sizes, j->domain.rank), none = NULL;
     int64_t first = sym_evaluate(offset, value_with_one_index, (void *)&none);
-    return sym_typical(columns) >= least &&
-           sym_evaluate(offset, value_with_one_index, (void *)&column) - first >= least;
+    return sym_likely(columns) >= least && sym_evaluate(offset, value_with_one_index, (void *)&column) - first >= least;
 }
 
 static bool join_at(const Joiner *j, Group *group, const Access *access, const Access *anchor)
@@ -276,7 +275,7 @@ static bool join_gate(const Joiner *j)
     Value b = root->operands.items[1], other = partner->operands.items[1];
     if (!shape_equal(b->shape, other->shape) || partner->matmul.batch_rank != root->matmul.batch_rank ||
         partner->dtype != root->dtype || !placement_of(p, b)->frozen || !placement_of(p, other)->frozen ||
-        root->matmul.computes[0] || typical_product(root->shape.sizes, root->shape.rank) < p->rules->least_gated_size)
+        root->matmul.computes[0] || likely_product(root->shape.sizes, root->shape.rank) < p->rules->least_gated_size)
         return false;
     add_member(j, group, canonical_indices(p->arena, j->domain), false, NULL);
     return true;

@@ -70,9 +70,9 @@ static void find_lifetimes(Planner *planner, StepList steps)
     }
 }
 
-static double typical_bytes(const Buffer *buffer)
+static double likely_bytes(const Buffer *buffer)
 {
-    return (double)sym_typical(buffer->elements) * dtype_bytes(buffer->dtype) + 1;
+    return (double)sym_likely(buffer->elements) * dtype_bytes(buffer->dtype) + 1;
 }
 
 /* The latest freed slot of about the right size, which is the likeliest to be in cache; failing that, the nearest. */
@@ -123,7 +123,7 @@ static void assign_slots(Program *program, StepList steps)
             FOR_EACH (ended, ending[released_until])
                 free_slots[free_count++] = (FreeSlot){(*ended)->slot, slot_bytes[(*ended)->slot]};
 
-        double bytes = typical_bytes(buffer);
+        double bytes = likely_bytes(buffer);
         int chosen = choose_slot(free_slots, free_count, bytes);
         if (chosen < 0) {
             buffer->slot = slot_count++;

@@ -11,13 +11,13 @@ static double operations(const Kernel *kernel, const Expression *expression)
 {
     if (!dtype_is_float(expression->dtype))
         return 0;
-    double count = typical_points(expression->variables);
+    double count = count_points(expression->variables, sym_typical);
     switch (expression->kind) {
     case EXPRESSION_OPERATION: return expression->op == OP_CAST || expression->op == OP_BITCAST ? 0 : count;
     case EXPRESSION_SCAN: return count;
-    case EXPRESSION_FOLD: return count * typical_points(expression->axes);
-    case EXPRESSION_REDUCE: return count * typical_points(kernel->inner);
-    case EXPRESSION_MATMUL: return 2 * count * typical_points(expression->axes);
+    case EXPRESSION_FOLD: return count * count_points(expression->axes, sym_typical);
+    case EXPRESSION_REDUCE: return count * count_points(kernel->inner, sym_typical);
+    case EXPRESSION_MATMUL: return 2 * count * count_points(expression->axes, sym_typical);
     case EXPRESSION_SOFTMAX: return SOFTMAX_OPERATIONS * count;
     default: return 0;
     }
@@ -40,12 +40,12 @@ KernelCost kernel_cost(const Kernel *kernel)
         double loaded = 0, stored = 0;
         FOR_EACH (expression, kernel->expressions)
             if ((*expression)->kind == EXPRESSION_LOAD && (*expression)->pointer == *pointer)
-                loaded += typical_points((*expression)->variables);
+                loaded += count_points((*expression)->variables, sym_typical);
         FOR_EACH (store, kernel->stores) {
             if (store->pointer != *pointer)
                 continue;
-            double count =
-                typical_points(kernel->outer) * (stores_inner && !store->per_row ? typical_points(kernel->inner) : 1);
+            double count = count_points(kernel->outer, sym_typical) *
+                           (stores_inner && !store->per_row ? count_points(kernel->inner, sym_typical) : 1);
             stored += count;
             loaded += store->combine != OP_NONE ? count : 0;
             cost.operations += store->combine != OP_NONE && dtype_is_float(store->value->dtype) ? count : 0;

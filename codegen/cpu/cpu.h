@@ -21,11 +21,11 @@ void schedule_scatter(Scheduler *scheduler, Step *step);
 void schedule_gemm(Scheduler *scheduler, Step *step);
 void schedule_attention(Scheduler *scheduler, Step *step);
 
-/* Estimates, all at the typical sizes. */
+/* Estimates, all at the likely sizes. */
 
 /* How many of the kernel's elements fill a vector register. */
 int kernel_lanes(const Kernel *kernel, const Target *target);
-/* The typical extent, but at least a few vectors if it can grow: a model's example inputs are often tiny. */
+/* The likely extent, but at least a few vectors if it can grow. */
 int64_t likely_length(Sym axis, int lanes);
 /* Instructions for one vector of the expression along `axis`, without its operands. */
 double expression_cost(const Expression *expression, Sym axis, int lanes);
@@ -77,12 +77,15 @@ typedef struct {
     Sym vector_axis; /* one of them, or NULL for scalar points */
     Sym tiled_axis;  /* another, or NULL: a few steps along it are taken for each vector */
     Stride stride;
-    double cycles; /* for each point of these axes */
+    double cycles; /* for each point of these axes, */
+    Sym repeats;   /* times this if it is not NULL */
 } Sweep;
 
 /* Sets the grid, and visits each point once. */
 void sweep_tasks(Lowering *lowering, Sweep sweep, void (*visit)(Point *point, void *context), void *context);
 
+/* Of `side` vectors with that many lanes, up to TILE_STEPS. */
+void transpose_square(KirValue *rows, int side);
 /* Whether some load runs along `axis` and across the point's lanes, in squares that shuffles can transpose. */
 bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis);
 /* Visits the point at each position of the span, with those loads already done. */

@@ -21,7 +21,7 @@ int kernel_lanes(const Kernel *kernel, const Target *target)
 int64_t likely_length(Sym axis, int lanes)
 {
     Sym extent = sym_extent(axis);
-    return larger(typical_size(extent), smaller(extent->range.maximum, (int64_t)4 * lanes));
+    return larger(likely_size(extent), smaller(extent->range.maximum, (int64_t)4 * lanes));
 }
 
 static double access_cost(Sym index, bool varies, Sym axis, int lanes)
@@ -48,7 +48,7 @@ static double repeats(const Kernel *kernel, const Expression *expression)
     double count = 1;
     FOR_EACH (variable, expression->variables)
         if (!has_axis(kernel->outer, *variable))
-            count *= (double)typical_size(sym_extent(*variable));
+            count *= (double)likely_size(sym_extent(*variable));
     return count;
 }
 
@@ -58,8 +58,8 @@ double point_cycles(const Kernel *kernel, Sym axis, int lanes)
     double filled = (double)extent / (double)divide_up(extent, lanes);
     int used = (int)smaller(extent, lanes);
     bool along_rows = axis && has_axis(kernel->inner, axis);
-    double row = fmax(typical_points(kernel->inner), 1), cost = 0;
-    double stretch = axis ? (double)extent / (double)typical_size(sym_extent(axis)) : 1;
+    double row = fmax(count_points(kernel->inner, sym_likely), 1), cost = 0;
+    double stretch = axis ? (double)extent / (double)likely_size(sym_extent(axis)) : 1;
 
     FOR_EACH (each, kernel->expressions) {
         const Expression *expression = *each;

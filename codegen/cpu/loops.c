@@ -151,14 +151,24 @@ static void visit_tile(Point *point, Sym start, void *context)
     kir_end(task->lowering->function);
 }
 
-/* A multiple of `unit` near `wanted` that cuts the typical extent into blocks of about one length. */
+/* A multiple of `unit` near `wanted` that cuts a constant extent into blocks of about one length. */
 static int64_t block_length(Sym axis, double wanted, int64_t unit)
 {
     int64_t units = larger((int64_t)wanted / unit, 1);
     if (!sym_is_constant(sym_extent(axis)))
         return units * unit;
-    int64_t all = divide_up(typical_size(sym_extent(axis)), unit);
+    int64_t all = divide_up(likely_size(sym_extent(axis)), unit);
     return divide_up(all, divide_up(all, units)) * unit;
+}
+
+/* How many steps along the axis make `budget` points, with `line` in each. */
+static Sym task_height(Sym axis, double budget, Sym line)
+{
+    SymTable *table = line->table;
+    if (sym_is_constant(line) || sym_is_constant(axis))
+        return sym_constant(table, block_length(axis, budget / (double)likely_size(line), 1));
+    Sym one = sym_constant(table, 1);
+    return sym_maximum(sym_divide(sym_constant(table, (int64_t)budget), sym_maximum(line, one)), one);
 }
 
 void sweep_tasks(Lowering *lowering, Sweep sweep, void (*visit)(Point *point, void *context), void *context)
@@ -172,20 +182,21 @@ void sweep_tasks(Lowering *lowering, Sweep sweep, void (*visit)(Point *point, vo
     if (!sweep.vector_axis)
         sweep.stride = (Stride){1, 1};
 
-    double points = TASK_CYCLES / (sweep.cycles + 0.01);
+    Sym repeats = sweep.repeats ? sweep.repeats : sym_constant(lowering->table, 1);
+    double budget = TASK_CYCLES / (sweep.cycles + 0.01), points = budget / (double)likely_size(repeats);
     int64_t step = (int64_t)sweep.stride.lanes * sweep.stride.copies;
     int64_t width = block_length(vector, sweep.tiled_axis ? points / TILE_STEPS : points, step);
-    double filled = (double)smaller(width, typical_size(sym_extent(vector)));
-    int64_t height = sweep.tiled_axis ? TILE_STEPS : block_length(middle, points / filled, 1);
+    Sym line = sym_multiply(sym_minimum(sym_constant(lowering->table, width), sym_extent(vector)), repeats);
+    Sym height = sweep.tiled_axis ? sym_constant(lowering->table, TILE_STEPS) : task_height(middle, budget, line);
 
-    Sym sizes[] = {axes_size(lowering->table, others), sym_divide_up_int(sym_extent(middle), height),
+    Sym sizes[] = {axes_size(lowering->table, others), sym_divide_up(sym_extent(middle), height),
                    sym_divide_up_int(sym_extent(vector), width)};
     Sym place[3];
     open_tasks(lowering, sizes, 3, place);
 
     Point *point = point_create(lowering);
     point_bind_flat(point, others.items, others.count, place[0]);
-    Task task = {lowering, axis_block(middle, place[1], sym_constant(lowering->table, height)), visit, context};
+    Task task = {lowering, axis_block(middle, place[1], height), visit, context};
     Span along = axis_block(vector, place[2], sym_constant(lowering->table, width));
     if (sweep.tiled_axis) {
         for_each_vector(lowering, point, along, sweep.stride, visit_tile, &task);

@@ -19,7 +19,7 @@ static void sweep_rows(Lowering *lowering, Sweep sweep, void (*visit)(Point *poi
 {
     Sym row = axes_size(lowering->table, lowering->kernel->inner);
     lowering->launch.work = launch_work(sym_multiply(axes_size(lowering->table, sweep.axes), row), sweep.cycles);
-    sweep.cycles *= (double)typical_size(row);
+    sweep.cycles *= (double)likely_size(row);
     sweep_tasks(lowering, sweep, visit, context);
 }
 

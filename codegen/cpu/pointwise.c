@@ -93,7 +93,7 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
     sweep.stride =
         (Stride){lanes, sweep.tiled_axis || scheduler->is_cold ? 1 : vectors_in_flight(scheduler, kernel), true};
     double cycles = point_cycles(kernel, sweep.vector_axis, lanes);
-    sweep.cycles = cycles * (double)typical_size(axes_size(scheduler->table, unrolled));
+    sweep.cycles = cycles * (double)likely_size(axes_size(scheduler->table, unrolled));
 
     Lowering *lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, condition);

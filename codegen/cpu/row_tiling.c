@@ -9,6 +9,8 @@ enum {
     FEW_ROWS = 16,          /* fewer than this leave threads idle, so long ones are split... */
     PART_CYCLES = 8192,     /* ...into parts of at least this much work... */
     MOST_PARTS = 64,        /* ...and at most this many */
+    FEWEST_PARTS = 4,
+    MANY_VECTORS = 4,
     NEVER = INT32_MAX,
 };
 
@@ -27,13 +29,15 @@ bool is_reloaded(const RowTiling *tiling, const Expression *expression, int pass
     return tiling->terms[expression->id].kept && computed_earlier(tiling, expression, pass);
 }
 
-static void choose_axes(Scheduler *scheduler, RowTiling *tiling)
+static void choose_axes(Scheduler *scheduler, RowTiling *tiling, bool swaps)
 {
     const Kernel *kernel = tiling->kernel;
     Sym along = cheapest_axis(kernel, kernel->inner, tiling->lanes);
     Sym across = cheapest_axis(kernel, kernel->outer, tiling->lanes);
     tiling->across = across && point_cycles(kernel, across, tiling->lanes) < point_cycles(kernel, along, tiling->lanes);
+    tiling->across ^= swaps;
     tiling->vector_axis = tiling->across ? across : along;
+    tiling->other_axis = tiling->across ? along : across;
     tiling->cycles = point_cycles(kernel, tiling->vector_axis, tiling->lanes);
     tiling->kept_lanes = tiling->across ? tiling->lanes * MOST_COPIES : 1;
 
@@ -44,29 +48,46 @@ static void choose_axes(Scheduler *scheduler, RowTiling *tiling)
         PUSH(scheduler->arena, tiling->inner, sym_constant(scheduler->table, 0));
 }
 
-/* Into how many parts each row is cut. The answer does not depend on the threads, so neither does the result. */
-static int64_t count_parts(SymTable *table, const RowTiling *tiling)
+/* Gathers along the other axis are slow, but fill all their lanes. */
+Sym wastes_lanes(const RowTiling *tiling)
 {
-    FOR_EACH (pointer, tiling->kernel->pointers)
-        if ((*pointer)->read && (*pointer)->written)
-            return 1;
-    int64_t width = tiling->across ? smaller(typical_size(sym_extent(tiling->vector_axis)), tiling->kept_lanes) : 1;
-    int64_t tasks = divide_up(typical_size(axes_size(table, tiling->kernel->outer)), width);
-    double task_cycles = tiling->cycles * (double)width * (double)typical_size(axes_size(table, tiling->inner));
-    int64_t parts = (int64_t)fmin(task_cycles / PART_CYCLES, (double)divide_up(MOST_PARTS, tasks));
-    parts = smaller(parts, typical_size(sym_extent(tiling->inner.items[0])));
-    return tasks < FEW_ROWS && parts >= 4 ? parts : 1;
+    SymTable *table = tiling->part->table;
+    int limit = tiling->lanes / (tiling->across ? 8 : 2);
+    if (!tiling->vector_axis || !tiling->other_axis || !may_be_few(sym_extent(tiling->vector_axis), limit) ||
+        (!tiling->across && tiling->inner.count > 1))
+        return sym_constant(table, 0);
+    return sym_and(sym_less_equal(sym_extent(tiling->vector_axis), sym_constant(table, limit)),
+                   sym_less_equal(sym_constant(table, MANY_VECTORS * tiling->lanes), sym_extent(tiling->other_axis)));
 }
 
-static void split_rows(Scheduler *scheduler, RowTiling *tiling)
+/* The parts do not depend on the threads, so neither does the result. */
+Sym wastes_threads(const RowTiling *tiling, Sym *parts)
 {
-    int64_t parts = count_parts(scheduler->table, tiling);
-    tiling->part = sym_fresh_index(sym_constant(scheduler->table, parts));
-    Sym elements = sym_multiply_int(axes_size(scheduler->table, tiling->kernel->outer), parts);
+    SymTable *table = tiling->part->table;
+    FOR_EACH (pointer, tiling->kernel->pointers)
+        if ((*pointer)->read && (*pointer)->written)
+            return sym_constant(table, 0);
+    int64_t width = tiling->across ? smaller(likely_size(sym_extent(tiling->vector_axis)), tiling->kept_lanes) : 1;
+    Sym tasks = sym_divide_up_int(axes_size(table, tiling->kernel->outer), width), one = sym_constant(table, 1);
+    Sym length = axes_size(table, tiling->inner), first = sym_extent(tiling->inner.items[0]);
+    int64_t shortest = (int64_t)ceil(PART_CYCLES / (tiling->cycles * (double)width));
+    Sym wanted = sym_divide_up(sym_constant(table, MOST_PARTS), sym_maximum(tasks, one));
+    *parts = sym_maximum(sym_minimum(sym_minimum(sym_divide_int(length, shortest), wanted), first), one);
+    Sym is_long = sym_and(sym_less_equal(sym_constant(table, FEWEST_PARTS * shortest), length),
+                          sym_less_equal(sym_constant(table, FEWEST_PARTS), first));
+    return sym_and(sym_less(tasks, sym_constant(table, FEW_ROWS)), is_long);
+}
+
+static void split_rows(Scheduler *scheduler, RowTiling *tiling, Sym parts)
+{
+    tiling->part = parts ? sym_fresh_index(parts) : sym_constant(scheduler->table, 0);
     FOR_EACH (each, tiling->kernel->expressions) {
-        if (parts == 1 || (*each)->kind != EXPRESSION_REDUCE)
+        if (!parts || (*each)->kind != EXPRESSION_REDUCE)
             continue;
-        Buffer *buffer = schedule_temporary(scheduler, (*each)->dtype, elements);
+        /* With more rows than this they stay whole. */
+        Sym most = sym_constant(scheduler->table, (int64_t)FEW_ROWS * tiling->kept_lanes);
+        Sym rows = sym_minimum(axes_size(scheduler->table, tiling->kernel->outer), most);
+        Buffer *buffer = schedule_temporary(scheduler, (*each)->dtype, sym_multiply(rows, parts));
         tiling->terms[(*each)->id].partials = (Pointer){buffer, sym_constant(scheduler->table, 0), true, true};
     }
 }
@@ -147,7 +168,7 @@ static int measure_passes(Arena *arena, RowTiling *tiling)
     return costliest;
 }
 
-RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, bool may_keep)
+RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, RowForm form)
 {
     Arena *arena = scheduler->arena;
     RowTiling tiling = {.kernel = kernel,
@@ -157,14 +178,14 @@ RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, bool may_keep
     const int *ready = number_passes(arena, kernel, &tiling.store_pass);
     for (int id = 0; id < kernel->expressions.count; id++)
         tiling.terms[id] = (Term){.ready = ready[id], .computed = NEVER};
-    choose_axes(scheduler, &tiling);
-    split_rows(scheduler, &tiling);
+    choose_axes(scheduler, &tiling, form.swaps_axes);
+    split_rows(scheduler, &tiling, form.parts);
 
     Sym last = sym_extent(LAST(tiling.inner));
     tiling.kept_length = tiling.across ? last : sym_multiply_int(sym_divide_up_int(last, tiling.lanes), tiling.lanes);
     Sym lines = axes_size(scheduler->table, (SymList){tiling.inner.items, tiling.inner.count - 1});
     Sym elements = sym_multiply_int(sym_multiply(lines, tiling.kept_length), tiling.kept_lanes);
-    bool stays_in_cache = may_keep && sym_is_constant(tiling.part) && typical_size(elements) <= LONGEST_KEPT;
+    bool stays_in_cache = !form.keeps_nothing && !form.parts && likely_size(elements) <= LONGEST_KEPT;
     if (stays_in_cache)
         choose_kept(arena, &tiling, elements);
 

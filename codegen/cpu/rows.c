@@ -279,23 +279,27 @@ static void visit_row(Point *row, void *context)
 static void launch_rows(Scheduler *scheduler, Step *step, RowTiling chosen, Sym condition)
 {
     const Kernel *kernel = step->kernel;
+    if (sym_is(condition, 0))
+        return;
     Rows rows = {.tiling = chosen, .accumulators = NEW_ARRAY(scheduler->arena, Accumulator, kernel->expressions.count)};
     const RowTiling *tiling = &rows.tiling;
     Sym count = axes_size(scheduler->table, kernel->outer), length = axes_size(scheduler->table, kernel->inner);
     Sym parts = sym_extent(tiling->part);
+    bool is_split = !sym_is_constant(tiling->part);
 
     Sweep sweep = {.axes = axes_without(scheduler->arena, kernel->outer, NULL),
-                   .cycles = tiling->cycles * (double)typical_size(length) / (double)parts->value};
+                   .cycles = tiling->cycles,
+                   .repeats = sym_divide_up(length, parts)};
     if (tiling->across) {
         sweep.vector_axis = tiling->vector_axis;
         sweep.stride = (Stride){tiling->lanes, tiling->cycles * tiling->lanes <= SHORT_BODY ? MOST_COPIES : 2, true};
     }
-    if (parts->value > 1)
+    if (is_split)
         PUSH(scheduler->arena, sweep.axes, tiling->part);
 
     /* Split rows need a launch for each pass, since every part waits for all the others. */
     for (; rows.first_pass <= tiling->store_pass; rows.first_pass = rows.end_pass) {
-        rows.end_pass = parts->value > 1 ? rows.first_pass + 1 : tiling->store_pass + 1;
+        rows.end_pass = is_split ? rows.first_pass + 1 : tiling->store_pass + 1;
         Lowering *lowering = rows.lowering = schedule_begin(scheduler, kernel);
         lower_assume(lowering, condition);
         sweep_tasks(lowering, sweep, visit_row, &rows);
@@ -306,12 +310,21 @@ static void launch_rows(Scheduler *scheduler, Step *step, RowTiling chosen, Sym 
     }
 }
 
+static void launch_form(Scheduler *scheduler, Step *step, RowForm form, Sym condition)
+{
+    if (!sym_is(condition, 0))
+        launch_rows(scheduler, step, tile_rows_of(scheduler, step->kernel, form), condition);
+}
+
 void schedule_rows(Scheduler *scheduler, Step *step, Sym condition)
 {
-    /* A free row may be far longer than is typical. Computing its values again then costs less than the memory. */
-    RowTiling tiling = tile_rows_of(scheduler, step->kernel, true);
-    Sym fits = sym_less_equal(tiling.scratch_bytes, sym_constant(scheduler->table, MOST_SCRATCH));
-    launch_rows(scheduler, step, tiling, sym_and(condition, fits));
-    if (!sym_is(fits, 1))
-        launch_rows(scheduler, step, tile_rows_of(scheduler, step->kernel, false), sym_and(condition, sym_not(fits)));
+    RowTiling tiling = tile_rows_of(scheduler, step->kernel, (RowForm){0});
+    if (!scheduler->is_cold)
+        launch_form(scheduler, step, (RowForm){.swaps_axes = true}, take_sizes(&condition, wastes_lanes(&tiling)));
+    Sym parts = NULL, splits = take_sizes(&condition, wastes_threads(&tiling, &parts));
+    launch_form(scheduler, step, (RowForm){.parts = parts}, splits);
+    /* Computing a long row's values again costs less than the memory to keep them. */
+    Sym too_long = sym_less(sym_constant(scheduler->table, MOST_SCRATCH), tiling.scratch_bytes);
+    launch_form(scheduler, step, (RowForm){.keeps_nothing = true}, take_sizes(&condition, too_long));
+    launch_rows(scheduler, step, tiling, condition);
 }

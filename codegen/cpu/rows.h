@@ -23,6 +23,7 @@ typedef struct {
 
     int lanes;
     Sym vector_axis; /* may be NULL */
+    Sym other_axis;  /* the best on the other side, or NULL */
     bool across;     /* the vector axis is an outer one, so each lane has a row of its own */
     SymList inner;   /* in the order of the loops; never empty */
     double cycles;   /* for each element */
@@ -34,8 +35,18 @@ typedef struct {
     int prefetching_pass; /* or -1 */
 } RowTiling;
 
+/* How a launch differs from what suits the likely sizes. */
+typedef struct {
+    bool swaps_axes; /* vectors run across rows instead of along them, or the reverse */
+    Sym parts;       /* of each row; NULL for whole rows */
+    bool keeps_nothing;
+} RowForm;
+
 /* Adds the buffers for split rows to the program. */
-RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, bool may_keep);
+RowTiling tile_rows_of(Scheduler *scheduler, const Kernel *kernel, RowForm form);
+/* Host conditions, for the sizes at which a tiling leaves most lanes idle, or most threads. */
+Sym wastes_lanes(const RowTiling *tiling);
+Sym wastes_threads(const RowTiling *tiling, Sym *parts);
 
 bool reduces_in(const RowTiling *tiling, const Expression *expression, int pass);
 bool is_reloaded(const RowTiling *tiling, const Expression *expression, int pass);

@@ -26,7 +26,7 @@ bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis)
 }
 
 /* Swaps ever smaller blocks across the diagonal. */
-static void transpose(KirValue *rows, int side)
+void transpose_square(KirValue *rows, int side)
 {
     for (int block = side / 2; block; block /= 2) {
         int upper[TILE_STEPS], lower[TILE_STEPS];
@@ -56,7 +56,7 @@ static KirValue read_square(Lowering *lowering, Point *point, const Expression *
             point_require(row, sym_less(position, sym_extent(axis)));
         rows[lane] = kir_splat(lower_value(row, load), side);
     }
-    transpose(rows, side);
+    transpose_square(rows, side);
     for (int64_t k = 0; k < side; k++)
         kir_store(kir_offset_int(square, k * side), rows[k], 0, NULL);
     return square;

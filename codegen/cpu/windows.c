@@ -133,10 +133,10 @@ Sym schedule_windows(Scheduler *scheduler, Step *step)
     const Kernel *kernel = step->kernel;
     SymTable *table = scheduler->table;
     Windows windows = {.lanes = kernel_lanes(kernel, scheduler->target)};
-    if (!find_windows(kernel, &windows) || typical_size(sym_extent(windows.slide)) < SHORTEST_RUN)
+    if (!find_windows(kernel, &windows) || likely_size(sym_extent(windows.slide)) < SHORTEST_RUN)
         return sym_constant(table, 1);
     Sym extent = sym_extent(windows.slide);
-    windows.length = (int)divide_up(typical_size(extent), divide_up(typical_size(extent), LONGEST_RUN));
+    windows.length = (int)divide_up(likely_size(extent), divide_up(likely_size(extent), LONGEST_RUN));
     windows.run = sym_fresh_index(sym_divide_up_int(extent, windows.length));
     Sym fills_a_run = sym_less_equal(sym_constant(table, windows.length), extent);
 
@@ -145,7 +145,7 @@ Sym schedule_windows(Scheduler *scheduler, Step *step)
         if (*axis != windows.slide || !sym_is_constant(windows.run))
             PUSH(scheduler->arena, sweep.axes, *axis == windows.slide ? windows.run : *axis);
     double cycles = point_cycles(kernel, windows.channel, windows.lanes) / 2;
-    cycles *= (double)typical_size(axes_size(table, kernel->inner));
+    cycles *= (double)likely_size(axes_size(table, kernel->inner));
     sweep.cycles = cycles * windows.length;
 
     Lowering *lowering = windows.lowering = schedule_begin(scheduler, kernel);

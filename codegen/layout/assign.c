@@ -32,7 +32,7 @@ static double weight_of(Assigner *a, Value x)
     Standing standing = *standing_of(a, x);
     double elements = standing.computed ? 1.5 : 1;
     for (int d = 0; d < x->shape.rank; d++)
-        elements *= standing.varies >> d & 1 ? fmax(typical_product(x->shape.sizes + d, 1), 2) : 1;
+        elements *= standing.varies >> d & 1 ? fmax(likely_product(x->shape.sizes + d, 1), 2) : 1;
     return value_class(x) == CLASS_GENERATOR ? 0 : elements;
 }
 

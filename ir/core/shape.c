@@ -126,11 +126,11 @@ const char *type_string(Arena *arena, DType dtype, Shape shape)
     return arena_format(arena, "%s%s", dtype_name(dtype), shape_string(arena, shape));
 }
 
-double typical_product(const Sym *sizes, int count)
+double likely_product(const Sym *sizes, int count)
 {
     double product = 1;
     for (int k = 0; k < count; k++) {
-        int64_t size = sym_typical(sizes[k]);
+        int64_t size = sym_likely(sizes[k]);
         product *= size > 0 ? (double)size : 0;
     }
     return product;

@@ -17,8 +17,8 @@ Shape shape_with_size(Arena *arena, Shape shape, int axis, Sym size);
 bool shape_equal(Shape a, Shape b);
 bool shape_is_empty(Shape shape); /* a size is the constant 0 */
 Sym shape_elements(SymTable *table, Shape shape);
-/* The product of the sizes' typical values. */
-double typical_product(const Sym *sizes, int count);
+/* The product of the sizes' likely values. */
+double likely_product(const Sym *sizes, int count);
 /* sym_index(d, size) for each dimension. */
 void shape_indices(Shape shape, Sym *indices);
 /* Whether `position`, an expression of those indices, numbers the elements row-major for some order of the dimensions,

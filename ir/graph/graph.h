@@ -222,7 +222,7 @@ Value *find_gate_partners(const Graph *graph);
  * are part of a load, so they lie as what they read does. 0 if the dimension makes no difference. */
 double value_stride(Value x, int dimension);
 /* The same for any expression of index variables. */
-double typical_stride(Sym offset, Sym index);
+double index_stride(Sym offset, Sym index);
 /* Sorts the items by falling stride. One whose stride is 0 keeps its place. */
 void sort_by_stride(int *items, double *strides, int count);
 bool value_widens(Value node);

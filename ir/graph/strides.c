@@ -15,8 +15,8 @@ typedef struct {
 static int64_t probe_value(Sym variable, void *context)
 {
     const Probe *probe = context;
-    if (variable->kind == SYM_SYMBOL) /* a typical size of 1 would give two dimensions one stride */
-        return variable->symbol->typical > 2 ? variable->symbol->typical : 2;
+    if (variable->kind == SYM_SYMBOL) /* a size of 1 would give two dimensions one stride */
+        return sym_likely(variable) > 2 ? sym_likely(variable) : 2;
     if (variable->value < probe->count)
         return probe->positions[variable->value];
     return variable->value == probe->moved ? probe->step : 0;
@@ -27,7 +27,7 @@ static double stride_between(double origin, double near, double far)
     return near != origin ? fabs(near - origin) : fabs(far - origin) / FAR_STEP;
 }
 
-double typical_stride(Sym offset, Sym index)
+double index_stride(Sym offset, Sym index)
 {
     if (!sym_depends_on(offset, index))
         return 0;

@@ -1,5 +1,7 @@
 #include "ir/program/kernel.h"
 
+#include <math.h>
+
 bool kernel_has_checks(const Kernel *kernel)
 {
     FOR_EACH (expression, kernel->expressions)
@@ -24,11 +26,11 @@ Sym axes_size(SymTable *table, SymList axes)
     return size;
 }
 
-double typical_points(SymList axes)
+double count_points(SymList axes, int64_t (*value_of)(Sym extent))
 {
     double points = 1;
     FOR_EACH (axis, axes)
-        points *= typical_product(&(Sym){sym_extent(*axis)}, 1);
+        points *= fmax((double)value_of(sym_extent(*axis)), 0);
     return points;
 }
 

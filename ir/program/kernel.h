@@ -111,9 +111,12 @@ typedef enum {
 typedef struct {
     Expression *result; /* its axes are its K */
     Sym n;
-    /* The terms from this position of K on are zero, and may be skipped; NULL if that is not known. It never falls as
-     * the row grows, and may lie outside K. */
+    /* A mask hides the keys from this position of K on, so their terms may be skipped; NULL if that is not known. It
+     * may lie outside K, and may come from data through a lookup. */
     Sym k_end;
+    bool k_end_grows; /* it never falls as the row grows */
+    /* -inf, unless the mask's scores are finite. Then a row whose peak before k_end is below this needs all of K. */
+    double least_peak;
 } Matmul;
 
 typedef struct Kernel {
@@ -152,8 +155,7 @@ bool expression_uses_lookup(const Expression *expression, const Lookup *lookup);
 int *number_passes(Arena *arena, const Kernel *kernel, int *store_pass);
 /* The product of the extents. */
 Sym axes_size(SymTable *table, SymList axes);
-
-/* The same at the typical sizes. */
-double typical_points(SymList axes);
+/* The same as a number, with sym_typical or sym_likely. */
+double count_points(SymList axes, int64_t (*value_of)(Sym extent));
 const char *kernel_kind(const Kernel *kernel);
 #endif

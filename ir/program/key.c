@@ -146,6 +146,10 @@ static void code_kernel(Coder *c, Kernel *kernel)
         refer_to_expression(c, kernel, &matmul->result);
         code_sym(c, &matmul->n);
         code_sym(c, &matmul->k_end);
+        CODE(c, matmul->k_end_grows);
+        Scalar peak = {.real = matmul->least_peak};
+        CODE(c, peak.integer);
+        matmul->least_peak = peak.real;
     }
     if (!c->text)
         kernel_find_variables(c->arena, kernel);

@@ -1,6 +1,8 @@
 /* The text form of a program, for --dump-after and goldens. */
 #include <inttypes.h>
 
+#include <math.h>
+
 #include "ir/program/program.h"
 
 typedef struct {
@@ -73,9 +75,13 @@ static void print_expression(Printer *p, const Kernel *kernel, const Expression 
         text_format(p->text, "%s e%d", k ? "," : "", e->operands[k]->id);
     if (e->valid && !sym_is(e->valid, 1))
         text_format(p->text, " if %s", index_string(p, e->valid));
-    FOR_EACH (matmul, kernel->matmuls)
-        if (matmul->result == e && matmul->k_end)
-            text_format(p->text, " until %s", index_string(p, matmul->k_end));
+    FOR_EACH (matmul, kernel->matmuls) {
+        if (matmul->result != e || !matmul->k_end)
+            continue;
+        text_format(p->text, " until %s", index_string(p, matmul->k_end));
+        if (isfinite(matmul->least_peak))
+            text_format(p->text, " if the peak reaches %g", matmul->least_peak);
+    }
     text_append(p->text, "\n");
 }
 

@@ -25,7 +25,7 @@ typedef struct {
     bool bounded[2];
     Sym bounds[2];
     Sym recombined;
-    int64_t typical, factor;
+    int64_t typical, likely, factor;
     uint64_t visit; /* the walk that last saw it, and the value that walk left */
     int64_t visit_value;
     uint64_t written; /* the same for a SymWriter */

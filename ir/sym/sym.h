@@ -42,9 +42,10 @@ enum { SMALL_INDEX_LIMIT = 1 << 30 };
 typedef struct {
     const char *name;
     SymRange range;
-    int64_t typical; /* steers choices of speed, never of correctness */
+    int64_t typical; /* the example's value, for reports and for benchmarks */
     bool late;       /* set while the plan runs (a loop counter, a value read from data), not by the inputs' sizes */
     Sym definition;  /* when not NULL, the host computes the symbol from other symbols */
+    int64_t likely;  /* 0 to derive it; see sym_likely */
 } Symbol;
 
 struct SymNode {
@@ -151,6 +152,9 @@ Sym sym_host_part(Sym expression);
 int64_t sym_evaluate(Sym expression, int64_t (*value_of)(Sym variable, void *context), void *context);
 /* With every symbol at its typical value and every index variable at 0; saturates. */
 int64_t sym_typical(Sym expression);
+/* The same at the sizes that code is tuned for. People export from a tiny example and run at any size, so a small free
+ * size counts as a moderate one. This steers choices of speed, never of correctness. */
+int64_t sym_likely(Sym expression);
 
 /* In Python's syntax, as the size expressions of a .graph file; index variables are i0, i1, ... by position.
  * The first two are for people, and leave out a vast expression. */

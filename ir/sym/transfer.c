@@ -55,7 +55,7 @@ void sym_write(SymWriter *writer, Sym a)
     }
     put_integer(text, FIRST_KIND + a->kind);
     if (a->kind == SYM_SYMBOL) {
-        const int64_t facts[] = {a->range.minimum, a->range.maximum, sym_typical(a), a->late};
+        const int64_t facts[] = {a->range.minimum, a->range.maximum, sym_typical(a), sym_likely(a), a->late};
         for (int k = 0; k < COUNT_OF(facts); k++)
             put_integer(text, facts[k]);
         PUSH(text->arena, writer->arguments, a);
@@ -100,6 +100,7 @@ static Sym read_node(SymReader *reader, SymKind kind)
         symbol.range.minimum = take_integer(rest);
         symbol.range.maximum = take_integer(rest);
         symbol.typical = take_integer(rest);
+        symbol.likely = take_integer(rest);
         symbol.late = take_integer(rest);
         return add_symbol(reader, symbol);
     }

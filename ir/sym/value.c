@@ -126,6 +126,20 @@ static int64_t clamp(int64_t value, SymRange range)
     return larger(range.minimum, smaller(value, range.maximum));
 }
 
+int64_t sym_likely(Sym expression)
+{
+    return sym_entry(expression)->likely;
+}
+
+/* Adding keeps the differences between sizes. */
+static int64_t likely_value(const Symbol *symbol)
+{
+    enum { MODERATE_SIZE = 128 };
+    if (symbol->likely || symbol->definition)
+        return symbol->likely ? symbol->likely : sym_likely(symbol->definition);
+    return symbol->typical + (!symbol->late && symbol->typical < MODERATE_SIZE ? MODERATE_SIZE : 0);
+}
+
 /* The samples: small sizes at the first index, and larger sizes at the last index and at the first. */
 static void sample_variable(SymEntry *entry)
 {
@@ -133,6 +147,7 @@ static void sample_variable(SymEntry *entry)
     if (node->kind == SYM_SYMBOL) {
         const Symbol *symbol = node->symbol;
         entry->typical = clamp(symbol->definition ? sym_typical(symbol->definition) : symbol->typical, node->range);
+        entry->likely = clamp(likely_value(symbol), node->range);
         entry->samples[0] = clamp(1, node->range);
         entry->samples[1] = clamp(37 + node->id % 23, node->range);
         entry->samples[2] = clamp(131 - node->id % 29, node->range);
@@ -154,12 +169,13 @@ static void sample(SymEntry *entry)
         sample_variable(entry);
         return;
     }
-    entry->typical = node->value;
+    entry->typical = entry->likely = node->value;
     for (int s = 0; s < SAMPLE_COUNT; s++)
         entry->samples[s] = node->value;
     for (int k = 0; k < node->count; k++) {
         const SymEntry *operand = sym_entry(node->operands[k]);
         entry->typical = absorb(node, k, entry->typical, operand->typical);
+        entry->likely = absorb(node, k, entry->likely, operand->likely);
         entry->valid_samples &= operand->valid_samples;
         for (int s = 0; s < SAMPLE_COUNT; s++) {
             entry->samples[s] = absorb(node, k, entry->samples[s], operand->samples[s]);

@@ -12,6 +12,8 @@
 enum {
     SHARED_STRIP_TILES = 3, /* with fewer, b is one stream, which the processor prefetches better by itself */
     BYTES_PER_CYCLE = 16,   /* from the outer caches */
+    FEW_ROWS = 2 * LOW_TILE,
+    PREFETCHING_TILES = 6, /* with free rows, so many tiles can fetch all of the next strip */
 };
 
 typedef struct {
@@ -22,9 +24,9 @@ typedef struct {
     KirValue first, end; /* the group's tasks */
     Sym k_block;
     Tile tile;
-    int count;          /* of matmuls, */
-    Tiling *tilings;    /* and for each: */
-    KirValue *upcoming; /* as in Tile */
+    int count;                   /* of matmuls, */
+    Tiling *tilings;             /* and for each: */
+    KirValue *upcoming, *panels; /* as in Tile */
 } Gemm;
 
 static KirValue index_constant(const Gemm *gemm, int64_t value)
@@ -44,6 +46,7 @@ static void multiply_all(const Gemm *gemm)
         Tile tile = gemm->tile;
         tile.results = kir_offset_int(tile.results, (int64_t)e * gemm->tiling.height * gemm->tiling.width);
         tile.upcoming = gemm->upcoming[e];
+        tile.b_panel = gemm->panels[e];
         multiply_tile(gemm->lowering, &gemm->tilings[e], &tile);
     }
 }
@@ -110,7 +113,8 @@ static KirValue find_upcoming(Gemm *gemm, const Tiling *tiling, KirValue place_i
     Sym trip_bytes = sym_constant(lowering->table, step_bytes(tiling) * tiling->unroll);
     *share = lower_sym(lowering, sym_divide(block_bytes, tiles));
     tile->upcoming_step = lower_sym(lowering, sym_divide_up(trip_bytes, tiles));
-    tile->upcoming_lines = (int)divide_up(trip_bytes->value, typical_size(tiles) * CACHE_LINE_BYTES);
+    int64_t sharing = sym_is_constant(tiles) ? tiles->value : smaller(likely_size(tiles), PREFETCHING_TILES);
+    tile->upcoming_lines = (int)divide_up(trip_bytes->value, sharing * CACHE_LINE_BYTES);
     return kir_offset(panel, offset);
 }
 
@@ -132,11 +136,16 @@ static void run_strips(Gemm *gemm)
 
     KirValue share = NULL;
     for (int e = 0;
-         e < gemm->count && tiling->panel == tiling->width && typical_size(tiling->block_tiles) >= SHARED_STRIP_TILES;
+         e < gemm->count && tiling->panel == tiling->width && likely_size(tiling->block_tiles) >= SHARED_STRIP_TILES;
          e++) {
         KirValue place_in_group = kir_subtract(strip, first_strip);
         gemm->upcoming[e] =
             find_upcoming(gemm, &gemm->tilings[e], place_in_group, kir_equal(strip, last_strip), &share);
+    }
+    for (int e = 0; e < gemm->count && tiling->packs; e++) {
+        Tile strip_of_b = *tile;
+        strip_of_b.b_panel = gemm->panels[e];
+        pack_strip(lowering, &gemm->tilings[e], &strip_of_b);
     }
     KirValue base = kir_multiply(strip, tiles);
     KirValue skipped = kir_subtract(gemm->first, base);
@@ -155,6 +164,20 @@ static void run_strips(Gemm *gemm)
     close_loops(lowering, 2);
 }
 
+/* The results of that many tiles, and after them any panels. */
+static void lay_out_scratch(Gemm *gemm, Sym tiles)
+{
+    const Tiling *tiling = &gemm->tiling;
+    Lowering *lowering = gemm->lowering;
+    Sym elements = sym_multiply_int(tiles, (int64_t)gemm->count * tiling->height * tiling->width);
+    Sym steps = tiling->k_length ? sym_constant(lowering->table, tiling->k_length) : tiling->k.extents[0];
+    for (int e = 0; e < gemm->count && tiling->packs; e++) {
+        gemm->panels[e] = kir_offset(kir_scratch(lowering->function, tiling->dtype), lower_sym(lowering, elements));
+        elements = sym_add(elements, panel_elements(tiling, steps));
+    }
+    lowering->launch.scratch_bytes = sym_multiply_int(elements, dtype_bytes(tiling->dtype));
+}
+
 static void run_tasks(Gemm *gemm)
 {
     const Tiling *tiling = &gemm->tiling;
@@ -165,15 +188,14 @@ static void run_tasks(Gemm *gemm)
     gemm->k_block = tile->k_begin = sym_constant(lowering->table, 0);
     tile->k_steps = tiling->k.extents[0];
     tile->results_stride = sym_constant(lowering->table, tiling->width);
-    int64_t tile_bytes = (int64_t)gemm->count * tiling->height * tiling->width * dtype_bytes(tiling->dtype);
-    lowering->launch.scratch_bytes = sym_constant(lowering->table, tile_bytes);
     if (!tiling->k_length) {
+        lay_out_scratch(gemm, sym_constant(lowering->table, 1));
         run_strips(gemm);
         return;
     }
 
     Sym group = sym_multiply_int(tiling->block_tiles, tiling->group_strips);
-    lowering->launch.scratch_bytes = sym_multiply_int(group, tile_bytes);
+    lay_out_scratch(gemm, group);
     KirValue size = lower_sym(lowering, group);
     gemm->first = kir_for(gemm->first, gemm->end, size);
     gemm->end = kir_binary(OP_MINIMUM, kir_add(gemm->first, size), gemm->end);
@@ -196,8 +218,12 @@ static Sym estimate_work(const Gemm *gemm)
     return launch_work(steps, gemm->count * (multiplying > reading ? multiplying : reading));
 }
 
-static void launch_gemm(Scheduler *scheduler, Step *step, Tiling tiling, Sym condition)
+static void launch_gemm(Scheduler *scheduler, Step *step, TileLimits limits, Sym condition)
 {
+    if (sym_is(condition, 0))
+        return;
+    Tiling tiling =
+        choose_tiling(scheduler->arena, scheduler->target, step->kernel, step->kernel->matmuls.items, limits);
     if (scheduler->is_cold) {
         tiling.unroll = 1;
         tiling.has_short_code = false;
@@ -211,6 +237,7 @@ static void launch_gemm(Scheduler *scheduler, Step *step, Tiling tiling, Sym con
     gemm.count = step->kernel->matmuls.count;
     gemm.tilings = NEW_ARRAY(scheduler->arena, Tiling, gemm.count);
     gemm.upcoming = NEW_ARRAY(scheduler->arena, KirValue, gemm.count);
+    gemm.panels = NEW_ARRAY(scheduler->arena, KirValue, gemm.count);
     for (int e = 0; e < gemm.count; e++)
         gemm.tilings[e] = tiling_for(scheduler->arena, tiling, step->kernel, &step->kernel->matmuls.items[e]);
     gemm.tasks = sym_multiply(sym_product(scheduler->table, gemm.places, 3), tiling.block_tiles);
@@ -220,20 +247,20 @@ static void launch_gemm(Scheduler *scheduler, Step *step, Tiling tiling, Sym con
     schedule_finish(scheduler, step, lowering, "matmul");
 }
 
+/* A tall or wide tile would mostly repeat its last row or column, so small sizes get launches of their own. */
 void schedule_gemm(Scheduler *scheduler, Step *step)
 {
-    Tiling tiling = choose_tiling(scheduler->arena, scheduler->target, step->kernel, step->kernel->matmuls.items, 0);
-    Sym condition = sym_constant(scheduler->table, 1);
-    /* Rows that are typically few get a launch of their own, since a tall tile would mostly repeat its last row. */
-    int64_t typical_rows = typical_size(tiling.row_count);
-    if (!sym_is_constant(tiling.row_count) && typical_rows <= tiling.height / 2) {
-        Sym few = sym_less_equal(tiling.row_count, sym_constant(scheduler->table, typical_rows));
-        launch_gemm(scheduler, step,
-                    choose_tiling(scheduler->arena, scheduler->target, step->kernel, step->kernel->matmuls.items,
-                                  (int)typical_rows),
-                    few);
-        condition = sym_not(few);
+    const Kernel *kernel = step->kernel;
+    Tiling tiling = choose_tiling(scheduler->arena, scheduler->target, kernel, kernel->matmuls.items, (TileLimits){0});
+    Sym rest = sym_constant(scheduler->table, 1);
+    const TileLimits forms[] = {{.columns = tiling.lanes}, {1, .height = 1}, {FEW_ROWS, .height = LOW_TILE}};
+    for (const TileLimits *form = forms; form < forms + COUNT_OF(forms) && !scheduler->is_cold; form++) {
+        Sym count = form->columns ? sym_extent(tiling.column) : tiling.row_count;
+        int limit = form->columns ? form->columns : form->rows;
+        if (!may_be_few(count, limit) || (form->columns && tiling.panel))
+            continue;
+        Sym few = sym_less_equal(count, sym_constant(scheduler->table, limit));
+        launch_gemm(scheduler, step, *form, take_sizes(&rest, few));
     }
-    if (!sym_is(condition, 0))
-        launch_gemm(scheduler, step, tiling, condition);
+    launch_gemm(scheduler, step, (TileLimits){0}, rest);
 }

@@ -1,10 +1,12 @@
-/* How a matmul is cut into register tiles. tiling.c chooses, microkernel.c computes one tile,
- * epilogue.c stores it, and gemm.c makes the loops around them. */
+/* How a matmul is cut into register tiles. tiling.c chooses, pack.c lays a strip of b out, microkernel.c computes one
+ * tile, epilogue.c stores it, and gemm.c makes the loops around them. */
 #ifndef FXC_CODEGEN_CPU_GEMM_GEMM_H
 #define FXC_CODEGEN_CPU_GEMM_GEMM_H
 
 #include "codegen/cpu/cpu.h"
 #include "codegen/cpu/gemm/register_tile.h"
+
+enum { LOW_TILE = 4 /* rows that still keep the multiply-add units busy */ };
 
 /* Axes as nested loops, outermost first, with neighbours that run on in memory merged into one. */
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     int lanes, vectors, width; /* width = lanes * vectors columns in a tile */
     int unit;                  /* columns of b that may be read together: a panel or one vector */
     bool masks_columns;
+    bool packs; /* the kernel copies each strip of b into the scratch, as sums' elements in rows of `width` */
 
     /* The first `short_tiles` tiles have one row less than `height`, so that all end exactly at the last row. */
     int height;
@@ -44,9 +47,14 @@ typedef struct {
     int group_strips; /* strips that go through the K blocks together */
 } Tiling;
 
-/* It also serves the other matmuls that have this one's N. With `few_rows` not 0, it holds only for that many rows or
- * fewer. */
-Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, int few_rows);
+/* What a launch's condition says of the sizes. 0 stands for no limit. */
+typedef struct {
+    int rows, columns;
+    int height; /* of a tile */
+} TileLimits;
+
+/* It also serves the other matmuls that have this one's N. */
+Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, TileLimits limits);
 Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmul *matmul);
 /* By id: the expressions that one is made from, with itself. */
 const bool *find_parts(Arena *arena, const Kernel *kernel, const Expression *whole);
@@ -68,11 +76,22 @@ typedef struct {
     int upcoming_lines;     /* prefetches in each trip */
     KirValue a_rows;        /* if not NULL, a is read from here, in rows of `a_stride` that start at the tile's first */
     Sym a_stride;
-    KirValue results; /* where the result goes, in rows of `sums_stride` that are aligned as vectors */
+    KirValue b_panel; /* if not NULL, b is read from here, where pack_strip has put it */
+    KirValue results; /* where the result goes, in rows of `results_stride` that are aligned as vectors */
     Sym results_stride;
     KirValue adds;   /* whether the result is added to what is there; NULL for never */
     KirValue scales; /* if not NULL, a factor for each row of the result */
 } Tile;
+
+/* The position, or the last one if it is past the end: what a tile computes there is dropped. */
+Sym clamped(Lowering *lowering, Sym position, Sym extent);
+/* One vector of the tile's columns. */
+Point *tile_columns(Lowering *lowering, const Tiling *tiling, const Tile *tile, int vector);
+/* Where a vector of the tile's panel is, at these positions in the K loops. */
+KirValue panel_address(Lowering *lowering, const Tiling *tiling, const Tile *tile, const Sym *k, Sym vector);
+/* Of a panel with that many steps of the outermost K loop. */
+Sym panel_elements(const Tiling *tiling, Sym k_steps);
+void pack_strip(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 
 void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 /* Runs the kernel's stores on the tile's first `rows` rows, with the results of its last `count` matmuls

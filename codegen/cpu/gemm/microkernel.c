@@ -15,8 +15,7 @@ typedef struct {
     Sym k[MAXIMUM_RANK]; /* the position in each K loop */
 } Microkernel;
 
-/* The position, or the last one if it is past the end: what a tile computes there is dropped. */
-static Sym clamped(Lowering *lowering, Sym position, Sym extent)
+Sym clamped(Lowering *lowering, Sym position, Sym extent)
 {
     return name_index(lowering, sym_minimum(position, sym_add_int(extent, -1)), extent);
 }
@@ -32,16 +31,15 @@ static Point *row_point(const Microkernel *kernel, int row)
     return point;
 }
 
-static Point *column_point(const Microkernel *kernel, int vector)
+Point *tile_columns(Lowering *lowering, const Tiling *tiling, const Tile *tile, int vector)
 {
-    const Tiling *tiling = kernel->tiling;
     Sym columns = sym_extent(tiling->column), units = sym_divide_up_int(columns, tiling->unit);
     int tile_units = tiling->width / tiling->unit, offset = vector * tiling->lanes;
-    Sym unit = sym_add_int(sym_multiply_int(kernel->tile->column_tile, tile_units), offset / tiling->unit);
-    if (offset >= tiling->unit && !lower_proves_multiple(kernel->lowering, units, tile_units))
-        unit = clamped(kernel->lowering, unit, units);
+    Sym unit = sym_add_int(sym_multiply_int(tile->column_tile, tile_units), offset / tiling->unit);
+    if (offset >= tiling->unit && !lower_proves_multiple(lowering, units, tile_units))
+        unit = clamped(lowering, unit, units);
 
-    Point *point = point_child(kernel->tile->batch);
+    Point *point = point_child(tile->batch);
     Sym lane = point_add_lanes(point, tiling->lanes);
     Sym position = sym_add(sym_add_int(sym_multiply_int(unit, tiling->unit), offset % tiling->unit), lane);
     point_bind(point, tiling->column, position);
@@ -74,7 +72,11 @@ static KirValue load_a(const Microkernel *kernel, int row)
 
 static KirValue load_b(const Microkernel *kernel, int vector)
 {
-    return load_operand(kernel, 1, kernel->columns[vector]);
+    if (!kernel->tile->b_panel)
+        return load_operand(kernel, 1, kernel->columns[vector]);
+    Sym place = sym_constant(kernel->lowering->table, vector);
+    KirValue address = panel_address(kernel->lowering, kernel->tiling, kernel->tile, kernel->k, place);
+    return kir_load(address, kernel->tiling->lanes, 0, NULL);
 }
 
 static void multiply_into(KirVariable sum, KirValue a, KirValue b)
@@ -212,9 +214,11 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
 {
     Microkernel kernel = {lowering, tiling, tile, .upcoming = tile->upcoming ? kir_variable(tile->upcoming) : NULL};
     int alignment = tiling->lanes * dtype_bytes(tiling->dtype);
-    for (int vector = 0; vector < tiling->vectors; vector++)
-        kernel.columns[vector] = column_point(&kernel, vector);
-    load_invariants(&kernel);
+    if (!tile->b_panel) {
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
+        load_invariants(&kernel);
+    }
     for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
 

@@ -2,11 +2,13 @@
 #include "codegen/cpu/gemm/gemm.h"
 
 enum {
-    SUMS_IN_FLIGHT = 8,   /* two multiply-add units, four cycles each */
-    BLOCK_TILES = 24,     /* in a strip, at most */
-    STRIP_BYTES = 196608, /* of b in one K block: it and the next fit any second cache */
-    GROUP_COLUMNS = 128,  /* that use a block of a while it is in the cache */
+    SUMS_IN_FLIGHT = 8,        /* two multiply-add units, four cycles each */
+    BLOCK_TILES = 24,          /* in a strip, at most */
+    STRIP_BYTES = 196608,      /* of b in one K block: it and the next fit any second cache */
+    FIRST_CACHE_BYTES = 24576, /* the same, for a strip that is packed for one tile */
+    GROUP_COLUMNS = 128,       /* that use a block of a while it is in the cache */
     UNROLL = 4,
+    PACKING_TILES = 4, /* in a strip, from which a copy of b repays itself */
 };
 
 /* Whether a step along `outer` moves the index as far as all of `inner` does. */
@@ -97,18 +99,20 @@ static void find_nests(Arena *arena, Tiling *tiling, const Kernel *kernel, SymTa
     tiling->k_count = axes_size(table, k_axes);
 }
 
-static void tile_the_rows(Tiling *tiling, int most_rows, int few_rows)
+static void tile_the_rows(Tiling *tiling, int most_rows, TileLimits limits)
 {
     Sym rows = tiling->row_count, zero = sym_constant(rows->table, 0), one = sym_constant(rows->table, 1);
-    if (few_rows) {
-        tiling->height = few_rows;
+    if (limits.rows && limits.rows == limits.height) {
+        tiling->height = limits.height;
         tiling->row_blocks = sym_minimum(rows, one);
         tiling->block_tiles = one;
         tiling->short_tiles = zero;
         return;
     }
+    most_rows = limits.height ? (int)smaller(limits.height, most_rows) : most_rows;
+    rows = limits.rows ? sym_minimum(rows, sym_constant(rows->table, limits.rows)) : rows;
     Sym fewest = sym_divide_up_int(rows, most_rows);
-    tiling->row_blocks = sym_divide_up_int(fewest, BLOCK_TILES);
+    tiling->row_blocks = sym_divide_up_int(fewest, tiling->panel ? BLOCK_TILES : 2 * BLOCK_TILES);
     tiling->block_tiles = sym_divide_up(fewest, sym_maximum(tiling->row_blocks, one));
     Sym tiles = sym_multiply(tiling->row_blocks, tiling->block_tiles);
     tiling->height = sym_is_constant(rows) ? (int)divide_up(rows->value, tiles->value) : most_rows;
@@ -117,16 +121,16 @@ static void tile_the_rows(Tiling *tiling, int most_rows, int few_rows)
     tiling->has_short_code = !sym_is_constant(rows) || tiling->short_tiles->value * 60 > rows->value;
 }
 
-static void tile_the_outputs(Tiling *tiling, const Target *target, int few_rows)
+static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits limits)
 {
     Sym columns = sym_extent(tiling->column);
     tiling->lanes = tile_lanes(target, tiling->dtype);
     tiling->unit = tiling->panel ? tiling->panel : tiling->lanes;
     tiling->masks_columns =
         !tiling->panel && !sym_proves_multiple(columns, sym_constant(columns->table, tiling->lanes));
-    int64_t most = sym_is_constant(columns) ? divide_up(columns->value, tiling->lanes) : MOST_TILE_VECTORS;
+    int64_t most = divide_up(limits.columns ? limits.columns : larger(columns->range.maximum, 1), tiling->lanes);
     tiling->vectors = tiling->panel ? tiling->panel / tiling->lanes : (int)smaller(best_tile_vectors(target), most);
-    tile_the_rows(tiling, tile_rows(target, tiling->vectors), few_rows);
+    tile_the_rows(tiling, tile_rows(target, tiling->vectors), limits);
 
     /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway. */
     int wanted = tiling->height == 1 && tiling->panel ? SUMS_IN_FLIGHT / 2 : SUMS_IN_FLIGHT;
@@ -149,16 +153,35 @@ static int choose_unroll(const Tiling *tiling)
     return extent->value > 16 ? 2 : 1;
 }
 
+/* A b that is neither in panels nor along N must be. With many rows it pays to copy any that is not as the sums are. */
+static bool packs(const Tiling *tiling)
+{
+    const Expression *b = tiling->b;
+    if (!b || !expression_depends_on(b, tiling->column))
+        return false;
+    if (!tiling->panel && !is_contiguous(b->index, tiling->column))
+        return true;
+    return likely_size(tiling->block_tiles) >= PACKING_TILES && (!tiling->panel || b->dtype != tiling->dtype);
+}
+
 static void block_k(Tiling *tiling, int matmuls)
 {
     Sym outermost = tiling->k.extents[0], one = sym_constant(outermost->table, 1);
     tiling->k_blocks = one;
-    int64_t strip_bytes = typical_size(tiling->k_count) * step_bytes(tiling) * matmuls;
-    int64_t blocks = smaller(divide_up(strip_bytes, STRIP_BYTES), typical_size(outermost));
-    if (blocks < 2 || typical_size(tiling->block_tiles) < 2)
+    bool is_shared = likely_size(tiling->block_tiles) > 1;
+    if (!is_shared && !tiling->packs)
         return;
-    int unit = tiling->k.count == 1 ? tiling->unroll : 1;
-    tiling->k_length = divide_up(typical_size(outermost), blocks * unit) * unit;
+    int64_t bytes = tiling->packs ? (int64_t)tiling->width * dtype_bytes(tiling->dtype) : step_bytes(tiling);
+    Sym inner = sym_product(outermost->table, tiling->k.extents + 1, tiling->k.count - 1);
+    int64_t room = is_shared ? STRIP_BYTES : FIRST_CACHE_BYTES;
+    int64_t length = larger(room / (bytes * matmuls) / likely_size(inner), 1);
+    if (size_at_most(outermost, length))
+        return;
+    if (sym_is_constant(outermost))
+        length = divide_up(outermost->value, divide_up(outermost->value, length));
+    int unit = tiling->k.count > 1 ? 1 : tiling->packs && !tiling->panel ? tiling->lanes : 1;
+    unit *= tiling->k.count == 1 && unit % tiling->unroll ? tiling->unroll : 1;
+    tiling->k_length = divide_up(length, unit) * unit;
     tiling->k_blocks = sym_maximum(sym_divide_up_int(outermost, tiling->k_length), one);
     tiling->group_strips = (int)larger(GROUP_COLUMNS / tiling->width, 4);
 }
@@ -175,12 +198,13 @@ Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmu
     return tiling;
 }
 
-Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, int few_rows)
+Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, TileLimits limits)
 {
     Tiling tiling = tiling_for(arena, (Tiling){.dtype = matmul->result->dtype, .column = matmul->n}, kernel, matmul);
     find_nests(arena, &tiling, kernel, tiling.column->table);
-    tile_the_outputs(&tiling, target, few_rows);
+    tile_the_outputs(&tiling, target, limits);
     tiling.unroll = choose_unroll(&tiling);
+    tiling.packs = packs(&tiling);
     block_k(&tiling, chained_matmul(kernel) ? 1 : kernel->matmuls.count);
     return tiling;
 }

@@ -93,10 +93,10 @@ static int padded_pair(Shape shape, const Sym *sizes)
     while (first < last && sizes[first] == shape.sizes[first])
         first++;
     bool fits = last > 0 && last - first <= 1 && sym_proves(sym_less(sizes[last], shape.sizes[last]));
-    if (!fits || typical_product(shape.sizes + last + 1, shape.rank - last - 1) >= SHORTEST_PIXEL)
+    if (!fits || likely_product(shape.sizes + last + 1, shape.rank - last - 1) >= SHORTEST_PIXEL)
         return fits ? last : -1;
-    double area = typical_product(shape.sizes + last - 1, 2);
-    return area - typical_product(sizes + last - 1, 2) <= area / THIN_BORDER ? last : -1;
+    double area = likely_product(shape.sizes + last - 1, 2);
+    return area - likely_product(sizes + last - 1, 2) <= area / THIN_BORDER ? last : -1;
 }
 
 static Value rewrite_copy(Builder *b, Value node, const Value *operands, void *frozen)

@@ -71,8 +71,7 @@ static Value packed(Builder *b, Value x, void *context)
 static bool is_worth_transposing(Operands operands)
 {
     Value a = operands.a;
-    if (a->op != OP_VIEW || !operands.k_rank ||
-        sym_typical(operands.b->shape.sizes[operands.batch_rank]) < MANY_COLUMNS)
+    if (a->op != OP_VIEW || !operands.k_rank || sym_likely(operands.b->shape.sizes[operands.batch_rank]) < MANY_COLUMNS)
         return false;
     for (int d = a->shape.rank - operands.k_rank; d < a->shape.rank; d++)
         if (!sym_is(a->shape.sizes[d], 1) && value_stride(a, d) < FAR_STRIDE)
@@ -95,13 +94,13 @@ static Value as_tiles(Builder *b, const Target *target, Operands operands, bool 
     /* Widening a in the loop would cost as much as the multiply-adds; b is widened once for all the tile's rows. */
     if (operands.a->op == OP_PAD || is_view_of_pad(operands.a) || dtype != operands.a->dtype) {
         /* An image's few channels stay apart, since putting them last would take longer than it saves. */
-        bool few = sym_typical(operands.a->shape.sizes[last]) < FEW_CHANNELS;
+        bool few = sym_likely(operands.a->shape.sizes[last]) < FEW_CHANNELS;
         bool stays = few && value_stride(operands.a, last) != 1;
         operands.a = with_source_stored(b, operands.a, dtype, stays ? -1 : last);
     } else if (is_worth_transposing(operands)) {
         /* A view may be a small part of its source, or windows that are many times its size. */
         Shape own = operands.a->shape, source = operands.a->operands.items[0]->shape;
-        bool grows = typical_product(own.sizes, own.rank) > typical_product(source.sizes, source.rank);
+        bool grows = likely_product(own.sizes, own.rank) > likely_product(source.sizes, source.rank);
         operands.a = grows ? with_source_stored(b, operands.a, dtype, last) : ir_copy(b, operands.a);
     }
     if (packs) {
@@ -125,7 +124,7 @@ static bool runs_along_batch(const Target *target, Operands operands)
         return false;
     if (!is_view_of_pad(operands.a))
         return value_stride(operands.a, last) == 1;
-    return 2 * sym_typical(operands.a->shape.sizes[last]) >= tile_lanes(target, operands.a->dtype);
+    return 2 * sym_likely(operands.a->shape.sizes[last]) >= tile_lanes(target, operands.a->dtype);
 }
 
 static Value as_reduction(Builder *b, const Target *target, Operands operands)
@@ -142,6 +141,16 @@ static Value as_reduction(Builder *b, const Target *target, Operands operands)
     return matmul_as_reduction(b, operands, batch_inside);
 }
 
+static bool runs_along(Value x, int dimension)
+{
+    return value_stride(x, dimension) == 1;
+}
+
+static bool is_in_memory(Value x)
+{
+    return x->op != OP_PAD && !is_view_of_pad(x) && value_class(x) != CLASS_GENERATOR;
+}
+
 /* Either matmul of a chain. The second reads its weights from the scratch, where they are f32. */
 static Value as_chain(Builder *b, const Target *target, Operands operands)
 {
@@ -152,7 +161,9 @@ static Value as_chain(Builder *b, const Target *target, Operands operands)
     else if (a->op == OP_PAD || is_view_of_pad(a) || a->dtype != DTYPE_F32)
         operands.a = with_source_stored(b, a, DTYPE_F32, batch + 1);
     Packing packing = {batch, choose_panel_width(target, DTYPE_F32, operands.b->shape.sizes[batch])};
-    operands.b = ir_widen(b, packed(b, operands.b, &packing));
+    bool stays = is_in_memory(operands.b) &&
+                 (runs_along(operands.b, batch) || (operands.form.chained && runs_along(operands.b, batch + 1)));
+    operands.b = ir_widen(b, stays && !operands.is_frozen ? operands.b : packed(b, operands.b, &packing));
     return rebuilt_matmul(b, operands);
 }
 
@@ -162,10 +173,17 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
         return as_chain(b, target, operands);
     if (operands.a->shape.rank >= MAXIMUM_RANK || operands.b->shape.rank >= MAXIMUM_RANK)
         return NULL;
-    double rows = typical_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
-    int64_t columns = sym_typical(operands.b->shape.sizes[operands.batch_rank]);
+    double rows = likely_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
+    int64_t columns = sym_likely(operands.b->shape.sizes[operands.batch_rank]);
     if (columns == 1 || 4 * columns <= tile_lanes(target, operands.accumulator))
         return as_reduction(b, target, operands);
+    /* With free sizes there may be too few rows or columns to repay a pass over b, so the kernel packs it. */
+    int batch = operands.batch_rank;
+    bool is_free = !sym_is_constant(sym_product(b->table, operands.a->shape.sizes + batch, operands.row_rank)) ||
+                   !sym_is_constant(operands.b->shape.sizes[batch]);
+    if (is_free && !operands.is_weight && operands.k_rank == 1 && is_in_memory(operands.b) &&
+        (runs_along(operands.b, batch) || runs_along(operands.b, batch + 1)))
+        return as_tiles(b, target, operands, false);
     if (operands.is_weight || rows > FEW_ROWS)
         return as_tiles(b, target, operands, true);
     if (value_stride(operands.b, operands.batch_rank) == 1)

@@ -202,13 +202,13 @@ static double matmul_cycles(const Target *target, double batch, double rows, dou
 
 /* For the direct convolution if `transforms` is NULL. */
 static double convolution_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count,
-                                 int64_t images)
+                                 int64_t (*batch_size)(Sym), int64_t (*image_size)(Sym))
 {
     const double cycles_per_transformed = 0.6;
-    double channels = (double)sym_typical(windows.sizes[CHANNEL]), filters = (double)sym_typical(filter_count);
-    double tiles = (double)images;
+    double channels = (double)sym_likely(windows.sizes[CHANNEL]), filters = (double)sym_likely(filter_count);
+    double tiles = (double)batch_size(windows.sizes[IMAGE]);
     for (int d = ROW; d <= COLUMN; d++)
-        tiles *= (double)sym_typical(sym_divide_up_int(windows.sizes[d], transforms ? transforms->output.rows : 1));
+        tiles *= (double)image_size(sym_divide_up_int(windows.sizes[d], transforms ? transforms->output.rows : 1));
     if (!transforms)
         return matmul_cycles(target, TAPS * TAPS, tiles, channels * filters);
     double batch = transforms->input.rows * transforms->input.rows;
@@ -216,25 +216,30 @@ static double convolution_cycles(const Target *target, const Transforms *transfo
            cycles_per_transformed * batch * tiles * (channels + filters);
 }
 
-/* One call at the typical batch, and one at a larger batch where the guards allow it. The filters are prepared in one
- * form for all calls, and a free batch is mostly exported with the smallest example that keeps it free. */
-static double expected_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count)
+static int64_t least_batch(Sym size)
 {
-    enum { GROWTH = 16 };
-    int64_t typical = sym_typical(windows.sizes[IMAGE]), most = windows.sizes[IMAGE]->range.maximum;
-    int64_t large = typical < most / GROWTH ? typical * GROWTH : most;
-    return convolution_cycles(target, transforms, windows, filter_count, typical) +
-           convolution_cycles(target, transforms, windows, filter_count, large);
+    return size->range.minimum > 1 ? size->range.minimum : 1;
+}
+
+/* Its time over the direct convolution's. The filters are prepared in one form for all calls, so this is the mean over
+ * small and large batches of small and large images, as far as those are free. */
+static double relative_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count)
+{
+    int64_t (*const sizes[][2])(Sym) = {{least_batch, sym_likely}, {sym_likely, sym_typical}, {sym_likely, sym_likely}};
+    double sum = 0;
+    for (int k = 0; k < COUNT_OF(sizes); k++)
+        sum += convolution_cycles(target, transforms, windows, filter_count, sizes[k][0], sizes[k][1]) /
+               (convolution_cycles(target, NULL, windows, filter_count, sizes[k][0], sizes[k][1]) + 1);
+    return sum / COUNT_OF(sizes);
 }
 
 /* NULL when the direct convolution is about as fast. */
 static const Transforms *choose_transforms(const Target *target, Shape windows, Sym filter_count)
 {
-    const double margin = 0.75;
-    double least = margin * expected_cycles(target, NULL, windows, filter_count);
+    double least = 0.75;
     const Transforms *best = NULL;
     for (const Transforms *choice = choices; choice < choices + COUNT_OF(choices); choice++) {
-        double cycles = expected_cycles(target, choice, windows, filter_count);
+        double cycles = relative_cycles(target, choice, windows, filter_count);
         if (cycles < least) {
             least = cycles;
             best = choice;

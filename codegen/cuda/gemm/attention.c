@@ -62,7 +62,7 @@ static void peel_score(Attention *a)
     a->limit = size_of(a, kernel->inner);
     if (!a->softmax)
         return;
-    if (a->second->k_end) {
+    if (a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY) {
         a->limit = sym_minimum(a->limit, a->second->k_end);
         Sym visible = sym_less(kernel->inner.items[0], a->second->k_end);
         if (is_operation(score, OP_SELECT) && score->operands[0]->kind == EXPRESSION_INDEX) {
