@@ -7,6 +7,7 @@
 
 typedef struct {
     bool assigned;
+    bool is_free;  /* nothing depends on its order but speed */
     bool computed; /* by the run, from more than elementwise ops on its inputs and weights */
     int source;    /* the id of the latest matmul or reduction that it is elementwise in */
     Axes varies;   /* the dimensions along which it is not a broadcast */
@@ -14,8 +15,9 @@ typedef struct {
 
 typedef struct {
     const Target *target;
-    LayOutMatmul lay_out_matmul;
+    LayoutRules rules;
     const bool *frozen, *pinned; /* by the original's id */
+    const ValueList *readers;    /* likewise */
     Arena *arena;
     LIST(Standing) standings; /* by the copy's */
 } Assigner;
@@ -83,12 +85,34 @@ static const int *order_like(Builder *b, Value x, Value leader, Axes varies)
     return NULL;
 }
 
+/* A small value that is broadcast over a large one, as a rotary embedding's angles are, is turned to lie as that does.
+ */
+static void follow_reader(Builder *b, Assigner *a, Value view, Value leader)
+{
+    Value small = view->op == OP_VIEW ? view->operands.items[0] : NULL;
+    if (!small || !standing_of(a, small)->is_free || value_class(small) != CLASS_ELEMENTWISE ||
+        2 * weight_of(a, view) > weight_of(a, leader))
+        return;
+    for (int d = 0; d < view->shape.rank; d++) {
+        if (value_stride(leader, d) != 1 || value_stride(view, d) <= 1)
+            continue;
+        for (int last = 0; last < small->shape.rank; last++) {
+            if (view->map.coordinates[last] != dimension_index(view, d))
+                continue;
+            int *order = NEW_ARRAY(b->arena, int, small->shape.rank);
+            order_with_last(order, small->shape.rank, last);
+            small->order = order;
+        }
+    }
+}
+
 static void assign(Builder *b, Assigner *a, Value x, bool is_pinned)
 {
     if (standing_of(a, x)->assigned)
         return;
     bool is_leaf = value_class(x) == CLASS_LEAF || value_class(x) == CLASS_CONTROL;
-    Standing standing = {true, x->op != OP_INPUT && x->op != OP_WEIGHT && value_class(x) != CLASS_GENERATOR, x->id};
+    Standing standing = {true, false, x->op != OP_INPUT && x->op != OP_WEIGHT && value_class(x) != CLASS_GENERATOR,
+                         x->id};
     for (int k = 0; !is_leaf && k < x->operands.count; k++)
         assign(b, a, x->operands.items[k], false);
     standing.varies = varying_dimensions(a, x);
@@ -102,10 +126,29 @@ static void assign(Builder *b, Assigner *a, Value x, bool is_pinned)
             standing.source = led.source;
         }
         bool moves = value_class(x) == CLASS_MOVEMENT;
-        if (!is_pinned && x->shape.rank > 1)
+        standing.is_free = !is_pinned && x->shape.rank > 1;
+        if (standing.is_free)
             x->order = order_like(b, x, moves ? x : leader, moves ? standing.varies : led.varies);
+        for (int k = 0; value_class(x) == CLASS_ELEMENTWISE && k < x->operands.count; k++)
+            follow_reader(b, a, x->operands.items[k], leader);
     }
     *standing_of(a, x) = standing;
+}
+
+/* An embedding whose table is also a linear layer's weight; otherwise NULL. */
+static Value gather_from_tied_weight(Builder *b, const Assigner *a, Value gather, const Value *values)
+{
+    Value table = gather->operands.items[0];
+    if (table->op != OP_WEIGHT || table->shape.rank != 2 || !a->frozen[table->id] || a->frozen[gather->id])
+        return NULL;
+    FOR_EACH (reader, a->readers[table->id]) {
+        if ((*reader)->op != OP_MATMUL || (*reader)->operands.items[1] != table || (*reader)->matmul.batch_rank)
+            continue;
+        Value *operands = COPY_ARRAY(b->arena, Value, values, gather->operands.count);
+        operands[0] = a->rules.tied_weight(b, a->target, values[0], (*reader)->dtype);
+        return ir_rebuild(b, gather, operands);
+    }
+    return NULL;
 }
 
 static Value lay_out_node(Builder *b, Value node, const Value *values, void *context)
@@ -123,17 +166,20 @@ static Value lay_out_node(Builder *b, Value node, const Value *values, void *con
         operands.is_weight =
             a->frozen[matrix->id] || (matrix->op == OP_VIEW && a->frozen[matrix->operands.items[0]->id]);
         operands.is_frozen = a->frozen[matrix->id];
-        copy = a->lay_out_matmul(b, a->target, operands);
+        copy = a->rules.matmul(b, a->target, operands);
     }
+    if (node->op == OP_GATHER && a->rules.tied_weight)
+        copy = gather_from_tied_weight(b, a, node, values);
     copy = copy ? copy : ir_rebuild(b, node, values);
     assign(b, a, copy, a->pinned[node->id]);
     return copy;
 }
 
-bool assign_layouts(Unit *unit, LayOutMatmul lay_out_matmul)
+bool assign_layouts(Unit *unit, LayoutRules rules)
 {
     const Graph *graph = unit->graph;
-    Assigner assigner = {unit->target, lay_out_matmul, find_frozen(graph), find_pinned(graph), graph->arena};
+    Assigner assigner = {unit->target,         rules,       find_frozen(graph), find_pinned(graph),
+                         graph_readers(graph), graph->arena};
     unit->graph = graph_rewrite(graph, lay_out_node, &assigner, unit->diagnostics);
     return unit->graph;
 }

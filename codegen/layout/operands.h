@@ -35,9 +35,15 @@ bool is_dequantized(Builder *b, Value x);
 /* x with its ops after all its views, and with `place` of each value that they read. `place` may be NULL. */
 Value with_loads_placed(Builder *b, Value x, Value (*place)(Builder *b, Value load, void *context), void *context);
 
-/* Replaces the unit's graph by a copy in which each value has its order in memory. `lay_out_matmul` gets each matmul
- * with operands that have theirs, and gives it the form that its back end wants, or NULL to leave it. */
-typedef Value (*LayOutMatmul)(Builder *b, const Target *target, Operands operands);
-bool assign_layouts(Unit *unit, LayOutMatmul lay_out_matmul);
+typedef struct {
+    /* Gets each matmul with operands that have their order, and gives it the form that the back end wants, or NULL to
+     * leave it. */
+    Value (*matmul)(Builder *b, const Target *target, Operands operands);
+    /* A weight as it is held for a matmul with these sums, so that gathers need no second copy. It may be NULL. */
+    Value (*tied_weight)(Builder *b, const Target *target, Value weight, DType accumulator);
+} LayoutRules;
+
+/* Replaces the unit's graph by a copy in which each value has its order in memory. */
+bool assign_layouts(Unit *unit, LayoutRules rules);
 
 #endif

@@ -167,6 +167,11 @@ static Value as_chain(Builder *b, const Target *target, Operands operands)
     return rebuilt_matmul(b, operands);
 }
 
+static bool is_narrow(const Target *target, Sym columns, DType accumulator)
+{
+    return sym_likely(columns) == 1 || 4 * sym_likely(columns) <= tile_lanes(target, accumulator);
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
@@ -174,8 +179,7 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     if (operands.a->shape.rank >= MAXIMUM_RANK || operands.b->shape.rank >= MAXIMUM_RANK)
         return NULL;
     double rows = likely_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
-    int64_t columns = sym_likely(operands.b->shape.sizes[operands.batch_rank]);
-    if (columns == 1 || 4 * columns <= tile_lanes(target, operands.accumulator))
+    if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator))
         return as_reduction(b, target, operands);
     /* With free sizes there may be too few rows or columns to repay a pass over b, so the kernel packs it. */
     int batch = operands.batch_rank;
@@ -191,7 +195,15 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     return rows <= FEW_DOT_ROWS ? as_reduction(b, target, operands) : as_tiles(b, target, operands, true);
 }
 
+/* The builder finds that the matmul's own packing is this one. */
+static Value as_tied_weight(Builder *b, const Target *target, Value weight, DType accumulator)
+{
+    Sym columns = weight->shape.sizes[0];
+    Packing packing = {0, choose_panel_width(target, accumulator, columns)};
+    return is_narrow(target, columns, accumulator) ? weight : packed(b, weight, &packing);
+}
+
 bool pass_cpu_layout(Unit *unit)
 {
-    return assign_layouts(unit, lay_out_matmul);
+    return assign_layouts(unit, (LayoutRules){lay_out_matmul, as_tied_weight});
 }
