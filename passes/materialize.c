@@ -5,6 +5,7 @@
 
 enum {
     SHARED_COST = 3,      /* a tree up to this cost, with one load, is computed again by each reader */
+    MASK_COST = 24,       /* so much is computed for each score, to keep a mask of positions in sight */
     SPREAD_COST = 4,      /* and up to this cost, for each element that it is broadcast to */
     INDEX_COST = 64,      /* an index seldom changes within a vector, so it is cheap to compute again */
     TREE_COST = 400,      /* bounds a root's code, */
@@ -29,6 +30,9 @@ typedef struct {
     bool whole;             /* and every element of it is computed */
     bool in_tile;           /* depends on a chained matmul, so exists only inside its tile kernel */
     bool masks_scores;      /* such a value reads it */
+    bool in_mask;           /* or reads it through cheap ops */
+    bool has_positions;     /* its inlined tree has a generator, */
+    bool has_edge;          /* and a condition on that, from which the bound-k pass may learn */
     int epilogue_cost;      /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
     int work, loads;        /* of its inlined tree, less what only computes indices */
     int depth;
@@ -163,6 +167,7 @@ static void inform_operand(Chooser *c, Value node, int position)
     if (!facts->in_tile || node->op == OP_MATMUL || !informed->masks_scores)
         placement_of(c->p, operand)->uses += passes ? (placement->uses > 1 ? 2 : 1) : 1;
     informed->masks_scores |= facts->in_tile && node->op != OP_MATMUL;
+    informed->in_mask |= informed->masks_scores || (facts->in_mask && !placement->is_root && !facts->in_tile);
     informed->needed_at_run |= !placement->frozen || (facts->needed_at_run && !placement->is_root);
     informed->needed_at_load |= placement->frozen;
     informed->is_data |= !is_index_operand(node, position) && (facts->is_data || placement->is_root);
@@ -223,6 +228,8 @@ static void look_forwards(Chooser *c, Value node)
         bool source = is_source(c->p, operand);
         placement->cost += source ? 1 : placement_of(c->p, operand)->cost;
         facts->checked |= !source && inlined->checked;
+        facts->has_positions |= !source && inlined->has_positions;
+        facts->has_edge |= !source && inlined->has_edge;
         if (!is_index_operand(node, k)) {
             facts->work += source ? 0 : inlined->work;
             facts->loads += source ? 1 : inlined->loads;
@@ -230,6 +237,8 @@ static void look_forwards(Chooser *c, Value node)
         if (!source && inlined->depth >= facts->depth)
             facts->depth = inlined->depth + 1;
     }
+    facts->has_positions |= node->op == OP_INDEX;
+    facts->has_edge |= facts->has_positions && node->dtype == DTYPE_BOOL;
     if (facts->in_tile)
         return;
     facts->epilogue_cost = epilogue_cost(c, node);
@@ -240,7 +249,7 @@ static void look_forwards(Chooser *c, Value node)
         return;
     bool cheap = facts->loads <= 1 && facts->work <= SHARED_COST;
     placement->is_root |= facts->epilogue_cost > 0;
-    if (facts->in_operand && placement->frozen)
+    if ((facts->in_operand && placement->frozen) || (facts->in_mask && facts->has_edge && facts->work <= MASK_COST))
         return;
     placement->is_root |= (placement->uses > 1 || facts->foreign) && !cheap;
     placement->is_root |= facts->repeated && (facts->work > SPREAD_COST || facts->loads > 2);

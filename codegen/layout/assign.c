@@ -89,6 +89,7 @@ static const int *order_like(Builder *b, Value x, Value leader, Axes varies)
  */
 static void follow_reader(Builder *b, Assigner *a, Value view, Value leader)
 {
+    view = value_widens(view) ? view->operands.items[0] : view;
     Value small = view->op == OP_VIEW ? view->operands.items[0] : NULL;
     if (!small || !standing_of(a, small)->is_free || value_class(small) != CLASS_ELEMENTWISE ||
         2 * weight_of(a, view) > weight_of(a, leader))

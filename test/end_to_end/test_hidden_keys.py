@@ -1,0 +1,123 @@
+"""Attention ends at the keys that a comparison with positions hides, however the mask is spelled, and no result changes."""
+
+import re
+
+import numpy as np
+import pytest
+from arrays import wide
+from dumps import compile_with_dumps, tile_kernels
+from graphs import graph, typed
+from harness import random_tensors
+from references import attention, softmax
+
+SLOTS, LOWEST = 300, float(np.finfo(np.float32).min)
+SLOT_NUMBERS = ["slots = arange 300", "column = unsqueeze at, 1"]
+# Each gives `sees`, of [n, SLOTS].
+COMPARISONS = {
+    "at_most": (["sees = le slots, column"], lambda slot, at: slot <= at),
+    "mirrored": (["sees = gt column, slots"], lambda slot, at: slot < at),
+    "negated": (["hides = gt slots, column", "sees = logical_not hides"], lambda slot, at: slot <= at),
+    "difference": (["ahead = sub slots, column", "sees = lt ahead, 3"], lambda slot, at: slot - at < 3),
+    "window": (
+        ["near = le slots, column", "start = sub column, 40", "far = gt slots, start", "sees = bitwise_and near, far"],
+        lambda slot, at: (slot <= at) & (slot > at - 40),
+    ),
+}
+# One token, a prompt, positions in no order, rows that see nothing, and positions at which a sum wraps.
+POSITIONS = [[16], [0], [299], range(5, 75), [250, 3, 31, 32, 33], [-5], [40, -5, 2], [400], [2**63 - 1], [-(2**63), 9]]
+
+
+def shapes(n, heads=6, shared=2):
+    return {"q": (1, heads, n, 16), "k": (1, shared, SLOTS, 16), "v": (1, shared, SLOTS, 16)}
+
+
+def step_graph(*steps, **sizes):
+    inputs = typed("f32", shapes("n", **sizes)) | {"at": "i64[n]"}
+    return graph(inputs, *SLOT_NUMBERS, *steps, symbols={"n": {"typical": 2}})
+
+
+def calls(positions=POSITIONS, **sizes):
+    return [random_tensors("f32", shapes(len(at), **sizes)) | {"at": np.int64(at)} for at in positions]
+
+
+def bounded_model(folder, text, **options):
+    model, dumps = compile_with_dumps(folder, text, **options)
+    for dump in dumps.values():
+        [kernel] = tile_kernels(dump)
+        assert " until " in kernel
+    return model
+
+
+FUSED = "scaled_dot_product_attention q, k, v, sees; enable_gqa: true"
+
+
+@pytest.mark.parametrize("spelling", COMPARISONS)
+def test_a_boolean_mask_of_positions(tmp_path, spelling):
+    steps, sees = COMPARISONS[spelling]
+    model = bounded_model(tmp_path, step_graph(*steps, FUSED))
+    model.check(calls(), lambda q, k, v, at: attention(q, k, v, sees(np.arange(SLOTS), at[:, None])))
+
+
+# Each hides with a finite score, so a row that sees nothing weighs every key.
+FILLS = {
+    "added": (
+        [f"bias = where sees, 0.0, {LOWEST}", "masked = add scores, bias"],
+        lambda scores, sees: np.where(sees, scores, LOWEST),
+    ),
+    "replaced": (
+        ["hides = logical_not sees", "masked = masked_fill scores, hides, -1e4"],
+        lambda scores, sees: np.where(sees, scores, -1e4),
+    ),
+    "multiplied": (
+        ["hides = logical_not sees", f"bias = mul hides, {LOWEST}", "masked = add scores, bias"],
+        lambda scores, sees: np.where(sees, scores, LOWEST),
+    ),
+}
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_finite_mask_of_positions(tmp_path, fill):
+    steps, masked = FILLS[fill]
+    scores = ["sees = le slots, column", "keys = transpose k, 2, 3", "scores = matmul q, keys"]
+    text = step_graph(*scores, *steps, "weights = softmax masked, -1", "matmul weights, v", heads=2)
+
+    def reference(q, k, v, at):
+        q, k, v = wide(q, k, v)
+        return softmax(masked(q @ k.swapaxes(2, 3), np.arange(SLOTS) <= at[:, None])) @ v
+
+    sets = calls(heads=2)
+    if fill == "replaced":  # the keys that are seen score lower than the hidden ones
+        sets.append(sets[0] | {"q": np.full_like(sets[0]["q"], -2000), "k": np.ones_like(sets[0]["k"])})
+    bounded_model(tmp_path, text).check(sets, reference, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("steps", "sees"),
+    [
+        (["sees = ge slots, column"], lambda slot, at: slot >= at),
+        (
+            ["near = le slots, column", "last = eq slots, 290", "sees = bitwise_or near, last"],
+            lambda slot, at: (slot <= at) | (slot == 290),
+        ),
+    ],
+)
+def test_a_mask_that_shows_later_keys_has_no_end(tmp_path, steps, sees):
+    model, dumps = compile_with_dumps(tmp_path, step_graph(*steps, FUSED))
+    assert not any(" until " in dump for dump in dumps.values())
+    model.check(calls(), lambda q, k, v, at: attention(q, k, v, sees(np.arange(SLOTS), at[:, None])))
+
+
+def test_the_cpu_does_not_read_the_empty_part_of_a_cache(tmp_path):
+    model = bounded_model(tmp_path, step_graph("sees = le slots, column", FUSED), devices=["cpu"])
+    sets = calls([[16], range(40)])
+    expected = [attention(s["q"], s["k"], s["v"], np.arange(SLOTS) <= s["at"][:, None]) for s in sets]
+    for inputs in sets:
+        inputs["k"][:, :, 64:] = inputs["v"][:, :, 64:] = np.nan
+    model.check(sets, expected)
+
+
+def test_the_heads_of_a_group_are_rows_over_keys_that_are_not_copied(tmp_path):
+    _, dumps = compile_with_dumps(tmp_path, step_graph("sees = le slots, column", FUSED))
+    for dump in dumps.values():
+        assert "< 3*n" in tile_kernels(dump)[0].splitlines()[0]
+        assert not re.search(r"\[\d+\] temporary", dump)
