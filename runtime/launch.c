@@ -13,7 +13,7 @@ static bool can_move(const Executor *executor, int32_t buffer)
 }
 
 /* Storing only what changed keeps the arguments in every core's cache from run to run. */
-static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *lasting, FxcError *error)
+static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *is_fixed, FxcError *error)
 {
     for (int32_t i = range.first; i < range.first + range.count; i++) {
         PlanArgument argument = executor->frame->variant->arguments[i];
@@ -22,7 +22,7 @@ static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *la
         int64_t resolved = (int64_t)((uintptr_t)executor->frame->addresses[argument.buffer] + (uint64_t)offset);
         if (executor->frame->arguments[i] != resolved)
             executor->frame->arguments[i] = resolved;
-        *lasting &= !can_move(executor, argument.buffer);
+        *is_fixed &= !can_move(executor, argument.buffer);
     }
     return FXC_OK;
 }
@@ -31,7 +31,7 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
 {
     const Sizes *sizes = &executor->frame->sizes;
     int64_t runs;
-    bool lasting = true;
+    bool is_fixed = true;
     TRY(fxc_sizes_get(&executor->frame->sizes, launch->condition, &runs, error));
     for (int axis = 0; axis < 3 && runs; axis++) {
         TRY(fxc_sizes_get(&executor->frame->sizes, launch->grid[axis], &resolved->grid[axis], error));
@@ -39,7 +39,7 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
     }
     if (runs) {
         size_t bytes;
-        TRY(resolve_arguments(executor, launch->arguments, &lasting, error));
+        TRY(resolve_arguments(executor, launch->arguments, &is_fixed, error));
         TRY(fxc_sizes_get_bytes(&executor->frame->sizes, launch->scratch_bytes, &bytes, error));
         if (bytes > (size_t)INT64_MAX / POOL_MAXIMUM_THREADS)
             return fxc_sizes_too_large(error);
@@ -48,7 +48,7 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
     } else {
         resolved->grid[0] = 0;
     }
-    resolved->valid_for = lasting ? sizes->changes : 0;
+    resolved->valid_for = is_fixed ? sizes->changes : 0;
     return FXC_OK;
 }
 

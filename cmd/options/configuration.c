@@ -75,17 +75,6 @@ static bool add_setting(Arena *arena, const Tree *tree, Location where, SettingL
     return true;
 }
 
-static bool has_only_comments(Bytes file)
-{
-    bool in_comment = false;
-    for (size_t k = 0; k < file.length; k++) {
-        in_comment = file.bytes[k] == '#' || (in_comment && file.bytes[k] != '\n');
-        if (!in_comment && file.bytes[k] > ' ')
-            return false;
-    }
-    return true;
-}
-
 bool configuration_read(Arena *arena, Options *options, SettingList *settings, Diagnostics *diagnostics)
 {
     const char *path = options->configuration ? options->configuration : USUAL_NAME;
@@ -97,13 +86,11 @@ bool configuration_read(Arena *arena, Options *options, SettingList *settings, D
         return false;
     }
     Bytes file;
-    if (!file_map(arena, path, &file, diagnostics) || !decode_text(arena, file, path, &file, diagnostics))
+    if (!file_map(arena, path, &file, diagnostics))
         return false;
-    if (has_only_comments(file))
-        return true;
-    const Tree *root = yaml_parse(arena, file, path, diagnostics);
-    if (!root)
-        return false;
+    const Tree *root = yaml_parse_or_null(arena, file, path, diagnostics);
+    if (!root || root->kind == TREE_NULL || (root->kind == TREE_PLAIN && !*root->text))
+        return root;
     if (!tree_is(root, TREE_MAP))
         return report(diagnostics, STATUS_USAGE, (Location){path, root->line},
                       "expected settings, as in 'target: cpu'");

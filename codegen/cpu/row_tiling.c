@@ -81,13 +81,16 @@ Sym wastes_threads(const RowTiling *tiling, Sym *parts)
 static void split_rows(Scheduler *scheduler, RowTiling *tiling, Sym parts)
 {
     tiling->part = parts ? sym_fresh_index(parts) : sym_constant(scheduler->table, 0);
+    if (!parts)
+        return;
+    /* The most that wastes_threads allows, since a size may not be known before the run. */
+    Sym elements = sym_multiply(axes_size(scheduler->table, tiling->kernel->outer), parts);
+    if (!sym_is_constant(elements))
+        elements = sym_constant(scheduler->table, (int64_t)(MOST_PARTS + FEW_ROWS) * tiling->kept_lanes);
     FOR_EACH (each, tiling->kernel->expressions) {
-        if (!parts || (*each)->kind != EXPRESSION_REDUCE)
+        if ((*each)->kind != EXPRESSION_REDUCE)
             continue;
-        /* With more rows than this they stay whole. */
-        Sym most = sym_constant(scheduler->table, (int64_t)FEW_ROWS * tiling->kept_lanes);
-        Sym rows = sym_minimum(axes_size(scheduler->table, tiling->kernel->outer), most);
-        Buffer *buffer = schedule_temporary(scheduler, (*each)->dtype, sym_multiply(rows, parts));
+        Buffer *buffer = schedule_temporary(scheduler, (*each)->dtype, elements);
         tiling->terms[(*each)->id].partials = (Pointer){buffer, sym_constant(scheduler->table, 0), true, true};
     }
 }

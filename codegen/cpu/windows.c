@@ -128,17 +128,15 @@ static void reduce_run(Point *channels, void *context)
     kir_end(lowering->function);
 }
 
-Sym schedule_windows(Scheduler *scheduler, Step *step)
+static void launch_windows(Scheduler *scheduler, Step *step, Windows windows, Sym *rest)
 {
     const Kernel *kernel = step->kernel;
     SymTable *table = scheduler->table;
-    Windows windows = {.lanes = kernel_lanes(kernel, scheduler->target)};
-    if (!find_windows(kernel, &windows) || likely_size(sym_extent(windows.slide)) < SHORTEST_RUN)
-        return sym_constant(table, 1);
     Sym extent = sym_extent(windows.slide);
-    windows.length = (int)divide_up(likely_size(extent), divide_up(likely_size(extent), LONGEST_RUN));
+    Sym fills_a_run = take_sizes(rest, sym_less_equal(sym_constant(table, windows.length), extent));
+    if (sym_is(fills_a_run, 0))
+        return;
     windows.run = sym_fresh_index(sym_divide_up_int(extent, windows.length));
-    Sym fills_a_run = sym_less_equal(sym_constant(table, windows.length), extent);
 
     Sweep sweep = {.vector_axis = windows.channel, .stride = {windows.lanes, 1, true}};
     FOR_EACH (axis, kernel->outer)
@@ -155,5 +153,20 @@ Sym schedule_windows(Scheduler *scheduler, Step *step)
     int64_t bytes = (int64_t)windows.length * windows.lanes * dtype_bytes(dtype_widened(windows.reduction->dtype));
     lowering->launch.scratch_bytes = sym_constant(table, bytes);
     schedule_finish(scheduler, step, lowering, "windows");
-    return sym_not(fills_a_run);
+}
+
+Sym schedule_windows(Scheduler *scheduler, Step *step)
+{
+    Windows windows = {.lanes = kernel_lanes(step->kernel, scheduler->target)};
+    Sym rest = sym_constant(scheduler->table, 1);
+    if (!find_windows(step->kernel, &windows) || likely_size(sym_extent(windows.slide)) < SHORTEST_RUN)
+        return rest;
+    int64_t extent = likely_size(sym_extent(windows.slide));
+    windows.length = (int)divide_up(extent, divide_up(extent, LONGEST_RUN));
+    launch_windows(scheduler, step, windows, &rest);
+    if (windows.length > LONGEST_RUN / 2) { /* a free image may be narrower than that run */
+        windows.length = LONGEST_RUN / 2;
+        launch_windows(scheduler, step, windows, &rest);
+    }
+    return rest;
 }

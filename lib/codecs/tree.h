@@ -32,7 +32,9 @@ const Tree *json_parse(Arena *arena, Bytes text, const char **problem);
 
 /* Takes UTF-8 or UTF-16. Resolves aliases and merge keys, and refuses repeated keys. NULL after an error. */
 const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics);
-/* The same, with the keys and scalars in `texts`, where they can outlive the tree. */
+/* The same, but a file with no document is TREE_NULL. */
+const Tree *yaml_parse_or_null(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics);
+/* As yaml_parse, with the keys and scalars in `texts`, where they can outlive the tree. */
 const Tree *yaml_parse_apart(Arena *arena, Arena *texts, Bytes file, const char *path, Diagnostics *diagnostics);
 
 /* These take NULL, and give NULL when the tree is of another kind or lacks the key. */

@@ -258,7 +258,8 @@ static bool check_tag_directives(YamlParser *parser, Bytes text)
     return true;
 }
 
-const Tree *yaml_parse_apart(Arena *arena, Arena *texts, Bytes file, const char *path, Diagnostics *diagnostics)
+static const Tree *parse(Arena *arena, Arena *texts, Bytes file, const char *path, const Tree *if_empty,
+                         Diagnostics *diagnostics)
 {
     YamlParser parser = {arena, texts, path, diagnostics, {arena}};
     Bytes text;
@@ -275,9 +276,20 @@ const Tree *yaml_parse_apart(Arena *arena, Arena *texts, Bytes file, const char 
         yaml_event_delete(&event);
     }
     yaml_parser_delete(&state);
-    if (good && !parser.builder.pending.count)
+    if (good && !parser.builder.pending.count && !if_empty)
         good = refuse(diagnostics, at(&parser, 0), "the file is empty, or holds only comments");
-    return good ? parser.builder.pending.items : NULL;
+    return !good ? NULL : parser.builder.pending.count ? parser.builder.pending.items : if_empty;
+}
+
+const Tree *yaml_parse_apart(Arena *arena, Arena *texts, Bytes file, const char *path, Diagnostics *diagnostics)
+{
+    return parse(arena, texts, file, path, NULL, diagnostics);
+}
+
+const Tree *yaml_parse_or_null(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics)
+{
+    static const Tree nothing = {TREE_NULL};
+    return parse(arena, arena, file, path, &nothing, diagnostics);
 }
 
 const Tree *yaml_parse(Arena *arena, Bytes file, const char *path, Diagnostics *diagnostics)

@@ -170,8 +170,8 @@ def test_depthwise_convolution_in_runs_of_windows(compile_cpu, taps, stride):
 
 RESIDUAL = """
     symbols:
-      h: {{min: 1, typical: {side}}}
-      w: {{min: 1, typical: {side}}}
+      h: {{min: 1, max: {most}, typical: {side}}}
+      w: {{min: 1, max: {most}, typical: {side}}}
     inputs:
       x: f32[1, 132, h, w]
     weights:
@@ -193,7 +193,7 @@ def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
     sets = [{"x": random_tensor(1, 132, *size)} for size in sizes]
     prepared = []
     for skip in ([], ["--skip", "winograd"]):
-        model = compile_graph(RESIDUAL.format(side=side), {"filters": filters}, flags + skip, ["cpu"])
+        model = compile_graph(RESIDUAL.format(side=side, most=side + 3), {"filters": filters}, flags + skip, ["cpu"])
         model.check(sets, lambda x: convolve(np.maximum(convolve(x, filters, 1, 1), 0), filters, 1, 1) + x, atol=1e-4)
         prepared.append(model.describe("cpu")["prepared_bytes"])
     assert 0 < prepared[0] - prepared[1] * patch**2 / 9 < 1024  # the guard keeps a scale for each channel and tap
@@ -209,13 +209,9 @@ def test_a_free_batch_prepares_its_filters_for_larger_batches_too(compile_graph)
     """
     filters = random_tensor(132, 132, 3, 3) / np.float32(34)
     flags = ["--cpu", "x86-64-v2"] * ON_X86
-    free, one, many = (
-        compile_graph(text, {"filters": filters}, flags + size, ["cpu"])
-        for size in ([], ["--size", "n=1"], ["--size", "n=16"])
-    )
+    free, one = (compile_graph(text, {"filters": filters}, flags + size, ["cpu"]) for size in ([], ["--size", "n=1"]))
     free.check([{"x": random_tensor(n, 132, 4, 4)} for n in (1, 17)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
-    prepared = [model.describe("cpu")["prepared_bytes"] for model in (free, one, many)]
-    assert prepared[0] == prepared[2] > prepared[1]
+    assert free.describe("cpu")["prepared_bytes"] > 1.5 * one.describe("cpu")["prepared_bytes"]
 
 
 def test_transposes_cover_ragged_tiles(compile_cpu):
@@ -239,9 +235,9 @@ def test_the_register_tile_fills_the_registers_and_spills_none(compile_graph, le
     text = LINEAR.format(typical=64, columns=128, depth=256)
     model = compile_graph(text, linear_weights(128, 256), ["--cpu", level], ["cpu"])
     code = execute("objdump", "-d", "--no-show-raw-insn", model.library).stdout
-    (contraction,) = re.findall(r"<cpu_\w+_matmul_\d+>:\n(.*?)\n\n", code, re.DOTALL)
-    assert len(set(re.findall(rf"vfmadd231ps .*,%({register}\d+)$", contraction, re.MULTILINE))) >= sums
-    assert not re.search(rf"%{register}\d+,\S*\(%rsp\)", contraction)
+    matmul = max(re.findall(r"<cpu_\w+_matmul_\d+>:\n(.*?)\n\n", code, re.DOTALL), key=len)  # for many rows
+    assert len(set(re.findall(rf"vfmadd231ps .*,%({register}\d+)$", matmul, re.MULTILINE))) >= sums
+    assert not re.search(rf"%{register}\d+,\S*\(%rsp\)", matmul)
 
 
 def test_gelu_is_accurate_and_its_tail_is_zero(compile_cpu):

@@ -14,8 +14,8 @@ NARROW_VECTORS = ["--cpu", "x86-64-v2"] * (platform.machine() == "x86_64")
 CONVOLUTION = """
     symbols:
       n: {{min: 0, max: 2, typical: 1}}
-      h: {{min: 1, typical: {side}}}
-      w: {{min: 1, typical: {side}}}
+      h: {{min: 1, max: {most}, typical: {side}}}
+      w: {{min: 1, max: {most}, typical: {side}}}
     inputs:
       x: f32[n, {channels}, h, w]
     weights:
@@ -32,7 +32,8 @@ class Convolution:
     def __init__(self, folder, side, channels, patch, flags):
         self.folder, self.channels = folder, channels
         self.filters = random_tensor(channels, channels, 3, 3) / np.float32(3 * channels**0.5)
-        source = write_graph(folder, CONVOLUTION.format(side=side, channels=channels), {"filters": self.filters})
+        text = CONVOLUTION.format(side=side, most=max(side, 14), channels=channels)
+        source = write_graph(folder, text, {"filters": self.filters})
         self.model = Model.compile(source, ["--weights", "external", *flags], ["cpu"])
         assert self.model.describe("cpu")["prepared_bytes"] / (4 * channels**2) == pytest.approx(patch**2, rel=0.1)
 
