@@ -1,13 +1,17 @@
 #!/usr/bin/env python3
-"""Shows how the time and memory to read and write a text file grow with each of the things that it can hold."""
+"""Shows how the time and memory to read and write a model's file grow with each of the things that it can hold."""
 
 import argparse
+import io
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
@@ -74,6 +78,59 @@ def custom_ops(count: int) -> Files:
     return {"model": HEAD + END, "ops": "fxc_ops: 1\nops:\n" + repeated(count, line)}
 
 
+def tensor(name: str) -> dict[str, object]:
+    return {"as_tensor": {"name": name}}
+
+
+def archive(node_count: int, weight_count: int) -> Files:
+    """A .pt2 of one input, a chain of ReLUs, and weights that each have an entry of their own."""
+    layout = {"dtype": 7, "sizes": [{"as_int": 4}], "strides": [{"as_int": 1}], "storage_offset": {"as_int": 0}}
+    layout |= {"requires_grad": False, "device": {"type": "cpu", "index": None}, "layout": 7}
+    values, parameters = [f"v{k}" for k in range(node_count + 1)], [f"w{k}" for k in range(weight_count)]
+    chain = [
+        {
+            "target": "torch.ops.aten.relu.default",
+            "inputs": [{"name": "self", "arg": tensor(operand), "kind": 1}],
+            "outputs": [tensor(result)],
+            "metadata": {"stack_trace": 'File "model.py", line 9, in forward\n    x = x.relu()'},
+        }
+        for operand, result in pairwise(values)
+    ]
+    graph = {
+        "inputs": [tensor(name) for name in (*parameters, values[0])],
+        "outputs": [tensor(values[-1])],
+        "nodes": chain,
+        "tensor_values": dict.fromkeys([*parameters, *values], layout),
+    }
+    input_specs = [{"parameter": {"arg": {"name": name}, "parameter_name": name}} for name in parameters]
+    signature = {
+        "input_specs": [*input_specs, {"user_input": {"arg": tensor(values[0])}}],
+        "output_specs": [{"user_output": {"arg": tensor(values[-1])}}],
+    }
+    module = {"graph": graph, "signature": signature}
+    program = {"graph_module": module, "range_constraints": {}, "schema_version": {"major": 8, "minor": 20}}
+    stored = {name: {"path_name": name, "use_pickle": False, "tensor_meta": layout} for name in parameters}
+    entries: Files = {
+        "archive_format": "pt2",
+        "models/model.json": json.dumps(program),
+        "data/weights/model_weights_config.json": json.dumps({"config": stored}),
+        **{f"data/weights/{name}": bytes(16) for name in parameters},
+    }
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as zipped:
+        for name, contents in entries.items():
+            zipped.writestr(f"archive/{name}", contents)
+    return {"model": file.getvalue()}
+
+
+def archive_nodes(count: int) -> Files:
+    return archive(count, 0)
+
+
+def archive_weights(count: int) -> Files:
+    return archive(1, count)
+
+
 # Each at about the most that a large model has.
 CASES: list[tuple[Callable[[int], Files], int]] = [
     (nodes, 30000),
@@ -85,6 +142,8 @@ CASES: list[tuple[Callable[[int], Files], int]] = [
     (weights, 5000),
     (items_of_one_list, 100000),
     (custom_ops, 3000),
+    (archive_nodes, 10000),
+    (archive_weights, 2000),
 ]
 
 
