@@ -12,13 +12,32 @@ $(BUILD)/bench-first-result: test/tools/bench/cpu/first_result.c runtime/include
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) -O2 $< -ldl -o $@
 
-# The CPU comparison of docs/reference/performance.md; BENCH_FLAGS goes to the script. Freed memory is kept, or
+# The CPU benchmarks of docs/reference/performance.md; BENCH_FLAGS goes to each script. Freed memory is kept, or
 # page faults are what gets timed. conda-forge's AOTInductor vectorises only when it finds Sleef loaded.
-.PHONY: bench bench-deployment bench-compile bench-reading
+BENCH_PEERS := build/bench-packages
+install_peers = scripts/install-bench-peers $(TORCH_PYTHON) $(BENCH_PEERS) $(1)
+run_benchmark = MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python:$(BENCH_PEERS) \
+    PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
+    $(TORCH_PYTHON) test/tools/bench/cpu/$(1).py --build $(BUILD) $(BENCH_FLAGS)
+
+.PHONY: bench bench-peers bench-generation bench-sizes bench-deployment bench-compile bench-reading
+# One recipe, since under -j the three goals would run at once and time each other.
 bench: all $(BUILD)/bench-limits torch-environment
-	@MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=runtime/python \
-	    PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
-	    $(TORCH_PYTHON) test/tools/bench/cpu/compare.py --build $(BUILD) $(BENCH_FLAGS)
+	@$(call install_peers,openvino gguf llama_cpp)
+	@$(call run_benchmark,compare)
+	@$(call run_benchmark,generation)
+	@$(call run_benchmark,free_sizes)
+
+bench-peers: all $(BUILD)/bench-limits torch-environment
+	@$(call install_peers,openvino)
+	@$(call run_benchmark,compare)
+
+bench-generation: all torch-environment
+	@$(call install_peers,gguf llama_cpp)
+	@$(call run_benchmark,generation)
+
+bench-sizes: all torch-environment
+	@$(call run_benchmark,free_sizes)
 
 bench-deployment: all $(BUILD)/bench-first-result torch-environment
 	@PYTHONPATH=runtime/python $(TORCH_PYTHON) test/tools/bench/cpu/deployment.py --build $(BUILD) $(BENCH_FLAGS)

@@ -1,6 +1,6 @@
 """Draws speed-ups over the best peer as an SVG bar chart."""
 
-ROW, LEFT, WIDTH, TOP = 22, 130, 420, 34
+ROW, LEFT, WIDTH, TOP = 22, 130, 500, 34
 
 
 def bar_chart(title: str, speed_ups: dict[str, float]) -> str:

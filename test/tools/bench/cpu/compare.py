@@ -1,22 +1,32 @@
 #!/usr/bin/env python3
-"""Times fxc on the CPU beside eager PyTorch, AOTInductor and ONNX Runtime, and prints a Markdown table.
+"""Times fxc on the CPU beside eager PyTorch, AOTInductor, ONNX Runtime and OpenVINO, and prints a Markdown table.
 
 The contenders take turns, so that a noisy machine slows them alike, and each one's result is checked first.
 """
 
 import argparse
-import logging
 import os
 import statistics
 import subprocess
 import tempfile
-import warnings
 from pathlib import Path
 
 import fxc
+import numpy as np
 import onnxruntime
+import openvino
 import torch
 from chart import bar_chart
+from driver import (
+    check_against_eager,
+    compile_archive,
+    option_parser,
+    parse_with_workloads,
+    print_heading,
+    print_row,
+    set_up_torch,
+    three_digits,
+)
 from timing import Call, median_milliseconds, seconds_of
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
@@ -33,22 +43,39 @@ def with_inductor(program: ExportedProgram, inputs: tuple[torch.Tensor, ...], fo
     return lambda: loader.run(list(inputs)), seconds
 
 
-def with_onnx(workload: Workload, folder: Path, threads: int) -> Call:
+def export_onnx(workload: Workload, path: Path) -> dict[str, np.ndarray]:
+    """At the timed sizes, which spares its two readers the free ones. Returns the inputs by name."""
     feed = {f"input_{k}": tensor.numpy() for k, tensor in enumerate(workload.timed)}
-    torch.onnx.export(workload.module, workload.timed, folder / "model.onnx", input_names=list(feed), dynamo=False)
+    torch.onnx.export(workload.module, workload.timed, path, input_names=list(feed), dynamo=False)
+    return feed
+
+
+def with_onnx_runtime(path: Path, feed: dict[str, np.ndarray], threads: int) -> Call:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
+    session = onnxruntime.InferenceSession(path, settings)
     feed = {wanted.name: feed[wanted.name] for wanted in session.get_inputs()}
     return lambda: session.run(None, feed)
+
+
+def with_openvino(path: Path, feed: dict[str, np.ndarray], threads: int) -> Call:
+    hint = openvino.properties.hint
+    settings = {
+        hint.inference_precision: openvino.Type.f32,  # its default is bf16 where the CPU has that
+        hint.performance_mode: hint.PerformanceMode.LATENCY,
+        openvino.properties.inference_num_threads: threads,
+        hint.enable_hyper_threading: True,  # or it may start fewer threads than it is asked for
+    }
+    model = openvino.Core().compile_model(path, "CPU", settings)
+    request, inputs = model.create_infer_request(), [feed[wanted.get_any_name()] for wanted in model.inputs]
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def with_fxc(
     program: ExportedProgram, workload: Workload, folder: Path, options: argparse.Namespace
 ) -> tuple[Call, float]:
     torch.export.save(program, folder / "model.pt2")
-    command = [options.build / "fxc", "compile", folder / "model.pt2", "-o", folder / "model.so", "--no-cache"]
-    seconds = seconds_of(lambda: subprocess.run([*command, "--target", "cpu", "--cpu", "native"], check=True))
+    seconds = seconds_of(lambda: compile_archive(folder / "model.pt2", folder, options))
     model = fxc.load(folder / "model.so", device="cpu", threads=options.threads)
     return lambda: model(*workload.timed), seconds
 
@@ -78,36 +105,36 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> tuple[float
     program = torch.export.export(workload.module, workload.example or workload.timed, dynamic_shapes=free)
     ours, our_seconds = with_fxc(program, workload, folder, options)
     inductor, their_seconds = with_inductor(program, workload.timed, folder)
-    calls = {"eager": lambda: workload.module(*workload.timed), "inductor": inductor}
-    calls |= {"onnx": with_onnx(workload, folder, options.threads), "fxc": ours}
+    onnx = folder / "model.onnx"
+    feed = export_onnx(workload, onnx)
+    calls = {
+        "eager": lambda: workload.module(*workload.timed),
+        "AOTInductor": inductor,
+        "ONNX Runtime": with_onnx_runtime(onnx, feed, options.threads),
+        "OpenVINO": with_openvino(onnx, feed, options.threads),
+        "fxc": ours,
+    }
     expected = calls["eager"]()
-    for call in calls.values():
-        got = torch.as_tensor(tree_leaves(call())[0])
-        torch.testing.assert_close(got, expected, rtol=1e-3, atol=2e-4 * float(expected.abs().max()))
+    for contender, call in calls.items():
+        check_against_eager(f"{name} in {contender}", tree_leaves(call())[0], expected)
 
     times = median_milliseconds(calls, options.rounds)
     gain = min(times[peer] for peer in times if peer != "fxc") / times["fxc"]
-    cells = [name, *(f"{time:.3g}" for time in times.values()), f"{gain:.2f}"]
+    cells = [name, *map(three_digits, times.values()), f"{gain:.2f}"]
     cells += [share_of_limit(workload, times["fxc"], options), f"{their_seconds:.1f}", f"{our_seconds:.2f}"]
-    print("|", " | ".join(cells), "|", flush=True)
+    print_row(*cells)
     return gain, their_seconds / our_seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, help="an SVG file to write")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.ERROR)
-    torch.set_num_threads(options.threads)
-    torch.set_grad_enabled(False)
+    parser = option_parser(__doc__)
+    parser.add_argument("--chart", type=Path, help="the SVG file to write; the default is performance.svg beside fxc")
+    options = parse_with_workloads(parser, list(WORKLOADS))
+    set_up_torch(options.threads)
 
-    print("| Workload | Eager, ms | AOTInductor | ONNX Runtime | fxc | Speed-up | fxc's share of the limit |", end="")
-    print(" AOTInductor compiles, s | fxc compiles |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    contenders = ["Eager, ms", "AOTInductor", "ONNX Runtime", "OpenVINO", "fxc"]
+    compiles = ["AOTInductor compiles, s", "fxc compiles"]
+    print_heading("Workload", *contenders, "Speed-up", "fxc's share of the limit", *compiles)
     gains = {}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
@@ -120,9 +147,9 @@ def main() -> None:
     print(
         f"\nGeometric means: {running:.2f} times the best peer's speed, {compiling:.0f} times AOTInductor's to compile."
     )
-    if options.chart:
-        title = f"Speed-up over the best of eager, AOTInductor and ONNX Runtime ({options.threads} threads)"
-        options.chart.write_text(bar_chart(title, {name: gain for name, (gain, _) in gains.items()}))
+    title = f"Speed-up over the best of eager, AOTInductor, ONNX Runtime and OpenVINO ({options.threads} threads)"
+    chart = bar_chart(title, {name: gain for name, (gain, _) in gains.items()})
+    (options.chart or options.build / "performance.svg").write_text(chart)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 Call = Callable[[], Any]
+Name = TypeVar("Name")
 TURN_SECONDS = 0.25
 PAUSE_SECONDS = 0.3  # until the last contender's threads have stopped spinning
 
@@ -16,8 +17,8 @@ def seconds_of(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def median_milliseconds(calls: dict[str, Call], rounds: int) -> dict[str, float]:
-    turns: dict[str, list[float]] = {name: [] for name in calls}
+def median_milliseconds(calls: Mapping[Name, Call], rounds: int) -> dict[Name, float]:
+    turns: dict[Name, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(PAUSE_SECONDS)
