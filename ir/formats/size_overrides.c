@@ -122,7 +122,9 @@ static bool narrow(Narrowing *narrowing, const SizeOverride *size)
                                                 describe_range(arena, wanted->range)));
         narrowing->named[k] = true;
         wanted->range = range;
-        wanted->typical = solve(size->typical, stride->value, rest->value, false);
+        int64_t typical = solve(size->typical, stride->value, rest->value, false);
+        wanted->typical = wanted->likely =
+            typical < range.minimum ? range.minimum : typical; /* it is no mere example */
         return true;
     }
     return refuse_override(narrowing, size,
@@ -228,10 +230,11 @@ static void replace_symbols(Narrowing *narrowing)
             continue;
         }
         bool is_fixed = wanted->range.minimum == wanted->range.maximum;
-        Sym narrower = is_fixed ? sym_constant(model->table, wanted->range.minimum)
-                                : model_add_symbol(model, wanted->name, wanted->range, wanted->typical);
+        Sym narrower = is_fixed ? sym_constant(model->table, wanted->range.minimum) : sym_symbol(model->table, *wanted);
         if (is_fixed)
             *map_slot_string(narrowing->arena, &narrowing->fixed, wanted->name) = (void *)narrower;
+        else
+            PUSH(narrowing->arena, model->symbols, narrower);
         narrowing->is_traced &= !is_fixed || wanted->range.minimum >= 2;
         PUSH(narrowing->arena, narrowing->replaced, narrowing->old.items[k]);
         PUSH(narrowing->arena, narrowing->substitutes, narrower);

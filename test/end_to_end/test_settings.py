@@ -40,6 +40,12 @@ def test_a_file_of_comments_may_have_a_byte_order_mark(tmp_path, encoding):
     assert configuration(tmp_path)["jobs"] == ("0", "default")
 
 
+@pytest.mark.parametrize("text", ["", "---\n# jobs: 3\n", "---\n...\n"])
+def test_an_empty_document_sets_nothing(tmp_path, text):
+    (tmp_path / "fxc.yaml").write_text(text)
+    assert configuration(tmp_path)["jobs"] == ("0", "default")
+
+
 def test_a_named_file_steers_a_build_and_its_paths_are_relative_to_it(tmp_path):
     source = write_graph(
         tmp_path, "inputs:\n  x: f32[4]\nnodes:\n  - {name: y, target: aten.neg, args: [x]}\noutputs: [y]"

@@ -14,8 +14,8 @@ NARROW_VECTORS = ["--cpu", "x86-64-v2"] * (platform.machine() == "x86_64")
 CONVOLUTION = """
     symbols:
       n: {{min: 0, max: 2, typical: 1}}
-      h: {{min: 1, max: {most}, typical: {side}}}
-      w: {{min: 1, max: {most}, typical: {side}}}
+      h: {{min: 1}}
+      w: {{min: 1}}
     inputs:
       x: f32[n, {channels}, h, w]
     weights:
@@ -32,8 +32,8 @@ class Convolution:
     def __init__(self, folder, side, channels, patch, flags):
         self.folder, self.channels = folder, channels
         self.filters = random_tensor(channels, channels, 3, 3) / np.float32(3 * channels**0.5)
-        text = CONVOLUTION.format(side=side, most=max(side, 14), channels=channels)
-        source = write_graph(folder, text, {"filters": self.filters})
+        source = write_graph(folder, CONVOLUTION.format(channels=channels), {"filters": self.filters})
+        flags = [*flags, "--size", f"h=1:{side}:99", "--size", f"w=1:{side}:99"]
         self.model = Model.compile(source, ["--weights", "external", *flags], ["cpu"])
         assert self.model.describe("cpu")["prepared_bytes"] / (4 * channels**2) == pytest.approx(patch**2, rel=0.1)
 
@@ -55,7 +55,7 @@ class Convolution:
             np.testing.assert_array_equal(got[~finite], expected[~finite], err_msg=f"image {k}")
             assert np.all(np.abs(got[finite] - expected[finite]) <= 3e-5 * terms[finite]), f"image {k}"
 
-    def contractions_run(self, x, filters=None):
+    def matmuls_run(self, x, filters=None):
         inputs = save_tensors(self.folder / "x.safetensors", {"x": x})
         words = ["--input", inputs, "--runs", 1, "--trace", self.folder / "trace.json", *self.weights(filters)]
         return fxc("bench", self.model.library, *words).stdout.count("_matmul_")
@@ -122,10 +122,10 @@ def test_ordinary_inputs_need_no_direct_sum(convolution):
     x = convolution.image()
     pixels = x * (random_tensor(13, 14) > 1)
     for ordinary in (x, x * np.float32(1e6), np.maximum(x, 0), np.maximum(x - 1.5, 0), pixels, np.zeros_like(x)):
-        assert convolution.contractions_run(ordinary) == 1
+        assert convolution.matmuls_run(ordinary) == 1
     pruned = convolution.filters * (random_tensor(*convolution.filters.shape, seed=1) > 1.5)
-    assert convolution.contractions_run(x, pruned) == convolution.contractions_run(x, np.zeros_like(pruned)) == 1
-    assert convolution.contractions_run(changed(x, (0, 0, 0, 0), 1e6)) == 2
+    assert convolution.matmuls_run(x, pruned) == convolution.matmuls_run(x, np.zeros_like(pruned)) == 1
+    assert convolution.matmuls_run(changed(x, (0, 0, 0, 0), 1e6)) == 2
 
 
 def test_each_trip_of_a_loop_has_unsafe_tiles_of_its_own(compile_graph):
