@@ -209,9 +209,12 @@ typedef struct {
 } PlanVariant;
 
 /* In the metadata of a weights file, each of these and a weight's name stand for a tensor that is left out. The value
- * of the first is the name of an equal one that is there. */
+ * of the first names a common tensor. */
 #define PLAN_EQUAL_PREFIX "fxc_equal:"
 #define PLAN_ZEROS_PREFIX "fxc_zeros:"
+/* This and the name of one of some equal weights name the tensor that they have in common. Under that weight's own
+ * name, an edit to it would change the others. */
+#define PLAN_COMMON_PREFIX "fxc_common:"
 
 typedef struct {
     int32_t name; /* in `weight_names` */

@@ -20,8 +20,8 @@ typedef struct {
 
 /* What the file says of one of the library's weights. */
 typedef struct {
-    const char *data;
-    const PlanWeight *equal;
+    const char *data, *common; /* the tensor with its name, and the common one that is named after it */
+    const PlanWeight *equal;   /* its values are the common tensor that is named after this one */
     bool is_zeros;
 } Found;
 
@@ -73,6 +73,11 @@ static bool are_alike(const PlanLibrary *library, const PlanWeight *a, const Pla
     return alike;
 }
 
+static const char *after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+}
+
 /* A member of the metadata that stands for a tensor. */
 static FxcStatus read_omission(Reader *reader, const char *name, bool is_zeros, FxcError *error)
 {
@@ -84,15 +89,14 @@ static FxcStatus read_omission(Reader *reader, const char *name, bool is_zeros, 
     found->is_zeros |= is_zeros;
     if (is_zeros || reader->cursor.failed)
         return FXC_OK;
-    TRY(find_weight(library, value, &found->equal, error));
+    const char *namesake = after(value, PLAN_COMMON_PREFIX);
+    if (!namesake)
+        return REFUSE("the header is damaged: '%s' should equal a common tensor, and '%.200s' is none",
+                      library->weight_names + weight->name, value);
+    TRY(find_weight(library, namesake, &found->equal, error));
     if (!are_alike(library, weight, found->equal))
         return REFUSE(FOREIGN "its '%s' and '%s' have different types", library->weight_names + weight->name, value);
     return FXC_OK;
-}
-
-static const char *after(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
 static FxcStatus read_metadata(Reader *reader, FxcError *error)
@@ -202,7 +206,8 @@ static FxcStatus read_weight(Reader *reader, FxcError *error)
 {
     const PlanLibrary *library = reader->library;
     const PlanWeight *weight;
-    TRY(find_weight(library, reader->cursor.string, &weight, error));
+    const char *namesake = after(reader->cursor.string, PLAN_COMMON_PREFIX);
+    TRY(find_weight(library, namesake ? namesake : reader->cursor.string, &weight, error));
     const char *name = library->weight_names + weight->name;
     Entry entry = read_entry(&reader->cursor);
     if (reader->cursor.failed)
@@ -215,8 +220,9 @@ static FxcStatus read_weight(Reader *reader, FxcError *error)
     if ((uint64_t)entry.end > reader->payload_bytes)
         return REFUSE("the file is cut short: '%s' runs past its end", name);
     const char *data = reader->payload + entry.begin;
-    reader->found[weight - library->weights].data = data;
-    return assign(reader, weight, data, error);
+    Found *found = &reader->found[weight - library->weights];
+    *(namesake ? &found->common : &found->data) = data;
+    return namesake ? FXC_OK : assign(reader, weight, data, error);
 }
 
 static FxcStatus map_zeros(const Reader *reader, FxcError *error)
@@ -242,7 +248,7 @@ static FxcStatus fill_omissions(const Reader *reader, FxcError *error)
     for (int32_t i = 0; i < library->weight_count; i++) {
         const Found *found = &reader->found[i];
         const char *data = found->is_zeros ? reader->weights->zeros
-                           : found->equal  ? reader->found[found->equal - library->weights].data
+                           : found->equal  ? reader->found[found->equal - library->weights].common
                                            : NULL;
         if (data && !found->data)
             TRY(assign(reader, &library->weights[i], data, error));

@@ -12,7 +12,8 @@ typedef struct {
     int owner;       /* the one in this list that is stored for all that are tied to it; -1 if no variant uses any */
     int equal;       /* the owner whose bytes in the file serve for this one too; otherwise its own place */
     bool is_used, is_state;
-    bool is_zeros; /* and has no bytes in the file */
+    bool is_zeros;  /* and has no bytes in the file */
+    bool is_common; /* its bytes serve for others too */
     uint64_t bytes;
     const int64_t *sizes;
 } NamedWeight;
@@ -21,7 +22,7 @@ typedef struct {
 typedef struct {
     LIST(NamedWeight) sorted; /* by name */
     int *by_use;              /* from a `rank_of_use` to a place in that list */
-    IntList stored, omitted;  /* the owners: those with bytes, in the file's order, and the others */
+    IntList stored, omitted;  /* the owners with bytes, in the file's order; and those that metadata stands for */
     const char *identity;
     const char *name;          /* of the file */
     const char *graph, *build; /* digests of the graph, and of it with the values; NULL if only ever embedded */

@@ -15,6 +15,8 @@ typedef struct {
 
 static const char *claim_name(Arena *arena, Map *taken, const char *name, int position)
 {
+    if (after_prefix(name, PLAN_COMMON_PREFIX))
+        name = arena_format(arena, "_%s", name);
     while (!strcmp(name, "__metadata__") || map_find_string(taken, name))
         name = arena_format(arena, "%s.%d", name, position);
     *map_slot_string(arena, taken, name) = taken;

@@ -51,10 +51,9 @@ static void choose_owners(Package *package)
     }
 }
 
-/* Large state that is zeros, and a large weight that equals an earlier one, become a line of metadata. Each keeps its
- * name, since another file may give it other values. Small ones are not worth making the file differ from a
- * checkpoint. */
-static void omit_weights(Package *package)
+/* Large state that is zeros, and if asked large weights that are equal, become a line of metadata. Each keeps its name,
+ * since another file may give it other values. Small ones are not worth making the file differ from a checkpoint. */
+static void omit_weights(Package *package, bool merges_equals)
 {
     enum { LEAST_OMITTED_BYTES = 4096 };
     Arena *arena = package->arena;
@@ -67,15 +66,17 @@ static void omit_weights(Package *package)
         if (weight->owner != index || weight->bytes < LEAST_OMITTED_BYTES)
             continue;
         weight->is_zeros = weight->is_state && weight_is_zeros(weight->source);
-        if (!weight->is_zeros) {
+        if (!weight->is_zeros && merges_equals) {
             const SourceWeight *first = weight_first_equal(arena, &seen, weight->source);
             NamedWeight **named = (NamedWeight **)map_slot(arena, &of_source, &first, sizeof first);
             *named = *named ? *named : weight;
             weight->equal = (int)(*named - file->sorted.items);
+            (*named)->is_common |= *named != weight;
         }
-        if (weight->is_zeros || weight->equal != index)
-            PUSH(arena, file->omitted, index);
     }
+    FOR_EACH (weight, file->sorted)
+        if (weight->is_zeros || file->sorted.items[weight->equal].is_common)
+            PUSH(arena, file->omitted, (int)(weight - file->sorted.items));
 }
 
 /* The format allows no gaps, so those whose size would misalign the next come last. The runtime copies the few that
@@ -124,13 +125,18 @@ static void add_metadata(Arena *arena, StringList *metadata, const char *key, co
     PUSH(arena, *metadata, value);
 }
 
+static const char *stored_name(Arena *arena, const NamedWeight *weight)
+{
+    return weight->is_common ? arena_format(arena, PLAN_COMMON_PREFIX "%s", weight->name) : weight->name;
+}
+
 static void add_omissions(Arena *arena, StringList *metadata, const WeightsFile *file)
 {
     FOR_EACH (index, file->omitted) {
         const NamedWeight *weight = &file->sorted.items[*index];
         const char *prefix = weight->is_zeros ? PLAN_ZEROS_PREFIX : PLAN_EQUAL_PREFIX;
         add_metadata(arena, metadata, arena_format(arena, "%s%s", prefix, weight->name),
-                     weight->is_zeros ? "" : file->sorted.items[weight->equal].name);
+                     weight->is_zeros ? "" : stored_name(arena, &file->sorted.items[weight->equal]));
     }
 }
 
@@ -150,12 +156,9 @@ static void make_header(Package *package)
     SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, file->stored.count);
     for (int k = 0; k < file->stored.count; k++) {
         const NamedWeight *weight = &file->sorted.items[file->stored.items[k]];
-        entries[k] = (SafetensorsEntry){weight->name,
-                                        dtype_name(weight->source->dtype),
-                                        weight->source->shape.rank,
-                                        weight->sizes,
-                                        file->payload_bytes,
-                                        weight->bytes};
+        entries[k] = (SafetensorsEntry){stored_name(arena, weight), dtype_name(weight->source->dtype),
+                                        weight->source->shape.rank, weight->sizes,
+                                        file->payload_bytes,        weight->bytes};
         file->payload_bytes += weight->bytes;
     }
     file->header = safetensors_header(arena, metadata, entries, file->stored.count);
@@ -190,7 +193,8 @@ void weights_plan(Package *package, bool is_written)
     FOR_EACH (entry, package->entries)
         mark_uses(package, entry);
     choose_owners(package);
-    omit_weights(package);
+    /* One model's file serves as its checkpoint, so it has every name. */
+    omit_weights(package, !is_written || package->entries.count > 1);
     order_weights(package);
     file->identity = identity_of(package);
     if (is_written) {

@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from arrays import load_tensors, save_tensors
+from arrays import load_tensors, safetensors, save_tensors
 from harness import FXC, ROOT, RUNTIME, SIMULATOR, assert_close, execute, fxc, random_tensor
 from test_c_api import SANITIZERS, build_client, driver_totals
 
@@ -111,7 +111,7 @@ def test_entry_points_draw_from_one_stream(tmp_path, device):
 
 def test_equal_weights_are_stored_once_and_others_apart(tmp_path, device):
     library = build(tmp_path / "m.so", "deep renamed other started", "--weights=external")
-    assert set(load_tensors(tmp_path / "m.weights")) == {"deep/w", "other/w", "known"}
+    assert set(load_tensors(tmp_path / "m.weights")) == {"fxc_common:deep/w", "other/w", "known"}
     calls = [("other", X), ("renamed", X), ("started", Y), ("deep", X)]
     check(library, calls, [2 * X @ W.T, X @ W.T, Y @ W.T, deep(X)], "--device", device)
 
@@ -119,6 +119,15 @@ def test_equal_weights_are_stored_once_and_others_apart(tmp_path, device):
 def test_weights_that_were_equal_can_be_swapped_for_different_ones(products, device):
     swapped = save_tensors(products.with_name("swapped"), {"w": -W, "twin": 3 * W})
     check(products, [("deep", X), ("renamed", X)], [deep(X, -W), 3 * X @ W.T], "--device", device, "--weights", swapped)
+
+
+def test_an_edit_to_one_of_two_equal_weights_leaves_the_other(products):
+    file = products.with_suffix(".weights")
+    header = file.read_bytes()[8:].decode("latin-1")
+    metadata = json.JSONDecoder().raw_decode(header)[0]["__metadata__"]
+    edited = products.with_name("edited")
+    edited.write_bytes(safetensors(load_tensors(file) | {"w": -W}, metadata))
+    check(products, [("deep", X), ("renamed", X)], [deep(X, -W), X @ W.T], "--device=cpu", "--weights", edited)
 
 
 def test_the_gpu_holds_equal_weights_once(products, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from arrays import load_tensors, save_tensors, types_of
+from arrays import save_tensors, types_of
 from graphs import graph, node
 from harness import FXC, random_tensor
 from test_c_api import COUNTER, WEIGHTS, driver_totals, not_sanitized
@@ -66,7 +66,9 @@ def test_state_of_zeros_takes_memory_only_where_it_is_written(compile_graph):
         assert not model.get_state("cache").any()
 
 
-def test_equal_weights_are_stored_once_and_still_swap_one_by_one(compile_graph):
+@pytest.mark.parametrize("storage, copies", [("embed", 2), ("external", 4)])
+def test_equal_weights_swap_one_by_one(compile_graph, storage, copies):
+    """One model's external file has every name, as a checkpoint does."""
     w, x = random_tensor(64, 64), random_tensor(3, 64)
     unlike = w.copy()
     unlike[-1, -2] += 1
@@ -76,9 +78,9 @@ def test_equal_weights_are_stored_once_and_still_swap_one_by_one(compile_graph):
         for before, name in zip(["x", "a_out", "b_out", "c_out"], "abcd", strict=True)
     ]
     model = compile_graph(
-        graph({"x": "f32[3, 64]"}, *steps, weights=types_of(weights)), weights, ["--weights=external"]
+        graph({"x": "f32[3, 64]"}, *steps, weights=types_of(weights)), weights, ["--weights", storage]
     )
-    assert list(load_tensors(model.library.with_suffix(".weights"))) == ["a", "b"]
+    assert model.describe()["weight_bytes"] == copies * w.nbytes
     model.check([{"x": x}], [x @ w.T @ unlike.T @ w.T @ unlike.T], atol=0.1)
     swapped = save_tensors(model.source.with_name("swapped"), weights | {"c": 2 * w})
     model.check([{"x": x}], [2 * x @ w.T @ unlike.T @ w.T @ unlike.T], atol=0.1, flags=["--weights", swapped])

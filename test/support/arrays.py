@@ -52,8 +52,9 @@ def wide(*arrays: Array) -> list[Array]:
     return [cast(array, np.float64) for array in arrays]
 
 
-def safetensors(tensors: Mapping[Any, Any]) -> bytes:
-    header, data = {}, bytearray()
+def safetensors(tensors: Mapping[Any, Any], metadata: Mapping[str, str] | None = None) -> bytes:
+    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    data = bytearray()
     for name, tensor in tensors.items():
         array = np.asarray(tensor)
         offsets = [len(data), len(data) + array.nbytes]

@@ -130,6 +130,8 @@ static void any_safetensors_file_with_the_same_tensors_will_do(void **state)
     REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_weights': '3'}"), "format 3");
 }
 
+#define BOTH_EQUAL "'__metadata__': {'fxc_equal:a': 'fxc_common:b', 'fxc_equal:b': 'fxc_common:b'}, "
+
 static void the_metadata_may_stand_for_a_tensor(void **state)
 {
     Bench *bench = *state;
@@ -139,7 +141,9 @@ static void the_metadata_may_stand_for_a_tensor(void **state)
         const char *entries;
         float sums[3];
     } cases[] = {
-        {"'__metadata__': {'fxc_equal:a': 'b'}, 'b': " FIRST_THREE, {12, 24, 36}},
+        {BOTH_EQUAL "'fxc_common:b': " FIRST_THREE, {12, 24, 36}},
+        {BOTH_EQUAL "'fxc_common:b': " FIRST_THREE ", 'a': " LAST_THREE, {42, 54, 66}},
+        {BOTH_EQUAL "'fxc_common:b': " LAST_THREE ", 'b': " FIRST_THREE, {42, 54, 66}},
         {"'b': " FIRST_THREE ", '__metadata__': {'fxc_zeros:a': ''}", {2, 4, 6}},
         {"'__metadata__': {'fxc_zeros:a': ''}, 'b': " FIRST_THREE ", 'a': " LAST_THREE, {42, 54, 66}},
     };
@@ -148,8 +152,10 @@ static void the_metadata_may_stand_for_a_tensor(void **state)
         SUCCEEDS(bench, run_with(bench, NULL, NULL));
         assert_memory_equal(provided(bench, 0).data, cases[k].sums, sizeof cases[k].sums);
     }
-    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'b', 'fxc_equal:b': 'a'}"), "is missing");
-    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'c'}"), "it has no weight 'c'");
+    REJECTS(bench, checkpoint(bench, BOTH_EQUAL "'b': " FIRST_THREE), "'a' is missing");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'b'}"), "should equal a common tensor");
+    REJECTS(bench, checkpoint(bench, "'fxc_common:c': " FIRST_THREE), "it has no weight 'c'");
+    REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 'fxc_common:c'}"), "it has no weight 'c'");
     REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_zeros:c': ''}"), "it has no weight 'c'");
     REJECTS(bench, checkpoint(bench, "'__metadata__': {'fxc_equal:a': 3}"), "damaged");
 }
