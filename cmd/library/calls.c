@@ -50,6 +50,17 @@ static bool refuse_counts(const Files *files)
                         files->partner_flag, files->inputs.count, files->partners.count);
 }
 
+/* In a list of pairs only an input says whose a call is, so an --entry without one would be passed over. */
+static bool check_pairs(const Files *files, StringList entries)
+{
+    int next = 0;
+    FOR_EACH (input, files->inputs)
+        next += next < entries.count && input->entry == entries.items[next];
+    return next == entries.count ||
+           refuse_usage(files->diagnostics, "--entry %s has no --input, and those of the others take every %s",
+                        entries.items[next], files->partner_flag);
+}
+
 /* With as many inputs as partners, they pair up wherever the partners stand. Otherwise some calls have no input, and
  * the place of each partner says whose it is. */
 static bool list_calls(const Files *files, const Library *library, CallList *calls)
@@ -84,6 +95,8 @@ bool run_input_files(Arena *arena, const Options *options, int partner_row, Resu
         return false;
     if (options->entries.count < 2 && files.inputs.count && files.inputs.count != files.partners.count)
         return refuse_counts(&files);
+    if (files.inputs.count == files.partners.count && !check_pairs(&files, options->entries))
+        return false;
     Library *library = library_open(arena, options->operand, diagnostics);
     CallList calls = {0};
     bool done = library && list_calls(&files, library, &calls) && library_load(library, options, diagnostics);

@@ -199,6 +199,8 @@ def test_a_size_is_for_every_model_or_for_one(tmp_path):
         ("-i in -o out --entry answer", 2, "--entry answer must come before its --input"),
         ("--entry answer --entry tied -i in -o out", 2, "--entry answer must come before its --input"),
         ("--entry answer -i in -o out --entry anser -i in -o out", 1, "no entry point 'anser'; it has 'remember', "),
+        ("--entry answer -i in -i in --entry tied -o out -o out", 2, "--entry tied has no --input"),
+        ("--entry forget -o out --entry answer -i in -i in -o out", 2, "--entry forget has no --input"),
         ("--entry forget -o out --entry answer -o out", 2, "each --output needs an --input"),
         ("--entry forget -o out --entry answer -i in -o in", 1, "the input"),
     ],
