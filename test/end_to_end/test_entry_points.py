@@ -373,3 +373,46 @@ def test_export_takes_methods_by_name(tmp_path):
         package.export(modules, examples, archive, free={"x": [0]})
     with pytest.raises(ValueError, match="nothing for the entry point 'add'"):
         package.export(modules, {"read": x}, archive)
+
+
+@pytest.mark.loads_library
+@pytest.mark.needs_torch
+def test_export_knows_a_tensor_under_every_name(tmp_path):
+    import fxc as package
+    import torch
+
+    class Inner(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.plain = torch.nn.Parameter(torch.zeros(4), requires_grad=False), torch.zeros(4)
+            self.listed, self.head = [self.weight], self.plain[:2]
+
+        def forward(self, x):
+            self.weight.add_(x)
+            self.plain.sub_(2 * x)
+            return self.listed[0] + 1
+
+        def part(self):
+            return self.head + 1
+
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = Inner()
+
+        def forward(self):
+            return self.inner.listed[0] * self.inner.plain
+
+    def compiled(modules, examples):
+        archive = package.export(modules, examples, tmp_path / "m.pt2")
+        return package.load(package.compile(archive, tmp_path / "m.so", target="cpu", cpu="native", share_state=True))
+
+    outer, x = Outer(), torch.arange(4.0)
+    torch.testing.assert_close(compiled(outer.inner, x)(x), x + 1)
+    model = compiled({"write": outer.inner, "read": outer}, {"write": x, "read": ()})
+    model["write"](x)
+    assert_close(np.asarray(model["read"]()), (-2 * x * x).numpy())
+    assert [info.name for info in model["write"].state] == ["weight", "plain"]
+    assert_close(np.asarray(model["read"].get_state("inner.plain")), (-2 * x).numpy())
+    with pytest.raises(package.Error, match="the model 'part' uses part of its memory as 'head'"):
+        compiled({"write": outer.inner, "part": outer.inner.part}, {"write": x, "part": ()})

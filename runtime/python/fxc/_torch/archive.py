@@ -13,11 +13,11 @@ from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.export.pt2_archive._package import package_pt2
 from torch.utils import _pytree as pytree
 
 from fxc._errors import Error
 from fxc._nesting import ARCHIVE_ENTRY, ARCHIVE_ENTRY_OF_MODEL
+from fxc._torch.aliases import keep_aliases
 from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
 from fxc._torch.layout import keeping_idle_conversions, laid_out_alike
@@ -85,33 +85,23 @@ class Traced(NamedTuple):
     call: str | None  # as fxc._nesting reads it
 
 
-def _keep_aliases(program: Any) -> None:
-    """A buffer that the module also reaches another way, as through a list, is a constant too. The archive would hold the
-    two apart unless the buffer is saved among the constants, as one that is not persistent is."""
-    constants = [
-        each for each in program.constants.values() if isinstance(each, torch.Tensor) and each.layout == torch.strided
-    ]
-    storages = {each.untyped_storage().data_ptr() for each in constants}
-    for spec in program.graph_signature.input_specs:
-        buffer = program.state_dict.get(spec.target) if spec.kind.name == "BUFFER" and spec.persistent else None
-        if buffer is not None and buffer.layout == torch.strided and buffer.untyped_storage().data_ptr() in storages:
-            spec.persistent = False
-            program.constants[spec.target] = program.state_dict.pop(spec.target)
-
-
 def save(entries: Mapping[str, Traced], path: Path) -> None:
     """A failed save leaves a broken archive, which must not replace a good one."""
     extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())}
+    keep_aliases([each.program for each in entries.values()])
     for name, (program, call) in entries.items():
         program.example_inputs = None  # a pickle of the user's data, which no reader needs
-        _keep_aliases(program)
         if call:
             extras[ARCHIVE_ENTRY_OF_MODEL.format(name) if len(entries) > 1 else ARCHIVE_ENTRY] = call
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         staged = Path(scratch, "model.pt2")
-        package_pt2(
-            staged, exported_programs={name: each.program for name, each in entries.items()}, extra_files=extras
-        )
+        if list(entries) == ["model"]:
+            torch.export.save(entries["model"].program, staged, extra_files=extras)
+        else:
+            from torch.export.pt2_archive._package import package_pt2  # private, and not in every release
+
+            programs = {name: each.program for name, each in entries.items()}
+            package_pt2(staged, exported_programs=programs, extra_files=extras)
         os.replace(staged, path)
 
 
