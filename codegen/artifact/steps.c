@@ -226,6 +226,9 @@ static void add_step(Tables *tables, Sequence *sequence, const Step *step)
 {
     if (step->begins_writes)
         add_row(tables, sequence, "{PLAN_STEP_BEGIN_WRITES}");
+    FOR_EACH (temporary, step->temporaries)
+        if ((*temporary)->elements->late)
+            add_allocation(tables, sequence, use_buffer(tables, *temporary));
     if (step->kind == STEP_KERNEL) {
         FOR_EACH (launch, step->launches)
             add_launch(tables, sequence, launch);

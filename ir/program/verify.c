@@ -187,6 +187,8 @@ static void check_step(Step *step, void *context)
         check_kernel(v, kernel);
     FOR_EACH (launch, step->launches)
         check_launch(v, launch);
+    FOR_EACH (temporary, step->temporaries) /* the step allocates its own */
+        v->filled[(*temporary)->id] = true;
     step_buffers(step, check_buffer, v);
 }
 

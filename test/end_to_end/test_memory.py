@@ -102,3 +102,11 @@ def test_a_growing_length_seldom_allocates(compile_cuda, tmp_path):
 
     blocks = 3  # the input, the output and the arena
     assert allocations(range(1, 129)) - allocations([1]) <= 3 * blocks
+
+
+def test_a_split_reduction_of_a_late_length_gets_its_memory(compile_graph):
+    text = graph({"x": "f32[n]"}, "mask = gt x, 0", "picked = masked_select x, mask", "sum picked")
+    inputs = [np.float32(np.arange(n) % 5 - 2) for n in (1, 7, 1_000_000, 300_000)]
+    model = compile_graph(text, devices=["cpu"])
+    for flags in ([], ["--checking"]):
+        model.check([{"x": x} for x in inputs], [x[x > 0].sum() for x in inputs], flags=flags)
