@@ -320,7 +320,9 @@ def test_python(tmp_path):
     model = package.load(library)
     assert model.entries == ("remember", "answer") and model.describe()["entries"][1] == model["answer"].describe()
     model["remember"](X)
-    assert_close(model["answer"].get_state("known"), (X @ W.T).sum(0), atol=1e-3)
+    known = model["answer"].get_state("known")
+    assert isinstance(known, np.ndarray)  # as in the latest call, whether or not PyTorch is loaded
+    assert_close(known, (X @ W.T).sum(0), atol=1e-3)
     model["remember"].set_state("known", np.ones(256, np.float32))
     assert_close(model["answer"](x=X), X @ W.T, atol=1e-3)
     with pytest.raises(TypeError, match=r"remember\(x\), answer\(x\); pick one"):

@@ -7,6 +7,7 @@ from ctypes import addressof, byref, c_void_p, sizeof
 from typing import Any
 
 from fxc import _abi
+from fxc._arrays import Framework
 from fxc._errors import Error
 from fxc._library import Library
 
@@ -44,6 +45,7 @@ class Instance:
         self.release.atexit = False  # a daemon thread may still be inside a call
         self.lock = threading.Lock()
         self.call_plans: list[dict[Any, Any]] = []  # of each entry point; they must go before the library does
+        self.latest_framework: Framework | None = None
         _instances.add(self)
         try:
             self.check(api.load_model(byref(options), byref(model), self.error))

@@ -100,7 +100,6 @@ class Model:
         self._instance, self._error, self._check, self._gpu = owner.handle, owner.error, owner.check, owner.gpu
         self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
         owner.call_plans.append(self._plans)
-        self._latest_framework: Framework | None = None
         self._result_device = (_abi.CPU, 0)  # when no input decides
         self._entry = entry
         self.path, self.variant = owner.path, owner.variant
@@ -129,7 +128,7 @@ class Model:
                 tensor.data = address(argument)
             if self._mutated:
                 self._announce_writes(arguments)
-            framework = self._latest_framework = plan.framework
+            framework = self._owner.latest_framework = plan.framework
             results = []
             for tensor, allocate in plan.outputs:
                 result = None
@@ -156,7 +155,7 @@ class Model:
         """A copy in host memory, of the kind of array that the latest call returned."""
         index = self._state_index(name)
         info = self.state[index]
-        framework = self._latest_framework or framework_of([])
+        framework = self._owner.latest_framework or framework_of([])
         array = adopt(framework.allocator(Layout(info.dtype, [int(size) for size in info.shape]))())
         with self._idle():
             self._check(self._api.get_state(self._instance, index, byref(_describe(array)), self._error))
