@@ -96,7 +96,7 @@ static Value copy_node(const Copier *copier, Value node)
     case OP_INPUT:
     case OP_WEIGHT: return copy_of(copier, node);
     case OP_UNDEFINED: return ir_undefined(b, node->dtype, node->shape);
-    case OP_RESULT: return ir_result(b, operands[0], node->position);
+    case OP_RESULT: return ir_result(b, copy_of(copier, node->operands.items[0]), node->position);
     case OP_LOOP: return copy_loop(copier, node, operands);
     case OP_IF: {
         Block *when_true = copy_block(copier, node->branch.when_true);

@@ -171,11 +171,11 @@ Graph *graph_create(SymTable *table);
 Graph *graph_create_apart(SymTable *table);
 void graph_release(Graph *graph);
 /* The same graph over a clone of its table. It leaves the original alone, so several threads may call it at once. */
-Graph *graph_clone(const Graph *graph, SymTable *clone);
+Graph *graph_clone(const Graph *original, SymTable *clone);
 
 /* The graph without its nodes, in the table's arena. Its values have only their types, and an update only says that
  * there is one. */
-Graph *graph_interface(const Graph *graph);
+Graph *graph_interface(const Graph *original);
 
 static inline OpClass value_class(Value value)
 {
