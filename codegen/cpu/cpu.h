@@ -8,8 +8,9 @@
 enum {
     TILE_STEPS = 16, /* along a tiled axis: one cache line of f32 */
     CACHE_LINE_BYTES = 64,
-    SECOND_CACHE = 2, /* as a prefetch's locality */
-    LONG_CHAIN = 14,  /* instructions from which a body is bound by latency, as one with exp is */
+    FIRST_CACHE = 3, /* as a prefetch's locality */
+    SECOND_CACHE = 2,
+    LONG_CHAIN = 14, /* instructions from which a body is bound by latency, as one with exp is */
 };
 
 /* Gives the host condition under which the kernel is left to the schedule for its form: mostly the constant 1. */

@@ -10,8 +10,7 @@
 #include "codegen/cpu/gemm/gemm.h"
 
 enum {
-    SHARED_STRIP_TILES = 3, /* with fewer, b is one stream, which the processor prefetches better by itself */
-    BYTES_PER_CYCLE = 16,   /* from the outer caches */
+    BYTES_PER_CYCLE = 16, /* from the outer caches */
     FEW_ROWS = 2 * LOW_TILE,
     PREFETCHING_TILES = 6, /* with free rows, so many tiles can fetch all of the next strip */
 };

@@ -6,7 +6,10 @@
 #include "codegen/cpu/cpu.h"
 #include "codegen/cpu/gemm/register_tile.h"
 
-enum { LOW_TILE = 4 /* rows that still keep the multiply-add units busy */ };
+enum {
+    LOW_TILE = 4,           /* rows that still keep the multiply-add units busy */
+    SHARED_STRIP_TILES = 3, /* from so many, a strip's tiles prefetch the next strip between them */
+};
 
 /* Axes as nested loops, outermost first, with neighbours that run on in memory merged into one. */
 typedef struct {
@@ -42,6 +45,7 @@ typedef struct {
     bool has_short_code; /* otherwise short tiles compute a row that they drop */
 
     int unroll;
+    bool streams;     /* so few rows use b that reading it is the whole cost */
     Sym k_blocks;     /* along the outermost K loop */
     int64_t k_length; /* of one; 0 when K is not blocked */
     int group_strips; /* strips that go through the K blocks together */

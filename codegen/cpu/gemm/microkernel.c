@@ -4,6 +4,7 @@
 /* A running f32 sum loses digits with each term, and stalls at 2^24 equal ones. So a K that may be long is summed
  * in runs, whose sums are then added up. */
 enum { LONGEST_PLAIN_SUM = 8192, RUN_TERMS = 512 };
+enum { STREAM_LEAD_BYTES = 1024 };
 
 typedef struct {
     Lowering *lowering;
@@ -109,14 +110,30 @@ static void prefetch_trip(const Microkernel *kernel)
     kir_set(kernel->upcoming, kir_offset(bytes, kernel->tile->upcoming_step));
 }
 
+static void prefetch_stream(const Microkernel *kernel)
+{
+    const Tiling *tiling = kernel->tiling;
+    int bytes = dtype_bytes(tiling->b->dtype);
+    for (int vector = 0; vector < tiling->vectors; vector++) {
+        if (vector * tiling->lanes % tiling->panel * bytes % CACHE_LINE_BYTES)
+            continue;
+        KirValue address = lower_address(at_k(kernel, kernel->columns[vector]), tiling->b);
+        kir_prefetch(kir_offset_int(address, STREAM_LEAD_BYTES / bytes), FIRST_CACHE);
+    }
+}
+
+/* One core reads memory fastest in several streams, so a trip that waits for it takes its steps far apart. */
 static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll)
 {
     Sym *position = &kernel->k[kernel->tiling->k.count - 1];
-    Sym first = *position = sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), unroll));
+    bool streams = kernel->tiling->streams;
+    Sym first = sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), streams ? 1 : unroll));
     if (kernel->upcoming && unroll == kernel->tiling->unroll)
         prefetch_trip(kernel);
     for (int e = 0; e < unroll; e++) {
-        *position = sym_add_int(first, e);
+        *position = streams ? sym_add(first, sym_multiply_int(trips, e)) : sym_add_int(first, e);
+        if (streams)
+            prefetch_stream(kernel);
         multiply_step(kernel);
     }
     kir_end(kernel->lowering->function);

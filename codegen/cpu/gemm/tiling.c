@@ -8,7 +8,8 @@ enum {
     FIRST_CACHE_BYTES = 24576, /* the same, for a strip that is packed for one tile */
     GROUP_COLUMNS = 128,       /* that use a block of a while it is in the cache */
     UNROLL = 4,
-    PACKING_TILES = 4, /* in a strip, from which a copy of b repays itself */
+    SHORTEST_STREAM = 4096, /* bytes */
+    PACKING_TILES = 4,      /* in a strip, from which a copy of b repays itself */
 };
 
 /* Whether a step along `outer` moves the index as far as all of `inner` does. */
@@ -164,6 +165,14 @@ static bool packs(const Tiling *tiling)
     return likely_size(tiling->block_tiles) >= PACKING_TILES && (!tiling->panel || b->dtype != tiling->dtype);
 }
 
+static bool streams(const Tiling *tiling)
+{
+    if (!tiling->panel || tiling->packs || likely_size(tiling->block_tiles) >= SHARED_STRIP_TILES)
+        return false;
+    int64_t steps = likely_size(tiling->k.extents[tiling->k.count - 1]);
+    return steps * tiling->panel * dtype_bytes(tiling->b->dtype) >= SHORTEST_STREAM * tiling->unroll;
+}
+
 static void block_k(Tiling *tiling, int matmuls)
 {
     Sym outermost = tiling->k.extents[0], one = sym_constant(outermost->table, 1);
@@ -205,6 +214,7 @@ Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, c
     tile_the_outputs(&tiling, target, limits);
     tiling.unroll = choose_unroll(&tiling);
     tiling.packs = packs(&tiling);
+    tiling.streams = streams(&tiling) && !chained_matmul(kernel);
     block_k(&tiling, chained_matmul(kernel) ? 1 : kernel->matmuls.count);
     return tiling;
 }
