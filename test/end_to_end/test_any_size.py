@@ -118,3 +118,16 @@ def test_a_tied_embedding_is_held_once(tmp_path, dtype, words):
     [table] = wide(weights["table"])
     sets = [{"ids": np.int64(ids)} for ids in ([words - 1], range(0, words, 3))]
     model.check(sets, lambda ids: (table[ids], table[ids] @ table.T), **SUMS)
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_sibling_projections_are_one_matmul_over_one_copy_of_the_weights(tmp_path, count):
+    shapes = {f"w{k}": (40 + 24 * k, 300) for k in range(count)}
+    weights = random_tensors("f32", shapes)
+    steps = [f"linear x, {name}" for name in shapes]
+    text = graph({"x": "f32[n, 300]"}, *steps, symbols={"n": TINY}, weights=typed("f32", shapes))
+    model, dumps = compile_with_dumps(tmp_path, text, weights)
+    assert len(tile_kernels(dumps["cpu"])) == 1
+    assert model.describe("cpu")["prepared_bytes"] < 1.3 * sum(w.nbytes for w in weights.values())
+    sets = [{"x": random_tensor(n, 300)} for n in (1, 5, 40)]
+    model.check(sets, lambda x: tuple(wide(x)[0] @ w.T for w in weights.values()), **SUMS)

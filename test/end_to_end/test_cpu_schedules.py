@@ -199,19 +199,23 @@ def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
     assert 0 < prepared[0] - prepared[1] * patch**2 / 9 < 1024  # the guard keeps a scale for each channel and tap
 
 
-def test_a_free_batch_prepares_its_filters_for_larger_batches_too(compile_graph):
+def test_free_sizes_prepare_the_filters_for_larger_images_too(compile_graph):
     text = """
-        symbols: {n: {min: 1, typical: 1}}
-        inputs: {x: "f32[n, 132, 4, 4]"}
+        symbols: {side: {min: 1, typical: 4}}
+        inputs: {x: "f32[1, 132, side, side]"}
         weights: {filters: "f32[132, 132, 3, 3]"}
         nodes: [{name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}]
         outputs: [y]
     """
     filters = random_tensor(132, 132, 3, 3) / np.float32(34)
     flags = ["--cpu", "x86-64-v2"] * ON_X86
-    free, one = (compile_graph(text, {"filters": filters}, flags + size, ["cpu"]) for size in ([], ["--size", "n=1"]))
-    free.check([{"x": random_tensor(n, 132, 4, 4)} for n in (1, 17)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
-    assert free.describe("cpu")["prepared_bytes"] > 1.5 * one.describe("cpu")["prepared_bytes"]
+    free, small, large = (
+        compile_graph(text, {"filters": filters}, flags + size, ["cpu"])
+        for size in ([], ["--size", "side=1:4:999"], ["--size", "side=64"])
+    )
+    free.check([{"x": random_tensor(1, 132, n, n)} for n in (1, 9)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
+    prepared = [model.describe("cpu")["prepared_bytes"] for model in (free, small, large)]
+    assert prepared[0] == prepared[2] > prepared[1]
 
 
 def test_transposes_cover_ragged_tiles(compile_cpu):

@@ -1,7 +1,7 @@
 /* Merges the matmuls of one tensor with several frozen matrices, as a layer's query, key and value are, into one with
  * the matrices side by side. Each result is a slice of that one's, and keeps its own epilogue. */
-#include "codegen/cuda/rules.h"
 #include "ir/builder/builder.h"
+#include "passes/pass.h"
 
 enum {
     DEEPEST_WEIGHT = 6, /* under views and casts */
