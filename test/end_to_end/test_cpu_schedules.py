@@ -169,18 +169,15 @@ def test_depthwise_convolution_in_runs_of_windows(compile_cpu, taps, stride):
 
 
 RESIDUAL = """
-    symbols:
-      h: {{min: 1, max: {most}, typical: {side}}}
-      w: {{min: 1, max: {most}, typical: {side}}}
     inputs:
       x: f32[1, 132, h, w]
     weights:
       filters: f32[132, 132, 3, 3]
     nodes:
-      - {{name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}}
-      - {{name: active, target: aten.relu, args: [y]}}
-      - {{name: z, target: aten.conv2d, args: [active, filters, null, [1, 1], [1, 1]]}}
-      - {{name: out, target: aten.add, args: [z, x]}}
+      - {name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}
+      - {name: active, target: aten.relu, args: [y]}
+      - {name: z, target: aten.conv2d, args: [active, filters, null, [1, 1], [1, 1]]}
+      - {name: out, target: aten.add, args: [z, x]}
     outputs: [out]
 """
 
@@ -188,12 +185,13 @@ RESIDUAL = """
 @pytest.mark.parametrize(("side", "patch", "fixed"), [(24, 6, False), (24, 6, True), (6, 4, False)])
 def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
     filters = random_tensor(132, 132, 3, 3) / np.float32(34)
-    flags = ["--cpu", "x86-64-v2"] * ON_X86 + ["--size", f"h={side}", "--size", f"w={side}"] * fixed
+    bounds = side if fixed else f"1:{side}:99"
+    flags = ["--cpu", "x86-64-v2"] * ON_X86 + ["--size", f"h={bounds}", "--size", f"w={bounds}"]
     sizes = [(side, side)] if fixed else [(1, 1), (2, 5), (4, 4), (7, 9)]
     sets = [{"x": random_tensor(1, 132, *size)} for size in sizes]
     prepared = []
     for skip in ([], ["--skip", "winograd"]):
-        model = compile_graph(RESIDUAL.format(side=side, most=side + 3), {"filters": filters}, flags + skip, ["cpu"])
+        model = compile_graph(RESIDUAL, {"filters": filters}, flags + skip, ["cpu"])
         model.check(sets, lambda x: convolve(np.maximum(convolve(x, filters, 1, 1), 0), filters, 1, 1) + x, atol=1e-4)
         prepared.append(model.describe("cpu")["prepared_bytes"])
     assert 0 < prepared[0] - prepared[1] * patch**2 / 9 < 1024  # the guard keeps a scale for each channel and tap
@@ -201,7 +199,7 @@ def test_winograd_agrees_with_the_direct_sum(compile_graph, side, patch, fixed):
 
 def test_free_sizes_prepare_the_filters_for_larger_images_too(compile_graph):
     text = """
-        symbols: {side: {min: 1, typical: 4}}
+        symbols: {side: {min: 1, typical: 2}}
         inputs: {x: "f32[1, 132, side, side]"}
         weights: {filters: "f32[132, 132, 3, 3]"}
         nodes: [{name: y, target: aten.conv2d, args: [x, filters, null, [1, 1], [1, 1]]}]
@@ -209,13 +207,9 @@ def test_free_sizes_prepare_the_filters_for_larger_images_too(compile_graph):
     """
     filters = random_tensor(132, 132, 3, 3) / np.float32(34)
     flags = ["--cpu", "x86-64-v2"] * ON_X86
-    free, small, large = (
-        compile_graph(text, {"filters": filters}, flags + size, ["cpu"])
-        for size in ([], ["--size", "side=1:4:999"], ["--size", "side=64"])
-    )
+    free, small = (compile_graph(text, {"filters": filters}, flags + size, ["cpu"]) for size in ([], ["--size", "side=2"]))
     free.check([{"x": random_tensor(1, 132, n, n)} for n in (1, 9)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
-    prepared = [model.describe("cpu")["prepared_bytes"] for model in (free, small, large)]
-    assert prepared[0] == prepared[2] > prepared[1]
+    assert free.describe("cpu")["prepared_bytes"] > 1.5 * small.describe("cpu")["prepared_bytes"]
 
 
 def test_transposes_cover_ragged_tiles(compile_cpu):

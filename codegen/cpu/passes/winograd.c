@@ -5,6 +5,8 @@
  * for the filter g and a patch d of m + 2 inputs a side. The elementwise product, summed over the channels, is a
  * batch of (m + 2)^2 matmuls, in place of 9 m^2. winograd_guard.c finds the tiles in which the result could
  * differ from the direct sum by more than rounding. */
+#include <math.h>
+
 #include "codegen/cpu/gemm/register_tile.h"
 #include "codegen/cpu/passes/winograd_guard.h"
 #include "codegen/cpu/rules.h"
@@ -221,16 +223,24 @@ static int64_t least_batch(Sym size)
     return size->range.minimum > 1 ? size->range.minimum : 1;
 }
 
-/* Its time over the direct convolution's. The filters are prepared in one form for all calls, so this is the mean over
- * small and large batches of small and large images, as far as those are free. */
+/* A tiny example says little, so this lies well beyond the likely size. */
+static int64_t large_image(Sym side)
+{
+    int64_t guess = sym_likely(side), large = guess + 4 * (guess - sym_typical(side));
+    return large < side->range.maximum ? large : side->range.maximum;
+}
+
+/* Its time over the direct convolution's. The filters are prepared in one form for all calls, so this is the geometric
+ * mean over small and large batches of small and large images, as far as those are free. */
 static double relative_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count)
 {
-    int64_t (*const sizes[][2])(Sym) = {{least_batch, sym_likely}, {sym_likely, sym_typical}, {sym_likely, sym_likely}};
-    double sum = 0;
+    int64_t (*const sizes[][2])(Sym) = {
+        {least_batch, sym_likely}, {least_batch, large_image}, {sym_likely, sym_typical}, {sym_likely, sym_likely}};
+    double product = 1;
     for (int k = 0; k < COUNT_OF(sizes); k++)
-        sum += convolution_cycles(target, transforms, windows, filter_count, sizes[k][0], sizes[k][1]) /
-               (convolution_cycles(target, NULL, windows, filter_count, sizes[k][0], sizes[k][1]) + 1);
-    return sum / COUNT_OF(sizes);
+        product *= convolution_cycles(target, transforms, windows, filter_count, sizes[k][0], sizes[k][1]) /
+                   (convolution_cycles(target, NULL, windows, filter_count, sizes[k][0], sizes[k][1]) + 1);
+    return pow(product, 1.0 / COUNT_OF(sizes));
 }
 
 /* NULL when the direct convolution is about as fast. */
