@@ -8,8 +8,10 @@ enum {
     MOST_TERMS = 7,
     SMALL_TERM = 1 << 27, /* so many terms of this size, and the key, cannot wrap in 32 bits */
     MOST_COMPARISONS = 8,
-    FILLED_BELOW = -1000, /* a score that is replaced by this much is meant to be hidden, */
-    ADDED_BELOW = -65504, /* and so is one that has this much added: f16's lowest */
+    FILLED_BELOW = -1000, /* a score that is replaced by this much is meant to be hidden */
+    /* An added fill must be so low that a score of half its size has lost all its digits after the point. */
+    ADDED_TO_F32 = -(1 << 25),
+    ADDED_TO_F16 = -65504,
 };
 
 /* key * stride + the sum of the terms, with their signs. */
@@ -120,6 +122,7 @@ static bool find_edge(const Bounder *b, const Expression *e, Edge *edge)
 typedef struct {
     enum { UNKNOWN, KNOWN, LOW /* about that value, or less */ } kind;
     Scalar value;
+    double swamped_by; /* the highest fill that hides it when added */
 } Beyond;
 
 static bool is_below(Beyond x, double limit)
@@ -139,7 +142,9 @@ static Beyond fold_floats(const Expression *e, Beyond x, Beyond y)
         y = x;
         x = lower;
     }
-    if (e->op == OP_SUBTRACT && y.kind == KNOWN && -y.value.real <= ADDED_BELOW)
+    if (e->op == OP_SUBTRACT && y.kind == KNOWN && x.kind != UNKNOWN)
+        return low(x.value.real - y.value.real);
+    if (e->op == OP_SUBTRACT && y.kind == KNOWN && -y.value.real <= x.swamped_by)
         return low(-y.value.real);
     if (!dtype_is_float(e->operands[0]->dtype) || !is_below(x, FILLED_BELOW))
         return (Beyond){UNKNOWN};
@@ -148,9 +153,9 @@ static Beyond fold_floats(const Expression *e, Beyond x, Beyond y)
     case OP_CAST: return low(x.value.real);
     case OP_ADD:
     case OP_SUBTRACT:
-        return x.value.real <= ADDED_BELOW && y.kind == UNKNOWN ? low(x.value.real)
-               : e->op == OP_ADD && y.kind != UNKNOWN           ? low(x.value.real + y.value.real)
-                                                                : (Beyond){UNKNOWN};
+        if (y.kind == UNKNOWN)
+            return x.value.real <= y.swamped_by ? low(x.value.real) : y;
+        return e->op == OP_ADD ? low(x.value.real + y.value.real) : (Beyond){UNKNOWN};
     case OP_MAXIMUM: return y.kind != UNKNOWN ? low(y.value.real) : y;
     case OP_MULTIPLY: return is_positive ? low(x.value.real * y.value.real) : (Beyond){UNKNOWN};
     case OP_DIVIDE: return is_positive ? low(x.value.real / y.value.real) : (Beyond){UNKNOWN};
@@ -158,7 +163,7 @@ static Beyond fold_floats(const Expression *e, Beyond x, Beyond y)
     }
 }
 
-static Beyond fold(const Expression *e, const Beyond *folded)
+static Beyond fold(const Bounder *b, const Expression *e, const Beyond *folded)
 {
     if (e->kind == EXPRESSION_CONSTANT && !(dtype_is_float(e->dtype) && isnan(e->constant.real)))
         return (Beyond){KNOWN, e->constant};
@@ -179,7 +184,26 @@ static Beyond fold(const Expression *e, const Beyond *folded)
         Beyond known = x.kind == KNOWN ? x : y;
         return known.kind == KNOWN && (known.value.integer != 0) == (e->op == OP_OR) ? known : (Beyond){UNKNOWN};
     }
+    x.swamped_by = expression_depends_on(e->operands[0], b->key) ? x.swamped_by : -INFINITY;
+    y.swamped_by = expression_depends_on(e->operands[e->count > 1], b->key) ? y.swamped_by : -INFINITY;
     return dtype_is_float(e->dtype) ? fold_floats(e, x, y) : (Beyond){UNKNOWN};
+}
+
+/* A value may be as large as any finite fill if it is made from a hidden score, or is the same all along a row: the
+ * highest score of a row that is hidden altogether is the fill itself, and subtracting it brings every key back. */
+static double swamping_fill(const Bounder *b, const Expression *e, const Beyond *folded)
+{
+    bool is_operation = e->kind == EXPRESSION_OPERATION;
+    if (!dtype_is_float(e->dtype))
+        return ADDED_TO_F32;
+    for (int k = 0; is_operation && folded[e->id].kind == UNKNOWN && k < e->count; k++) {
+        Beyond operand = folded[e->operands[k]->id];
+        bool shifts = (e->op == OP_ADD || e->op == OP_SUBTRACT) && !expression_depends_on(e->operands[k], b->key);
+        if (operand.kind == LOW ? e->op != OP_SELECT : operand.kind == UNKNOWN && (shifts || isinf(operand.swamped_by)))
+            return -INFINITY;
+    }
+    DType rounded = is_operation && e->op == OP_CAST && e->dtype != DTYPE_F16 ? e->operands[0]->dtype : e->dtype;
+    return rounded == DTYPE_F16 ? ADDED_TO_F16 : ADDED_TO_F32;
 }
 
 /* Whether the score is negligible beyond all these edges. Then the least peak rises to suit it. */
@@ -187,7 +211,8 @@ static bool hides(const Bounder *b, const Edge *edges, int count, Matmul *matmul
 {
     Beyond *folded = NEW_ARRAY(b->arena, Beyond, b->score->id + 1);
     for (int id = 0; id <= b->score->id; id++) {
-        folded[id] = fold(b->kernel->expressions.items[id], folded);
+        folded[id] = fold(b, b->kernel->expressions.items[id], folded);
+        folded[id].swamped_by = swamping_fill(b, b->kernel->expressions.items[id], folded);
         for (int k = 0; k < count; k++)
             if (edges[k].comparison->id == id)
                 folded[id] = (Beyond){KNOWN, {.integer = edges[k].beyond}};

@@ -91,6 +91,60 @@ def test_a_finite_mask_of_positions(tmp_path, fill):
     bounded_model(tmp_path, text).check(sets, reference, atol=1e-4)
 
 
+def check_scores(folder, steps, scores_of, sets):
+    """`steps` make `masked` from `scores` and `sees`, as `scores_of` does."""
+    scores = ["sees = le slots, column", "keys = transpose k, 2, 3", "scores = matmul q, keys"]
+    text = step_graph(*scores, *steps, "weights = softmax masked, -1", "matmul weights, v", heads=2)
+
+    def reference(q, k, v, at):
+        q, k, v = wide(q, k, v)
+        return softmax(scores_of(q @ k.swapaxes(2, 3), np.arange(SLOTS) <= at[:, None])) @ v
+
+    compile_with_dumps(folder, text)[0].check(sets, reference, atol=1e-4)
+
+
+ADDED = ["bias = where sees, 0.0, -1e9", "filled = add scores, bias"]
+PEAK = "peak = amax filled, [-1], true"
+UNDONE = {
+    "replaced_less_its_peak": (
+        ["filled = where sees, scores, -1e9", PEAK, "masked = sub filled, peak"],
+        lambda scores, sees: np.where(sees, scores, -1e9),
+    ),
+    "added_to_scores_less_the_peak": (
+        [*ADDED, PEAK, "shifted = sub scores, peak", "masked = add shifted, bias"],
+        lambda scores, sees: np.where(sees, scores, -1e9),
+    ),
+    "added_to_its_magnitude": (
+        [*ADDED, "magnitude = abs filled", "masked = add filled, magnitude"],
+        lambda scores, sees: np.where(sees, 2 * np.maximum(scores, 0), 0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNDONE)
+def test_a_finite_mask_that_later_ops_undo(tmp_path, name):
+    check_scores(tmp_path, *UNDONE[name], calls([[16], [40, -5, 2]], heads=2))
+
+
+def test_a_score_can_outweigh_a_moderate_added_mask(tmp_path):
+    [inputs] = calls([[16]], heads=2)
+    inputs["q"][:] = 1
+    inputs["k"][:, :, 200] = 1e4
+    steps = ["bias = where sees, 0.0, -1e5", "masked = add scores, bias"]
+    check_scores(tmp_path, steps, lambda scores, sees: scores + np.where(sees, 0, -1e5), [inputs])
+
+
+def test_the_lowest_f16_hides_f16_scores(tmp_path):
+    steps = ["sees = le slots, column", "wide = where sees, 0.0, -65504.0", "bias = _to_copy wide; dtype: float16"]
+    steps += ["keys = transpose k, 2, 3", "scores = matmul q, keys", "masked = add scores, bias"]
+    inputs = typed("f16", shapes(1, heads=2)) | {"at": "i64[1]"}
+    text = graph(inputs, *SLOT_NUMBERS, *steps, "weights = softmax masked, -1", "matmul weights, v")
+    sets = [random_tensors("f16", shapes(1, heads=2)) | {"at": np.int64([70])}]
+    bounded_model(tmp_path, text).check(
+        sets, lambda q, k, v, at: attention(q, k, v, np.arange(SLOTS) <= at, scale=1), atol=2e-2
+    )
+
+
 @pytest.mark.parametrize(
     ("steps", "sees"),
     [
