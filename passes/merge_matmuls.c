@@ -43,8 +43,17 @@ static Sym columns_of(Value x)
     return x->shape.sizes[x->shape.rank - 1];
 }
 
+/* An embedding reads the table that its matmul does, and would need a copy of its own beside a merged one. */
+static bool is_tied(const ValueList *readers, Value weight)
+{
+    FOR_EACH (reader, readers[weight->id])
+        if (*reader && (*reader)->op == OP_GATHER)
+            return true;
+    return false;
+}
+
 /* Whether any has two members. A gated layer's matmuls stay apart, since one epilogue reads both. */
-static bool find_families(const Graph *graph, Family **families)
+static bool find_families(const Graph *graph, const ValueList *readers, Family **families)
 {
     const bool *frozen = find_frozen(graph);
     const Value *partners = find_gate_partners(graph);
@@ -55,7 +64,8 @@ static bool find_families(const Graph *graph, Family **families)
         Value node = *item;
         if (node->op != OP_MATMUL || node->matmul.batch_rank || node->matmul.k_rank != 1 || node->matmul.chained ||
             node->matmul.computes[0] || partners[node->id] || !frozen[node->operands.items[1]->id] ||
-            !is_plain_weight(node->operands.items[1]) || columns_of(node)->value % COLUMN_MULTIPLE)
+            !is_plain_weight(node->operands.items[1]) || columns_of(node)->value % COLUMN_MULTIPLE ||
+            is_tied(readers, node->operands.items[1]))
             continue;
         Family **family = &latest[node->operands.items[0]->id];
         if (!*family || (*family)->count == MOST_MERGED || (*family)->matmuls[0]->block != node->block ||
@@ -95,10 +105,9 @@ static Value merge_node(Builder *b, Value node, const Value *operands, void *con
 bool pass_merge_matmuls(Unit *unit)
 {
     const Graph *graph = unit->graph;
-    Merger merger = {NEW_ARRAY(graph->arena, Family *, graph->node_count)};
-    if (!find_families(graph, merger.families))
+    Merger merger = {NEW_ARRAY(graph->arena, Family *, graph->node_count), graph_readers(graph)};
+    if (!find_families(graph, merger.readers, merger.families))
         return true;
-    merger.readers = graph_readers(graph);
     unit->graph = graph_rewrite(graph, merge_node, &merger, unit->diagnostics);
     return unit->graph;
 }

@@ -120,6 +120,25 @@ def test_a_tied_embedding_is_held_once(tmp_path, dtype, words):
     model.check(sets, lambda ids: (table[ids], table[ids] @ table.T), **SUMS)
 
 
+def test_an_embedding_may_also_be_returned(compile_graph):
+    table = random_tensor(40, 24)
+    text = graph({"ids": "i64[2]"}, "x = embedding table, ids", outputs="x, table", weights={"table": "f32[40, 24]"})
+    compile_graph(text, {"table": table}).check([{"ids": np.int64([39, 1])}], lambda ids: (table[ids], table))
+
+
+def test_a_tied_embedding_is_held_once_beside_another_head(tmp_path):
+    shapes = {"table": (128, 24), "head": (8, 24)}
+    weights = random_tensors("f32", shapes)
+    steps = ["x = embedding table, ids", "linear x, table", "linear x, head"]
+    model, dumps = compile_with_dumps(tmp_path, graph({"ids": "i64[3]"}, *steps, weights=typed("f32", shapes)), weights)
+    for dump in dumps.values():
+        read = set(re.findall(r"= (b\d+)\[", dump.partition("\nrun:\n")[2]))
+        held = re.findall(r"^(b\d+): f32\[(\d+)\] (?:weight|prepared) ", dump, re.MULTILINE)
+        assert sum(int(elements) for name, elements in held if name in read) < 1.5 * weights["table"].size
+    table, head = wide(*weights.values())
+    model.check([{"ids": np.int64([127, 0, 5])}], lambda ids: (table[ids] @ table.T, table[ids] @ head.T), **SUMS)
+
+
 @pytest.mark.parametrize("count", [3, 6])
 def test_sibling_projections_are_one_matmul_over_one_copy_of_the_weights(tmp_path, count):
     shapes = {f"w{k}": (40 + 24 * k, 300) for k in range(count)}
