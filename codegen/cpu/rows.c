@@ -319,8 +319,10 @@ static void launch_form(Scheduler *scheduler, Step *step, RowForm form, Sym cond
 void schedule_rows(Scheduler *scheduler, Step *step, Sym condition)
 {
     RowTiling tiling = tile_rows_of(scheduler, step->kernel, (RowForm){0});
+    /* Rows that are too few to fill a vector may be of any length. */
+    RowForm swapped = {.swaps_axes = true, .keeps_nothing = tiling.across};
     if (!scheduler->is_cold)
-        launch_form(scheduler, step, (RowForm){.swaps_axes = true}, take_sizes(&condition, wastes_lanes(&tiling)));
+        launch_form(scheduler, step, swapped, take_sizes(&condition, wastes_lanes(&tiling)));
     Sym parts = NULL, splits = take_sizes(&condition, wastes_threads(&tiling, &parts));
     launch_form(scheduler, step, (RowForm){.parts = parts}, splits);
     /* Computing a long row's values again costs less than the memory to keep them. */

@@ -1,13 +1,14 @@
 """What a library leaves out of its file, and how an instance's memory comes and goes."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from arrays import save_tensors, types_of
 from graphs import graph, node
-from harness import FXC, random_tensor
+from harness import FXC, execute, random_tensor
 from test_c_api import COUNTER, WEIGHTS, driver_totals, not_sanitized
 
 ROWS = 16384
@@ -110,3 +111,20 @@ def test_a_split_reduction_of_a_late_length_gets_its_memory(compile_graph):
     model = compile_graph(text, devices=["cpu"])
     for flags in ([], ["--checking"]):
         model.check([{"x": x} for x in inputs], [x[x > 0].sum() for x in inputs], flags=flags)
+
+
+@not_sanitized
+def test_one_long_column_takes_no_more_memory_than_many_short_ones(compile_graph, tmp_path):
+    symbols = dict.fromkeys("nw", {"min": 1, "typical": 2})
+    model = compile_graph(graph({"x": "f32[n, w]"}, "softmax x, 0", symbols=symbols), devices=["cpu"])
+    script = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss << 10)"
+    x, out = np.zeros(1 << 23, np.float32), tmp_path / "out"
+
+    def peak_bytes(columns):
+        path = save_tensors(tmp_path / "in", {"x": x.reshape(-1, columns)})
+        out.unlink(missing_ok=True)
+        peak = execute(sys.executable, "-c", script, FXC, "run", model.library, "--input", path, "--output", out).stdout
+        assert out.stat().st_size > x.nbytes
+        return int(peak)
+
+    assert peak_bytes(1) < peak_bytes(64) + x.nbytes / 2
