@@ -121,8 +121,12 @@ static bool is_link(Value x)
 
 static Value first_matmul(Value x, int *budget)
 {
-    Value first = is_plain_matmul(x) ? x : NULL;
-    for (int k = 0; !first && is_link(x) && (k || --*budget >= 0) && k < x->operands.count; k++)
+    if (is_plain_matmul(x))
+        return x;
+    if (!is_link(x) || --*budget < 0)
+        return NULL;
+    Value first = NULL;
+    for (int k = 0; !first && k < x->operands.count; k++)
         first = first_matmul(x->operands.items[k], budget);
     return first;
 }

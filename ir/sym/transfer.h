@@ -21,7 +21,7 @@ typedef struct {
 /* The symbols in `known` get no description: the reader must have been given their values. */
 SymWriter sym_writer(Text *text, SymTable *table, SymList known);
 /* The expression may be NULL. */
-void sym_write(SymWriter *writer, Sym expression);
+void sym_write(SymWriter *writer, Sym a);
 /* Writes `multiple * s + value % multiple` for a symbol s of its own, in place of a constant that is not negative. */
 void sym_write_as_argument(SymWriter *writer, Sym value, int64_t multiple);
 

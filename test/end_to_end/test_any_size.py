@@ -22,7 +22,8 @@ def test_rows_of_any_count_and_length(tmp_path):
     text = graph({"x": "f32[n, w]"}, "softmax x, 1", symbols={"n": TINY, "w": TINY})
     model, dumps = compile_with_dumps(tmp_path, text)
     assert len(conditions(*kernels(dumps["cpu"]))) >= 3
-    sizes = [(1, 1), (0, 3), (3, 0), (63, 3), (1001, 1), (1001, 3), (130, 8), (130, 9), (1, 70_001), (16, 9000), (15, 9000)]
+    sizes = [(1, 1), (0, 3), (3, 0), (63, 3), (1001, 1), (1001, 3), (130, 8), (130, 9)]
+    sizes += [(1, 70_001), (16, 9000), (15, 9000)]
     model.check([{"x": random_tensor(*size)} for size in sizes], lambda x: softmax(wide(x)[0]) if x.size else x)
 
 

@@ -1,4 +1,4 @@
-"""Attention ends at the keys that a comparison with positions hides, however the mask is spelled, and no result changes."""
+"""Attention ends at the keys that a comparison with positions hides, however it is spelled, and no result changes."""
 
 import re
 
