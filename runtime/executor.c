@@ -105,8 +105,10 @@ static FxcStatus create_frame(Executor *executor, const PlanEntry *entry, const 
     if (variant->buffers[PLAN_ERROR_WORD].kind != PLAN_BUFFER_ERROR_WORD)
         return FXC_OK;
     TRY(fxc_queue_refuse_capture(&executor->queue, error));
-    TRY(fxc_executor_allocate(executor, PLAN_ERROR_WORD, KERNEL_ALIGNMENT, error));
-    TRY(fxc_queue_clear(&executor->queue, frame->addresses[PLAN_ERROR_WORD], sizeof(int32_t), error));
+    size_t bytes = sizeof(int32_t) * (executor->queue.cuda ? 1 + PLAN_COUNTERS : 1);
+    TRY(fxc_block_reserve(&frame->blocks[PLAN_ERROR_WORD], &executor->queue, bytes, KERNEL_ALIGNMENT, error));
+    frame->addresses[PLAN_ERROR_WORD] = frame->blocks[PLAN_ERROR_WORD].address;
+    TRY(fxc_queue_clear(&executor->queue, frame->addresses[PLAN_ERROR_WORD], bytes, error));
     return fxc_queue_wait(&executor->queue, error);
 }
 

@@ -63,7 +63,7 @@ typedef struct {
 
 typedef enum {
     PLAN_BUFFER_NULL,       /* the first buffer; with its address of zero, a scalar argument is one more offset */
-    PLAN_BUFFER_ERROR_WORD, /* the second, which is null instead when no kernel has a check */
+    PLAN_BUFFER_ERROR_WORD, /* the second, which is null instead when no kernel uses it */
     PLAN_BUFFER_INPUT,      /* place: its position among the entry point's tensors of that role */
     PLAN_BUFFER_OUTPUT,
     PLAN_BUFFER_STATE,
@@ -75,6 +75,8 @@ typedef enum {
 } PlanBufferKind;
 
 enum { PLAN_SCALAR, PLAN_ERROR_WORD };
+/* On a GPU so many i32 follow the error word, for blocks to count on. Each launch leaves them at 0. */
+enum { PLAN_COUNTERS = 1023 };
 
 /* Added to the error word by a check that keeps its run from writing any state or input. */
 enum { PLAN_FAILED_BEFORE_WRITING = 1 << 30 };

@@ -32,10 +32,6 @@ void cuda_scatter(Scheduler *scheduler, Step *step);
 void cuda_gemm(Scheduler *scheduler, Step *step);
 void cuda_attention(Scheduler *scheduler, Step *step);
 
-/* Runs the kernel's stores at each point of its outer axes, once `define` has given its product a value there. */
-typedef void (*DefineMatmul)(Lowering *lowering, Point *point, const void *context);
-void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineMatmul define, const void *context);
-
 static inline int64_t next_power_of_two(int64_t value)
 {
     int64_t power = 1;

@@ -5,17 +5,15 @@ typedef struct {
     Scheduler *scheduler;
     Step *step;
     SymList axes;
-    DefineMatmul define; /* may be NULL */
-    const void *context;
 } Pointwise;
 
 /* Narrow accesses need several in flight to fill the memory's pipeline, unless the tensor is too small to. */
 static int copies_for(const Pointwise *pointwise, Sym runs, int lanes)
 {
     const CudaParameters *parameters = parameters_of(pointwise->scheduler);
-    int64_t spare = typical_size(runs) / ((int64_t)parameters->threads * parameters->blocks_wanted);
+    int64_t spare = likely_size(runs) / ((int64_t)parameters->threads * parameters->blocks_wanted);
     int64_t affordable = parameters->unrolled_cost / (body_cost(pointwise->step->kernel) * parameters->loads_per_trip);
-    return pointwise->define ? 1 : (int)clamped(smaller(spare, affordable), 1, parameters->loads_per_trip / lanes);
+    return (int)clamped(smaller(spare, affordable), 1, parameters->loads_per_trip / lanes);
 }
 
 static void launch_points(const Pointwise *pointwise, int lanes, Sym condition)
@@ -37,20 +35,12 @@ static void launch_points(const Pointwise *pointwise, int lanes, Sym condition)
     for (int copy = 0; copy < copies; copy++) {
         points[copy] = point_create(lowering);
         bind_run(lowering, points[copy], pointwise->axes, sym_add_int(first, copy * threads), lanes);
-        if (pointwise->define)
-            pointwise->define(lowering, points[copy], pointwise->context);
         lower_store_values(points[copy], false);
     }
     for (int copy = 0; copy < copies; copy++)
         lower_stores(points[copy], false);
     kir_end(lowering->function);
-    grid_close(scheduler, pointwise->step, grid, pointwise->define ? "combine" : "pointwise");
-}
-
-static Pointwise pointwise_of(Scheduler *scheduler, Step *step)
-{
-    SymList outer = step->kernel->outer;
-    return (Pointwise){scheduler, step, varying_axes(scheduler->arena, outer.items, outer.count)};
+    grid_close(scheduler, pointwise->step, grid, "pointwise");
 }
 
 static Vectors vectors_of(const Pointwise *pointwise, bool proved)
@@ -61,19 +51,11 @@ static Vectors vectors_of(const Pointwise *pointwise, bool proved)
 
 void cuda_pointwise(Scheduler *scheduler, Step *step)
 {
-    Pointwise pointwise = pointwise_of(scheduler, step);
+    SymList outer = step->kernel->outer;
+    Pointwise pointwise = {scheduler, step, varying_axes(scheduler->arena, outer.items, outer.count)};
     Vectors vectors = vectors_of(&pointwise, false);
     Sym fast = with_narrow_indices(step->kernel, vectors.condition);
     launch_points(&pointwise, vectors.lanes, fast);
     if (!sym_is(fast, 1))
         launch_points(&pointwise, vectors_of(&pointwise, true).lanes, sym_not(fast));
-}
-
-/* A split product has few results, so one variant serves. */
-void cuda_combine(Scheduler *scheduler, Step *step, Sym condition, DefineMatmul define, const void *context)
-{
-    Pointwise pointwise = pointwise_of(scheduler, step);
-    pointwise.define = define;
-    pointwise.context = context;
-    launch_points(&pointwise, vectors_of(&pointwise, true).lanes, condition);
 }

@@ -54,6 +54,11 @@ KirValue lower_error_word(Lowering *lowering)
     return pointer_argument(lowering, NULL, DTYPE_I32, NULL, true);
 }
 
+KirValue lower_counters(Lowering *lowering)
+{
+    return kir_offset_int(lower_error_word(lowering), 1);
+}
+
 KirValue lower_gate(Lowering *lowering, const Pointer *pointer)
 {
     if (!pointer->gated)

@@ -83,6 +83,8 @@ KirValue lower_condition(Lowering *lowering, Sym condition);
 
 /* One of the kernel's pointers, at its base. A Pointer made by the schedule, as for a temporary, serves too. */
 KirValue lower_pointer(Lowering *lowering, const Pointer *pointer);
+/* CUDA: PLAN_COUNTERS i32, which are 0 when a launch starts and must be when it ends. */
+KirValue lower_counters(Lowering *lowering);
 /* Whether a store through the pointer may happen now; NULL for always. lower_write asks this itself. */
 KirValue lower_gate(Lowering *lowering, const Pointer *pointer);
 

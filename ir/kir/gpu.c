@@ -39,6 +39,11 @@ void kir_barrier(KirFunction *function)
     kir_append(function, (KirInstruction){KIR_BARRIER});
 }
 
+void kir_fence(KirFunction *function)
+{
+    kir_append(function, (KirInstruction){KIR_FENCE});
+}
+
 void kir_warp_barrier(KirFunction *function)
 {
     kir_append(function, (KirInstruction){KIR_WARP_BARRIER});

@@ -167,6 +167,8 @@ KirValue kir_dynamic_shared(KirFunction *function, DType dtype);
 
 void kir_barrier(KirFunction *function);
 void kir_warp_barrier(KirFunction *function);
+/* Other blocks see the accesses before it ahead of those after it, given an atomic that they both use. */
+void kir_fence(KirFunction *function);
 
 /* Another thread's value, of any dtype and lanes. All 32 threads of the warp take part. `source` is an i32. With
  * UP and DOWN, a thread whose source is outside the warp keeps its own value. */

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from arrays import TYPES, types_of, wide
-from cuda_launches import kinds, launches
+from cuda_launches import bytes_moved, kinds, launches
 from graphs import graph, typed
 from harness import random_tensors
 from references import attention
@@ -38,7 +38,53 @@ def test_one_token_is_split_over_masked_keys(compile_cuda, dtype, depth, columns
         for keys in (5, 1100)
     ]
     model.check(sets, lambda q, k, v, keep: attention(q, k, v, keep), atol=TOLERANCE[dtype])
-    assert [kinds(model, inputs) for inputs in sets] == [["attention"], ["attention", "combine"]]
+    assert [launch["grid"][0] for inputs in sets for launch in launches(model, inputs)] == [2, 8]
+
+
+def cached_attention(dtype, slots, fill=None):
+    """Three heads share each of two caches, and see the slots up to `at`, if `keep` allows."""
+    shapes = {"q": (1, 6, "n", 64), "k": (1, 2, slots, 64), "v": (1, 2, slots, 64)}
+    nodes = [f"slots = arange {slots}", "column = unsqueeze at, 1", "past = le slots, column"]
+    nodes.append("mask = logical_and past, keep")
+    if fill:
+        nodes += ["added = where mask, 0.0, " + fill]
+    nodes.append(f"y = scaled_dot_product_attention q, k, v, {'added' if fill else 'mask'}; enable_gqa: true")
+    inputs = typed(dtype, shapes) | {"at": "i64[n]", "keep": f"bool[{slots}]"}
+    return graph(inputs, *nodes, symbols={"n": "{typical: 4}"})
+
+
+def cache_inputs(dtype, slots, at, first=0):
+    shapes = {"q": (1, 6, len(at), 64), "k": (1, 2, slots, 64), "v": (1, 2, slots, 64)}
+    return random_tensors(dtype, shapes) | {"at": np.array(at, np.int64), "keep": np.arange(slots) >= first}
+
+
+@pytest.mark.parametrize("fill", [None, "-.inf", "-1.0e+30"])
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_positions_in_data_with_rows_that_see_nothing(compile_cuda, dtype, fill):
+    slots = 1100
+    cases = [([0], 0), ([700], 0), ([1099], 0), ([2**40], 0), ([-1], 0), ([-(2**62)], 0), ([800], 801), ([900], 600)]
+    cases += [([900, 3, -1, 520], 0), (range(500, 550), 0), (range(50), 7)]
+    sets = [cache_inputs(dtype, slots, at, first) for at, first in cases]
+
+    def expected(q, k, v, at, keep):
+        mask = (np.arange(slots) <= at[:, None]) & keep
+        return attention(q, k, v, np.where(mask, 0, -1e30) if fill == "-1.0e+30" else mask)
+
+    compile_cuda(cached_attention(dtype, slots, fill)).check(sets, expected, atol=TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("fill", [None, "-1.0e+30"])
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_only_the_filled_part_of_a_cache_is_read(compile_cuda, dtype, fill):
+    small, large = (compile_cuda(cached_attention(dtype, slots, fill)) for slots in (256, 8192))
+    early, *_ = launches(small, cache_inputs(dtype, 256, [16]))
+    same, *_ = launches(large, cache_inputs(dtype, 8192, [16]))
+    assert bytes_moved(same) <= 1.1 * bytes_moved(early)
+    inputs = cache_inputs(dtype, 8192, [4095])
+    late, *_ = launches(large, inputs)
+    # The mask's own bytes come on top of half of each cache, which a group of heads reads once.
+    assert 1 <= bytes_moved(late) / inputs["k"].nbytes <= 1.3
+    assert late["grid"][0] >= 32
 
 
 def test_written_by_hand_and_skipping_hidden_tiles(compile_cuda):

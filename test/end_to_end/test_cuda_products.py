@@ -19,7 +19,8 @@ def test_every_variant_of_a_product_with_free_sizes(compile_cuda, dtype):
     sizes = [(1, 8, 8), (3, 72, 1032), (17, 5, 1027), (130, 67, 75), (897, 904, 24), (5, 8, 0), (0, 8, 8), (4, 0, 8)]
     sets = [random_tensors(dtype, {"x": (m, k), "w": (n, k), "b": (n,)}) for m, n, k in sizes]
     model.check(sets, lambda x, w, b: wide(x)[0] @ wide(w)[0].T + wide(b)[0], **EXACT)
-    assert [kinds(model, sets[k]) for k in (0, 1, 2)] == [["matmul"], *[["matmul", "combine"]] * 2]
+    short, deep, unaligned = (launch for k in (0, 1, 2) for launch in launches(model, sets[k]))
+    assert short["grid"][0] == 1 and min(deep["grid"][0], unaligned["grid"][0]) >= 4
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "f64"])

@@ -17,5 +17,9 @@ def launches(model, inputs):
     return events[sum(kernel["phase"] != "run" for kernel in model.describe("cuda")["kernels"]) :]
 
 
+def bytes_moved(launch):
+    return launch["global_load_bytes"] + launch["global_store_bytes"]
+
+
 def kinds(model, inputs):
     return [launch["kernel"].split("_")[1] for launch in launches(model, inputs)]

@@ -1,11 +1,9 @@
 /* Flash attention, and any other chain of two matmuls. A block keeps a tile of queries, and walks the keys with a
- * running maximum and total for each row, so the scores never leave its registers. A few rows are also split along the
- * keys. */
+ * running maximum and total for each row, so the scores never leave its registers. Keys that a mask hides from the
+ * whole tile are skipped, and a few tiles are also split along the keys. */
 #include <math.h>
 
 #include "codegen/cuda/gemm/tile.h"
-
-enum { THIN_ROWS = 16 };
 
 typedef struct {
     Scheduler *scheduler;
@@ -27,8 +25,7 @@ typedef struct {
     Sym limit; /* an expression of the row that never falls */
 
     TilePlace place;
-    Buffer *statistics; /* the maximum and the total of each part of each row */
-    KirValue headroom;  /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
+    KirValue headroom; /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
     Accumulator accumulator;
     KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
 } Attention;
@@ -53,6 +50,11 @@ static bool is_operation(const Expression *expression, Op op)
     return expression->kind == EXPRESSION_OPERATION && expression->op == op;
 }
 
+static bool has_rising_limit(const Attention *a)
+{
+    return a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY;
+}
+
 /* Takes off the score what the schedule can do for less: a causal mask, which most tiles do not need, and a positive
  * factor, which joins the exponential's own. */
 static void peel_score(Attention *a)
@@ -62,7 +64,7 @@ static void peel_score(Attention *a)
     a->limit = size_of(a, kernel->inner);
     if (!a->softmax)
         return;
-    if (a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY) {
+    if (has_rising_limit(a)) {
         a->limit = sym_minimum(a->limit, a->second->k_end);
         Sym visible = sym_less(kernel->inner.items[0], a->second->k_end);
         if (is_operation(score, OP_SELECT) && score->operands[0]->kind == EXPRESSION_INDEX) {
@@ -121,33 +123,50 @@ static Sym tile_count(const Attention *a, TileShape shape)
     return sym_multiply(size_of(a, a->batch), sym_divide_up_int(size_of(a, a->output.rows), shape.m));
 }
 
-/* The first shape that takes the head and keeps the device busy, or else the last that has several warps. One warp
- * serves rows that can never be more than its own. */
+static bool takes_head(const Attention *a, const TileShape *shape)
+{
+    return larger(a->k, a->columns) <= shape->k;
+}
+
+/* Of the shapes with several warps: the first that keeps the device busy, or else the last. */
 static TileShape choose_shape(const Attention *a)
 {
     const CudaParameters *parameters = parameters_of(a->scheduler);
-    Sym rows = size_of(a, a->output.rows);
     TileShape best = {0};
     for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->m; shape++) {
-        if (larger(a->k, a->columns) > shape->k)
+        if (!takes_head(a, shape) || shape->row_warps == 1)
             continue;
-        bool is_busy = best.m && 4 * typical_size(rows) > 3 * best.m &&
-                       2 * typical_size(tile_count(a, best)) >= parameters->multiprocessors;
-        if (!best.m || (shape->row_warps == 1 ? size_at_most(rows, shape->m) : !is_busy && shape->m < best.m))
+        bool is_busy = best.m && 4 * likely_size(size_of(a, a->output.rows)) > 3 * best.m &&
+                       2 * likely_size(tile_count(a, best)) >= parameters->multiprocessors;
+        if (!best.m || (!is_busy && shape->m < best.m))
             best = *shape;
     }
     REQUIRE(best.m);
     return best;
 }
 
-static Sym choose_split_k(const Attention *a)
+static TileShape one_warp_shape(const Attention *a)
+{
+    const TileShape *shape = tile_family(parameters_of(a->scheduler), &a->value)->attentions;
+    while (shape->m && (shape->row_warps > 1 || !takes_head(a, shape)))
+        shape++;
+    REQUIRE(shape->m);
+    return *shape;
+}
+
+/* Then there are many keys only when there are many tiles. */
+static bool keys_follow_rows(const Attention *a)
+{
+    return sym_proves(sym_less_equal(size_of(a, a->kernel->inner), size_of(a, a->output.rows)));
+}
+
+static Sym choose_split_k(const Attention *a, Sym condition)
 {
     const CudaParameters *parameters = parameters_of(a->scheduler);
-    Sym keys = size_of(a, a->kernel->inner);
-    if (typical_size(size_of(a, a->output.rows)) > THIN_ROWS || !a->softmax)
-        return sym_constant(keys->table, 1);
-    return part_count(tile_count(a, a->shape), keys, parameters->part_keys,
-                      parameters->blocks_wanted / a->shape.row_warps);
+    if (!a->softmax || keys_follow_rows(a))
+        return sym_constant(condition->table, 1);
+    return split_parts(condition, a->place.tiles, size_of(a, a->kernel->inner), parameters->part_keys,
+                       parameters->blocks_wanted / a->shape.row_warps);
 }
 
 /* One step of keys. */
@@ -161,13 +180,6 @@ static Sym limit_at(const Attention *a, Sym row)
 static Sym row_of(const Attention *a, int e)
 {
     return sym_add(a->place.row, share_position(&a->accumulator.rows, e));
-}
-
-static Point *point_of_row(const Attention *a, int e)
-{
-    Point *point = point_child(a->place.batch);
-    bind_run(a->accumulator.grid.lowering, point, a->output.rows, row_of(a, e), 1);
-    return point;
 }
 
 static void bind_clamped(Point *point, Sym axis, Sym position)
@@ -319,56 +331,123 @@ static KirValue normaliser(const Attention *a, Lowering *lowering, KirValue tota
     return kir_select(is_empty, zero, kir_binary(OP_DIVIDE, one, total));
 }
 
-/* Of the maximum; the total comes next. */
-static Sym statistic_index(const Attention *a, Sym part)
+/* The sums are the accumulator's entries, and then each row's maximum and total. */
+static void merge_rows(const PartialSums *sums, const KirValue *others)
 {
-    SymList rows = a->kernel->outer;
-    rows.count--;
-    return sym_multiply_int(sym_add(sym_multiply(flat_position(part->table, rows), a->place.parts), part), 2);
+    const Attention *a = sums->context;
+    int width = a->accumulator.columns.count;
+    for (int row = 0; row < a->accumulator.rows.count; row++) {
+        const KirValue *statistics = others + a->accumulator.rows.count * width + 2 * row;
+        KirValue before = kir_get(a->maxima[row]), maximum = kir_binary(OP_MAXIMUM, before, statistics[0]);
+        KirValue reference = reference_for(maximum), own = weight_of(a, before, reference, NULL);
+        KirValue other = weight_of(a, statistics[0], reference, NULL);
+        kir_set(a->maxima[row], maximum);
+        kir_set(a->totals[row], kir_multiply_add(statistics[1], other, kir_multiply(kir_get(a->totals[row]), own)));
+        for (int e = row * width; e < (row + 1) * width; e++) {
+            KirVariable entry = a->accumulator.entries[e];
+            kir_set(entry, kir_multiply_add(others[e], other, kir_multiply(kir_get(entry), own)));
+        }
+    }
 }
 
-static void finish_row(const Attention *a, int row)
+static void finish_tile(const Attention *a)
+{
+    Grid grid = a->accumulator.grid;
+    PartialSums sums = {
+        .has_rows = sym_less(row_of(a, 0), size_of(a, a->output.rows)), .merge = merge_rows, .context = a};
+    add_partial_sums(&sums, &a->accumulator);
+    for (int row = 0; row < a->accumulator.rows.count; row++) {
+        PUSH(grid.lowering->arena, sums.variables, a->maxima[row]);
+        PUSH(grid.lowering->arena, sums.variables, a->totals[row]);
+    }
+    kir_if(split_join(a->scheduler, grid, &a->place, &sums));
+    for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++) {
+        KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
+        scale_row(&a->accumulator, row, normaliser(a, grid.lowering, total));
+    }
+    output_store(&a->output, &a->accumulator, 1, &a->place);
+    kir_end(grid.lowering->function);
+}
+
+/* The range of keys. */
+
+/* Shared memory must be free, and is so again afterwards. */
+static KirValue block_maximum(Grid grid, KirValue value)
+{
+    ThreadGroup block = group_create(grid, grid.block, grid.lowering->threads, 1, 1);
+    value = group_reduce(&block, OP_MAXIMUM, value);
+    if (block.exchanges)
+        kir_barrier(grid.lowering->function);
+    return value;
+}
+
+/* The steps that hold a key which some row of the tile can see. Where data decides, a thread looks at each row. */
+static Sym visible_steps(const Attention *a, Grid grid, Sym all)
+{
+    Lowering *lowering = grid.lowering;
+    if (!a->second->k_end || has_rising_limit(a)) {
+        Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
+        return sym_maximum(steps, sym_constant(lowering->table, 0));
+    }
+    REQUIRE(a->shape.m <= lowering->threads);
+    Point *row = point_child(a->place.batch);
+    point_require(row, sym_less(grid.thread, sym_constant(lowering->table, a->shape.m)));
+    bind_run(lowering, row, a->output.rows, sym_add(a->place.row, grid.thread), 1);
+    KirValue end = point_sym(row, sym_minimum(a->second->k_end, size_of(a, a->kernel->inner)));
+    KirValue zero = kir_integer(lowering->function, kir_dtype(end), 0), exists = point_mask(row);
+    end = kir_binary(OP_MAXIMUM, exists ? kir_select(exists, end, zero) : end, zero);
+    end = kir_add_int(block_maximum(grid, end), a->shape.n - 1);
+    KirValue steps = kir_divide_unsigned(end, kir_integer(lowering->function, kir_dtype(end), a->shape.n));
+    return lower_index(lowering, steps, sym_add_int(all, 1));
+}
+
+/* The visible steps are dealt evenly to as many parts as they can keep busy. */
+static void share_steps(Attention *a, Grid grid, Pipeline *pipeline)
+{
+    Lowering *lowering = grid.lowering;
+    Sym steps = visible_steps(a, grid, pipeline->extent), one = sym_constant(lowering->table, 1), share, spare;
+    Sym worthwhile = sym_divide_int(steps, divide_up(grid.parameters->part_keys, a->shape.n));
+    a->place.used_parts = sym_minimum(sym_maximum(worthwhile, one), a->place.parts);
+    sym_divmod(steps, a->place.used_parts, &share, &spare);
+    Sym next = sym_add(a->place.part, one);
+    pipeline->first = sym_add(sym_multiply(a->place.part, share), sym_minimum(a->place.part, spare));
+    pipeline->end = sym_is(a->place.parts, 1) ? steps : sym_add(sym_multiply(next, share), sym_minimum(next, spare));
+}
+
+static KirValue has_low_peak(const Attention *a)
+{
+    KirFunction *function = a->accumulator.grid.lowering->function;
+    KirValue factor = kir_real(function, DTYPE_F32, a->scale / M_LOG2E), is_low = kir_integer(function, DTYPE_BOOL, 0);
+    for (int row = 0; row < a->accumulator.rows.count; row++)
+        is_low = kir_or(is_low, kir_less(kir_multiply(kir_get(a->maxima[row]), factor),
+                                         kir_real(function, DTYPE_F32, a->second->least_peak)));
+    return kir_cast(block_maximum(a->accumulator.grid, kir_cast(is_low, DTYPE_I32)), DTYPE_BOOL);
+}
+
+/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Its peak is then low in every
+ * part, so the last one can tell by itself, and goes on to the end. */
+static void walk_keys(const Attention *a, Pipeline pipeline)
 {
     Lowering *lowering = a->accumulator.grid.lowering;
-    KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
-    KirValue factor = normaliser(a, lowering, total);
-    if (a->statistics) {
-        Sym one = sym_constant(lowering->table, 1), is_split = sym_less(one, a->place.parts);
-        Point *leader = point_of_row(a, row);
-        point_require(leader, sym_and(is_split, sym_less(a->accumulator.columns.thread, one)));
-        Pointer statistics = {a->statistics, .written = true};
-        Sym index = statistic_index(a, a->place.part);
-        lower_write(leader, &statistics, index, kir_get(a->maxima[row]), OP_NONE);
-        lower_write(leader, &statistics, sym_add(index, one), total, OP_NONE);
-        KirValue unchanged = kir_real(lowering->function, DTYPE_F32, 1);
-        factor = kir_select(lower_condition(lowering, is_split), unchanged, factor);
+    if (!a->second->k_end || a->second->least_peak == -INFINITY) {
+        pipeline_run(lowering, &pipeline);
+        return;
     }
-    scale_row(&a->accumulator, row, factor);
-}
-
-static void join_parts(Lowering *lowering, Point *point, const void *context)
-{
-    const Attention *a = context;
-    KirFunction *function = lowering->function;
-    Pointer statistics = {a->statistics}, partials = {a->place.partials};
-    /* The lanes go along the rows when there is one column. */
-    KirValue zeros = kir_splat(kir_real(function, DTYPE_F32, 0), point_lanes(point));
-    KirVariable maximum = kir_variable(kir_splat(kir_real(function, DTYPE_F32, -INFINITY), point_lanes(point)));
-    KirValue own = lower_read(point, &statistics, statistic_index(a, lower_for(lowering, a->place.parts)), NULL);
-    kir_set(maximum, kir_binary(OP_MAXIMUM, kir_get(maximum), own));
-    kir_end(function);
-
-    KirValue reference = reference_for(kir_get(maximum));
-    KirVariable total = kir_variable(zeros), sum = kir_variable(zeros);
-    Sym part = lower_for(lowering, a->place.parts), index = statistic_index(a, part);
-    KirValue weight = weight_of(a, lower_read(point, &statistics, index, NULL), reference, NULL);
-    KirValue own_total = lower_read(point, &statistics, sym_add_int(index, 1), NULL);
-    kir_set(total, kir_multiply_add(own_total, weight, kir_get(total)));
-    KirValue own_sum = lower_read(point, &partials, partial_index(a->kernel, part), NULL);
-    kir_set(sum, kir_multiply_add(own_sum, weight, kir_get(sum)));
-    kir_end(function);
-    KirValue factor = normaliser(a, lowering, kir_get(total));
-    point_define(point, a->second->result, kir_multiply(kir_get(sum), factor));
+    Sym bound = sym_add_int(pipeline.extent, 1);
+    KirValue all = lower_sym(lowering, pipeline.extent);
+    KirValue is_last = lower_condition(lowering, sym_less_equal(a->place.used_parts, sym_add_int(a->place.part, 1)));
+    KirVariable first = kir_variable(lower_sym(lowering, pipeline.first));
+    KirVariable end = kir_variable(lower_sym(lowering, pipeline.end));
+    kir_loop(lowering->function);
+    KirValue reached = kir_get(end);
+    pipeline.first = lower_index(lowering, kir_get(first), bound);
+    pipeline.end = lower_index(lowering, reached, bound);
+    pipeline_run(lowering, &pipeline);
+    KirValue needs_all = has_low_peak(a);
+    kir_while(kir_and(needs_all, kir_and(is_last, kir_less(reached, all))));
+    kir_set(first, reached);
+    kir_set(end, all);
+    kir_end(lowering->function);
 }
 
 /* The launches. */
@@ -378,10 +457,11 @@ static void place_tile(Attention *a, Grid grid)
 {
     Lowering *lowering = grid.lowering;
     Sym tiles = sym_divide_up_int(size_of(a, a->output.rows), a->shape.m), rest = grid.block;
+    a->place.part = take_coordinate(lowering, &rest, a->place.parts);
+    a->place.tile = rest = name_index(lowering, rest, a->place.tiles);
     Sym tile = sym_subtract(sym_add_int(tiles, -1), take_coordinate(lowering, &rest, tiles));
     a->place.row = sym_multiply_int(name_index(lowering, tile, tiles), a->shape.m);
     a->place.column = sym_constant(lowering->table, 0);
-    a->place.part = take_coordinate(lowering, &rest, a->place.parts);
     a->place.batch = point_create(lowering);
     bind_run(lowering, a->place.batch, a->batch, name_index(lowering, rest, size_of(a, a->batch)), 1);
 }
@@ -390,11 +470,6 @@ static Pipeline choose_pipeline(Attention *a, Lowering *lowering)
 {
     Pipeline pipeline = {.stages = a->shape.stages, .fetch = fetch_keys, .use = attend_to_keys, .context = a};
     pipeline.extent = sym_divide_up_int(size_of(a, a->kernel->inner), a->shape.n);
-    Sym share = sym_divide_up(pipeline.extent, a->place.parts);
-    Sym visible = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
-    pipeline.first = sym_multiply(a->place.part, share);
-    pipeline.end = sym_minimum(sym_add(pipeline.first, share), visible);
-
     operand_shape(&a->query, a->shape.m, a->k);
     operand_shape(&a->key, a->shape.n, a->k);
     operand_shape(&a->value, a->columns, a->shape.n);
@@ -426,42 +501,44 @@ static void start_rows(Attention *a, Grid grid)
     operand_fetch(grid, &a->query, a->place.batch, a->place.row, a->place.column, NULL);
 }
 
-static void launch_attention(Attention *a, Sym condition)
+static void launch_attention(Attention *a, TileShape shape, Sym condition)
 {
     Scheduler *scheduler = a->scheduler;
     if (sym_is(condition, 0))
         return;
-    a->shape = choose_shape(a);
-    Sym one = sym_constant(scheduler->table, 1), parts = choose_split_k(a),
-        is_split = sym_and(condition, sym_less(one, parts));
-    a->place.parts = sym_is(is_split, 0) ? one : parts;
-    if (!sym_is(is_split, 0)) {
-        Sym rows = sym_multiply(sym_multiply(parts, size_of(a, a->batch)), size_of(a, a->output.rows));
-        a->place.partials =
-            add_partials(scheduler, DTYPE_F32, sym_multiply(rows, size_of(a, a->output.columns)), is_split);
-        a->statistics = add_partials(scheduler, DTYPE_F32, sym_multiply_int(rows, 2), is_split);
-    }
-    Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(tile_count(a, a->shape), a->place.parts),
-                          a->shape.row_warps * WARP_THREADS);
+    a->shape = shape;
+    a->place.tiles = tile_count(a, shape);
+    a->place.parts = choose_split_k(a, condition);
+    Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(a->place.tiles, a->place.parts),
+                          shape.row_warps * WARP_THREADS);
     place_tile(a, grid);
     Pipeline pipeline = choose_pipeline(a, grid.lowering);
+    share_steps(a, grid, &pipeline);
+    kir_if(lower_condition(grid.lowering, sym_less(a->place.part, a->place.used_parts)));
     start_rows(a, grid);
-    pipeline_run(grid.lowering, &pipeline);
-    for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++)
-        finish_row(a, row);
-    output_store(&a->output, &a->accumulator, 1, &a->place);
+    walk_keys(a, pipeline);
+    finish_tile(a);
+    kir_end(grid.lowering->function);
     grid_close(scheduler, a->step, grid, "attention");
-    if (a->statistics)
-        cuda_combine(scheduler, a->step, is_split, join_parts, a);
+}
+
+/* One warp takes the few rows of a decoding step. That is worth a launch of its own only if they may meet many keys. */
+static void launch_by_rows(Attention *a, Sym condition, bool may_add_launch)
+{
+    TileShape thin = one_warp_shape(a);
+    Sym rows = size_of(a, a->output.rows), are_few = sym_less_equal(rows, sym_constant(rows->table, thin.m));
+    if (sym_is(are_few, 1) || (may_add_launch && !keys_follow_rows(a)))
+        launch_attention(a, thin, take_sizes(&condition, are_few));
+    launch_attention(a, choose_shape(a), condition);
 }
 
 void cuda_attention(Scheduler *scheduler, Step *step)
 {
     Attention fast = choose_accesses(scheduler, step, false);
     Sym condition = with_narrow_indices(step->kernel, fast.condition);
-    launch_attention(&fast, condition);
+    launch_by_rows(&fast, condition, true);
     if (sym_is(condition, 1))
         return;
     Attention general = choose_accesses(scheduler, step, true);
-    launch_attention(&general, sym_not(condition));
+    launch_by_rows(&general, sym_not(condition), false);
 }

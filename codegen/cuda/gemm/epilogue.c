@@ -74,7 +74,7 @@ static Point *point_along_line(const Epilogue *epilogue, Sym run)
 }
 
 /* `along_line` is NULL if the thread's place along a line differs from trip to trip. */
-static Point *point_from_shared(const Epilogue *epilogue, Point *along_line, Sym number, KirValue *accumulator)
+static Point *point_from_shared(const Epilogue *epilogue, Point *along_line, Sym number)
 {
     Lowering *lowering = epilogue->grid.lowering;
     const Output *output = epilogue->output;
@@ -89,42 +89,34 @@ static Point *point_from_shared(const Epilogue *epilogue, Point *along_line, Sym
     for (int k = 0; k < epilogue->count; k++) {
         const Expression *result = (&LAST(lowering->kernel->matmuls))[k + 1 - epilogue->count].result;
         Epilogue part = part_for(epilogue, k);
-        *accumulator = read_from_shared(&part, line, run, is_inside);
-        point_define(point, result, kir_cast(*accumulator, result->dtype));
+        point_define(point, result, kir_cast(read_from_shared(&part, line, run, is_inside), result->dtype));
     }
     return point;
 }
 
-static void walk_tile(const Epilogue *epilogue, bool is_partial)
+static void walk_tile(const Epilogue *epilogue)
 {
     Lowering *lowering = epilogue->grid.lowering;
     const Kernel *kernel = lowering->kernel;
-    const TilePlace *place = epilogue->place;
     const CudaParameters *parameters = epilogue->grid.parameters;
     int runs = epilogue->tile.length / epilogue->lanes, threads = lowering->threads;
     int64_t count = divide_up(epilogue->tile.lines * runs, threads);
     int64_t affordable = parameters->unrolled_cost / (parameters->loads_per_trip * body_cost(kernel) * epilogue->lanes);
-    int copies = is_partial ? 1 : parameters->loads_per_trip;
+    int copies = parameters->loads_per_trip;
     while (copies > 1 && (count % copies || copies > affordable))
         copies /= 2;
 
     Point *along_line = threads % runs ? NULL : point_along_line(epilogue, sym_modulo_int(epilogue->grid.thread, runs));
-    if (along_line && !is_partial && !updates_in_place(kernel))
+    if (along_line && !updates_in_place(kernel))
         lower_invariants(along_line);
     Sym first = sym_multiply_int(lower_for(lowering, sym_constant(lowering->table, count / copies)), copies);
     Point **points = NEW_ARRAY(lowering->arena, Point *, copies);
     for (int copy = 0; copy < copies; copy++) {
-        KirValue accumulator = NULL;
         Sym number = sym_add(sym_multiply_int(sym_add_int(first, copy), threads), epilogue->grid.thread);
-        points[copy] = point_from_shared(epilogue, along_line, number, &accumulator);
-        if (is_partial) {
-            lower_write(points[copy], &(Pointer){place->partials, .written = true}, partial_index(kernel, place->part),
-                        accumulator, OP_NONE);
-        } else {
-            lower_store_values(points[copy], false);
-        }
+        points[copy] = point_from_shared(epilogue, along_line, number);
+        lower_store_values(points[copy], false);
     }
-    for (int copy = 0; copy < copies && !is_partial; copy++)
+    for (int copy = 0; copy < copies; copy++)
         lower_stores(points[copy], false);
     kir_end(lowering->function);
 }
@@ -148,17 +140,5 @@ void output_store(const Output *output, const Accumulator *accumulator, int coun
         write_to_shared(&part, &accumulator[k]);
     }
     kir_barrier(lowering->function);
-
-    Epilogue partial = epilogue;
-    partial.lanes = (int)smaller(epilogue.lanes, chunk_elements(accumulator->dtype));
-    Sym is_split = sym_less(sym_constant(lowering->table, 1), place->parts);
-    if (sym_is_constant(is_split)) {
-        walk_tile(is_split->value ? &partial : &epilogue, is_split->value);
-        return;
-    }
-    kir_if(lower_condition(lowering, is_split));
-    walk_tile(&partial, true);
-    kir_else(lowering->function);
-    walk_tile(&epilogue, false);
-    kir_end(lowering->function);
+    walk_tile(&epilogue);
 }

@@ -1,5 +1,5 @@
 /* Matmuls and convolutions. A block computes one tile of the result, walking K through a pipeline. A
- * thin result is also split along K, and a second launch adds the parts in order. */
+ * thin result is also split along K over several blocks. */
 #include <math.h>
 
 #include "codegen/cuda/gemm/tile.h"
@@ -114,16 +114,12 @@ static TileShape choose_shape(const Gemm *c, bool filled)
     return best;
 }
 
-static Sym choose_split_k(const Gemm *c)
+static Sym choose_split_k(const Gemm *c, Sym condition)
 {
     const CudaParameters *parameters = parameters_of(c->scheduler);
-    Sym tiles = tile_count(c, c->shape), k = size_of(c, c->k);
-    /* A few sums over a free K may be short in the example, and in use too long for one f32 accumulator. */
-    bool may_stall = size_at_most(tiles, parameters->multiprocessors / 2) && !size_at_most(k, 1 << 20);
-    if (c->count > 1 || 2 * typical_size(tiles) > parameters->multiprocessors ||
-        (typical_size(k) < parameters->split_depth && !may_stall))
-        return sym_constant(k->table, 1);
-    return part_count(tiles, k, parameters->part_depth, parameters->multiprocessors);
+    Sym k = size_of(c, c->k), is_deep = sym_less_equal(sym_constant(k->table, parameters->split_depth), k);
+    return split_parts(condition, tile_count(c, c->shape), sym_multiply(k, is_deep), parameters->part_depth,
+                       parameters->multiprocessors);
 }
 
 /* The launches. */
@@ -134,7 +130,10 @@ static void place_tile(Gemm *c, Grid grid)
     Lowering *lowering = grid.lowering;
     Sym rows = sym_divide_up_int(size_of(c, c->output.rows), c->shape.m);
     Sym columns = sym_divide_up_int(size_of(c, c->output.columns), c->shape.n);
-    Sym rest = grid.block, tile = take_coordinate(lowering, &rest, sym_multiply(rows, columns)), row, column;
+    Sym rest = grid.block, row, column;
+    c->place.part = take_coordinate(lowering, &rest, c->place.parts);
+    c->place.tile = rest = name_index(lowering, rest, c->place.tiles);
+    Sym tile = take_coordinate(lowering, &rest, sym_multiply(rows, columns));
     int group = parameters_of(c->scheduler)->grouped_rows;
     if (size_at_most(rows, group)) {
         sym_divmod(tile, rows, &column, &row);
@@ -150,7 +149,6 @@ static void place_tile(Gemm *c, Grid grid)
     }
     c->place.row = sym_multiply_int(name_index(lowering, row, rows), c->shape.m);
     c->place.column = sym_multiply_int(name_index(lowering, column, columns), c->shape.n);
-    c->place.part = take_coordinate(lowering, &rest, c->place.parts);
     c->place.batch = point_create(lowering);
     bind_run(lowering, c->place.batch, c->batch, name_index(lowering, rest, size_of(c, c->batch)), 1);
 }
@@ -172,18 +170,21 @@ static void multiply_operands(void *context, Sym step, KirValue stage)
         accumulate_tiles(&c->accumulator[i], &c->a, stage, &c->b[i], stage);
 }
 
-static void add_parts(Lowering *lowering, Point *point, const void *context)
+static void add_sums(const PartialSums *sums, const KirValue *others)
 {
-    const Gemm *c = context;
-    Pointer partials = {c->place.partials};
-    KirVariable sum =
-        kir_variable(kir_splat(kir_integer(lowering->function, partials.buffer->dtype, 0), point_lanes(point)));
-    Sym index = partial_index(c->kernel, lower_for(lowering, c->place.parts));
-    KirValue term = lower_read(point, &partials, index, NULL);
-    kir_set(sum, kir_add(kir_get(sum), term));
-    kir_end(lowering->function);
-    const Expression *result = c->kernel->matmuls.items[0].result;
-    point_define(point, result, kir_cast(kir_get(sum), result->dtype));
+    for (int e = 0; e < sums->variables.count; e++)
+        kir_set(sums->variables.items[e], kir_add(kir_get(sums->variables.items[e]), others[e]));
+}
+
+static void finish_tile(const Gemm *c, Grid grid)
+{
+    Sym first_row = sym_add(c->place.row, share_position(&c->accumulator->rows, 0));
+    PartialSums sums = {.has_rows = sym_less(first_row, size_of(c, c->output.rows)), .merge = add_sums};
+    for (int i = 0; i < c->count; i++)
+        add_partial_sums(&sums, &c->accumulator[i]);
+    kir_if(split_join(c->scheduler, grid, &c->place, &sums));
+    output_store(&c->output, c->accumulator, c->count, &c->place);
+    kir_end(grid.lowering->function);
 }
 
 static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split)
@@ -192,14 +193,9 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     if (sym_is(condition, 0))
         return;
     c->shape = shape;
-    Sym one = sym_constant(scheduler->table, 1), parts = may_split ? choose_split_k(c) : one;
-    Sym is_split = sym_and(condition, sym_less(one, parts));
-    c->place = (TilePlace){.parts = sym_is(is_split, 0) ? one : parts};
-    if (!sym_is(is_split, 0))
-        c->place.partials = add_partials(scheduler, dtype_widened(c->a.tile.dtype),
-                                         sym_multiply(parts, size_of(c, c->kernel->outer)), is_split);
-    Grid grid = grid_open(scheduler, c->kernel, condition, sym_multiply(tile_count(c, shape), c->place.parts),
-                          thread_count(shape));
+    Sym parts = may_split ? choose_split_k(c, condition) : sym_constant(scheduler->table, 1);
+    c->place = (TilePlace){.tiles = tile_count(c, shape), .parts = parts, .used_parts = parts};
+    Grid grid = grid_open(scheduler, c->kernel, condition, sym_multiply(c->place.tiles, parts), thread_count(shape));
     place_tile(c, grid);
 
     Sym steps = sym_divide_up_int(size_of(c, c->k), shape.k), share = sym_divide_up(steps, c->place.parts);
@@ -218,10 +214,8 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     int others = (c->count - 1) * c->accumulator->rows.count * c->accumulator->columns.count;
     accumulator_reserve_registers(c->accumulator, others * dtype_bytes(c->accumulator->dtype) / 4);
     pipeline_run(grid.lowering, &pipeline);
-    output_store(&c->output, c->accumulator, c->count, &c->place);
+    finish_tile(c, grid);
     grid_close(scheduler, c->step, grid, "matmul");
-    if (c->place.partials)
-        cuda_combine(scheduler, c->step, is_split, add_parts, c);
 }
 
 /* The tile that suits the typical sizes; and, if free sizes can grow to want one much larger, that one too. */

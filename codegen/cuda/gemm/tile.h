@@ -109,12 +109,30 @@ Output output_for(Scheduler *scheduler, const Kernel *kernel, bool proved);
 typedef struct {
     Point *batch;
     Sym row, column;
-    Sym part, parts;  /* of K */
-    Buffer *partials; /* NULL when there is never more than one part */
+    Sym tile, tiles; /* its number among all the launch's */
+    Sym part, parts; /* of K */
+    Sym used_parts;  /* the first so many take part, which data may decide */
 } TilePlace;
 
-/* Runs the kernel's stores on the accumulators of its last `count` matmuls; or, when K is split, writes the one
- * accumulator among the partials. */
+/* Runs the kernel's stores on the accumulators of its last `count` matmuls. */
 void output_store(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place);
+
+/* Split-K (split.c). */
+
+/* Into how many parts a launch with this condition splits K: a host expression, which is 1 if it never does. */
+Sym split_parts(Sym condition, Sym tiles, Sym k, int least_k, int blocks_wanted);
+
+/* What a thread has found in its block's part of K. */
+typedef struct PartialSums {
+    LIST(KirVariable) variables; /* of one type */
+    Sym has_rows;                /* otherwise they are never used */
+    /* Joins to the variables what they were in another part. */
+    void (*merge)(const struct PartialSums *sums, const KirValue *others);
+    const void *context;
+} PartialSums;
+
+void add_partial_sums(PartialSums *sums, const Accumulator *accumulator);
+/* Whether this block is the one to finish the tile. Then its variables hold all of K. Shared memory must be free. */
+KirValue split_join(Scheduler *scheduler, Grid grid, const TilePlace *place, const PartialSums *sums);
 
 #endif

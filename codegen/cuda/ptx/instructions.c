@@ -84,6 +84,9 @@ LLVMValueRef emit_gpu(const Emitter *emitter, KirValue value)
         return emit_intrinsic(emitter, "llvm.nvvm.barrier.cta.sync.aligned.all", NULL, ARGUMENTS(emit_i32(emitter, 0)));
     case KIR_WARP_BARRIER:
         return emit_intrinsic(emitter, "llvm.nvvm.bar.warp.sync", NULL, ARGUMENTS(emit_i32(emitter, WHOLE_WARP)));
+    case KIR_FENCE:
+        return LLVMBuildFenceSyncScope(emitter->builder, LLVMAtomicOrderingAcquireRelease,
+                                       LLVMGetSyncScopeID(emitter->context, "device", sizeof "device" - 1), "");
     case KIR_WARP_SHUFFLE: return emit_warp_shuffle(emitter, value, operands[0], operands[1]);
     case KIR_LOAD_MATRICES: return emit_load_matrices(emitter, value, operands[0]);
     case KIR_COPY_ASYNC: return emit_copy_async(emitter, value, operands);

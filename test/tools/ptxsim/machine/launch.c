@@ -130,6 +130,19 @@ static bool create_shared(Machine *machine)
     return true;
 }
 
+static void note_release(Machine *machine)
+{
+    if (machine->release_count == machine->release_capacity) {
+        machine->release_capacity = 2 * machine->release_capacity + 64;
+        StampRange *larger = realloc(machine->releases, machine->release_capacity * sizeof *larger);
+        if (!larger)
+            fault(machine->warps, machine->launch->kernel->code, 0, CUDA_ERROR_OUT_OF_MEMORY,
+                  "the host is out of memory");
+        machine->releases = larger;
+    }
+    machine->releases[machine->release_count++] = (StampRange){machine->clock.block, machine->clock.interval};
+}
+
 static void start_block(Machine *machine, uint64_t index)
 {
     const Launch *launch = machine->launch;
@@ -137,11 +150,10 @@ static void start_block(Machine *machine, uint64_t index)
     for (uint64_t axis = 0; axis < 3; axis++)
         machine->block_index[axis] = coordinate(index, launch->grid, axis);
     advance_interval(machine);
-    if (clock->released && clock->published == clock->block)
-        clock->published = clock->interval;
+    if (clock->released)
+        note_release(machine);
     clock->block = clock->interval;
-    clock->visible = clock->launch;
-    clock->fenced = clock->released = false;
+    clock->fenced = clock->released = clock->acquired = false;
     for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
         warp->alive = (Mask)low_bits(ALL_LANES, (int)(machine->thread_count - warp->index * LANES));
         warp->paths[0] = (Path){launch->kernel->code, warp->alive, false};
@@ -182,8 +194,7 @@ static void run_grid(Machine *machine)
         forget_stamps();
         next_stamp = STAMP_HOST + 1;
     }
-    /* Nothing precedes the first block, which is as good as a block that released. */
-    *clock = (Clock){next_stamp, next_stamp, next_stamp, next_stamp, next_stamp, STAMPS_PER_WARP, .released = true};
+    *clock = (Clock){next_stamp, next_stamp, next_stamp, STAMPS_PER_WARP};
     while (clock->step < machine->warp_count * STAMPS_PER_WARP)
         clock->step *= 2;
     for (uint64_t i = 0; i < count; i++) {
@@ -230,6 +241,7 @@ int run_launch(const Launch *launch, bool counts_traffic, Counters *out_counters
         free(machine->warps[i].copies);
     }
     allocation_release(&machine->shared);
+    free(machine->releases);
     free(machine);
     return status;
 }

@@ -78,11 +78,14 @@ struct Warp {
 /* Where stamps of the running launch, block and barrier interval begin. */
 typedef struct {
     Stamp launch, block, interval;
-    Stamp visible;   /* this block is ordered after the stamps below this */
-    Stamp published; /* every block below this released its writes */
-    Stamp step;      /* from a warp's stamp to its next */
-    bool fenced, released;
+    Stamp step; /* from a warp's stamp to its next */
+    bool fenced, released, acquired;
 } Clock;
+
+/* The stamps of one block. */
+typedef struct {
+    Stamp first, end;
+} StampRange;
 
 struct Machine {
     const Launch *launch;
@@ -90,6 +93,8 @@ struct Machine {
     bool counts_traffic;
     uint64_t instruction_limit;
     Clock clock;
+    StampRange *releases; /* of the earlier blocks that released their accesses, in order */
+    size_t release_count, release_capacity;
     Allocation shared, *recent;
     uint32_t block_index[3], thread_count, warp_count;
     Warp warps[MAX_THREADS / LANES];

@@ -1,6 +1,7 @@
 #include "test/tools/ptxsim/machine/races.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Four neighbouring cells: a 16-byte access takes one step. Comparisons give all ones or zero. */
@@ -18,7 +19,7 @@ static View view_of(const Machine *machine, const Allocation *allocation)
     Stamp warp_bits = (clock->step - STAMPS_PER_WARP) | STAMP_WARPS;
     if (allocation->kind == ALLOCATION_SHARED)
         return (View){clock->block, 0, 0, clock->interval, warp_bits};
-    return (View){!allocation->is_defined, clock->visible, clock->block - clock->visible, clock->interval, warp_bits};
+    return (View){!allocation->is_defined, clock->launch, clock->block - clock->launch, clock->interval, warp_bits};
 }
 
 INLINE Stamp stamp_of(const Request *request, unsigned lane)
@@ -96,6 +97,19 @@ static bool is_atomic(Stamp stamp)
     return (stamp & STAMP_ATOMIC) == STAMP_ATOMIC && stamp < STAMP_GUARD;
 }
 
+static int compare_with_range(const void *stamp, const void *range)
+{
+    Stamp own = *(const Stamp *)stamp;
+    return own < ((const StampRange *)range)->first ? -1 : own >= ((const StampRange *)range)->end;
+}
+
+/* Whether a fence and an atomic order another block's access before this block's. */
+static bool was_acquired(const Machine *machine, Stamp stamp)
+{
+    return machine->clock.acquired && machine->release_count &&
+           bsearch(&stamp, machine->releases, machine->release_count, sizeof(StampRange), compare_with_range);
+}
+
 /* The complete rules, for one lane. The vector loops below handle only accesses that conflict with nothing. */
 static void check_lane(Request *request, Allocation *allocation, const View *view, unsigned lane)
 {
@@ -109,7 +123,8 @@ static void check_lane(Request *request, Allocation *allocation, const View *vie
             continue;
         Stamp *writer = &allocation->writers[(offset + at) >> allocation->cell_shift];
         Stamp *reader = &allocation->readers[(offset + at) >> allocation->cell_shift];
-        Cells writers = load_cells(writer, 1), readers = load_cells(reader, 1);
+        Cells writers = was_acquired(request->warp->machine, *writer) ? (Cells){0} : load_cells(writer, 1);
+        Cells readers = was_acquired(request->warp->machine, *reader) ? (Cells){0} : load_cells(reader, 1);
         bool unordered = conflicts(view, writers, mine)[0];
         bool repeats = unordered && request->access == ACCESS_WRITE && *writer != STAMP_GUARD &&
                        (*writer != STAMP_PENDING || request->is_asynchronous) &&
@@ -191,7 +206,7 @@ static void synchronize_blocks(const Request *request)
     if (request->access != ACCESS_READ)
         clock->released |= clock->fenced || request->instruction->flags & FLAG_RELEASE;
     if (request->access != ACCESS_WRITE)
-        clock->visible = clock->published;
+        clock->acquired = true;
 }
 
 VECTORIZED static bool check_plain(Request *request, Allocation *allocation, View view, Mask mask)
