@@ -275,7 +275,7 @@ static bool join_gate(const Joiner *j)
     Value b = root->operands.items[1], other = partner->operands.items[1];
     if (!shape_equal(b->shape, other->shape) || partner->matmul.batch_rank != root->matmul.batch_rank ||
         partner->dtype != root->dtype || !placement_of(p, b)->frozen || !placement_of(p, other)->frozen ||
-        root->matmul.computes[0] || likely_product(root->shape.sizes, root->shape.rank) < p->rules->least_gated_size)
+        root->matmul.computes[0])
         return false;
     add_member(j, group, canonical_indices(p->arena, j->domain), false, NULL);
     return true;

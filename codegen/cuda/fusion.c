@@ -9,5 +9,4 @@ static bool chains_matmuls(Value query, Value value)
     return k->range.maximum <= largest_head && n->range.maximum <= largest_head;
 }
 
-/* Thin results of a gated layer stay apart, since only a single matmul can have its K split. */
-const FusionRules cuda_fusion_rules = {chains_matmuls, .computes_queries = true, .least_gated_size = 1 << 17};
+const FusionRules cuda_fusion_rules = {chains_matmuls, .computes_queries = true, .splits_axes = true};

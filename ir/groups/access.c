@@ -122,6 +122,38 @@ static bool invert_digits_of_domain(SymTable *table, Shape domain, const Sym *co
     return true;
 }
 
+/* Digits of the source, once an index that a coordinate divides is taken as two, as a head is its group and its place
+ * in that. */
+static bool invert_with_split(Partition *p, Shape domain, const Sym *coordinates, Shape source, const Sym *indices,
+                              Sym *inverse)
+{
+    int split = -1;
+    Sym divisor = NULL, sizes[MAXIMUM_RANK], at[MAXIMUM_RANK], digits[MAXIMUM_RANK];
+    for (int d = 0; d < source.rank; d++) {
+        if (coordinates[d]->kind == SYM_DIVIDE && coordinates[d]->operands[0]->kind == SYM_INDEX) {
+            split = (int)coordinates[d]->operands[0]->value;
+            divisor = coordinates[d]->operands[1];
+        }
+    }
+    REQUIRE(domain.rank >= 0);
+    if (split < 0 || split >= domain.rank || domain.rank >= MAXIMUM_RANK)
+        return false;
+    if (!sym_is_constant(divisor) || divisor->value < 2 || !sym_proves_multiple(domain.sizes[split], divisor))
+        return false;
+    for (int d = 0; d < domain.rank; d++)
+        sizes[d] = d == split ? sym_divide(domain.sizes[d], divisor) : domain.sizes[d];
+    sizes[domain.rank] = divisor;
+    Shape finer = {domain.rank + 1, sizes};
+    shape_indices(finer, at);
+    at[split] = sym_add(sym_multiply(at[split], divisor), at[domain.rank]);
+    if (!invert_digits_of_source(p->table, finer, evaluate_at(p->arena, coordinates, source.rank, domain, at), source,
+                                 indices, digits))
+        return false;
+    for (int d = 0; d < domain.rank; d++)
+        inverse[d] = d == split ? sym_add(sym_multiply(digits[d], divisor), digits[domain.rank]) : digits[d];
+    return true;
+}
+
 const Sym *invert_coordinates(Partition *p, Shape domain, const Sym *coordinates, Shape source)
 {
     Sym elements = shape_elements(p->table, domain);
@@ -134,7 +166,8 @@ const Sym *invert_coordinates(Partition *p, Shape domain, const Sym *coordinates
     /* Each later attempt writes every entry. */
     bool found = invert_permutation(domain, coordinates, source, indices, inverse) ||
                  invert_digits_of_source(p->table, domain, coordinates, source, indices, inverse) ||
-                 invert_digits_of_domain(p->table, domain, coordinates, source, indices, inverse);
+                 invert_digits_of_domain(p->table, domain, coordinates, source, indices, inverse) ||
+                 (p->rules->splits_axes && invert_with_split(p, domain, coordinates, source, indices, inverse));
     return found ? COPY_ARRAY(p->arena, Sym, inverse, domain.rank) : NULL;
 }
 

@@ -205,7 +205,7 @@ def test_a_gated_pair_of_dequantized_weights(tmp_path):
     weights = {"a": random_integers("i8", 37, 21), "b": random_integers("u8", 37, 21), "s": random_tensor(37, 1) / 64}
     steps = ["wa = mul a, s", "wb = mul b, s", "gate = linear x, wa", "up = linear x, wb", *GATED[2:]]
     model, dumps = compile_with_dumps(tmp_path, graph({"x": "f32[3, 21]"}, *steps, weights=types_of(weights)), weights)
-    assert [matmul_counts(dumps[device]) for device in ("cpu", "cuda")] == [[2], [1, 1]]
+    assert [matmul_counts(dumps[device]) for device in ("cpu", "cuda")] == [[2], [2]]
     assert all(loads("".join(tile_kernels(dump)), stored) for dump in dumps.values() for stored in ("i8", "u8"))
 
     def reference(x):
