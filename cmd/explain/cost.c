@@ -32,7 +32,7 @@ static double bytes_of(const Pointer *pointer, double elements)
 
 KernelCost kernel_cost(const Kernel *kernel)
 {
-    KernelCost cost = {0};
+    KernelCost cost = kernel->guest ? kernel_cost(kernel->guest) : (KernelCost){0};
     FOR_EACH (expression, kernel->expressions)
         cost.operations += operations(kernel, *expression);
     bool stores_inner = kernel->form != FORM_TILE;

@@ -23,14 +23,37 @@ static inline const CudaParameters *parameters_of(const Scheduler *scheduler)
     return &((const CudaScheduler *)scheduler->own)->parameters;
 }
 
+typedef struct {
+    Lowering *lowering;
+    const CudaParameters *parameters;
+    Sym block, thread; /* index variables */
+} Grid;
+
 void cuda_pointwise(Scheduler *scheduler, Step *step);
-/* False, with nothing launched, unless the kernel's large accesses run along two different axes. */
-bool cuda_transpose(Scheduler *scheduler, Step *step);
+/* Takes the sizes at which the kernel's large accesses run along two different axes, and gives their condition. */
+Sym cuda_transpose(Scheduler *scheduler, Step *step);
 void cuda_rows(Scheduler *scheduler, Step *step);
 void cuda_scan(Scheduler *scheduler, Step *step);
 void cuda_scatter(Scheduler *scheduler, Step *step);
 void cuda_gemm(Scheduler *scheduler, Step *step);
 void cuda_attention(Scheduler *scheduler, Step *step);
+/* Takes the sizes at which a matmul has one row, if it suits, and gives their condition. Also launches the producer. */
+Sym cuda_matvec(Scheduler *scheduler, Step *step);
+/* Gives a guest launches of its own, for the sizes at which the host's do not run it. */
+void launch_apart(Scheduler *scheduler, Step *step, Kernel *guest, Sym condition);
+
+/* A block keeps the row in its shared memory. */
+static inline bool row_fits_matvec(Sym length, DType dtype)
+{
+    enum { MOST_BYTES = 64 * 1024 };
+    return dtype_is_float(dtype) && size_at_most(length, MOST_BYTES / dtype_bytes(dtype));
+}
+
+/* Every block computes the first row of a row kernel that fits, and gives `keep` each run of its first store. The first
+ * block also makes the stores. */
+typedef void (*KeepRun)(const void *context, Point *point, Sym run, const Expression *value);
+bool row_fits_block(Scheduler *scheduler, Kernel *kernel);
+void cuda_row_in_block(Scheduler *scheduler, Kernel *kernel, Grid grid, KeepRun keep, const void *context);
 
 static inline int64_t next_power_of_two(int64_t value)
 {
@@ -72,12 +95,6 @@ Vectors choose_vectors(Scheduler *scheduler, const Kernel *kernel, Sym axis, boo
 
 /* A variant that has a general one beside it may as well ask for 32-bit indices too. */
 Sym with_narrow_indices(const Kernel *kernel, Sym condition);
-
-typedef struct {
-    Lowering *lowering;
-    const CudaParameters *parameters;
-    Sym block, thread; /* index variables */
-} Grid;
 
 Grid grid_open(Scheduler *scheduler, const Kernel *kernel, Sym condition, Sym blocks, int threads);
 void grid_close(Scheduler *scheduler, Step *step, Grid grid, const char *kind);

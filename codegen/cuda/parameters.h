@@ -30,7 +30,7 @@ typedef struct CudaParameters {
 
     int resident_elements; /* of a row, in one thread's registers */
     int resident_threads;  /* that may share such a row */
-    int resident_length;   /* that is planned for when a row's length is free and typically less */
+    int resident_length;   /* that is planned for when a row's length is free and likely to be less */
     int sharing_rows;      /* in a block that keeps what they all load in shared memory */
     int split_trips;       /* a loop over a row must have this many before it is split, */
     int part_trips;        /* and each part gets at least this many */

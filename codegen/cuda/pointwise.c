@@ -53,9 +53,12 @@ void cuda_pointwise(Scheduler *scheduler, Step *step)
 {
     SymList outer = step->kernel->outer;
     Pointwise pointwise = {scheduler, step, varying_axes(scheduler->arena, outer.items, outer.count)};
-    Vectors vectors = vectors_of(&pointwise, false);
-    Sym fast = with_narrow_indices(step->kernel, vectors.condition);
-    launch_points(&pointwise, vectors.lanes, fast);
-    if (!sym_is(fast, 1))
-        launch_points(&pointwise, vectors_of(&pointwise, true).lanes, sym_not(fast));
+    Sym rest = sym_not(cuda_transpose(scheduler, step));
+    if (sym_is(rest, 1)) {
+        Vectors vectors = vectors_of(&pointwise, false);
+        launch_points(&pointwise, vectors.lanes,
+                      take_sizes(&rest, with_narrow_indices(step->kernel, vectors.condition)));
+    }
+    if (!sym_is(rest, 0))
+        launch_points(&pointwise, vectors_of(&pointwise, true).lanes, rest);
 }

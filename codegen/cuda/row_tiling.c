@@ -1,7 +1,13 @@
 /* Chooses the variants of a row kernel, and the shape of each one's groups. */
 #include "codegen/cuda/rows.h"
 
-enum { MOST_COMMON_BYTES = 32 * 1024 };
+enum {
+    MOST_COMMON_BYTES = 32 * 1024,
+    SHORT_ROW = 32, /* elements, which get a launch of their own when the length is free */
+    SHORT_ROW_THREADS = 4,
+    FEW_COLUMNS = 4, /* likewise, of rows that memory runs across */
+    MANY_ROWS = 1 << 16,
+};
 
 RowKernel study_rows(Scheduler *scheduler, Step *step)
 {
@@ -32,11 +38,11 @@ Sym trips_in_row(const RowKernel *rows, const RowTiling *tiling)
     return sym_divide_up_int(runs_in_row(rows, tiling), tiling->size * tiling->copies);
 }
 
-/* Leaves room for a free length to grow beyond its typical value. */
+/* Leaves room for a free length to grow beyond its likely value. */
 static int64_t expected_runs(const RowKernel *rows, const RowTiling *tiling)
 {
     Sym runs = runs_in_row(rows, tiling);
-    int64_t roomy = larger(typical_size(runs), parameters_of(rows->scheduler)->resident_length / element_lanes(tiling));
+    int64_t roomy = larger(likely_size(runs), parameters_of(rows->scheduler)->resident_length / element_lanes(tiling));
     return larger(smaller(runs->range.maximum, roomy), 1);
 }
 
@@ -45,7 +51,7 @@ static int64_t expected_runs(const RowKernel *rows, const RowTiling *tiling)
 static void size_group(const RowKernel *rows, RowTiling *tiling, int copies, int most_threads)
 {
     const CudaParameters *parameters = parameters_of(rows->scheduler);
-    int64_t runs = expected_runs(rows, tiling), groups = typical_size(group_count(rows, tiling));
+    int64_t runs = tiling->runs, groups = tiling->groups;
     int64_t widest_stride = tiling->lanes > 1 ? WARP_THREADS / 2 : WARP_THREADS;
     tiling->stride = tiling->across ? (int)smaller(next_power_of_two(groups), widest_stride) : 1;
     int64_t size = next_power_of_two(divide_up(runs, copies));
@@ -74,7 +80,7 @@ static void find_common_loads(const RowKernel *rows, RowTiling *tiling)
 {
     const CudaParameters *parameters = parameters_of(rows->scheduler);
     int64_t per_block = parameters->sharing_rows, room = MOST_COMMON_BYTES;
-    if (tiling->across || typical_size(group_count(rows, tiling)) < per_block * parameters->multiprocessors)
+    if (tiling->across || likely_size(group_count(rows, tiling)) < per_block * parameters->multiprocessors)
         return;
     FOR_EACH (each, rows->kernel->expressions) {
         int64_t bytes = (int64_t)tiling->size * tiling->copies * tiling->lanes * dtype_bytes((*each)->dtype);
@@ -96,7 +102,7 @@ static bool tile_as_resident(const RowKernel *rows, RowTiling *tiling)
     int most = (int)smaller(parameters->resident_elements / tiling->lanes, 2 * parameters->loads_per_trip);
     int copies = affordable_copies(rows, tiling->lanes, most);
     size_group(rows, tiling, copies, tiling->across ? parameters->threads : parameters->resident_threads);
-    int64_t needed = divide_up(expected_runs(rows, tiling), tiling->size);
+    int64_t needed = divide_up(tiling->runs, tiling->size);
     if (needed > copies)
         return false;
     tiling->resident = true;
@@ -107,59 +113,149 @@ static bool tile_as_resident(const RowKernel *rows, RowTiling *tiling)
     return true;
 }
 
-static bool should_split(const RowKernel *rows, const RowTiling *tiling)
+/* Blocks would read a row's old value while one of them replaces it. */
+static bool can_split(const RowKernel *rows)
 {
-    const CudaParameters *parameters = parameters_of(rows->scheduler);
-    /* Blocks would read a row's old value while one of them replaces it. */
     FOR_EACH (store, rows->kernel->stores)
         if (store->per_row && store->pointer->read && rows->stores_elements)
             return false;
-    Sym blocks = row_blocks(rows, tiling), trips = trips_in_row(rows, tiling);
-    if (typical_size(blocks) < parameters->multiprocessors && typical_size(trips) >= parameters->split_trips)
-        return true;
-    /* A total over a free length may be small in the example and huge in use. */
-    return size_at_most(blocks, 1) && !rows->stores_elements && !size_at_most(trips, INT16_MAX);
+    return true;
 }
 
-static void tile_as_loop(const RowKernel *rows, RowTiling *tiling)
+static Sym gains_by_split(const RowKernel *rows, const RowTiling *tiling)
 {
     const CudaParameters *parameters = parameters_of(rows->scheduler);
-    tiling->copies = affordable_copies(rows, tiling->lanes * (rows->store_pass + 1), parameters->loads_per_trip);
-    size_group(rows, tiling, tiling->copies, parameters->threads);
-    if (should_split(rows, tiling))
-        tiling->parts = part_count(row_blocks(rows, tiling), trips_in_row(rows, tiling), parameters->part_trips,
-                                   parameters->blocks_wanted);
+    SymTable *table = rows->scheduler->table;
+    Sym blocks = row_blocks(rows, tiling), trips = trips_in_row(rows, tiling);
+    if (!can_split(rows) || blocks->late || trips->late)
+        return sym_constant(table, 0);
+    return sym_and(sym_less(blocks, sym_constant(table, parameters->multiprocessors)),
+                   sym_less_equal(sym_constant(table, parameters->split_trips), trips));
 }
 
-static RowTiling start_tiling(const RowKernel *rows, bool proved)
+static void split_rows(const RowKernel *rows, RowTiling *tiling)
 {
-    bool across = runs_across_rows(rows->kernel);
+    const CudaParameters *parameters = parameters_of(rows->scheduler);
+    tiling->parts = part_count(row_blocks(rows, tiling), trips_in_row(rows, tiling), parameters->part_trips,
+                               parameters->blocks_wanted);
+}
+
+static RowTiling as_loop(const RowKernel *rows, RowTiling tiling)
+{
+    const CudaParameters *parameters = parameters_of(rows->scheduler);
+    tiling.copies = affordable_copies(rows, tiling.lanes * (rows->store_pass + 1), parameters->loads_per_trip);
+    size_group(rows, &tiling, tiling.copies, parameters->threads);
+    return tiling;
+}
+
+/* A loop gets the rows that have outgrown the registers. */
+static RowTiling for_longer_rows(const RowKernel *rows, RowTiling tiling)
+{
+    enum { GROWTH = 4 };
+    if (!tiling.across && tiling.runs <= runs_in_row(rows, &tiling)->range.maximum / GROWTH)
+        tiling.runs *= GROWTH;
+    return tiling;
+}
+
+static RowTiling start_tiling(const RowKernel *rows, bool across, bool proved)
+{
     SymList axes = across ? rows->kernel->outer : rows->kernel->inner;
     Vectors vectors = choose_vectors(rows->scheduler, rows->kernel, axes.count ? LAST(axes) : NULL, proved);
-    return (RowTiling){across, vectors.lanes, .rounds = 1, .parts = sym_constant(rows->scheduler->table, 1),
-                       .condition = vectors.condition};
+    RowTiling tiling = {across, vectors.lanes, .rounds = 1, .parts = sym_constant(rows->scheduler->table, 1),
+                        .condition = vectors.condition};
+    tiling.runs = expected_runs(rows, &tiling);
+    Sym groups = group_count(rows, &tiling);
+    /* A small group along a row has its loads in flight at once and may be split, so it loses little on few rows. */
+    tiling.groups = across ? likely_size(groups) : clamped(MANY_ROWS, likely_size(groups), groups->range.maximum);
+    return tiling;
+}
+
+typedef struct {
+    const RowKernel *rows;
+    RowTilingList tilings;
+    Sym rest; /* the sizes that none of them takes */
+} Choice;
+
+static void offer(Choice *choice, RowTiling tiling, Sym suits)
+{
+    tiling.condition = take_sizes(&choice->rest, suits);
+    if (!sym_is(tiling.condition, 0))
+        PUSH(choice->rows->scheduler->arena, choice->tilings, tiling);
+}
+
+/* The groups that suit a moderate length would be mostly idle. */
+static void offer_short_rows(Choice *choice, RowTiling tiling)
+{
+    const RowKernel *rows = choice->rows;
+    Sym length = axes_size(rows->scheduler->table, rows->kernel->inner);
+    if (!may_be_few(length, SHORT_ROW / 4) || size_at_most(length, SHORT_ROW) ||
+        size_at_most(group_count(rows, &tiling), parameters_of(rows->scheduler)->blocks_wanted))
+        return;
+    tiling = as_loop(rows, tiling);
+    tiling.size = tiling.across ? 1 : SHORT_ROW_THREADS;
+    tiling.copies = 1;
+    offer(choice, tiling,
+          with_narrow_indices(rows->kernel, sym_less_equal(length, sym_constant(length->table, SHORT_ROW))));
+}
+
+/* Likewise the threads that lie across the rows, if those turn out to be few. */
+static void offer_few_columns(Choice *choice, RowTiling tiling)
+{
+    const RowKernel *rows = choice->rows;
+    Sym groups = group_count(rows, &tiling);
+    if (!tiling.across || !may_be_few(groups, FEW_COLUMNS) || tiling.groups <= 2 * FEW_COLUMNS)
+        return;
+    tiling.groups = FEW_COLUMNS;
+    tiling = as_loop(rows, tiling);
+    split_rows(rows, &tiling);
+    Sym are_few = sym_less_equal(groups, sym_constant(groups->table, FEW_COLUMNS));
+    offer(choice, tiling, with_narrow_indices(rows->kernel, sym_and(are_few, gains_by_split(rows, &tiling))));
+}
+
+static void offer_resident(Choice *choice, RowTiling tiling, Sym condition)
+{
+    if (tile_as_resident(choice->rows, &tiling))
+        offer(choice, tiling, sym_and(condition, tiling.condition));
+}
+
+static void offer_split(Choice *choice, RowTiling tiling, Sym condition)
+{
+    split_rows(choice->rows, &tiling);
+    offer(choice, tiling, sym_and(condition, gains_by_split(choice->rows, &tiling)));
 }
 
 RowTilingList row_tilings(const RowKernel *rows)
 {
-    Arena *arena = rows->scheduler->arena;
-    RowTilingList tilings = {0};
-    RowTiling wide = start_tiling(rows, false), resident = wide;
-    Sym is_wide = wide.condition = with_narrow_indices(rows->kernel, wide.condition);
-    if (tile_as_resident(rows, &resident)) {
-        wide.condition = sym_and(is_wide, sym_not(resident.condition));
-        resident.condition = sym_and(is_wide, resident.condition);
-        PUSH(arena, tilings, resident);
-    }
-    if (!sym_is(wide.condition, 0)) {
-        tile_as_loop(rows, &wide);
-        PUSH(arena, tilings, wide);
-    }
-    if (!sym_is(is_wide, 1)) {
-        RowTiling general = start_tiling(rows, true);
-        general.condition = sym_not(is_wide);
-        tile_as_loop(rows, &general);
-        PUSH(arena, tilings, general);
-    }
-    return tilings;
+    Sym always = sym_constant(rows->scheduler->table, 1);
+    Choice choice = {rows, .rest = always};
+    bool across = runs_across_rows(rows->kernel);
+    RowTiling wide = start_tiling(rows, across, false), general = start_tiling(rows, across, true);
+    Sym is_wide = with_narrow_indices(rows->kernel, wide.condition);
+    offer_short_rows(&choice, general);
+    offer_resident(&choice, wide, is_wide);
+    if (general.lanes < wide.lanes && !across)
+        offer_resident(&choice, general, with_narrow_indices(rows->kernel, sym_not(wide.condition)));
+    offer_few_columns(&choice, general);
+    wide = as_loop(rows, for_longer_rows(rows, wide));
+    general = as_loop(rows, for_longer_rows(rows, general));
+    /* A split takes a launch for each pass, so it gets wide accesses of its own only where it is to be expected. */
+    bool is_total = size_at_most(row_blocks(rows, &wide), 1) && !rows->stores_elements;
+    if (!sym_is(is_wide, 1) && (is_total || sym_likely(gains_by_split(rows, &wide))))
+        offer_split(&choice, wide, is_wide);
+    offer_split(&choice, general, always);
+    offer(&choice, wide, is_wide);
+    offer(&choice, general, always);
+    return choice.tilings;
+}
+
+RowTiling tile_over_block(const RowKernel *rows)
+{
+    const CudaParameters *parameters = parameters_of(rows->scheduler);
+    RowTiling tiling = start_tiling(rows, false, true);
+    tiling.size = tiling.threads = parameters->threads;
+    tiling.stride = 1;
+    int64_t needed = divide_up(larger(runs_in_row(rows, &tiling)->range.maximum, 1), tiling.size);
+    tiling.resident = needed <= affordable_copies(rows, tiling.lanes, parameters->resident_elements / tiling.lanes);
+    tiling.copies = tiling.resident ? (int)needed : 1;
+    return tiling;
 }

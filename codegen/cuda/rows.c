@@ -271,3 +271,35 @@ void cuda_rows(Scheduler *scheduler, Step *step)
     FOR_EACH (tiling, tilings)
         launch_tiling(&(Rows){&source, step->kernel}, *tiling);
 }
+
+bool row_fits_block(Scheduler *scheduler, Kernel *kernel)
+{
+    RowKernel source = study_rows(scheduler, &(Step){STEP_KERNEL, kernel});
+    return tile_over_block(&source).resident;
+}
+
+void cuda_row_in_block(Scheduler *scheduler, Kernel *kernel, Grid grid, KeepRun keep, const void *context)
+{
+    Lowering *lowering = grid.lowering;
+    const Kernel *host = lowering->kernel;
+    Step step = {STEP_KERNEL, kernel};
+    RowKernel source = study_rows(scheduler, &step);
+    Sym zero = sym_constant(lowering->table, 0), is_first = sym_equal(grid.block, zero);
+    Rows rows = {&source, kernel, tile_over_block(&source), .lowering = lowering, .row = point_create(lowering)};
+    lowering->kernel = kernel;
+    rows.group = group_create(grid, zero, rows.tiling.size, 1, 1);
+    FOR_EACH (axis, kernel->outer)
+        point_bind(rows.row, *axis, zero);
+    rows.held = points_of_trip(&rows, zero);
+    for (int pass = 0; pass < source.store_pass; pass++)
+        run_pass(&rows, pass);
+    lower_invariants(rows.row);
+    for (int copy = 0; copy < rows.tiling.copies; copy++)
+        keep(context, rows.held[copy], run_number(&rows, zero, copy), kernel->stores.items->value);
+    kir_if(lower_condition(lowering, is_first));
+    for (int copy = 0; copy < rows.tiling.copies; copy++)
+        lower_stores(rows.held[copy], false);
+    lower_stores(leader_of_row(&rows), true);
+    kir_end(lowering->function);
+    lowering->kernel = host;
+}

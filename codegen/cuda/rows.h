@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     bool across; /* neighbouring threads, and lanes, take neighbouring rows */
     int lanes;
+    int64_t runs, groups;      /* that it is planned for: in a row, and in all */
     int size, stride, threads; /* of a group, and of a block */
     int copies;                /* runs that a thread takes at once */
     bool resident;             /* and those cover the row */
@@ -30,6 +31,8 @@ typedef LIST(RowTiling) RowTilingList;
 RowKernel study_rows(Scheduler *scheduler, Step *step);
 /* At any sizes, the condition of exactly one holds. */
 RowTilingList row_tilings(const RowKernel *rows);
+/* One row in the registers of one block; not `resident` if it may not fit. */
+RowTiling tile_over_block(const RowKernel *rows);
 
 static inline int row_lanes(const RowTiling *tiling)
 {

@@ -29,18 +29,16 @@ static void tile_scan(Scan *scan, bool across)
     scan->runs = run_count(table, kernel->inner, scan->lanes);
 
     Sym rows = axes_size(table, kernel->outer);
-    int64_t expected =
-        smaller(scan->runs->range.maximum, larger(typical_size(scan->runs), parameters->resident_length));
-    scan->stride = across ? (int)smaller(next_power_of_two(typical_size(rows)), WARP_THREADS) : 1;
-    int64_t idle = (int64_t)parameters->multiprocessors * parameters->threads / typical_size(rows);
+    int64_t expected = smaller(scan->runs->range.maximum, larger(likely_size(scan->runs), parameters->resident_length));
+    scan->stride = across ? (int)smaller(next_power_of_two(likely_size(rows)), WARP_THREADS) : 1;
+    int64_t idle = (int64_t)parameters->multiprocessors * parameters->threads / likely_size(rows);
     int64_t wanted = smaller(divide_up(expected, scan->copies), larger(idle, WARP_THREADS / scan->stride));
     scan->size = (int)smaller(next_power_of_two(wanted), parameters->threads / scan->stride);
 
     scan->trips = sym_divide_up_int(scan->runs, scan->size * scan->copies);
     scan->blocks = sym_divide_up_int(rows, parameters->threads / scan->size);
     scan->parts = sym_constant(table, 1);
-    if (typical_size(scan->blocks) < parameters->multiprocessors &&
-        typical_size(scan->trips) >= parameters->split_trips)
+    if (likely_size(scan->blocks) < parameters->multiprocessors && likely_size(scan->trips) >= parameters->split_trips)
         scan->parts = part_count(scan->blocks, scan->trips, parameters->part_trips, parameters->blocks_wanted);
     if (!sym_is(scan->parts, 1))
         scan->partials =

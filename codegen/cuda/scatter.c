@@ -49,51 +49,63 @@ static Sym target_in_row(const Kernel *kernel)
     return holds_only(sym_subtract(index, target), kernel->outer) ? target : NULL;
 }
 
-static int owner_count(const Scheduler *scheduler, const Kernel *kernel)
+static Sym owner_count(const Scheduler *scheduler, const Kernel *kernel)
 {
     SymTable *table = scheduler->table;
     const CudaParameters *parameters = parameters_of(scheduler);
     int64_t idle =
-        (int64_t)parameters->multiprocessors * parameters->threads / typical_size(axes_size(table, kernel->outer));
-    int64_t useful = smaller(axes_size(table, kernel->inner)->range.maximum, idle);
-    return (int)next_power_of_two(smaller(useful, parameters->scatter_owners));
+        (int64_t)parameters->multiprocessors * parameters->threads / likely_size(axes_size(table, kernel->outer));
+    Sym most = sym_constant(table, next_power_of_two(smaller(idle, parameters->scatter_owners)));
+    return sym_maximum(sym_minimum(axes_size(table, kernel->inner), most), sym_constant(table, 1));
 }
 
-/* Targets are often multiples of a row's length, so the top bits of a matmul choose. */
-static KirValue owner_of(KirValue target, int owners)
+/* Targets are often multiples of a row's length, so the top bits of a product choose. */
+static KirValue owner_of(KirValue target, KirValue owners)
 {
     const int64_t golden_ratio = 0x9e3779b9;
     KirValue mixed = kir_multiply_int(kir_cast(target, DTYPE_U32), golden_ratio);
-    return kir_multiply_high(mixed, kir_integer(kir_function(target), DTYPE_U32, owners));
+    return kir_multiply_high(mixed, kir_cast(owners, DTYPE_U32));
 }
 
-static void scatter_in_order(Scheduler *scheduler, Step *step)
+static void apply_own_elements(Lowering *lowering, Sym row, Sym owner, Sym owners)
 {
-    const Kernel *kernel = step->kernel;
-    SymTable *table = scheduler->table;
-    Sym target = target_in_row(kernel), rows = axes_size(table, kernel->outer);
-    int owners = target ? owner_count(scheduler, kernel) : 1;
-    int threads = (int)clamped(next_power_of_two(typical_size(rows)), WARP_THREADS, parameters_of(scheduler)->threads);
-    Sym row_blocks = sym_divide_up_int(rows, threads);
-    Grid grid = grid_open(scheduler, kernel, sym_constant(table, 1), sym_multiply_int(row_blocks, owners), threads);
-    Lowering *lowering = grid.lowering;
-
-    Sym block = grid.block, owner = take_coordinate(lowering, &block, sym_constant(table, owners));
-    Sym row = sym_add(sym_multiply_int(block, threads), grid.thread);
-    kir_if(lower_condition(lowering, sym_less(row, rows)));
+    const Kernel *kernel = lowering->kernel;
     Point *point = point_create(lowering);
-    bind_run(lowering, point, kernel->outer, name_index(lowering, row, rows), 1);
+    bind_run(lowering, point, kernel->outer, row, 1);
     FOR_EACH (axis, kernel->inner)
         point_bind(point, *axis, lower_for(lowering, sym_extent(*axis)));
     KirValue is_own = kir_integer(lowering->function, DTYPE_BOOL, 1);
-    if (owners > 1) {
-        KirValue chosen = owner_of(point_sym(point, target), owners);
+    if (!sym_is(owners, 1)) {
+        KirValue chosen = owner_of(point_sym(point, target_in_row(kernel)), lower_sym(lowering, owners));
         is_own = kir_equal(chosen, kir_cast(lower_sym(lowering, owner), DTYPE_U32));
     }
     kir_if(is_own);
     lower_stores(point, false);
-    for (int scopes = kernel->inner.count + 2; scopes; scopes--)
+    for (int scopes = kernel->inner.count + 1; scopes; scopes--)
         kir_end(lowering->function);
+}
+
+static void scatter_in_order(Scheduler *scheduler, Step *step)
+{
+    const Kernel *kernel = step->kernel, *sibling = kernel_guest(kernel, GUEST_SIBLING);
+    SymTable *table = scheduler->table;
+    Sym rows = axes_size(table, kernel->outer), one = sym_constant(table, 1);
+    Sym owners = target_in_row(kernel) && (!sibling || target_in_row(sibling)) ? owner_count(scheduler, kernel) : one;
+    int threads = (int)clamped(next_power_of_two(likely_size(rows)), WARP_THREADS, parameters_of(scheduler)->threads);
+    Grid grid = grid_open(scheduler, kernel, one, sym_multiply(sym_divide_up_int(rows, threads), owners), threads);
+    Lowering *lowering = grid.lowering;
+
+    Sym block = grid.block, owner = take_coordinate(lowering, &block, owners);
+    Sym row = sym_add(sym_multiply_int(block, threads), grid.thread);
+    kir_if(lower_condition(lowering, sym_less(row, rows)));
+    row = name_index(lowering, row, rows);
+    apply_own_elements(lowering, row, owner, owners);
+    if (sibling) {
+        lowering->kernel = sibling;
+        apply_own_elements(lowering, row, owner, owners);
+        lowering->kernel = kernel;
+    }
+    kir_end(lowering->function);
     grid_close(scheduler, step, grid, "scatter");
 }
 

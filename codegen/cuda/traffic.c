@@ -38,7 +38,7 @@ static double points_reached(const Kernel *kernel, Sym index, SymList axes)
     double points = 1;
     FOR_EACH (axis, axes)
         if (moves_with(kernel, index, *axis))
-            points *= (double)larger(typical_size(sym_extent(*axis)), 2);
+            points *= (double)larger(likely_size(sym_extent(*axis)), 2);
     return points;
 }
 

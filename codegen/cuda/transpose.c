@@ -35,7 +35,7 @@ static bool crosses(const Transpose *transpose, Sym index, Sym valid)
 
 static bool is_long(const Transpose *transpose, Sym axis)
 {
-    return 2 * typical_size(sym_extent(axis)) >= transpose->side;
+    return 2 * likely_size(sym_extent(axis)) >= transpose->side;
 }
 
 static bool find_squares(Transpose *transpose)
@@ -137,7 +137,7 @@ static void store_squares(const Transpose *transpose)
     }
 }
 
-static void open_squares(Scheduler *scheduler, Transpose *transpose)
+static void open_squares(Scheduler *scheduler, Transpose *transpose, Sym condition)
 {
     int side = transpose->side;
     SymList others = {0};
@@ -149,8 +149,7 @@ static void open_squares(Scheduler *scheduler, Transpose *transpose)
         counts[k] = sym_divide_up_int(sym_extent(transpose->axes[k]), side);
         blocks = sym_multiply(blocks, counts[k]);
     }
-    transpose->grid =
-        grid_open(scheduler, transpose->kernel, sym_constant(scheduler->table, 1), blocks, transpose->threads);
+    transpose->grid = grid_open(scheduler, transpose->kernel, condition, blocks, transpose->threads);
     Lowering *lowering = transpose->grid.lowering;
     Sym rest = transpose->grid.block;
     for (int k = 0; k < 2; k++)
@@ -163,12 +162,25 @@ static void open_squares(Scheduler *scheduler, Transpose *transpose)
     }
 }
 
-bool cuda_transpose(Scheduler *scheduler, Step *step)
+/* A square would be mostly empty if a free size turned out tiny, and then plain accesses are close enough together. */
+static Sym fills_squares(const Transpose *transpose)
+{
+    enum { TINY_SIZE = 4 };
+    SymTable *table = transpose->axes[0]->table;
+    Sym fills = sym_constant(table, 1);
+    for (int k = 0; k < 2; k++)
+        if (may_be_few(sym_extent(transpose->axes[k]), TINY_SIZE))
+            fills = sym_and(fills, sym_less(sym_constant(table, TINY_SIZE), sym_extent(transpose->axes[k])));
+    return fills;
+}
+
+Sym cuda_transpose(Scheduler *scheduler, Step *step)
 {
     Transpose transpose = {step->kernel, parameters_of(scheduler)->transpose_side, parameters_of(scheduler)->threads};
     if (!find_squares(&transpose))
-        return false;
-    open_squares(scheduler, &transpose);
+        return sym_constant(scheduler->table, 0);
+    Sym condition = fills_squares(&transpose);
+    open_squares(scheduler, &transpose, condition);
     KirFunction *function = transpose.grid.lowering->function;
     if (transpose.square[0].load) {
         load_squares(&transpose);
@@ -181,5 +193,5 @@ bool cuda_transpose(Scheduler *scheduler, Step *step)
         store_squares(&transpose);
     }
     grid_close(scheduler, step, transpose.grid, "transpose");
-    return true;
+    return condition;
 }

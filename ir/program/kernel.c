@@ -2,6 +2,14 @@
 
 #include <math.h>
 
+Kernel *kernel_guest(const Kernel *host, GuestRole role)
+{
+    Kernel *guest = host->guest;
+    while (guest && guest->role != role)
+        guest = guest->guest;
+    return guest;
+}
+
 bool kernel_has_checks(const Kernel *kernel)
 {
     FOR_EACH (expression, kernel->expressions)

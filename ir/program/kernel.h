@@ -119,6 +119,14 @@ typedef struct {
     double least_peak;
 } Matmul;
 
+/* How a kernel shares the launches of another, its host. */
+typedef enum {
+    GUEST_ONCE,     /* it is independent, and has one point */
+    GUEST_SIBLING,  /* an independent scatter with as many outer points, which follows the host in each thread */
+    GUEST_PRODUCER, /* a row kernel that comes first, and whose first store is the first operand of the host's matmuls
+                     */
+} GuestRole;
+
 typedef struct Kernel {
     KernelForm form;
     /* Index variables, with the one that runs along memory last. An extent may be 0 when the kernel runs. Once the
@@ -133,7 +141,8 @@ typedef struct Kernel {
     int batch_rank;
     LIST(Matmul) matmuls;
     Sym fails_before_writing; /* if it holds, a failed check leaves state and inputs as they were; NULL for never */
-    struct Kernel *guest;     /* an independent kernel of one point that shares its launch, or NULL */
+    struct Kernel *guest;     /* the next of the host's guests, or NULL */
+    GuestRole role;           /* of a guest; a host has at most one of each */
 
     LIST(const SourceNode *) origins; /* the FX nodes that it fuses */
     const char *boundary;             /* why it is not part of the kernel that made its latest operand */
@@ -147,6 +156,8 @@ const Matmul *chained_matmul(const Kernel *kernel);
 const Expression *kernel_softmax(const Kernel *kernel);
 /* Whether it is part of a matmul's operands, and differs along K. */
 bool feeds_matmul(const Kernel *kernel, const Expression *expression);
+/* NULL if it has none in that role. */
+Kernel *kernel_guest(const Kernel *host, GuestRole role);
 bool kernel_has_checks(const Kernel *kernel);
 bool expression_depends_on(const Expression *expression, Sym axis);
 bool expression_uses_lookup(const Expression *expression, const Lookup *lookup);

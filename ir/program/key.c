@@ -114,6 +114,7 @@ static void code_expression(Coder *c, const Kernel *kernel, Expression *e)
 static void code_kernel(Coder *c, Kernel *kernel)
 {
     CODE(c, kernel->form);
+    CODE(c, kernel->role);
     CODE(c, kernel->batch_rank);
     code_syms(c, &kernel->outer);
     code_syms(c, &kernel->inner);

@@ -132,9 +132,8 @@ static void print_launch(Printer *p, const Launch *launch)
     text_append(text, "\n");
 }
 
-static void print_kernel(Printer *p, const Step *step)
+static void print_domain(Printer *p, const Kernel *kernel)
 {
-    const Kernel *kernel = step->kernel;
     p->variables = p->names = (SymList){0};
     text_format(p->text, "%s ", kernel_kind(kernel));
     print_axes(p, kernel->outer);
@@ -142,11 +141,26 @@ static void print_kernel(Printer *p, const Step *step)
         text_append(p->text, " over ");
         print_axes(p, kernel->inner);
     }
+}
+
+static void introduce_guest(Printer *p, const Kernel *guest)
+{
+    static const char *const roles[] = {[GUEST_ONCE] = "once", [GUEST_SIBLING] = "then ", [GUEST_PRODUCER] = "first "};
+    text_format(p->text, "%*sand %s", 2 * p->indent, "", roles[guest->role]);
+    if (guest->role != GUEST_ONCE)
+        print_domain(p, guest);
+    text_append(p->text, ":\n");
+}
+
+static void print_kernel(Printer *p, const Step *step)
+{
+    const Kernel *kernel = step->kernel;
+    print_domain(p, kernel);
     text_format(p->text, "  # %s\n", kernel->boundary);
     p->indent++;
     for (; kernel && p->bodies; kernel = kernel->guest) {
         if (kernel != step->kernel)
-            text_format(p->text, "%*sand once:\n", 2 * p->indent, "");
+            introduce_guest(p, kernel);
         print_body(p, kernel);
     }
     FOR_EACH (launch, step->launches)

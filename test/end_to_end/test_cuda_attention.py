@@ -21,7 +21,7 @@ def test_causal_with_shared_heads_and_free_lengths(compile_cuda, dtype, depth):
     node = "y = scaled_dot_product_attention q, k, v; is_causal: true, enable_gqa: true"
     symbols = {"rows": "{typical: 100}", "keys": "{min: 0, typical: 100}"}
     model = compile_cuda(graph(typed(dtype, heads("rows", "keys", depth, shared=2)), node, symbols=symbols))
-    sizes = [(1, 1), (64, 64), (65, 65), (130, 70), (7, 200), (3, 0)]
+    sizes = [(1, 1), (64, 64), (65, 65), (130, 70), (7, 200), (3, 0), (530, 560)]
     sets = [random_tensors(dtype, heads(rows, keys, depth, shared=2)) for rows, keys in sizes]
     model.check(sets, lambda q, k, v: attention(q, k, v, is_causal=True), atol=TOLERANCE[dtype])
     assert kinds(model, sets[3]) == ["attention"]
@@ -77,11 +77,11 @@ def test_positions_in_data_with_rows_that_see_nothing(compile_cuda, dtype, fill)
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_only_the_filled_part_of_a_cache_is_read(compile_cuda, dtype, fill):
     small, large = (compile_cuda(cached_attention(dtype, slots, fill)) for slots in (256, 8192))
-    early, *_ = launches(small, cache_inputs(dtype, 256, [16]))
-    same, *_ = launches(large, cache_inputs(dtype, 8192, [16]))
+    (early,) = launches(small, cache_inputs(dtype, 256, [16]))
+    (same,) = launches(large, cache_inputs(dtype, 8192, [16]))
     assert bytes_moved(same) <= 1.1 * bytes_moved(early)
     inputs = cache_inputs(dtype, 8192, [4095])
-    late, *_ = launches(large, inputs)
+    (late,) = launches(large, inputs)
     # The mask's own bytes come on top of half of each cache, which a group of heads reads once.
     assert 1 <= bytes_moved(late) / inputs["k"].nbytes <= 1.3
     assert late["grid"][0] >= 32

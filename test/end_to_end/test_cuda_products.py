@@ -85,6 +85,12 @@ def test_a_product_added_in_place(compile_cuda):
     model.check([random_tensors("f32", shapes)], lambda total, a, b: {"total": total + np.matmul(*wide(a, b))}, **EXACT)
 
 
+def test_a_product_of_weights_is_split_at_load(compile_cuda):
+    weights = random_tensors("f32", {"a": (5, 1040), "b": (1040, 24)})
+    model = compile_cuda(graph({"x": "f32[5, 24]"}, "p = mm a, b", "y = add x, p", weights=types_of(weights)), weights)
+    model.check([random_tensors("f32", {"x": (5, 24)})], lambda x: x + np.matmul(*wide(*weights.values())), **EXACT)
+
+
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(136, 72, 40), (13, 9, 21)])
 def test_tf32_rounds_operands_only_on_request(compile_cuda, rows, columns, depth):
     shapes = {"a": (rows, depth), "b": (depth, columns), "at": (depth, rows), "bt": (columns, depth)}

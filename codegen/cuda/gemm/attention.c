@@ -1,44 +1,7 @@
 /* Flash attention, and any other chain of two matmuls. A block keeps a tile of queries, and walks the keys with a
  * running maximum and total for each row, so the scores never leave its registers. Keys that a mask hides from the
  * whole tile are skipped, and a few tiles are also split along the keys. */
-#include <math.h>
-
-#include "codegen/cuda/gemm/tile.h"
-
-typedef struct {
-    Scheduler *scheduler;
-    Step *step;
-    const Kernel *kernel;
-    const Matmul *first, *second;
-    const Expression *softmax; /* NULL if the scores are the weights */
-    SymList batch;
-    Operand query, key, value;
-    Operand weights; /* off the tensor cores, they reach the second matmul through shared memory */
-    Output output;
-    Sym condition;
-    int k, columns; /* of a head, rounded up to what a warp's threads can share */
-    TileShape shape;
-
-    /* A weight is 2^(score * scale), for the keys below `limit`. */
-    const Expression *score;
-    double scale;
-    Sym limit; /* an expression of the row that never falls */
-
-    TilePlace place;
-    KirValue headroom; /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
-    Accumulator accumulator;
-    KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
-} Attention;
-
-static Sym size_of(const Attention *a, SymList axes)
-{
-    return axes_size(a->scheduler->table, axes);
-}
-
-static Sym row_axis(const Attention *a)
-{
-    return a->kernel->outer.items[a->kernel->batch_rank];
-}
+#include "codegen/cuda/gemm/attention.h"
 
 static bool is_minus_infinity(const Expression *expression)
 {
@@ -48,11 +11,6 @@ static bool is_minus_infinity(const Expression *expression)
 static bool is_operation(const Expression *expression, Op op)
 {
     return expression->kind == EXPRESSION_OPERATION && expression->op == op;
-}
-
-static bool has_rising_limit(const Attention *a)
-{
-    return a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY;
 }
 
 /* Takes off the score what the schedule can do for less: a causal mask, which most tiles do not need, and a positive
@@ -128,21 +86,22 @@ static bool takes_head(const Attention *a, const TileShape *shape)
     return larger(a->k, a->columns) <= shape->k;
 }
 
-/* Of the shapes with several warps: the first that keeps the device busy, or else the last. */
-static TileShape choose_shape(const Attention *a)
+/* The first shape of several warps that takes the head and has fewer rows than `above`; it has none if there is none.
+ */
+static TileShape shape_below(const Attention *a, int above)
 {
-    const CudaParameters *parameters = parameters_of(a->scheduler);
-    TileShape best = {0};
-    for (const TileShape *shape = tile_family(parameters, &a->value)->attentions; shape->m; shape++) {
-        if (!takes_head(a, shape) || shape->row_warps == 1)
-            continue;
-        bool is_busy = best.m && 4 * likely_size(size_of(a, a->output.rows)) > 3 * best.m &&
-                       2 * likely_size(tile_count(a, best)) >= parameters->multiprocessors;
-        if (!best.m || (!is_busy && shape->m < best.m))
-            best = *shape;
-    }
-    REQUIRE(best.m);
-    return best;
+    const TileShape *shape = tile_family(parameters_of(a->scheduler), &a->value)->attentions;
+    while (shape->m && (shape->row_warps == 1 || !takes_head(a, shape) || shape->m >= above))
+        shape++;
+    return *shape;
+}
+
+static Sym keeps_busy(const Attention *a, TileShape shape)
+{
+    SymTable *table = a->scheduler->table;
+    Sym enough = sym_constant(table, divide_up(parameters_of(a->scheduler)->multiprocessors, 2));
+    return sym_and(sym_less(sym_constant(table, 3 * shape.m / 4), size_of(a, a->output.rows)),
+                   sym_less_equal(enough, tile_count(a, shape)));
 }
 
 static TileShape one_warp_shape(const Attention *a)
@@ -170,12 +129,6 @@ static Sym choose_split_k(const Attention *a, Sym condition)
 }
 
 /* One step of keys. */
-
-static Sym limit_at(const Attention *a, Sym row)
-{
-    Sym axis = row_axis(a);
-    return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
-}
 
 static Sym row_of(const Attention *a, int e)
 {
@@ -369,87 +322,6 @@ static void finish_tile(const Attention *a)
     kir_end(grid.lowering->function);
 }
 
-/* The range of keys. */
-
-/* Shared memory must be free, and is so again afterwards. */
-static KirValue block_maximum(Grid grid, KirValue value)
-{
-    ThreadGroup block = group_create(grid, grid.block, grid.lowering->threads, 1, 1);
-    value = group_reduce(&block, OP_MAXIMUM, value);
-    if (block.exchanges)
-        kir_barrier(grid.lowering->function);
-    return value;
-}
-
-/* The steps that hold a key which some row of the tile can see. Where data decides, a thread looks at each row. */
-static Sym visible_steps(const Attention *a, Grid grid, Sym all)
-{
-    Lowering *lowering = grid.lowering;
-    if (!a->second->k_end || has_rising_limit(a)) {
-        Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
-        return sym_maximum(steps, sym_constant(lowering->table, 0));
-    }
-    REQUIRE(a->shape.m <= lowering->threads);
-    Point *row = point_child(a->place.batch);
-    point_require(row, sym_less(grid.thread, sym_constant(lowering->table, a->shape.m)));
-    bind_run(lowering, row, a->output.rows, sym_add(a->place.row, grid.thread), 1);
-    KirValue end = point_sym(row, sym_minimum(a->second->k_end, size_of(a, a->kernel->inner)));
-    KirValue zero = kir_integer(lowering->function, kir_dtype(end), 0), exists = point_mask(row);
-    end = kir_binary(OP_MAXIMUM, exists ? kir_select(exists, end, zero) : end, zero);
-    end = kir_add_int(block_maximum(grid, end), a->shape.n - 1);
-    KirValue steps = kir_divide_unsigned(end, kir_integer(lowering->function, kir_dtype(end), a->shape.n));
-    return lower_index(lowering, steps, sym_add_int(all, 1));
-}
-
-/* The visible steps are dealt evenly to as many parts as they can keep busy. */
-static void share_steps(Attention *a, Grid grid, Pipeline *pipeline)
-{
-    Lowering *lowering = grid.lowering;
-    Sym steps = visible_steps(a, grid, pipeline->extent), one = sym_constant(lowering->table, 1), share, spare;
-    Sym worthwhile = sym_divide_int(steps, divide_up(grid.parameters->part_keys, a->shape.n));
-    a->place.used_parts = sym_minimum(sym_maximum(worthwhile, one), a->place.parts);
-    sym_divmod(steps, a->place.used_parts, &share, &spare);
-    Sym next = sym_add(a->place.part, one);
-    pipeline->first = sym_add(sym_multiply(a->place.part, share), sym_minimum(a->place.part, spare));
-    pipeline->end = sym_is(a->place.parts, 1) ? steps : sym_add(sym_multiply(next, share), sym_minimum(next, spare));
-}
-
-static KirValue has_low_peak(const Attention *a)
-{
-    KirFunction *function = a->accumulator.grid.lowering->function;
-    KirValue factor = kir_real(function, DTYPE_F32, a->scale / M_LOG2E), is_low = kir_integer(function, DTYPE_BOOL, 0);
-    for (int row = 0; row < a->accumulator.rows.count; row++)
-        is_low = kir_or(is_low, kir_less(kir_multiply(kir_get(a->maxima[row]), factor),
-                                         kir_real(function, DTYPE_F32, a->second->least_peak)));
-    return kir_cast(block_maximum(a->accumulator.grid, kir_cast(is_low, DTYPE_I32)), DTYPE_BOOL);
-}
-
-/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Its peak is then low in every
- * part, so the last one can tell by itself, and goes on to the end. */
-static void walk_keys(const Attention *a, Pipeline pipeline)
-{
-    Lowering *lowering = a->accumulator.grid.lowering;
-    if (!a->second->k_end || a->second->least_peak == -INFINITY) {
-        pipeline_run(lowering, &pipeline);
-        return;
-    }
-    Sym bound = sym_add_int(pipeline.extent, 1);
-    KirValue all = lower_sym(lowering, pipeline.extent);
-    KirValue is_last = lower_condition(lowering, sym_less_equal(a->place.used_parts, sym_add_int(a->place.part, 1)));
-    KirVariable first = kir_variable(lower_sym(lowering, pipeline.first));
-    KirVariable end = kir_variable(lower_sym(lowering, pipeline.end));
-    kir_loop(lowering->function);
-    KirValue reached = kir_get(end);
-    pipeline.first = lower_index(lowering, kir_get(first), bound);
-    pipeline.end = lower_index(lowering, reached, bound);
-    pipeline_run(lowering, &pipeline);
-    KirValue needs_all = has_low_peak(a);
-    kir_while(kir_and(needs_all, kir_and(is_last, kir_less(reached, all))));
-    kir_set(first, reached);
-    kir_set(end, all);
-    kir_end(lowering->function);
-}
-
 /* The launches. */
 
 /* Under a causal mask the last rows have the most keys, so they start first. */
@@ -501,19 +373,19 @@ static void start_rows(Attention *a, Grid grid)
     operand_fetch(grid, &a->query, a->place.batch, a->place.row, a->place.column, NULL);
 }
 
-static void launch_attention(Attention *a, TileShape shape, Sym condition)
+static void launch_attention(Attention *a, TileShape shape, Sym condition, bool may_split)
 {
     Scheduler *scheduler = a->scheduler;
     if (sym_is(condition, 0))
         return;
     a->shape = shape;
     a->place.tiles = tile_count(a, shape);
-    a->place.parts = choose_split_k(a, condition);
+    a->place.parts = may_split ? choose_split_k(a, condition) : sym_constant(scheduler->table, 1);
     Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(a->place.tiles, a->place.parts),
                           shape.row_warps * WARP_THREADS);
     place_tile(a, grid);
     Pipeline pipeline = choose_pipeline(a, grid.lowering);
-    share_steps(a, grid, &pipeline);
+    share_keys(a, grid, &pipeline);
     kir_if(lower_condition(grid.lowering, sym_less(a->place.part, a->place.used_parts)));
     start_rows(a, grid);
     walk_keys(a, pipeline);
@@ -522,23 +394,30 @@ static void launch_attention(Attention *a, TileShape shape, Sym condition)
     grid_close(scheduler, a->step, grid, "attention");
 }
 
-/* One warp takes the few rows of a decoding step. That is worth a launch of its own only if they may meet many keys. */
-static void launch_by_rows(Attention *a, Sym condition, bool may_add_launch)
+/* One warp takes the few rows of a decoding step, the largest tile takes those that fill the device with it, and a
+ * smaller one takes the rest. */
+static void launch_by_rows(Attention *a, Sym rest, bool is_general)
 {
-    TileShape thin = one_warp_shape(a);
+    TileShape thin = one_warp_shape(a), large = shape_below(a, INT32_MAX), small = shape_below(a, large.m);
     Sym rows = size_of(a, a->output.rows), are_few = sym_less_equal(rows, sym_constant(rows->table, thin.m));
-    if (sym_is(are_few, 1) || (may_add_launch && !keys_follow_rows(a)))
-        launch_attention(a, thin, take_sizes(&condition, are_few));
-    launch_attention(a, choose_shape(a), condition);
+    bool may_matter =
+        !keys_follow_rows(a) || !size_at_most(size_of(a, a->batch), parameters_of(a->scheduler)->blocks_wanted);
+    if (sym_is(are_few, 1) || (may_matter && !is_general))
+        launch_attention(a, thin, take_sizes(&rest, are_few), true);
+    Sym is_busy = small.m ? keeps_busy(a, large) : sym_constant(rows->table, 1);
+    if (is_general)
+        is_busy = sym_constant(rows->table, sym_likely(is_busy));
+    launch_attention(a, large, take_sizes(&rest, is_busy), is_general || !small.m);
+    launch_attention(a, small, rest, true);
 }
 
 void cuda_attention(Scheduler *scheduler, Step *step)
 {
     Attention fast = choose_accesses(scheduler, step, false);
     Sym condition = with_narrow_indices(step->kernel, fast.condition);
-    launch_by_rows(&fast, condition, true);
+    launch_by_rows(&fast, condition, false);
     if (sym_is(condition, 1))
         return;
     Attention general = choose_accesses(scheduler, step, true);
-    launch_by_rows(&general, sym_not(condition), false);
+    launch_by_rows(&general, sym_not(condition), true);
 }

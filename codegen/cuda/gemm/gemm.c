@@ -8,7 +8,8 @@ enum {
     MOST_COPIES = 16,      /* of an operand, by one thread in one step */
     MOST_WIDE_SUMS = 32,   /* of eight bytes, in one thread */
     NARROWEST_HALVED = 64, /* columns of one warp */
-    FILLED_SIZE = 1 << 16  /* stands for a free size when it is large */
+    FILLED_SIZE = 1 << 16, /* stands for a free size when it is large */
+    AREA_STEP = 4,         /* between the tiles of one matmul's launches */
 };
 
 typedef struct {
@@ -25,12 +26,13 @@ typedef struct {
     Accumulator *accumulator;
 } Gemm;
 
-static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved)
+/* `proved` is for the operands and `output_proved` for the epilogue, as in choose_vectors. */
+static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool output_proved)
 {
     const Kernel *kernel = step->kernel;
     Gemm c = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank),
               kernel->inner};
-    c.output = output_for(scheduler, kernel, proved);
+    c.output = output_for(scheduler, kernel, output_proved);
     c.a = operand_for(scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
     c.a.tensor_cores |= scheduler->allows_tf32 && c.a.tile.dtype == DTYPE_F32;
     c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
@@ -75,9 +77,14 @@ static bool shape_suits(const Gemm *c, TileShape shape)
            (dtype_bytes(c->a.tile.dtype) < 8 || shape.m * shape.n <= MOST_WIDE_SUMS * threads);
 }
 
-static double expected_size(Sym size, bool filled)
+typedef enum { AT_FEWEST, AT_LIKELY, AT_MOST } Sizes;
+
+static double expected_size(Sym size, Sizes sizes)
 {
-    return (double)(filled ? clamped(FILLED_SIZE, typical_size(size), size->range.maximum) : typical_size(size));
+    if (sizes == AT_FEWEST)
+        return (double)(may_be_few(size, FILLED_SIZE) ? larger(size->range.minimum, 1) : typical_size(size));
+    return (double)(sizes == AT_MOST ? clamped(FILLED_SIZE, likely_size(size), size->range.maximum)
+                                     : likely_size(size));
 }
 
 static double whole_units(double size, int unit)
@@ -85,19 +92,30 @@ static double whole_units(double size, int unit)
     return ceil(size / unit);
 }
 
-/* The work of the busiest multiprocessor, at the typical sizes or with the free ones large. */
-static double shape_cost(const Gemm *c, TileShape shape, bool filled)
+/* For each element of K. */
+static int64_t tile_cost(const Gemm *c, TileShape shape)
 {
-    double tiles = expected_size(size_of(c, c->batch), filled) *
-                   whole_units(expected_size(size_of(c, c->output.rows), filled), shape.m) *
-                   whole_units(expected_size(size_of(c, c->output.columns), filled), shape.n);
-    double waves = whole_units(tiles, parameters_of(c->scheduler)->multiprocessors);
-    double k = whole_units(expected_size(size_of(c, c->k), filled), shape.k) * shape.k;
-    int operand_cost = tile_family(parameters_of(c->scheduler), &c->a)->operand_cost;
-    return waves * k * (shape.m * shape.n + operand_cost * (shape.m + shape.n));
+    return shape.m * shape.n + tile_family(parameters_of(c->scheduler), &c->a)->operand_cost * (shape.m + shape.n);
 }
 
-static TileShape choose_shape(const Gemm *c, bool filled)
+/* The work of the busiest multiprocessor. */
+static double shape_cost(const Gemm *c, TileShape shape, Sizes sizes)
+{
+    double tiles = expected_size(size_of(c, c->batch), sizes) *
+                   whole_units(expected_size(size_of(c, c->output.rows), sizes), shape.m) *
+                   whole_units(expected_size(size_of(c, c->output.columns), sizes), shape.n);
+    double waves = whole_units(tiles, parameters_of(c->scheduler)->multiprocessors);
+    double k = whole_units(expected_size(size_of(c, c->k), sizes == AT_FEWEST ? AT_LIKELY : sizes), shape.k) * shape.k;
+    return waves * k * (double)tile_cost(c, shape);
+}
+
+static int area_of(TileShape shape)
+{
+    return shape.m * shape.n;
+}
+
+/* The best with an area in this range; it has no rows if there is none. */
+static TileShape choose_between(const Gemm *c, Sizes sizes, int least, int most)
 {
     TileShape best = {0};
     for (const TileShape *listed = tile_family(parameters_of(c->scheduler), &c->a)->products; listed->m; listed++) {
@@ -107,9 +125,16 @@ static TileShape choose_shape(const Gemm *c, bool filled)
         /* Two matmuls share the listed tile's registers and shared memory. */
         if (c->count > 1 && shape.n >= NARROWEST_HALVED * shape.column_warps)
             shape.n /= 2;
-        if (shape_suits(c, shape) && (!best.m || shape_cost(c, shape, filled) < shape_cost(c, best, filled)))
+        if (shape_suits(c, shape) && area_of(shape) >= least && area_of(shape) <= most &&
+            (!best.m || shape_cost(c, shape, sizes) < shape_cost(c, best, sizes)))
             best = shape;
     }
+    return best;
+}
+
+static TileShape choose_shape(const Gemm *c, Sizes sizes)
+{
+    TileShape best = choose_between(c, sizes, 0, INT32_MAX);
     REQUIRE(best.m);
     return best;
 }
@@ -218,25 +243,47 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     grid_close(scheduler, c->step, grid, "matmul");
 }
 
-/* The tile that suits the typical sizes; and, if free sizes can grow to want one much larger, that one too. */
-static void launch_by_size(Gemm *c, Sym condition)
+/* Whether the smaller tiles take longer than one wave of the larger, and those are not mostly empty. */
+static Sym outgrows(const Gemm *c, TileShape small, TileShape large)
 {
-    TileShape typical = choose_shape(c, false), large = choose_shape(c, true);
-    Sym enough = sym_constant(condition->table, parameters_of(c->scheduler)->multiprocessors / 2);
-    Sym fills = sym_less_equal(enough, tile_count(c, large));
-    if (large.m * large.n <= 2 * typical.m * typical.n)
-        fills = sym_constant(condition->table, 0);
-    launch_tiles(c, typical, sym_and(condition, sym_not(fills)), true);
-    launch_tiles(c, large, sym_and(condition, fills), false);
+    SymTable *table = c->scheduler->table;
+    int64_t enough = parameters_of(c->scheduler)->multiprocessors * (tile_cost(c, large) / tile_cost(c, small));
+    Sym condition = sym_less(sym_constant(table, enough), tile_count(c, small));
+    Sym rows = size_of(c, c->output.rows), columns = size_of(c, c->output.columns);
+    if (large.m > small.m && !sym_is_constant(rows))
+        condition = sym_and(condition, sym_less(sym_constant(table, large.m / 2), rows));
+    if (large.n > small.n && !sym_is_constant(columns))
+        condition = sym_and(condition, sym_less(sym_constant(table, large.n / 2), columns));
+    return condition;
+}
+
+/* Free sizes get up to three tiles: for the least that they allow, for large ones, and for those between. */
+static void launch_by_size(Gemm *c, Sym rest)
+{
+    TileShape small = choose_shape(c, AT_FEWEST), large = choose_shape(c, AT_MOST);
+    if (area_of(large) < AREA_STEP * area_of(small)) {
+        launch_tiles(c, choose_shape(c, AT_LIKELY), rest, true);
+        return;
+    }
+    TileShape middle = choose_between(c, AT_LIKELY, AREA_STEP * area_of(small), area_of(large) / AREA_STEP);
+    launch_tiles(c, large, take_sizes(&rest, outgrows(c, middle.m ? middle : small, large)), false);
+    if (middle.m)
+        launch_tiles(c, middle, take_sizes(&rest, outgrows(c, small, middle)), false);
+    launch_tiles(c, small, rest, true);
 }
 
 void cuda_gemm(Scheduler *scheduler, Step *step)
 {
-    Gemm fast = choose_accesses(scheduler, step, false);
-    Sym condition = with_narrow_indices(step->kernel, fast.condition);
-    launch_by_size(&fast, condition);
-    if (sym_is(condition, 1))
+    Sym rest = sym_not(cuda_matvec(scheduler, step));
+    if (sym_is(rest, 0))
         return;
-    Gemm general = choose_accesses(scheduler, step, true);
-    launch_tiles(&general, choose_shape(&general, false), sym_not(condition), true);
+    Gemm fast = choose_accesses(scheduler, step, false, false);
+    launch_by_size(&fast, take_sizes(&rest, with_narrow_indices(step->kernel, fast.condition)));
+    if (sym_is(rest, 0))
+        return;
+    /* A free N is seldom a whole number of vectors, which need not narrow the operands' copies. */
+    Gemm ragged = choose_accesses(scheduler, step, false, true), general = choose_accesses(scheduler, step, true, true);
+    if (ragged.condition != fast.condition && ragged.condition != general.condition)
+        launch_by_size(&ragged, take_sizes(&rest, with_narrow_indices(step->kernel, ragged.condition)));
+    launch_tiles(&general, choose_shape(&general, AT_LIKELY), rest, true);
 }

@@ -4,8 +4,9 @@
 
 enum {
     MULTIPROCESSOR_REGISTERS = 65536,
-    MATRIX_SIDE = 8,    /* of what ldmatrix moves */
-    FRAGMENT_SIDE = 16, /* of four such matrices; also the rows of one mma, whose K is two chunks */
+    MOST_RESIDENT_BLOCKS = 8, /* shared memory seldom has room for more */
+    MATRIX_SIDE = 8,          /* of what ldmatrix moves */
+    FRAGMENT_SIDE = 16,       /* of four such matrices; also the rows of one mma, whose K is two chunks */
 };
 
 Sym share_position(const Share *share, int e)
@@ -35,7 +36,8 @@ void accumulator_reserve_registers(const Accumulator *accumulator, int others)
     Lowering *lowering = accumulator->grid.lowering;
     int own = accumulator->rows.count * accumulator->columns.count * dtype_bytes(accumulator->dtype) / 4;
     int registers = own + others + accumulator->grid.parameters->spare_registers;
-    lowering->resident_blocks = (int)larger(MULTIPROCESSOR_REGISTERS / (registers * lowering->threads), 1);
+    lowering->resident_blocks =
+        (int)clamped(MULTIPROCESSOR_REGISTERS / (registers * lowering->threads), 1, MOST_RESIDENT_BLOCKS);
 }
 
 Accumulator accumulator_create(Grid grid, TileShape shape, const Operand *a, const Operand *b)
@@ -194,7 +196,7 @@ static const KirValue *load_share(Lowering *lowering, const Share *share, const 
     return values;
 }
 
-static KirValue add_product(KirValue a, KirValue b, KirValue sum)
+KirValue add_product(KirValue a, KirValue b, KirValue sum)
 {
     return dtype_is_float(kir_dtype(sum)) ? kir_multiply_add(a, b, sum) : kir_add(kir_multiply(a, b), sum);
 }

@@ -89,6 +89,7 @@ Accumulator accumulator_create(Grid grid, TileShape shape, const Operand *a, con
 /* Asks for no more blocks on a multiprocessor than leave each thread registers for its sums and `others`. Left to
  * itself, ptxas spills to fit one more. */
 void accumulator_reserve_registers(const Accumulator *accumulator, int others);
+KirValue add_product(KirValue a, KirValue b, KirValue sum);
 /* Adds the product of two tiles, over their whole K. */
 void accumulate_tiles(const Accumulator *accumulator, const Operand *a, KirValue a_stage, const Operand *b,
                       KirValue b_stage);

@@ -1,11 +1,13 @@
 /* Puts matmuls in the forms that the CUDA schedules want: convolutions with their channels last and in whole
  * vectors, frozen weights running along K, and matmuls too narrow for a tile as plain reductions. */
+#include "codegen/cuda/cuda.h"
 #include "codegen/cuda/rules.h"
 #include "codegen/layout/operands.h"
 
 enum {
     FEW_COLUMNS = 2,
     FEW_TERMS = 4,
+    MANY_COLUMNS = 128,
     FEW_ROWS = 16,      /* reading the weight is all the cost of so few, so it is widened on its way to shared memory */
     LEAST_CHANNELS = 4, /* an image's three are padded to these, and no further */
 };
@@ -149,11 +151,21 @@ static Value with_prepared_weight(Builder *b, const Target *target, Operands ope
     return rebuilt_matmul(b, operands);
 }
 
+/* One row times a weight that lies along K stays a matmul, which can take in a gate and the norm before it. */
+static bool suits_matvec(Builder *b, const Target *target, Operands operands)
+{
+    if (!operands.is_frozen || operands.batch_rank || operands.k_rank != 1 || is_dequantized(b, operands.b))
+        return false;
+    Sym columns = operands.b->shape.sizes[0], k = operands.b->shape.sizes[1];
+    return columns->value >= MANY_COLUMNS && k->value > FEW_TERMS && row_fits_matvec(k, operands.b->dtype) &&
+           in_whole_vectors(target, operands.b) == k && value_stride(operands.b, 1) == 1;
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
         return NULL;
-    if (is_narrow(operands) && operands.a->shape.rank < MAXIMUM_RANK)
+    if (is_narrow(operands) && operands.a->shape.rank < MAXIMUM_RANK && !suits_matvec(b, target, operands))
         return as_reduction(b, operands);
     if (operands.k_rank > 1)
         return as_convolution(b, target, operands);

@@ -52,8 +52,8 @@ def _count_row(name: str, who: str, counts: Counts) -> str:
 def _targets(workload: Workload, ours: Counts, peer: Counts | None) -> Iterator[tuple[str, str, str, bool]]:
     """The figure, its value, its target, and whether that is met."""
     if most := MOST_LAUNCHES.get(workload.name):
-        count = ours.main_launches
-        yield "launches, less those that combine a split", str(count), f"at most {most}", count <= most
+        count = len(ours.launches)
+        yield "launches", str(count), f"at most {most}", count <= most
     if not peer:
         return
     if ours.spills:

@@ -46,10 +46,6 @@ class Counts:
         return self.global_bytes / (32 * self.total("global_load_sectors", "global_store_sectors"))
 
     @property
-    def main_launches(self) -> int:
-        return sum("_combine_" not in launch["kernel"] for launch in self.launches)
-
-    @property
     def busiest(self) -> dict[str, Any]:
         return max(self.launches, key=lambda launch: launch["warp_instructions"])
 

@@ -170,6 +170,17 @@ def test_blocks_are_not_ordered_without_a_fence(capfd):
     assert "race: another block" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize(("read", "status"), [(0, 0), (4, 719)])
+def test_only_the_blocks_that_release_are_ordered(read, status):
+    """Every block writes its word, and the even ones take tickets. The last of those reads one word."""
+    body = f"""mov.u32 %r0, %ctaid.x; mad.wide.u32 %d0, %r0, 4, %data; st.global.u32 [%d0], %r0;
+        and.b32 %r1, %r0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 ret;
+        fence.acq_rel.gpu; atom.global.add.u32 %r2, [%data + 256], 1; fence.acq_rel.gpu;
+        setp.eq.u32 %p1, %r2, 31; @%p1 ld.global.u32 %r3, [%data + {read}]; @%p1 st.global.u32 [%data + 260], %r3;"""
+    launch(load(wrap(body)), upload(np.zeros(66, np.uint32)), grid=(64,), threads=1)
+    assert status_of("cuCtxSynchronize") == status
+
+
 def test_blocks_run_once_each_in_a_shuffled_order():
     body = "atom.global.add.u32 %r0, [%data + 400], 1; mov.u32 %r1, %ctaid.x; mad.wide.u32 %d0, %r0, 4, %data;"
     data = upload(np.zeros(101, np.uint32))

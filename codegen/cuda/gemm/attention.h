@@ -1,0 +1,60 @@
+/* One launch of flash attention in the making. */
+#ifndef FXC_CODEGEN_CUDA_GEMM_ATTENTION_H
+#define FXC_CODEGEN_CUDA_GEMM_ATTENTION_H
+
+#include <math.h>
+
+#include "codegen/cuda/gemm/tile.h"
+
+typedef struct {
+    Scheduler *scheduler;
+    Step *step;
+    const Kernel *kernel;
+    const Matmul *first, *second;
+    const Expression *softmax; /* NULL if the scores are the weights */
+    SymList batch;
+    Operand query, key, value;
+    Operand weights; /* off the tensor cores, they reach the second matmul through shared memory */
+    Output output;
+    Sym condition;
+    int k, columns; /* of a head, rounded up to what a warp's threads can share */
+    TileShape shape;
+
+    /* A weight is 2^(score * scale), for the keys below `limit`. */
+    const Expression *score;
+    double scale;
+    Sym limit; /* an expression of the row that never falls */
+
+    TilePlace place;
+    KirValue headroom; /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
+    Accumulator accumulator;
+    KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
+} Attention;
+
+static inline Sym size_of(const Attention *a, SymList axes)
+{
+    return axes_size(a->scheduler->table, axes);
+}
+
+static inline Sym row_axis(const Attention *a)
+{
+    return a->kernel->outer.items[a->kernel->batch_rank];
+}
+
+static inline bool has_rising_limit(const Attention *a)
+{
+    return a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY;
+}
+
+static inline Sym limit_at(const Attention *a, Sym row)
+{
+    Sym axis = row_axis(a);
+    return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
+}
+
+/* Deals the visible steps evenly to as many parts as they can keep busy, and gives the pipeline this block's. */
+void share_keys(Attention *a, Grid grid, Pipeline *pipeline);
+/* Runs the pipeline; and on over the hidden keys, if a row turns out to need them. */
+void walk_keys(const Attention *a, Pipeline pipeline);
+
+#endif

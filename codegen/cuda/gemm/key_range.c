@@ -1,0 +1,80 @@
+/* Which keys a block of attention walks: those that a mask leaves visible, shared among the parts of its tile. */
+#include "codegen/cuda/gemm/attention.h"
+
+/* Shared memory must be free, and is so again afterwards. */
+static KirValue block_maximum(Grid grid, KirValue value)
+{
+    ThreadGroup block = group_create(grid, grid.block, grid.lowering->threads, 1, 1);
+    value = group_reduce(&block, OP_MAXIMUM, value);
+    if (block.exchanges)
+        kir_barrier(grid.lowering->function);
+    return value;
+}
+
+/* The steps that hold a key which some row of the tile can see. Where data decides, a thread looks at each row. */
+static Sym visible_steps(const Attention *a, Grid grid, Sym all)
+{
+    Lowering *lowering = grid.lowering;
+    if (!a->second->k_end || has_rising_limit(a)) {
+        Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
+        return sym_maximum(steps, sym_constant(lowering->table, 0));
+    }
+    REQUIRE(a->shape.m <= lowering->threads);
+    Point *row = point_child(a->place.batch);
+    point_require(row, sym_less(grid.thread, sym_constant(lowering->table, a->shape.m)));
+    bind_run(lowering, row, a->output.rows, sym_add(a->place.row, grid.thread), 1);
+    KirValue end = point_sym(row, sym_minimum(a->second->k_end, size_of(a, a->kernel->inner)));
+    KirValue zero = kir_integer(lowering->function, kir_dtype(end), 0), exists = point_mask(row);
+    end = kir_binary(OP_MAXIMUM, exists ? kir_select(exists, end, zero) : end, zero);
+    end = kir_add_int(block_maximum(grid, end), a->shape.n - 1);
+    KirValue steps = kir_divide_unsigned(end, kir_integer(lowering->function, kir_dtype(end), a->shape.n));
+    return lower_index(lowering, steps, sym_add_int(all, 1));
+}
+
+void share_keys(Attention *a, Grid grid, Pipeline *pipeline)
+{
+    Lowering *lowering = grid.lowering;
+    Sym steps = visible_steps(a, grid, pipeline->extent), one = sym_constant(lowering->table, 1), share, spare;
+    Sym worthwhile = sym_divide_int(steps, divide_up(grid.parameters->part_keys, a->shape.n));
+    a->place.used_parts = sym_minimum(sym_maximum(worthwhile, one), a->place.parts);
+    sym_divmod(steps, a->place.used_parts, &share, &spare);
+    Sym next = sym_add(a->place.part, one);
+    pipeline->first = sym_add(sym_multiply(a->place.part, share), sym_minimum(a->place.part, spare));
+    pipeline->end = sym_is(a->place.parts, 1) ? steps : sym_add(sym_multiply(next, share), sym_minimum(next, spare));
+}
+
+static KirValue has_low_peak(const Attention *a)
+{
+    KirFunction *function = a->accumulator.grid.lowering->function;
+    KirValue factor = kir_real(function, DTYPE_F32, a->scale / M_LOG2E), is_low = kir_integer(function, DTYPE_BOOL, 0);
+    for (int row = 0; row < a->accumulator.rows.count; row++)
+        is_low = kir_or(is_low, kir_less(kir_multiply(kir_get(a->maxima[row]), factor),
+                                         kir_real(function, DTYPE_F32, a->second->least_peak)));
+    return kir_cast(block_maximum(a->accumulator.grid, kir_cast(is_low, DTYPE_I32)), DTYPE_BOOL);
+}
+
+/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Its peak is then low in every
+ * part, so the last one can tell by itself, and goes on to the end. */
+void walk_keys(const Attention *a, Pipeline pipeline)
+{
+    Lowering *lowering = a->accumulator.grid.lowering;
+    if (!a->second->k_end || a->second->least_peak == -INFINITY) {
+        pipeline_run(lowering, &pipeline);
+        return;
+    }
+    Sym bound = sym_add_int(pipeline.extent, 1);
+    KirValue all = lower_sym(lowering, pipeline.extent);
+    KirValue is_last = lower_condition(lowering, sym_less_equal(a->place.used_parts, sym_add_int(a->place.part, 1)));
+    KirVariable first = kir_variable(lower_sym(lowering, pipeline.first));
+    KirVariable end = kir_variable(lower_sym(lowering, pipeline.end));
+    kir_loop(lowering->function);
+    KirValue reached = kir_get(end);
+    pipeline.first = lower_index(lowering, kir_get(first), bound);
+    pipeline.end = lower_index(lowering, reached, bound);
+    pipeline_run(lowering, &pipeline);
+    KirValue needs_all = has_low_peak(a);
+    kir_while(kir_and(needs_all, kir_and(is_last, kir_less(reached, all))));
+    kir_set(first, reached);
+    kir_set(end, all);
+    kir_end(lowering->function);
+}
