@@ -135,6 +135,7 @@ typedef struct {
     const FusionRules *rules;
     Value first;
     HeadGroup group;
+    DType dtype; /* of the values, to which queries and keys are widened */
     int budget;
 } Chain;
 
@@ -143,8 +144,9 @@ static Value chained(Builder *b, Chain *chain, Value x)
 {
     if (x == chain->first) {
         MatmulForm form = {x->matmul.batch_rank, 1, .chained = true, .computes = {chain->rules->computes_queries}};
-        Value query = as_rows(b, chain->group, x->operands.items[0]);
-        return ir_matmul_as(b, query, first_of_group(b, chain->group, x->operands.items[1]), form, x->dtype);
+        Value query = ir_cast(b, as_rows(b, chain->group, x->operands.items[0]), chain->dtype);
+        Value key = ir_cast(b, first_of_group(b, chain->group, x->operands.items[1]), chain->dtype);
+        return ir_matmul_as(b, query, key, form, x->dtype);
     }
     if (!is_link(x) || --chain->budget < 0)
         return NULL;
@@ -208,12 +210,14 @@ static Value recognise(Builder *b, Value node, const Value *operands, void *cont
     if (!first)
         return NULL;
     Value query = first->operands.items[0];
-    if (query->dtype != value->dtype || sym_is(query->shape.sizes[query->shape.rank - 1], 1) ||
+    if ((query->dtype != value->dtype && value->dtype != DTYPE_F32) ||
+        sym_is(query->shape.sizes[query->shape.rank - 1], 1) ||
         value->shape.sizes[value->shape.rank - 1]->range.maximum <= 1 || /* one key leaves nothing to fuse */
         !recogniser->rules->chains_matmuls(query, value) || (!logits && !scores_are_large(query, value)))
         return NULL;
     HeadGroup group = find_group(b, first->operands.items[1], value);
-    Value scores = chained(b, &(Chain){recogniser->rules, first, group, LONGEST_CHAIN}, logits ? logits : operands[0]);
+    Value scores = chained(b, &(Chain){recogniser->rules, first, group, value->dtype, LONGEST_CHAIN},
+                           logits ? logits : operands[0]);
     if (!scores)
         return NULL;
     Value weights = logits ? ir_cast(b, ir_online_softmax(b, scores, masked ? 0 : NAN), value->dtype) : scores;

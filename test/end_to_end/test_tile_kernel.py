@@ -304,3 +304,13 @@ def test_k_ends_at_fixed_ragged_sizes(tmp_path):
     model, dumps = compile_with_dumps(tmp_path, text)
     assert all(" until i1 + 1\n" in dump for dump in dumps.values())
     model.check([random_tensors("f32", shapes)], lambda q, k, v: attention(q, k, v, is_causal=True))
+
+
+@pytest.mark.parametrize(("dtype", "batch"), [("f16", ()), ("bf16", (3,))])
+def test_half_attention_of_any_rank_is_one_kernel(tmp_path, dtype, batch):
+    inputs = typed(dtype, dict.fromkeys("qkv", (*batch, "n", 24)))
+    text = graph(inputs, "y = scaled_dot_product_attention q, k, v; is_causal: true", symbols={"n": "{typical: 2}"})
+    model, dumps = compile_with_dumps(tmp_path, text)
+    assert [matmul_counts(dump) for dump in dumps.values()] == [[2], [2]]
+    sets = [random_tensors(dtype, dict.fromkeys("qkv", (*batch, n, 24))) for n in (1, 5, 131)]
+    model.check(sets, lambda q, k, v: attention(q[None], k[None], v[None], is_causal=True)[0])
