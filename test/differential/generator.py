@@ -33,6 +33,7 @@ DTYPES = {
     torch.uint8: "u8",
     torch.bool: "bool",
 }
+TYPE_NAMES = DTYPES | {torch.int16: "i16"}  # which i8 and u8 promote to
 HALVES = (torch.float16, torch.bfloat16)
 LARGEST = 1024
 MOST_ELEMENTS = 20000
@@ -261,7 +262,7 @@ def graph_text(graphs: Sequence[Graph]) -> str:
     """Several graphs side by side in one file, which spreads the cost of linking."""
     inputs = {"sizes": "bool[n, m, e]"}
     for source in (source for each in graphs for source in each.sources):
-        inputs |= typed(DTYPES[source.value.dtype], {source.value.name: source.sizes})
+        inputs |= typed(TYPE_NAMES[source.value.dtype], {source.value.name: source.sizes})
     nodes = [node(n.result.name, n.target, *n.arguments, **n.keywords) for each in graphs for n in each.nodes]
     return graph(
         inputs, *nodes, outputs=[value for each in graphs for value in each.outputs], symbols={"e": {"min": 0}}

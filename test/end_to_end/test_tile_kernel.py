@@ -220,7 +220,7 @@ def test_a_gated_pair_of_dequantized_weights(tmp_path):
 
 
 @pytest.mark.parametrize(("dtype", "rows", "depth"), [("f16", "rows", 21), ("f32", 5, 1100)])
-def test_siblings_merge_on_a_gpu_and_each_slice_keeps_its_epilogue(tmp_path, dtype, rows, depth):
+def test_siblings_merge_and_each_slice_keeps_its_epilogue(tmp_path, dtype, rows, depth):
     columns = {"wq": 24, "wk": 8, "wv": 40, "odd": 13}  # the last would misalign a slice after it
     weights = random_tensors(dtype, {name: (n, depth) for name, n in columns.items()} | {"bias": (24,)})
     steps = [
@@ -238,7 +238,7 @@ def test_siblings_merge_on_a_gpu_and_each_slice_keeps_its_epilogue(tmp_path, dty
         device: sorted(int(re.search(r"< (\d+)\) over", kernel)[1]) for kernel in tile_kernels(dump))
         for device, dump in dumps.items()
     }
-    assert widths == {"cuda": [13, 72], "cpu": [8, 13, 24, 40]}
+    assert widths == {"cuda": [13, 72], "cpu": [13, 72]}
 
     def reference(x):
         x, wq, wk, wv, odd, bias = wide(x, *weights.values())
