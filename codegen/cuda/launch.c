@@ -7,11 +7,21 @@ Sym with_narrow_indices(const Kernel *kernel, Sym condition)
     return sym_is(condition, 1) || sym_is(fits, 0) ? condition : sym_and(condition, fits);
 }
 
-static bool stores_only_halves(const Kernel *kernel)
+static bool computes_floats(const Kernel *kernel)
 {
-    FOR_EACH (store, kernel->stores)
-        if (!dtype_is_half(store->value->dtype))
-            return false;
+    FOR_EACH (expression, kernel->expressions)
+        if ((*expression)->kind == EXPRESSION_OPERATION && dtype_is_float((*expression)->dtype))
+            return true;
+    return false;
+}
+
+/* Guests share the function, and so the precision of its maths. */
+static bool stores_only_halves(const Kernel *host)
+{
+    for (const Kernel *kernel = host; kernel; kernel = kernel->guest)
+        FOR_EACH (store, kernel->stores)
+            if (!dtype_is_half(store->value->dtype) && (kernel == host || computes_floats(kernel)))
+                return false;
     return true;
 }
 

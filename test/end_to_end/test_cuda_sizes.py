@@ -99,3 +99,24 @@ def test_a_split_gated_layer_repeats_whatever_the_order_of_blocks(compile_cuda, 
         monkeypatch.setenv("PTXSIM_SEED", str(seed))
         results.add(model.run([inputs], "cuda")[0]["output_0"].tobytes())
     assert len(results) == 1
+
+
+def test_a_thin_gated_layer_fits_the_card_with_the_least_shared_memory(compile_cuda, monkeypatch):
+    """So many columns take the tile with the most stages."""
+    weights = random_tensors("bf16", {"first": (6912, 384), "second": (6912, 384)})
+    nodes = ["gate = linear x, first", "up = linear x, second", "y = maximum gate, up"]
+    model = compile_cuda(graph({"x": "bf16[m, 384]"}, *nodes, weights=types_of(weights)), weights)
+    inputs = random_tensors("bf16", {"x": (2, 384)})
+    x, first, second = wide(inputs["x"], *weights.values())
+    monkeypatch.setenv("PTXSIM_ARCH", "86")
+    model.check([inputs], [np.maximum(x @ first.T, x @ second.T)], rtol=1e-2, atol=1e-3)
+
+
+def test_an_f32_guest_keeps_its_precision_in_the_launch_of_a_half_matmul(compile_cuda):
+    weights = random_tensors("bf16", {"w": (128, 512)})
+    nodes = ["p = softmax x, 1", "rounded = to p, bf16", "y = linear rounded, w"]
+    model = compile_cuda(graph({"x": "f32[m, 512]"}, *nodes, outputs="y, p", weights=types_of(weights)), weights)
+    row = np.linspace(-80, 0, 512, dtype=np.float32)[None]
+    assert kinds(model, {"x": row}) == ["matvec"]
+    (results,) = model.run([{"x": row}], "cuda")
+    assert np.abs(results["output_1"] / softmax(*wide(row), 1) - 1).max() < 1e-6

@@ -5,11 +5,12 @@
 #include "codegen/cuda/gemm/tile.h"
 
 enum {
-    MOST_COPIES = 16,      /* of an operand, by one thread in one step */
-    MOST_WIDE_SUMS = 32,   /* of eight bytes, in one thread */
-    NARROWEST_HALVED = 64, /* columns of one warp */
-    FILLED_SIZE = 1 << 16, /* stands for a free size when it is large */
-    AREA_STEP = 4,         /* between the tiles of one matmul's launches */
+    MOST_COPIES = 16,              /* of an operand, by one thread in one step */
+    MOST_WIDE_SUMS = 32,           /* of eight bytes, in one thread */
+    NARROWEST_HALVED = 64,         /* columns of one warp */
+    FILLED_SIZE = 1 << 16,         /* stands for a free size when it is large */
+    AREA_STEP = 4,                 /* between the tiles of one matmul's launches */
+    MOST_SHARED_BYTES = 99 * 1024, /* that a block may have on every supported card */
 };
 
 typedef struct {
@@ -227,7 +228,6 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     Pipeline pipeline = {sym_multiply(c->place.part, share), .extent = steps, .fetch = fetch_operands,
                          .use = multiply_operands, .context = c};
     pipeline.end = sym_minimum(sym_add(pipeline.first, share), steps);
-    pipeline.stages = (int)clamped(share->range.maximum, 2, shape.stages);
     operand_shape(&c->a, shape.m, shape.k);
     tile_place(&c->a.tile, &pipeline.stage_bytes);
     for (int i = 0; i < c->count; i++) {
@@ -235,6 +235,9 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
         tile_place(&c->b[i].tile, &pipeline.stage_bytes);
         c->accumulator[i] = accumulator_create(grid, shape, &c->a, &c->b[i]);
     }
+    /* A gated layer's stages are larger than the listed tile's, so fewer may fit. */
+    int64_t most_stages = smaller(shape.stages, MOST_SHARED_BYTES / pipeline.stage_bytes);
+    pipeline.stages = (int)clamped(share->range.maximum, 2, most_stages);
     grid.lowering->shared_bytes = pipeline.stages * pipeline.stage_bytes;
     int others = (c->count - 1) * c->accumulator->rows.count * c->accumulator->columns.count;
     accumulator_reserve_registers(c->accumulator, others * dtype_bytes(c->accumulator->dtype) / 4);
