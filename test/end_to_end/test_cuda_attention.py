@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arrays import TYPES, types_of, wide
+from arrays import TYPES, cast, types_of, wide
 from cuda_launches import bytes_moved, kinds, launches
 from graphs import graph, typed
 from harness import random_tensors
@@ -85,6 +85,14 @@ def test_only_the_filled_part_of_a_cache_is_read(compile_cuda, dtype, fill):
     # The mask's own bytes come on top of half of each cache, which a group of heads reads once.
     assert 1 <= bytes_moved(late) / inputs["k"].nbytes <= 1.3
     assert late["grid"][0] >= 32
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_row_whose_keys_lie_in_an_early_part_brings_in_no_hidden_keys(compile_cuda, dtype):
+    inputs = cache_inputs(dtype, 2048, [3, 900])
+    expected = attention(inputs["q"], inputs["k"], inputs["v"], np.arange(2048) <= inputs["at"][:, None])
+    inputs["v"][:, :, 1024:] = cast(np.float32([np.nan]), TYPES[dtype])
+    compile_cuda(cached_attention(dtype, 2048, "-1.0e+30")).check([inputs], [expected], atol=TOLERANCE[dtype])
 
 
 def test_written_by_hand_and_skipping_hidden_tiles(compile_cuda):

@@ -130,11 +130,6 @@ static Sym choose_split_k(const Attention *a, Sym condition)
 
 /* One step of keys. */
 
-static Sym row_of(const Attention *a, int e)
-{
-    return sym_add(a->place.row, share_position(&a->accumulator.rows, e));
-}
-
 static void bind_clamped(Point *point, Sym axis, Sym position)
 {
     point_bind(point, axis, sym_minimum(position, sym_add_int(sym_extent(axis), -1)));
@@ -303,7 +298,7 @@ static void merge_rows(const PartialSums *sums, const KirValue *others)
     }
 }
 
-static void finish_tile(const Attention *a)
+static PartialSums partial_sums(const Attention *a)
 {
     Grid grid = a->accumulator.grid;
     PartialSums sums = {
@@ -313,13 +308,17 @@ static void finish_tile(const Attention *a)
         PUSH(grid.lowering->arena, sums.variables, a->maxima[row]);
         PUSH(grid.lowering->arena, sums.variables, a->totals[row]);
     }
-    kir_if(split_join(a->scheduler, grid, &a->place, &sums));
+    return sums;
+}
+
+static void finish_tile(const Attention *a)
+{
+    Grid grid = a->accumulator.grid;
     for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++) {
         KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
         scale_row(&a->accumulator, row, normaliser(a, grid.lowering, total));
     }
     output_store(&a->output, &a->accumulator, 1, &a->place);
-    kir_end(grid.lowering->function);
 }
 
 /* The launches. */
@@ -388,8 +387,10 @@ static void launch_attention(Attention *a, TileShape shape, Sym condition, bool 
     share_keys(a, grid, &pipeline);
     kir_if(lower_condition(grid.lowering, sym_less(a->place.part, a->place.used_parts)));
     start_rows(a, grid);
-    walk_keys(a, pipeline);
+    PartialSums sums = partial_sums(a);
+    kir_if(walk_keys(a, pipeline, &sums));
     finish_tile(a);
+    kir_end(grid.lowering->function);
     kir_end(grid.lowering->function);
     grid_close(scheduler, a->step, grid, "attention");
 }

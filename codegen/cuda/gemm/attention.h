@@ -26,6 +26,7 @@ typedef struct {
     Sym limit; /* an expression of the row that never falls */
 
     TilePlace place;
+    Sym visible_steps;
     KirValue headroom; /* an exponent that each key's weight gains; NULL for f16, whose sums cannot overflow */
     Accumulator accumulator;
     KirVariable *maxima, *totals; /* for each of the thread's rows; a total is of the thread's own keys */
@@ -41,6 +42,11 @@ static inline Sym row_axis(const Attention *a)
     return a->kernel->outer.items[a->kernel->batch_rank];
 }
 
+static inline Sym row_of(const Attention *a, int e)
+{
+    return sym_add(a->place.row, share_position(&a->accumulator.rows, e));
+}
+
 static inline bool has_rising_limit(const Attention *a)
 {
     return a->second->k_end && a->second->k_end_grows && a->second->least_peak == -INFINITY;
@@ -54,7 +60,8 @@ static inline Sym limit_at(const Attention *a, Sym row)
 
 /* Deals the visible steps evenly to as many parts as they can keep busy, and gives the pipeline this block's. */
 void share_keys(Attention *a, Grid grid, Pipeline *pipeline);
-/* Runs the pipeline; and on over the hidden keys, if a row turns out to need them. */
-void walk_keys(const Attention *a, Pipeline pipeline);
+/* Runs the pipeline and joins the parts, with the answer of split_join. The block that finishes the tile goes on over
+ * the hidden keys, if a row turns out to need them. */
+KirValue walk_keys(const Attention *a, Pipeline pipeline, const PartialSums *sums);
 
 #endif

@@ -35,6 +35,7 @@ void share_keys(Attention *a, Grid grid, Pipeline *pipeline)
 {
     Lowering *lowering = grid.lowering;
     Sym steps = visible_steps(a, grid, pipeline->extent), one = sym_constant(lowering->table, 1), share, spare;
+    a->visible_steps = steps;
     Sym worthwhile = sym_divide_int(steps, divide_up(grid.parameters->part_keys, a->shape.n));
     a->place.used_parts = sym_minimum(sym_maximum(worthwhile, one), a->place.parts);
     sym_divmod(steps, a->place.used_parts, &share, &spare);
@@ -43,38 +44,52 @@ void share_keys(Attention *a, Grid grid, Pipeline *pipeline)
     pipeline->end = sym_is(a->place.parts, 1) ? steps : sym_add(sym_multiply(next, share), sym_minimum(next, spare));
 }
 
+/* The parts of rows past the end are not joined, so those have no say. */
 static KirValue has_low_peak(const Attention *a)
 {
-    KirFunction *function = a->accumulator.grid.lowering->function;
+    Lowering *lowering = a->accumulator.grid.lowering;
+    KirFunction *function = lowering->function;
     KirValue factor = kir_real(function, DTYPE_F32, a->scale / M_LOG2E), is_low = kir_integer(function, DTYPE_BOOL, 0);
-    for (int row = 0; row < a->accumulator.rows.count; row++)
-        is_low = kir_or(is_low, kir_less(kir_multiply(kir_get(a->maxima[row]), factor),
-                                         kir_real(function, DTYPE_F32, a->second->least_peak)));
+    KirValue least = kir_real(function, DTYPE_F32, a->second->least_peak);
+    for (int row = 0; row < a->accumulator.rows.count; row++) {
+        KirValue own = kir_less(kir_multiply(kir_get(a->maxima[row]), factor), least);
+        if (!sym_is(a->place.parts, 1))
+            own = kir_and(own, lower_condition(lowering, sym_less(row_of(a, row), size_of(a, a->output.rows))));
+        is_low = kir_or(is_low, own);
+    }
     return kir_cast(block_maximum(a->accumulator.grid, kir_cast(is_low, DTYPE_I32)), DTYPE_BOOL);
 }
 
-/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Its peak is then low in every
- * part, so the last one can tell by itself, and goes on to the end. */
-void walk_keys(const Attention *a, Pipeline pipeline)
+/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Only the joined parts tell that
+ * from a row whose keys lie in another part. The loop saves a second copy of the pipeline's code. */
+KirValue walk_keys(const Attention *a, Pipeline pipeline, const PartialSums *sums)
 {
-    Lowering *lowering = a->accumulator.grid.lowering;
+    Grid grid = a->accumulator.grid;
+    Lowering *lowering = grid.lowering;
+    KirFunction *function = lowering->function;
     if (!a->second->k_end || a->second->least_peak == -INFINITY) {
         pipeline_run(lowering, &pipeline);
-        return;
+        return split_join(a->scheduler, grid, &a->place, sums);
     }
     Sym bound = sym_add_int(pipeline.extent, 1);
-    KirValue all = lower_sym(lowering, pipeline.extent);
-    KirValue is_last = lower_condition(lowering, sym_less_equal(a->place.used_parts, sym_add_int(a->place.part, 1)));
+    KirValue all = lower_sym(lowering, pipeline.extent), visible = lower_sym(lowering, a->visible_steps);
+    KirValue no = kir_integer(function, DTYPE_BOOL, 0);
     KirVariable first = kir_variable(lower_sym(lowering, pipeline.first));
     KirVariable end = kir_variable(lower_sym(lowering, pipeline.end));
-    kir_loop(lowering->function);
-    KirValue reached = kir_get(end);
+    KirVariable finishes = kir_variable(no);
+    kir_loop(function);
     pipeline.first = lower_index(lowering, kir_get(first), bound);
-    pipeline.end = lower_index(lowering, reached, bound);
+    pipeline.end = lower_index(lowering, kir_get(end), bound);
     pipeline_run(lowering, &pipeline);
-    KirValue needs_all = has_low_peak(a);
-    kir_while(kir_and(needs_all, kir_and(is_last, kir_less(reached, all))));
-    kir_set(first, reached);
+    KirVariable needs_all = kir_variable(no);
+    kir_if(kir_not(kir_get(finishes)));
+    kir_set(finishes, split_join(a->scheduler, grid, &a->place, sums));
+    KirValue is_low = has_low_peak(a);
+    kir_set(needs_all, kir_and(is_low, kir_get(finishes)));
+    kir_end(function);
+    kir_while(kir_get(needs_all));
+    kir_set(first, visible);
     kir_set(end, all);
-    kir_end(lowering->function);
+    kir_end(function);
+    return kir_get(finishes);
 }
