@@ -70,6 +70,30 @@ def attention(w: Workload) -> list[Value]:
     ]
 
 
+def split_k(w: Workload) -> list[Value]:
+    """Many blocks meet in each launch. The launches share their counters, and the memory of their partial sums, so a
+    block that reads a stale one is wrong."""
+    w.sizes, w.calls = [{"rows": 5}, {"rows": 20}], 2
+    x = w.input("rows", 2048)
+    gated = w.call("mul", w.call("relu", dense(w, x, 2048, 72, False)), dense(w, x, 2048, 72, False))
+    return [gated, *(w.call("mm", x, w.input(2048, columns)) for columns in (200, 33))]
+
+
+def decoding(w: Workload) -> list[Value]:
+    """A norm inside a matrix-vector launch, two caches in one scatter, and attention split along its keys."""
+    w.sizes, w.calls, w.is_deep = [{"tokens": 1}, {"tokens": 3}], 2, True
+    slots, target = 1400, "scaled_dot_product_attention"
+    at = w.input("tokens", dtype="i64", mean=800, spread=300)
+    x = normalize(w, w.input("tokens", 192), 192)
+    q, k, v = (
+        w.call("transpose", w.call("reshape", dense(w, x, 192, 64 * heads), [1, -1, heads, 64]), 1, 2)
+        for heads in (6, 2, 2)
+    )
+    keys, values = (w.call("index_copy_", w.weight(1, 2, slots, 64, spread=1), 2, at, rows) for rows in (k, v))
+    past = w.call("lt", w.call("arange", slots), w.call("reshape", at, [-1, 1]))
+    return [w.call(target, q, keys, values, past, enable_gqa=True), w.call(target, q, keys, values, enable_gqa=True)]
+
+
 def integers(w: Workload) -> list[Value]:
     outputs = []
     for dtype in ("u8", "i8", "i16", "i32", "i64"):
@@ -81,9 +105,10 @@ def integers(w: Workload) -> list[Value]:
 
 
 def tf32(w: Workload) -> list[Value]:
-    """The reference rounds the operands too, so the tolerance is that of f32."""
-    w.tf32 = True
-    return [*products(w), w.call("conv2d", w.input(2, 16, 13, 11), w.weight(24, 16, 3, 3), None, [2, 1], [1, 1])]
+    """The reference rounds the operands too, so the tolerance is that of f32. A matmul of one row would round none."""
+    outputs = products(w)
+    w.tf32, w.sizes = True, [{"rows": 128}, {"rows": 2}, {"rows": 75}]
+    return [*outputs, w.call("conv2d", w.input(2, 16, 13, 11), w.weight(24, 16, 3, 3), None, [2, 1], [1, 1])]
 
 
 def state(w: Workload) -> list[Value]:
@@ -151,6 +176,7 @@ def small_workloads() -> list[Workload]:
     forms = (pointwise, rows, long_sums, scan, indexing, products, convolutions, attention)
     return [
         *(_case(form, dtype) for form in forms for dtype in FLOATS),
+        *(_case(form, dtype) for form in (split_k, decoding) for dtype in ("bf16", "f32")),
         _case(integers, "i64"),
         *(_case(form, "f32") for form in (tf32, state, bad_index, dropout, control_flow)),
         *(_case(negated_extremes, dtype) for dtype in ("i16", "i32")),
