@@ -40,7 +40,7 @@ double index_stride(Sym offset, Sym index)
 
 static double offset_of(Value x, int dimension, int64_t step)
 {
-    int64_t positions[2][MAXIMUM_RANK], *at = positions[0];
+    int64_t positions[2][MAXIMUM_RANK] = {0}, *at = positions[0];
     for (int d = 0; d < x->shape.rank; d++)
         at[d] = d == dimension ? step : 0;
     for (; value_class(x) == CLASS_MOVEMENT || value_widens(x); x = x->operands.items[0]) {

@@ -82,8 +82,8 @@ Sym sym_remember(void **slot, Sym result, uint64_t overflows);
 
 /* substitute.c */
 
-/* An expression of the kind, value and coefficients of `form`, with other operands. */
-Sym sym_rebuild(Sym form, const Sym *operands);
+/* An expression of the kind, value and coefficients of `a`, with other operands. */
+Sym sym_rebuild(Sym a, const Sym *operands);
 
 /* value.c */
 

@@ -207,7 +207,9 @@ def test_free_sizes_prepare_the_filters_for_larger_images_too(compile_graph):
     """
     filters = random_tensor(132, 132, 3, 3) / np.float32(34)
     flags = ["--cpu", "x86-64-v2"] * ON_X86
-    free, small = (compile_graph(text, {"filters": filters}, flags + size, ["cpu"]) for size in ([], ["--size", "side=2"]))
+    free, small = (
+        compile_graph(text, {"filters": filters}, flags + size, ["cpu"]) for size in ([], ["--size", "side=2"])
+    )
     free.check([{"x": random_tensor(1, 132, n, n)} for n in (1, 9)], lambda x: convolve(x, filters, 1, 1), atol=1e-4)
     assert free.describe("cpu")["prepared_bytes"] > 1.5 * small.describe("cpu")["prepared_bytes"]
 

@@ -25,7 +25,13 @@ REWRITTEN = {
         ["s = mm x, k", "p = softmax s, 1", "mm p, v"],
         lambda x, k, v: softmax(x @ k) @ v,
     ),
-    "narrow": ("cpu", {"x": (9, 8)}, WEIGHTS, ["y = linear x, wq", "select y, 0, -1"], lambda x: x[-1] @ WEIGHTS["wq"].T),
+    "narrow": (
+        "cpu",
+        {"x": (9, 8)},
+        WEIGHTS,
+        ["y = linear x, wq", "select y, 0, -1"],
+        lambda x: x[-1] @ WEIGHTS["wq"].T,
+    ),
     "erf": ("cpu", {"x": (99,)}, {}, ["gelu x"], lambda x: gelu(wide(x)[0])),
     "winograd": (
         "cpu",

@@ -1,11 +1,9 @@
 """The guide's Python runs, and its fragments of C compile."""
 
-import sys
-
 import pages
 import projects
 import pytest
-from harness import BUILD, ROOT, execute
+from harness import BUILD, ROOT, execute, python_that_loads_libraries
 
 
 @pytest.mark.loads_library
@@ -17,7 +15,7 @@ def test_the_python_of_a_page_runs_in_order(page, tmp_path):
     assert "assert " in program
     (tmp_path / "page.py").write_text(program)
     variables = {"PYTHONPATH": ROOT / "runtime/python", "FXC_COMMAND": BUILD / "fxc", "FXC_TARGET": "cpu"}
-    execute(sys.executable, "page.py", cwd=tmp_path, env=variables | {"FXC_CPU": "native"})
+    python_that_loads_libraries("page.py", cwd=tmp_path, env=variables | {"FXC_CPU": "native"})
 
 
 def test_the_fragments_of_c_fit_into_the_program(tmp_path):

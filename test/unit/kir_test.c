@@ -180,8 +180,7 @@ static void pure_work_is_shared_hoisted_and_dropped(void **state)
     Text encoded = {*state};
     kir_encode(&encoded, function);
     kir_print(&text, kir_decode(*state, text_bytes(&encoded), function->target, NULL));
-    assert_string_equal(text_string(&text), 
-                                            "  %1: i64 global* = pointer_parameter 0\n"
+    assert_string_equal(text_string(&text), "  %1: i64 global* = pointer_parameter 0\n"
                                             "  %2: i64 = scalar_parameter 0\n"
                                             "  %3: i64 = multiply %2 %2\n"
                                             "  %4: i64 = constant 3\n"

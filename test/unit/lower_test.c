@@ -218,7 +218,8 @@ static void checks_ignore_masked_lanes(void **state)
         Sym below = sym_less(fixture->axis, constant(fixture, limit));
         Expression *ok = add_expression(fixture, (Expression){EXPRESSION_INDEX, .dtype = DTYPE_BOOL, .index = below});
         Expression *load = add_load(fixture, fixture->axis, NULL);
-        Expression check = {EXPRESSION_CHECK, .dtype = DTYPE_I32, .count = 2, .operands = (Expression *[]){load, ok}, .message = sym_constant(fixture->axis->table, 9)};
+        Expression check = {EXPRESSION_CHECK, .dtype = DTYPE_I32, .count = 2, .operands = (Expression *[]){load, ok},
+                            .message = sym_constant(fixture->axis->table, 9)};
         set_store(fixture, fixture->axis, add_expression(fixture, check), OP_NONE);
         run(fixture, 8, false);
         assert_int_equal(fixture->error, limit == LENGTH ? 0 : 9);
