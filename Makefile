@@ -37,7 +37,7 @@ JOBS        ?= $(shell nproc)
 LLVM_CONFIG ?= llvm-config-22
 CLANG       ?= clang-22
 PYTHON      ?= /usr/bin/python3
-CFLAGS      ?= -O2 -g
+CFLAGS      ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 
 ifdef SANITIZE
 BUILD      ?= build-sanitize

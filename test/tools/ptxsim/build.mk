@@ -8,9 +8,14 @@ PTXSIM_FLAGS := -O2 -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract
 
 all: $(BUILD)/ptxsim/libcuda.so.1
 
+# The interpreter checks each access to the device's memory itself, and would be a third of a sanitised test run.
+ifdef SANITIZE
+$(BUILD)/ptxsim/objects/machine/%.o $(BUILD)/ptxsim/objects/ops/%.o: PTXSIM_FLAGS += -fno-sanitize=all
+endif
+
 $(BUILD)/ptxsim/objects/%.o: test/tools/ptxsim/%.c
 	@mkdir -p $(@D)
-	$(CC) $(C_FLAGS) $(CFLAGS) $(PTXSIM_FLAGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+	$(CC) $(C_FLAGS) $(CFLAGS) $(SANITIZERS) $(PTXSIM_FLAGS) -MMD -MP -c $< -o $@
 
 # nodelete: like the real driver, the simulator keeps its state when a model closes it.
 $(BUILD)/ptxsim/libcuda.so.1: $(PTXSIM_OBJECTS)
