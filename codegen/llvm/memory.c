@@ -155,6 +155,17 @@ static LLVMValueRef emit_load(Emitter *emitter, KirValue value)
     return result;
 }
 
+/* As a vector, LLVM 22 for AArch64 stores the wrong ones when they were truncated from 64 bits. */
+static void store_three_bytes(const Emitter *emitter, LLVMValueRef bytes, LLVMValueRef pointer)
+{
+    for (int lane = 0; lane < 3; lane++) {
+        LLVMValueRef index = emit_i32(emitter, lane),
+                     byte = LLVMBuildExtractElement(emitter->builder, bytes, index, "");
+        LLVMBuildStore(emitter->builder, byte,
+                       LLVMBuildGEP2(emitter->builder, LLVMTypeOf(byte), pointer, &index, 1, ""));
+    }
+}
+
 static void emit_store(const Emitter *emitter, KirValue store)
 {
     LLVMValueRef pointer = emitted_operand(emitter, store, 0), value = emitted_operand(emitter, store, 1);
@@ -168,7 +179,10 @@ static void emit_store(const Emitter *emitter, KirValue store)
         return;
     }
     LLVMBasicBlockRef after = mask ? begin_guarded(emitter, mask) : NULL;
-    LLVMSetAlignment(LLVMBuildStore(emitter->builder, value, pointer), (unsigned)store->immediate);
+    if (store->operands[1]->lanes == 3 && dtype_bytes(store->operands[1]->dtype) == 1)
+        store_three_bytes(emitter, value, pointer);
+    else
+        LLVMSetAlignment(LLVMBuildStore(emitter->builder, value, pointer), (unsigned)store->immediate);
     if (after)
         end_guarded(emitter, after);
 }

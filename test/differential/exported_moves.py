@@ -171,7 +171,10 @@ def along_an_axis(g: Graph) -> Value:
     if kind == 3:
         return g.call("cummax", x, axis, item=0)
     if kind == 4:
-        return g.call(g.random.choice(["max", "median"]), x, axis, g.random.random() < 0.5, item=0)
+        op = g.random.choice(["max", "median"])
+        if op == "median" and any(run.stride(axis) == 0 for run in x.runs):  # eager then reads its neighbours
+            raise Unsuitable
+        return g.call(op, x, axis, g.random.random() < 0.5, item=0)
     if kind == 5:
         return g.call("repeat_interleave", x, 2, axis)
     return g.call("var", x, [axis], correction=0, keepdim=g.random.random() < 0.5, exact=False)

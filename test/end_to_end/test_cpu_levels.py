@@ -11,7 +11,7 @@ import shutil
 
 import numpy as np
 import pytest
-from arrays import BFLOAT16, cast, wide
+from arrays import BFLOAT16, cast, types_of, wide
 from graphs import graph
 from harness import RUNTIME, SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
 from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_for, obstacle
@@ -312,3 +312,17 @@ def test_integers_at_their_limits(compile_level, name, dtype):
     (got,) = model.run([{"x": x, "y": y, "shifts": shifts}])
     for k, (call, expected) in enumerate(cases.items()):
         assert_same(got[f"output_{k}"], expected, call)
+
+
+def test_casts_in_vectors_of_odd_lengths(compile_level):
+    """LLVM has special cases for these."""
+    names = {"u8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64", "f16": "float16", "f32": "float32"}
+    arrays = {
+        f"{short}_{length}": (np.arange(length) * 7 + 1).astype(name)
+        for short, name in names.items()
+        for length in (3, 5, 6, 7)
+    }
+    targets = ["bool", *names.values()]
+    steps = [f"to.dtype {source}, torch.{target}" for source in arrays for target in targets]
+    model = compile_level(graph(types_of(arrays), *steps))
+    model.check([arrays], [tuple(array.astype(target) for array in arrays.values() for target in targets)], 0, 0)
