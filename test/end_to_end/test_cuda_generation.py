@@ -8,7 +8,7 @@ import pytest
 from arrays import TYPES, types_of, wide
 from cuda_launches import bytes_moved, kinds, launches
 from graphs import graph, typed
-from harness import PYTHON_PATH, execute, python_that_loads_libraries, random_tensor, random_tensors
+from harness import BUILD, PYTHON_PATH, execute, python_that_loads_libraries, random_tensor, random_tensors
 from references import attention
 from test_failed_runs import make_calls
 
@@ -158,7 +158,7 @@ def test_a_token_is_one_graph_launch_with_no_wait(compile_cuda, tmp_path):
 
     def totals(steps):
         report = tmp_path / f"{steps}.jsonl"
-        variables = {"PTXSIM_REPORT": report, "PYTHONPATH": PYTHON_PATH}
+        variables = {"PTXSIM_REPORT": report, "PYTHONPATH": PYTHON_PATH, "FXC_BUILD": BUILD}
         python_that_loads_libraries("-c", STEPS, model.library, steps, env=variables)
         return json.loads(report.read_text().splitlines()[-1])
 

@@ -72,6 +72,7 @@ void pt2_read_guards(Pt2Reader *reader, const Tree *root, InputSlots slots);
 /* Once the symbols exist. `meta` is an entry of a graph's tensor_values, which `tensors` indexes. */
 void pt2_start_records(Pt2Reader *reader);
 const SourceType *pt2_record(Pt2Reader *reader, const Tree *meta);
+bool pt2_sizes_and_strides(Pt2Reader *reader, const Tree *meta, TreeList *sizes, TreeList *strides);
 SourceLayout pt2_input_layout(Pt2Reader *reader, const Tree *meta, Shape shape);
 void pt2_record_results(Pt2Reader *reader, const Map *tensors, SourceNode *node);
 

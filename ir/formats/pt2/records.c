@@ -30,17 +30,24 @@ static Sym read_number(Pt2Reader *reader, const Tree *number)
     return *slot;
 }
 
+bool pt2_sizes_and_strides(Pt2Reader *reader, const Tree *meta, TreeList *sizes, TreeList *strides)
+{
+    pt2_require_strided(reader, tree_find(meta, "layout"));
+    *sizes = pt2_field(reader, meta, "sizes", TREE_LIST)->children;
+    *strides = pt2_field(reader, meta, "strides", TREE_LIST)->children;
+    if (sizes->count == strides->count && sizes->count <= MAXIMUM_RANK)
+        return true;
+    pt2_refuse(reader, "it has %d sizes and %d strides; they must match, and be at most %d", sizes->count,
+               strides->count, MAXIMUM_RANK);
+    return false;
+}
+
 const SourceType *pt2_record(Pt2Reader *reader, const Tree *meta)
 {
     DType dtype = pt2_dtype(reader, tree_find(meta, "dtype"));
-    pt2_require_strided(reader, tree_find(meta, "layout"));
-    TreeList sizes = pt2_field(reader, meta, "sizes", TREE_LIST)->children;
-    TreeList strides = pt2_field(reader, meta, "strides", TREE_LIST)->children;
-    if (sizes.count != strides.count || sizes.count > MAXIMUM_RANK) {
-        pt2_refuse(reader, "it has %d sizes and %d strides; they must match, and be at most %d", sizes.count,
-                   strides.count, MAXIMUM_RANK);
+    TreeList sizes, strides;
+    if (!pt2_sizes_and_strides(reader, meta, &sizes, &strides))
         return NULL;
-    }
     Sym shape[MAXIMUM_RANK], steps[MAXIMUM_RANK];
     for (int d = 0; d < sizes.count; d++) {
         shape[d] = read_number(reader, &sizes.items[d]);

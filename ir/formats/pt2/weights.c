@@ -47,14 +47,9 @@ static void read_raw_view(Pt2Reader *reader, const Tree *config, const char *gro
         pt2_refuse(reader, "it is a pickled tensor subclass or object, which is not supported; make it a plain tensor");
     const Tree *meta = pt2_field(reader, config, "tensor_meta", TREE_MAP);
     view->dtype = pt2_dtype(reader, tree_find(meta, "dtype"));
-    pt2_require_strided(reader, tree_find(meta, "layout"));
-    TreeList sizes = pt2_field(reader, meta, "sizes", TREE_LIST)->children;
-    TreeList strides = pt2_field(reader, meta, "strides", TREE_LIST)->children;
-    if (sizes.count != strides.count || sizes.count > MAXIMUM_RANK) {
-        pt2_refuse(reader, "it has %d sizes and %d strides; they must match, and be at most %d", sizes.count,
-                   strides.count, MAXIMUM_RANK);
+    TreeList sizes, strides;
+    if (!pt2_sizes_and_strides(reader, meta, &sizes, &strides))
         return;
-    }
     view->rank = sizes.count;
     for (int d = 0; d < sizes.count; d++) {
         view->sizes[d] = plain_integer(reader, &sizes.items[d]);
