@@ -83,7 +83,7 @@ static void split_rows(Scheduler *scheduler, RowTiling *tiling, Sym parts)
     tiling->part = parts ? sym_fresh_index(parts) : sym_constant(scheduler->table, 0);
     if (!parts)
         return;
-    /* The most that wastes_threads allows, since a size may not be known before the run. */
+    /* The most that wastes_threads allows, so that sizes which are not split reserve no more. */
     Sym elements = sym_multiply(axes_size(scheduler->table, tiling->kernel->outer), parts);
     if (!sym_is_constant(elements))
         elements = sym_constant(scheduler->table, (int64_t)(MOST_PARTS + FEW_ROWS) * tiling->kept_lanes);
