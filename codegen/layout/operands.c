@@ -1,7 +1,5 @@
 #include "codegen/layout/operands.h"
 
-enum { LONGEST_DEQUANTIZATION = 4 }; /* in ops */
-
 Sym dimension_index(Value x, int dimension)
 {
     return sym_index(dimension, x->shape.sizes[dimension]);
@@ -107,46 +105,24 @@ Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside)
     return ir_permute(b, ir_reduce(b, OP_ADD, ir_multiply(b, left, right), depth, false), places);
 }
 
-/* The op beneath x's view, on views of its own operands; NULL if x is to be loaded. */
-static Value op_after_view(Builder *b, Value x)
+Value with_last_split(Builder *b, Value x, int64_t length)
 {
-    Value op = x->op == OP_VIEW ? x->operands.items[0] : x, operands[2];
-    bool is_cheap = op->op == OP_CAST || op->op == OP_ADD || op->op == OP_SUBTRACT || op->op == OP_MULTIPLY;
-    if (!is_cheap || is_broadcast(x, x->shape.rank - 1))
-        return NULL;
-    for (int k = 0; op != x && k < op->operands.count; k++)
-        operands[k] = ir_view(b, op->operands.items[k], x->shape, x->map.coordinates);
-    op = op == x ? x : ir_rebuild(b, op, operands);
-    return value_class(op) == CLASS_ELEMENTWISE ? op : NULL;
+    int last = x->shape.rank - 1;
+    Sym sizes[MAXIMUM_RANK], at[MAXIMUM_RANK];
+    REQUIRE(last >= 0 && last + 1 < MAXIMUM_RANK);
+    for (int d = 0; d <= last; d++)
+        sizes[d] = d < last ? x->shape.sizes[d] : sym_divide_int(x->shape.sizes[d], length);
+    sizes[last + 1] = ir_size(b, length);
+    Shape shape = ir_shape(b, sizes, last + 2);
+    shape_indices(shape, at);
+    at[last] = sym_add(sym_multiply_int(at[last], length), at[last + 1]);
+    return ir_view(b, x, shape, at);
 }
 
-static bool reads_bytes(Builder *b, Value x, int *ops, int *tensors)
+Operands with_k_split(Builder *b, Operands operands, int64_t length)
 {
-    Value op = op_after_view(b, x);
-    if (!op) {
-        if (x->op == OP_CONSTANT || is_broadcast(x, x->shape.rank - 1))
-            return true;
-        ++*tensors;
-        return dtype_bytes(x->dtype) == 1 && (x->op == OP_VIEW ? x->operands.items[0] : x)->op == OP_WEIGHT;
-    }
-    bool fits = ++*ops <= LONGEST_DEQUANTIZATION;
-    FOR_EACH (operand, op->operands)
-        fits = fits && reads_bytes(b, *operand, ops, tensors);
-    return fits;
-}
-
-bool is_dequantized(Builder *b, Value x)
-{
-    int ops = 0, tensors = 0;
-    return dtype_is_float(x->dtype) && reads_bytes(b, x, &ops, &tensors) && tensors == 1;
-}
-
-Value with_loads_placed(Builder *b, Value x, Value (*place)(Builder *b, Value load, void *context), void *context)
-{
-    Value op = op_after_view(b, x), operands[2];
-    if (!op)
-        return place && x->op != OP_CONSTANT ? place(b, x, context) : x;
-    for (int k = 0; k < op->operands.count; k++)
-        operands[k] = with_loads_placed(b, op->operands.items[k], place, context);
-    return ir_rebuild(b, op, operands);
+    operands.a = with_last_split(b, operands.a, length);
+    operands.b = with_last_split(b, operands.b, length);
+    operands.form.k_rank = ++operands.k_rank;
+    return operands;
 }

@@ -2,7 +2,7 @@
 #ifndef FXC_CODEGEN_LAYOUT_OPERANDS_H
 #define FXC_CODEGEN_LAYOUT_OPERANDS_H
 
-#include "ir/builder/builder.h"
+#include "ir/builder/quantized.h"
 #include "passes/pass.h"
 
 /* a[batch..., rows..., K...] and b[batch..., columns, K...] */
@@ -29,11 +29,9 @@ Value with_source_stored(Builder *b, Value x, DType dtype, int fastest);
 /* The matmul as a multiplication and a reduction. With `batch_inside`, the batch comes after the rows. */
 Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside);
 
-/* Whether x is a few cheap ops on a frozen tensor of bytes, and on values that are the same all along K: a weight that
- * is dequantized. It must be frozen, with K as its last dimension. */
-bool is_dequantized(Builder *b, Value x);
-/* x with its ops after all its views, and with `place` of each value that they read. `place` may be NULL. */
-Value with_loads_placed(Builder *b, Value x, Value (*place)(Builder *b, Value load, void *context), void *context);
+/* x[..., n] as x[..., n / length, length], where that divides; and the same for the last dimension of K. */
+Value with_last_split(Builder *b, Value x, int64_t length);
+Operands with_k_split(Builder *b, Operands operands, int64_t length);
 
 typedef struct {
     /* Gets each matmul with operands that have their order, and gives it the form that the back end wants, or NULL to

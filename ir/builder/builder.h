@@ -70,6 +70,9 @@ Value ir_widen(Builder *b, Value x); /* half types to f32 */
 Value ir_copy(Builder *b, Value x);
 /* The message gains the origin's name. */
 Value ir_check(Builder *b, Value x, Value ok, const char *message);
+/* For what the compiler has seen in the weights and relies on. Another weights file, in which an element of `ok` is
+ * false, fails to load with the message. */
+void ir_assume(Builder *b, Value ok, const char *message);
 /* An i64 in [0, size): `index`, checked and clamped. With `wraps`, -size to -1 count from the end. */
 Value ir_checked_index(Builder *b, Value index, Sym size, bool wraps);
 

@@ -166,7 +166,7 @@ Value ir_copy(Builder *b, Value x)
     return ir_unary(b, OP_COPY, x);
 }
 
-Value build_add_check(Builder *b, Value x, Value ok, const char *message)
+Value build_add_check(Builder *b, Value x, Value ok, const char *message, bool at_load)
 {
     if (!admit_condition(b, ok))
         return build_harmless_value(b);
@@ -174,11 +174,17 @@ Value build_add_check(Builder *b, Value x, Value ok, const char *message)
     Shape shape = broadcast_together(b, operands, 2);
     if (ok->op == OP_CONSTANT && ok->constant.integer)
         return operands[0];
-    return build_add_node(b, (Node){OP_CHECK, .dtype = x->dtype, .shape = shape, .check.message = message}, operands,
-                          2);
+    Node check = {OP_CHECK, .dtype = x->dtype, .shape = shape, .check = {.message = message, .at_load = at_load}};
+    return build_add_node(b, check, operands, 2);
 }
 
 Value ir_check(Builder *b, Value x, Value ok, const char *message)
 {
-    return build_add_check(b, x, ok, build_message_with_origin(b, message));
+    return build_add_check(b, x, ok, build_message_with_origin(b, message), false);
+}
+
+void ir_assume(Builder *b, Value ok, const char *message)
+{
+    Value all = ir_reduce(b, OP_AND, ok, ((Axes)1 << ok->shape.rank) - 1, false);
+    build_add_check(b, all, all, build_message_with_origin(b, message), true);
 }

@@ -18,7 +18,7 @@ Value build_add_node(Builder *b, Node node, const Value *operands, int count);
 
 /* The size that stands for two, which are required to be equal. `x` and `y` are for the message. */
 Sym build_agree_on_size(Builder *b, Sym first, Sym second, Shape x, Shape y);
-Value build_add_check(Builder *b, Value x, Value ok, const char *message);
+Value build_add_check(Builder *b, Value x, Value ok, const char *message, bool at_load);
 
 /* fold.c */
 

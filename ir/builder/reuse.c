@@ -50,7 +50,10 @@ static void describe(Key *key, Value node)
     case OP_MATMUL:
         key_add(key, (uint64_t)node->matmul.batch_rank);
         key_add(key, (uint64_t)node->matmul.k_rank);
-        key_add(key, node->matmul.chained + 2U * node->matmul.computes[0] + 4U * node->matmul.computes[1]);
+        key_add(key, node->matmul.chained + 2U * node->matmul.computes[0] + 4U * node->matmul.computes[1] +
+                         8U * node->matmul.rounds_a);
+        key_add(key, (uint64_t)node->matmul.block_rank);
+        key_add(key, (uint64_t)node->matmul.depth);
         break;
     default: break;
     }

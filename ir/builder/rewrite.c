@@ -8,7 +8,7 @@ static Value rebuild_elementwise(Builder *b, Value node, const Value *operands)
     case OP_BITCAST: return ir_bitcast(b, operands[0], node->dtype);
     case OP_APPLY: return ir_apply(b, node->applied, operands, node->operands.count);
     case OP_SELECT: return ir_select(b, operands[0], operands[1], operands[2]);
-    case OP_CHECK: return build_add_check(b, operands[0], operands[1], node->check.message);
+    case OP_CHECK: return build_add_check(b, operands[0], operands[1], node->check.message, node->check.at_load);
     case OP_MULTIPLY_ADD: return ir_multiply_add(b, operands[0], operands[1], operands[2]);
     default:
         return node->operands.count == 1 ? ir_unary(b, node->op, operands[0])

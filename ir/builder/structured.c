@@ -78,7 +78,7 @@ Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumula
     if (builder_failed(b))
         return build_harmless_value(b);
     int kept = x->shape.rank - k_rank;
-    if (x->dtype != y->dtype || !op_accepts(OP_MATMUL, x->dtype) || batch_rank < 0 || k_rank < 0 || kept < batch_rank ||
+    if (!matmul_accumulates(x->dtype, y->dtype, accumulator) || batch_rank < 0 || k_rank < 0 || kept < batch_rank ||
         y->shape.rank != batch_rank + 1 + k_rank)
         return ir_error(b, "cannot multiply %s by %s", type_string(b->arena, x->dtype, x->shape),
                         type_string(b->arena, y->dtype, y->shape));

@@ -25,7 +25,7 @@ static bool is_frozen(const Graph *graph, Value node, const bool *frozen)
         return !graph->weights.items[node->position].update;
     if (value_class(node) == CLASS_CONTROL || (value_class(node) == CLASS_LEAF && node->op != OP_UNDEFINED))
         return false;
-    if (node->op == OP_CHECK) /* only a run can fail one */
+    if (node->op == OP_CHECK && !node->check.at_load)
         return false;
     if (node->op == OP_MATMUL && node->matmul.chained)
         return false;

@@ -162,6 +162,13 @@ ValueList *graph_readers(const Graph *graph)
     return readers;
 }
 
+bool matmul_accumulates(DType a, DType b, DType accumulator)
+{
+    bool are_small = dtype_is_integer(a) && dtype_bytes(a) < 4 && dtype_is_integer(b) && dtype_bytes(b) < 4;
+    return (are_small && accumulator == DTYPE_I32) ||
+           (a == b && op_accepts(OP_MATMUL, a) && accumulator == dtype_widened(a));
+}
+
 static bool has_effect(Value node)
 {
     Block *blocks[2];

@@ -55,13 +55,19 @@ typedef struct {
 } ExternalCall;
 
 /* MATMUL(a[batch..., M..., K...], b[batch..., N, K...]) sums a * b over K, giving [batch..., M..., N]. The node's type
- * is the accumulator's: f32 for the half types, and the operands' own or i32 for integers. */
+ * is the accumulator's: f32 for the half types, and the operands' own or i32 for integers, whose types may then differ.
+ *
+ * With blocks it is MATMUL(a, b, a_scales, b_scales, starts), in f32, and sums a_scales * b_scales * (starts + the i32
+ * sum of a * b) over the blocks. `starts` has a's shape, and all three are the same within a block. */
 typedef struct {
     int batch_rank, k_rank;
     /* Its result stays in the tile kernel of a later matmul, whose `a` is elementwise in it, or a softmax of that. */
     bool chained;
     /* Otherwise the kernel only loads that operand, and may widen it. */
     bool computes[2];
+    bool rounds_a;  /* --quantize allows a back end to quantize `a` as it runs */
+    int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
+    int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
 
 typedef struct Node {
@@ -121,6 +127,7 @@ typedef struct Node {
         struct {
             Sym condition;
             const char *message;
+            bool at_load; /* CHECK: of frozen values, it fails the load and not a run */
         } check;
         /* PRINT(values...): one piece of text more than values, printed in turn. */
         const char *const *pieces;
@@ -184,6 +191,9 @@ static inline OpClass value_class(Value value)
 
 /* A constant whose bits are all zero, so not -0.0. */
 bool value_is_zero(Value value);
+
+/* Whether a matmul without blocks may have these types. */
+bool matmul_accumulates(DType a, DType b, DType accumulator);
 
 /* The blocks that a node owns, in the order in which they run. Returns how many. */
 int node_blocks(Value node, Block *blocks[2]);

@@ -99,6 +99,11 @@ static void print_attributes(Printer *printer, Value node)
         text_format(text, " batch %d k %d%s%s%s", node->matmul.batch_rank, node->matmul.k_rank,
                     node->matmul.chained ? " chained" : "", node->matmul.computes[0] ? " computes a" : "",
                     node->matmul.computes[1] ? " computes b" : "");
+        text_append(text, node->matmul.rounds_a ? " rounds a" : "");
+        if (node->matmul.block_rank)
+            text_format(text, " block %d", node->matmul.block_rank);
+        if (node->matmul.depth)
+            text_format(text, " depth %d", node->matmul.depth);
         break;
     case OP_SCATTER:
         if (node->scatter.combine != OP_NONE)

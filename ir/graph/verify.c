@@ -128,12 +128,16 @@ static const char *check_reduction(Value node)
 
 static const char *check_matmul(Value node)
 {
+    int blocks = node->matmul.block_rank;
+    if (node->operands.count != (blocks ? 5 : 2))
+        return "it has the wrong number of operands";
     Value x = node->operands.items[0], y = node->operands.items[1];
     int batch = node->matmul.batch_rank, depth = node->matmul.k_rank, kept = x->shape.rank - depth;
-    bool is_small_integer = dtype_is_integer(x->dtype) && dtype_bytes(x->dtype) < 4;
-    bool accumulates = node->dtype == dtype_widened(x->dtype) || (is_small_integer && node->dtype == DTYPE_I32);
-    if (x->dtype != y->dtype || !accumulates || !op_accepts(OP_MATMUL, x->dtype))
+    if (!matmul_accumulates(x->dtype, y->dtype, blocks ? DTYPE_I32 : node->dtype))
         return "the types do not agree";
+    for (int k = 2; k < node->operands.count; k++)
+        if (!shape_equal(node->operands.items[k]->shape, node->operands.items[k % 2]->shape))
+            return "a block's factor has the wrong shape";
     bool fits = batch >= 0 && depth >= 0 && kept >= batch && y->shape.rank == batch + 1 + depth &&
                 node->shape.rank == kept + 1 && same_sizes(x->shape, 0, y->shape, 0, batch) &&
                 same_sizes(x->shape, kept, y->shape, batch + 1, depth) &&

@@ -84,7 +84,7 @@ static bool stays_narrow(Builder *b, Operands operands)
 {
     Sym rows = sym_product(b->table, operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
     return operands.is_frozen && operands.k_rank == 1 && rows->range.maximum <= FEW_DOT_ROWS &&
-           is_dequantized(b, operands.b);
+           narrow_source(b, operands.b);
 }
 
 static Value as_tiles(Builder *b, const Target *target, Operands operands, bool packs)

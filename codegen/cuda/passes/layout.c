@@ -154,7 +154,7 @@ static Value with_prepared_weight(Builder *b, const Target *target, Operands ope
 /* One row times a weight that lies along K stays a matmul, which can take in a gate and the norm before it. */
 static bool suits_matvec(Builder *b, const Target *target, Operands operands)
 {
-    if (!operands.is_frozen || operands.batch_rank || operands.k_rank != 1 || is_dequantized(b, operands.b))
+    if (!operands.is_frozen || operands.batch_rank || operands.k_rank != 1 || narrow_source(b, operands.b))
         return false;
     Sym columns = operands.b->shape.sizes[0], k = operands.b->shape.sizes[1];
     return columns->value >= MANY_COLUMNS && k->value > FEW_TERMS && row_fits_matvec(k, operands.b->dtype) &&
@@ -173,7 +173,7 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
         return NULL;
     if (!operands.is_frozen ||
         !product_is_at_most(operands.a->shape.sizes + operands.batch_rank, operands.row_rank, FEW_ROWS) ||
-        !is_dequantized(b, operands.b))
+        !narrow_source(b, operands.b))
         return with_prepared_weight(b, target, operands);
     operands.form.computes[1] = true;
     operands.b = with_loads_placed(b, operands.b, NULL, NULL);
