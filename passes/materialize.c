@@ -12,29 +12,30 @@ enum {
     TREE_DEPTH = 64,      /* and the recursion over it */
     EPILOGUE_COST = 120,  /* a longer chain is better off in a kernel of its own */
     SMALL_FROZEN = 16384, /* elements that are worth keeping even if they were broadcast from fewer */
+    WIDENING_COST = 16,   /* up to this, a weight is widened by each reader and stays narrow in memory */
     SHORT_FOLD = 8,
     WINDOW_FOLD = 128,
 };
 
 typedef struct {
-    double source_elements; /* of the stored tensors beneath it */
-    bool needed_at_run;     /* something outside the prepare steps reads it */
-    bool needed_at_load;    /* something frozen reads it */
-    bool repeated;          /* an element is read many times */
-    bool broadcast;         /* it flows into a broadcast, as a row's statistics do */
-    bool foreign;           /* read in another block, perhaps in a loop */
-    bool loaded;            /* a matmul must be able to load it */
-    bool in_operand;        /* a matmul computes it, which keeps what it is made from narrow */
-    bool is_data;           /* read as more than an index */
-    bool checked;           /* its inlined tree has an OP_CHECK */
-    bool whole;             /* and every element of it is computed */
-    bool in_tile;           /* depends on a chained matmul, so exists only inside its tile kernel */
-    bool masks_scores;      /* such a value reads it */
-    bool in_mask;           /* or reads it through cheap ops */
-    bool has_positions;     /* its inlined tree has a generator, */
-    bool has_edge;          /* and a condition on that, from which the bound-k pass may learn */
-    int epilogue_cost;      /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
-    int work, loads;        /* of its inlined tree, less what only computes indices */
+    double source_bytes; /* of the stored tensors beneath it */
+    bool needed_at_run;  /* something outside the prepare steps reads it */
+    bool needed_at_load; /* something frozen reads it */
+    bool repeated;       /* an element is read many times */
+    bool broadcast;      /* it flows into a broadcast, as a row's statistics do */
+    bool foreign;        /* read in another block, perhaps in a loop */
+    bool loaded;         /* a matmul must be able to load it */
+    bool in_operand;     /* a matmul computes it, which keeps what it is made from narrow */
+    bool is_data;        /* read as more than an index */
+    bool checked;        /* its inlined tree has an OP_CHECK */
+    bool whole;          /* and every element of it is computed */
+    bool in_tile;        /* depends on a chained matmul, so exists only inside its tile kernel */
+    bool masks_scores;   /* such a value reads it */
+    bool in_mask;        /* or reads it through cheap ops */
+    bool has_positions;  /* its inlined tree has a generator, */
+    bool has_edge;       /* and a condition on that, from which the bound-k pass may learn */
+    int epilogue_cost;   /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
+    int work, loads;     /* of its inlined tree, less what only computes indices */
     int depth;
 } Facts;
 
@@ -113,23 +114,32 @@ static void count_uses(Chooser *c, ValueList values)
         placement_of(c->p, *value)->uses++;
 }
 
+static double likely_bytes(Value node)
+{
+    return likely_elements(node) * dtype_bytes(node->dtype);
+}
+
 static void measure_sources(Chooser *c, Value node)
 {
-    double sum = 0, own = likely_elements(node);
+    double sum = 0, own = likely_bytes(node);
     FOR_EACH (operand, node->operands)
-        sum +=
-            value_class(*operand) == CLASS_LEAF ? likely_elements(*operand) : c->facts[(*operand)->id].source_elements;
-    c->facts[node->id].source_elements = value_class(node) == CLASS_STRUCTURED || sum > own ? own : sum;
+        sum += value_class(*operand) == CLASS_LEAF ? likely_bytes(*operand) : c->facts[(*operand)->id].source_bytes;
+    c->facts[node->id].source_bytes = value_class(node) == CLASS_STRUCTURED || sum > own ? own : sum;
+}
+
+static bool outgrows_sources(const Chooser *c, Value node)
+{
+    double allowance = op_table[node->op].cost > SPREAD_COST ? 2 : 1;
+    return likely_bytes(node) > allowance * c->facts[node->id].source_bytes && likely_elements(node) > SMALL_FROZEN;
 }
 
 /* Storing a frozen value saves arithmetic, but must not cost more memory traffic than what it is made from. */
 static bool worth_preparing(const Chooser *c, Value node)
 {
-    double sources = c->facts[node->id].source_elements, elements = likely_elements(node);
     if (is_transparent(node) || value_class(node) == CLASS_GENERATOR || value_class(node) == CLASS_LEAF ||
         !c->facts[node->id].is_data)
         return false;
-    return (sources > 0 || op_table[node->op].cost > SPREAD_COST) && (elements <= sources || elements <= SMALL_FROZEN);
+    return (c->facts[node->id].source_bytes > 0 || op_table[node->op].cost > SPREAD_COST) && !outgrows_sources(c, node);
 }
 
 /* What the node's readers force on it, whatever it costs. */
@@ -174,9 +184,9 @@ static void inform_operand(Chooser *c, Value node, int position)
     informed->repeated |= (position == 0 && expands(node)) || (passes && facts->repeated);
     informed->foreign |= operand->block != node->block || (passes && facts->foreign);
     bool is_multiplied = node->op == OP_MATMUL && !informed->in_tile;
-    informed->loaded |= (is_multiplied && !node->matmul.computes[position]) || (passes && facts->loaded);
+    informed->loaded |= (is_multiplied && !node->matmul.computes[position % 2]) || (passes && facts->loaded);
     informed->in_operand |=
-        (is_multiplied && node->matmul.computes[position]) || (facts->in_operand && !placement->is_root);
+        (is_multiplied && node->matmul.computes[position % 2]) || (facts->in_operand && !placement->is_root);
     if (value_class(node) != CLASS_STRUCTURED)
         informed->broadcast |= broadcasts(node) || facts->broadcast;
 }
@@ -249,7 +259,8 @@ static void look_forwards(Chooser *c, Value node)
         return;
     bool cheap = facts->loads <= 1 && facts->work <= SHARED_COST;
     placement->is_root |= facts->epilogue_cost > 0;
-    if ((facts->in_operand && placement->frozen) || (facts->in_mask && facts->has_edge && facts->work <= MASK_COST))
+    bool stays_narrow = facts->in_operand || (facts->work <= WIDENING_COST && outgrows_sources(c, node));
+    if ((stays_narrow && placement->frozen) || (facts->in_mask && facts->has_edge && facts->work <= MASK_COST))
         return;
     placement->is_root |= (placement->uses > 1 || facts->foreign) && !cheap;
     placement->is_root |= facts->repeated && (facts->work > SPREAD_COST || facts->loads > 2);

@@ -274,8 +274,8 @@ static bool join_gate(const Joiner *j)
         return false;
     Value b = root->operands.items[1], other = partner->operands.items[1];
     if (!shape_equal(b->shape, other->shape) || partner->matmul.batch_rank != root->matmul.batch_rank ||
-        partner->dtype != root->dtype || !placement_of(p, b)->frozen || !placement_of(p, other)->frozen ||
-        root->matmul.computes[0])
+        partner->dtype != root->dtype || b->dtype != other->dtype || !placement_of(p, b)->frozen ||
+        !placement_of(p, other)->frozen || root->matmul.computes[0])
         return false;
     add_member(j, group, canonical_indices(p->arena, j->domain), false, NULL);
     return true;

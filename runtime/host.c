@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,9 +12,9 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
-enum { BASIC_ECX, STRUCTURED_EBX, EXTENDED_ECX, SAVED_STATE, REGISTER_COUNT };
+enum { BASIC_ECX, STRUCTURED_EBX, STRUCTURED_ECX, EXTENDED_ECX, SAVED_STATE, REGISTER_COUNT };
 
-/* The levels of the x86-64 psABI. Vector registers count only if the system saves them. */
+/* The levels of the x86-64 psABI, and one more. Vector registers count only if the system saves them. */
 static const struct {
     int level, source;
     unsigned bits;
@@ -36,12 +37,13 @@ static const struct {
     {3, SAVED_STATE, 0x06, "system support for AVX"},
     {4, STRUCTURED_EBX, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL, "AVX-512"},
     {4, SAVED_STATE, 0xe0, "system support for AVX-512"},
+    {5, STRUCTURED_ECX, bit_AVX512VNNI, "AVX-512 VNNI"},
 };
 
 const char *fxc_host_lacks(const char *level)
 {
-    static const char *const levels[] = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
-    int number = 4;
+    static const char *const levels[] = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4-vnni"};
+    int number = sizeof levels / sizeof *levels;
     while (number > 0 && strcmp(level, levels[number - 1]) != 0)
         number--;
     if (number == 0)
@@ -49,7 +51,7 @@ const char *fxc_host_lacks(const char *level)
 
     unsigned registers[REGISTER_COUNT] = {0}, unused[3];
     __get_cpuid(1, &unused[0], &unused[1], &registers[BASIC_ECX], &unused[2]);
-    __get_cpuid_count(7, 0, &unused[0], &registers[STRUCTURED_EBX], &unused[1], &unused[2]);
+    __get_cpuid_count(7, 0, &unused[0], &registers[STRUCTURED_EBX], &registers[STRUCTURED_ECX], &unused[2]);
     __get_cpuid(0x80000001, &unused[0], &unused[1], &registers[EXTENDED_ECX], &unused[2]);
     if (registers[BASIC_ECX] & bit_OSXSAVE)
         __asm__ volatile("xgetbv" : "=a"(registers[SAVED_STATE]), "=d"(unused[0]) : "c"(0));
@@ -62,8 +64,14 @@ const char *fxc_host_lacks(const char *level)
 const char *fxc_host_lacks(const char *level)
 {
 #ifdef __aarch64__
+    enum { HAS_DOTPROD = 1 << 20, HAS_I8MM = 1 << 13 }; /* which older headers lack */
+    const char *lacks_dotprod = getauxval(AT_HWCAP) & HAS_DOTPROD ? NULL : "the dot product extension";
     if (!strcmp(level, "armv8-a"))
         return NULL;
+    if (!strcmp(level, "armv8-a-dotprod"))
+        return lacks_dotprod;
+    if (!strcmp(level, "armv8-a-i8mm"))
+        return getauxval(AT_HWCAP2) & HAS_I8MM ? lacks_dotprod : "the i8mm extension";
 #endif
     (void)level;
     return "that instruction set";

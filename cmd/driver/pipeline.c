@@ -332,6 +332,17 @@ static void start_build(Build *build)
     build->runner = (PassRunner){.options = options, .dumps = {build->arena}, .timings = {build->arena}};
 }
 
+static bool multiplies_integers(const Build *build)
+{
+    FOR_EACH (source, build->graphs) {
+        ValueList nodes = graph_nodes(source->graph);
+        FOR_EACH (node, nodes)
+            if ((*node)->op == OP_MATMUL && ((*node)->dtype == DTYPE_I32 || (*node)->matmul.rounds_a))
+                return true;
+    }
+    return false;
+}
+
 static bool build_programs(Build *build, TargetList targets, bool compiles)
 {
     const Options *options = build->options;
@@ -339,6 +350,9 @@ static bool build_programs(Build *build, TargetList targets, bool compiles)
     bool done = tunings && build_graphs(build);
     if (!done || emits(options, "ir"))
         return done;
+    if (multiplies_integers(build) && (!choose_targets(build->arena, options, true, &targets, build->diagnostics) ||
+                                       !(tunings = tunings_read(build->arena, options, targets, build->diagnostics))))
+        return false;
     build->cache = compiles && !emits(options, "llvm") ? reuse_open(build->arena, options) : NULL;
     build->pass_options.cache = options->dump_after.count ? NULL : build->cache; /* a dump shows the functions */
     return build_variants(build, targets, tunings, compiles ? build->threads : 1);
@@ -351,7 +365,7 @@ bool pipeline_analyse(Arena *arena, const Options *options, Analysis *analysis, 
     Build build = {arena, options, diagnostics, .takes_one = true};
     start_build(&build);
     build.pass_options.notes = &analysis->notes;
-    if (!choose_targets(arena, options, &targets, diagnostics) || !build_programs(&build, targets, false))
+    if (!choose_targets(arena, options, false, &targets, diagnostics) || !build_programs(&build, targets, false))
         return false;
     analysis->model = build.runner.unit.model;
     analysis->primitives = build.runner.unit.graph;
@@ -368,7 +382,7 @@ bool pipeline_compile(Arena *arena, const Options *options, Diagnostics *diagnos
     if (dependencies && (!strcmp(options->output, "-") || !strcmp(options->output, dependencies)))
         return refuse_usage(diagnostics, "a dependency file needs -o to name another file");
     TargetList targets = {0};
-    if (!choose_targets(arena, options, &targets, diagnostics))
+    if (!choose_targets(arena, options, false, &targets, diagnostics))
         return false;
 
     Build build = {arena, options, diagnostics, .threads = thread_count(options)};

@@ -38,23 +38,27 @@ static bool add_targets(Arena *arena, TargetList *targets,
     return true;
 }
 
-static StringList cpu_levels(Arena *arena, StringList names)
+static StringList cpu_levels(Arena *arena, StringList names, bool with_dots)
 {
     StringList levels = {0};
     FOR_EACH (name, names) {
         bool portable = !strcmp(*name, "portable");
         for (int k = 0; portable ? portable_levels[k] != NULL : k < 1; k++)
             PUSH(arena, levels, portable ? portable_levels[k] : *name);
+        for (int k = 0; portable && with_dots && dot_levels[k]; k++)
+            PUSH(arena, levels, dot_levels[k]);
     }
     return levels;
 }
 
-bool choose_targets(Arena *arena, const Options *options, TargetList *targets, Diagnostics *diagnostics)
+bool choose_targets(Arena *arena, const Options *options, bool with_dots, TargetList *targets, Diagnostics *diagnostics)
 {
+    *targets = (TargetList){0};
     bool only_ptx = !strcmp(options->emit, "ptx");
     bool cuda = words_contain(options->targets, "cuda"), cpu = words_contain(options->targets, "cpu") && !only_ptx;
     if (!add_targets(arena, targets, cuda_target, options->architectures, cuda, diagnostics) ||
-        !add_targets(arena, targets, cpu_target, cpu_levels(arena, options->cpus), cpu, diagnostics))
+        !add_targets(arena, targets, with_dots ? cpu_target_with_dots : cpu_target,
+                     cpu_levels(arena, options->cpus, with_dots), cpu, diagnostics))
         return false;
     FOR_EACH (target, *targets)
         if (target_is_foreign(*target) && !strcmp(options->emit, "so"))

@@ -8,6 +8,7 @@
 typedef LIST(const Target *) TargetList;
 
 /* Each target once: the GPUs, then the CPUs, with the most capable first. */
-bool choose_targets(Arena *arena, const Options *options, TargetList *targets, Diagnostics *diagnostics);
+bool choose_targets(Arena *arena, const Options *options, bool with_dots, TargetList *targets,
+                    Diagnostics *diagnostics);
 
 #endif

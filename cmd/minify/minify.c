@@ -233,7 +233,7 @@ static bool prepare(Minifier *minifier)
     const Options *options = minifier->options;
     if (!strcmp(options->output, "-"))
         return refuse_usage(minifier->diagnostics, "minify writes several files, so -o needs a path");
-    if (!choose_targets(minifier->arena, options, &(TargetList){0}, minifier->diagnostics) ||
+    if (!choose_targets(minifier->arena, options, false, &(TargetList){0}, minifier->diagnostics) ||
         !(minifier->model = pipeline_read(minifier->arena, options, minifier->diagnostics)))
         return false;
     index_values(minifier);

@@ -12,5 +12,8 @@ const Target *cpu_target(const char *name, Diagnostics *diagnostics);
 bool target_is_foreign(const Target *target);
 /* The levels that together serve every machine of this architecture. Ends with NULL. */
 extern const char *const portable_levels[];
+/* For a model with integer products, `portable` has these too, and `native` may be one of them. */
+extern const char *const dot_levels[];
+const Target *cpu_target_with_dots(const char *name, Diagnostics *diagnostics);
 
 #endif

@@ -1,4 +1,4 @@
-/* A CPU kernel's signature in LLVM IR. */
+/* A CPU kernel's signature and its dot instructions in LLVM IR. */
 #include "codegen/cpu/rules.h"
 
 enum { PARAMETER_POINTERS, PARAMETER_SCALARS, PARAMETER_FIRST_TASK, PARAMETER_END_TASK, PARAMETER_SCRATCH };
@@ -22,6 +22,24 @@ static LLVMValueRef load_parameter(const Emitter *emitter, KirValue value, unsig
     return LLVMBuildLoad2(emitter->builder, type, LLVMBuildGEP2(emitter->builder, type, first, &index, 1, ""), "");
 }
 
+static LLVMValueRef emit_dot(const Emitter *emitter, KirValue value)
+{
+    static const char *const word_pairs[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                                             "llvm.x86.avx512.pmaddw.d.512"};
+    static const char *const byte_pairs[] = {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw",
+                                             "llvm.x86.avx512.pmaddubs.w.512"};
+    LLVMValueRef sums = emitted_operand(emitter, value, 0);
+    LLVMValueRef a = emitted_operand(emitter, value, 1), b = emitted_operand(emitter, value, 2);
+    DType first = value->operands[1]->dtype;
+    if (first == DTYPE_I8)
+        return emit_intrinsic(emitter, value->immediate ? "llvm.aarch64.neon.smmla" : "llvm.aarch64.neon.sdot",
+                              TYPES(LLVMTypeOf(sums), LLVMTypeOf(a)), ARGUMENTS(sums, a, b));
+    if (first == DTYPE_U8 && value->dtype == DTYPE_I32)
+        return emit_intrinsic(emitter, "llvm.x86.avx512.vpdpbusd.512", NULL, ARGUMENTS(sums, a, b));
+    const char *name = (first == DTYPE_U8 ? byte_pairs : word_pairs)[emitter->source->target->vector_bytes / 32];
+    return LLVMBuildAdd(emitter->builder, sums, emit_intrinsic(emitter, name, NULL, ARGUMENTS(a, b)), "");
+}
+
 static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
 {
     switch (value->kind) {
@@ -30,6 +48,7 @@ static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
     case KIR_FIRST_TASK: return LLVMGetParam(emitter->function, PARAMETER_FIRST_TASK);
     case KIR_END_TASK: return LLVMGetParam(emitter->function, PARAMETER_END_TASK);
     case KIR_SCRATCH: return LLVMGetParam(emitter->function, PARAMETER_SCRATCH);
+    case KIR_DOT: return emit_dot(emitter, value);
     default: internal_fault("a CPU has no '%s'", kir_kinds[value->kind].text);
     }
 }

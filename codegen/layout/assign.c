@@ -140,14 +140,14 @@ static void assign(Builder *b, Assigner *a, Value x, bool is_pinned)
 static Value gather_from_tied_weight(Builder *b, const Assigner *a, Value gather, const Value *values)
 {
     Value table = gather->operands.items[0];
-    if (table->op != OP_WEIGHT || table->shape.rank != 2 || !a->frozen[table->id] || a->frozen[gather->id])
+    if (table->shape.rank != 2 || !a->frozen[table->id] || a->frozen[gather->id])
         return NULL;
     FOR_EACH (reader, a->readers[table->id]) {
         if (!*reader || (*reader)->op != OP_MATMUL || (*reader)->operands.items[1] != table ||
             (*reader)->matmul.batch_rank)
             continue;
         Value *operands = COPY_ARRAY(b->arena, Value, values, gather->operands.count);
-        operands[0] = a->rules.tied_weight(b, a->target, values[0], (*reader)->dtype);
+        operands[0] = a->rules.tied_weight(b, a->target, values[0], *reader);
         return ir_rebuild(b, gather, operands);
     }
     return NULL;

@@ -54,6 +54,38 @@ Value with_source_stored(Builder *b, Value x, DType dtype, int fastest)
     return ir_view(b, stored_in_order(b, ir_cast(b, source, dtype), order), x->shape, x->map.coordinates);
 }
 
+Value lengthened(Builder *b, Value x, int dimension, Sym length)
+{
+    if (x->shape.sizes[dimension] == length)
+        return x;
+    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
+    Sym coordinates[MAXIMUM_RANK];
+    shape_indices(shape, coordinates);
+    Sym inside = sym_less(coordinates[dimension], x->shape.sizes[dimension]);
+    return ir_masked_view(b, x, shape, coordinates, inside, ir_integer(b, x->dtype, 0));
+}
+
+int source_dimension(Value x, int own)
+{
+    int found = -1;
+    for (int d = 0; d < x->operands.items[0]->shape.rank && !sym_is(x->shape.sizes[own], 1); d++) {
+        if (!sym_depends_on(x->map.coordinates[d], dimension_index(x, own)))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = d;
+    }
+    return found;
+}
+
+bool passes_whole(Value x, int own)
+{
+    int source = source_dimension(x, own);
+    Sym index = dimension_index(x, own);
+    return x->map.coordinates[source] == index && x->operands.items[0]->shape.sizes[source] == x->shape.sizes[own] &&
+           (x->op != OP_PAD || !sym_depends_on(x->map.valid, index));
+}
+
 /* x over `shape`, where dimension d of x is dimension places[d] of the shape. */
 static Value spread(Builder *b, Value x, Shape shape, const int *places, DType dtype)
 {
@@ -117,6 +149,13 @@ Value with_last_split(Builder *b, Value x, int64_t length)
     shape_indices(shape, at);
     at[last] = sym_add(sym_multiply_int(at[last], length), at[last + 1]);
     return ir_view(b, x, shape, at);
+}
+
+Value with_last_split_as(Builder *b, Value x, Shape shape, int first)
+{
+    for (int d = first + 1; d < shape.rank; d++)
+        x = with_last_split(b, x, sym_product(b->table, shape.sizes + d, shape.rank - d)->value);
+    return x;
 }
 
 Operands with_k_split(Builder *b, Operands operands, int64_t length)

@@ -25,20 +25,28 @@ void order_with_last(int *order, int rank, int last);
 Value stored_in_order(Builder *b, Value x, const int *order);
 /* x, with what it is a view of stored as `dtype`, so that memory runs along dimension `fastest` of x if it can. */
 Value with_source_stored(Builder *b, Value x, DType dtype, int fastest);
+/* x, with zeros after it along a dimension, up to `length`. */
+Value lengthened(Builder *b, Value x, int dimension, Sym length);
+/* The dimension of a view's or a pad's operand that moves with dimension `own`; -1 unless there is just one. */
+int source_dimension(Value x, int own);
+/* Whether dimension `own` is a whole dimension of x's operand and nothing more, so that both can be lengthened. */
+bool passes_whole(Value x, int own);
 
 /* The matmul as a multiplication and a reduction. With `batch_inside`, the batch comes after the rows. */
 Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside);
 
 /* x[..., n] as x[..., n / length, length], where that divides; and the same for the last dimension of K. */
 Value with_last_split(Builder *b, Value x, int64_t length);
+/* x, with its last dimension split into those of `shape` from `first` on. */
+Value with_last_split_as(Builder *b, Value x, Shape shape, int first);
 Operands with_k_split(Builder *b, Operands operands, int64_t length);
 
 typedef struct {
     /* Gets each matmul with operands that have their order, and gives it the form that the back end wants, or NULL to
      * leave it. */
     Value (*matmul)(Builder *b, const Target *target, Operands operands);
-    /* A weight as it is held for a matmul with these sums, so that gathers need no second copy. It may be NULL. */
-    Value (*tied_weight)(Builder *b, const Target *target, Value weight, DType accumulator);
+    /* A weight as it is held for that matmul of the old graph, so that gathers need no second copy. It may be NULL. */
+    Value (*tied_weight)(Builder *b, const Target *target, Value weight, Value matmul);
 } LayoutRules;
 
 /* Replaces the unit's graph by a copy in which each value has its order in memory. */

@@ -112,6 +112,8 @@ Value ir_reduce(Builder *b, Op combine, Value x, Axes axes, bool keep_dimensions
 Value ir_scan(Builder *b, Op combine, Value x, int axis);
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank);
 Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumulator);
+/* The five operands of a matmul with blocks, which already agree. */
+Value ir_block_matmul(Builder *b, const Value *operands, MatmulForm form);
 /* With `masked`, a row that is all -inf gives zeros and not NaN. */
 Value ir_softmax(Builder *b, Value x, Axes axes, bool masked);
 Value ir_online_softmax(Builder *b, Value x, double empty);

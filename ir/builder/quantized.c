@@ -1,8 +1,6 @@
 #include "ir/builder/quantized.h"
 
 enum {
-    NIBBLE_BITS = 4,
-    NIBBLE_MASK = 15,
     LONGEST_DEQUANTIZATION = 12, /* in ops, of which a half type's roundings are most */
 };
 
@@ -180,4 +178,35 @@ Affine as_affine(Builder *b, Value x)
     }
     affine.codes = centred_codes(b, x, &affine.zero, 0);
     return affine;
+}
+
+bool is_uniform(Value parameter, int first)
+{
+    bool uniform =
+        parameter->op == OP_CONSTANT || parameter->op == OP_VIEW || value_class(parameter) == CLASS_ELEMENTWISE;
+    for (int d = 0; parameter->op == OP_VIEW && d < parameter->operands.items[0]->shape.rank; d++)
+        uniform &= !(parameter->map.coordinates[d]->indices >> first);
+    for (int k = 0; value_class(parameter) == CLASS_ELEMENTWISE && k < parameter->operands.count; k++)
+        uniform = uniform && is_uniform(parameter->operands.items[k], first);
+    return uniform;
+}
+
+Value ir_flip_codes(Builder *b, Value codes)
+{
+    Value flipped = ir_binary(b, OP_XOR, codes, ir_integer(b, codes->dtype, FLIP_OFFSET));
+    return ir_cast(b, flipped, codes->dtype == DTYPE_U8 ? DTYPE_I8 : DTYPE_U8);
+}
+
+bool value_is(Value parameter, double constant)
+{
+    return parameter->op == OP_CONSTANT && parameter->constant.real == constant;
+}
+
+Value ir_column_sums(Builder *b, Value x, int batch_rank, int rank)
+{
+    Value sums = ir_reduce(b, OP_ADD, x, ((Axes)1 << x->shape.rank) - ((Axes)2 << batch_rank), false);
+    Sym sizes[MAXIMUM_RANK];
+    for (int d = 0; d < rank; d++)
+        sizes[d] = d < batch_rank ? x->shape.sizes[d] : d < rank - 1 ? ir_size(b, 1) : x->shape.sizes[batch_rank];
+    return ir_reshape(b, sums, ir_shape(b, sizes, rank));
 }

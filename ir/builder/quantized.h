@@ -4,6 +4,8 @@
 
 #include "ir/builder/builder.h"
 
+enum { NIBBLE_BITS = 4, NIBBLE_MASK = 15 };
+
 /* (codes - zero) * scale in f32. The others broadcast to the codes and have any types; `zero` may be NULL. */
 Value ir_dequantize(Builder *b, Value codes, Value zero, Value scale);
 
@@ -32,5 +34,13 @@ typedef struct {
     Value zero, scale; /* f32, and constant or repeated */
 } Affine;
 Affine as_affine(Builder *b, Value x);
+/* Whether one of those is the same all along its dimensions from `first` on. */
+bool is_uniform(Value parameter, int first);
+bool value_is(Value parameter, double constant); /* of a float */
+/* A matmul's second operand summed along K, in a shape that broadcasts to a result of that rank. */
+Value ir_column_sums(Builder *b, Value x, int batch_rank, int rank);
+/* Codes of one signedness as those of the other: u8 less 128, or i8 plus 128. */
+Value ir_flip_codes(Builder *b, Value codes);
+enum { FLIP_OFFSET = 128 };
 
 #endif

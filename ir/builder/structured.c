@@ -100,3 +100,13 @@ Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumula
         return build_zeros(b, matmul.dtype, matmul.shape);
     return build_add_node(b, matmul, operands, 2);
 }
+
+Value ir_block_matmul(Builder *b, const Value *operands, MatmulForm form)
+{
+    int kept = operands[0]->shape.rank - form.k_rank;
+    Sym sizes[MAXIMUM_RANK];
+    for (int d = 0; d <= kept; d++)
+        sizes[d] = d < kept ? operands[0]->shape.sizes[d] : operands[1]->shape.sizes[form.batch_rank];
+    Node matmul = {OP_MATMUL, .dtype = DTYPE_F32, .shape = {kept + 1, sizes}, .matmul = form};
+    return build_add_node(b, matmul, operands, BLOCK_OPERANDS);
+}

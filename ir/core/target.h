@@ -20,6 +20,15 @@ typedef struct {
     const struct CodeRules *code;         /* codegen/variant.h */
 } Backend;
 
+/* A CPU's instructions that sum neighbouring products of integers. */
+enum {
+    DOTS_WORD_PAIRS = 1,   /* pmaddwd */
+    DOTS_BYTE_PAIRS = 2,   /* pmaddubsw, of u8 and i8, which saturates in 16 bits */
+    DOTS_MIXED_QUADS = 4,  /* vpdpbusd, of u8 and i8 */
+    DOTS_SIGNED_QUADS = 8, /* sdot */
+    DOTS_MATRICES = 16,    /* smmla */
+};
+
 typedef struct {
     const Backend *backend;
     const char *name;   /* "x86-64-v3", "armv8-a", "sm_80" */
@@ -32,6 +41,7 @@ typedef struct {
     bool fuses_multiply_add, converts_f16;
     int nan_maximum_bytes; /* for floats up to this size, a maximum in which NaN wins is one instruction */
     const char *tuning;    /* LLVM's name of the CPU to tune for, or NULL; it adds no instructions */
+    unsigned dots;
 } Target;
 
 /* NULL after a usage error that calls the name a `what`, and lists `others` and then the targets. */

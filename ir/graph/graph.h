@@ -69,6 +69,7 @@ typedef struct {
     int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
+enum { BLOCK_A_SCALES = 2, BLOCK_B_SCALES, BLOCK_STARTS, BLOCK_OPERANDS };
 
 typedef struct Node {
     Op op;

@@ -129,7 +129,7 @@ static const char *check_reduction(Value node)
 static const char *check_matmul(Value node)
 {
     int blocks = node->matmul.block_rank;
-    if (node->operands.count != (blocks ? 5 : 2))
+    if (node->operands.count != (blocks ? BLOCK_OPERANDS : 2))
         return "it has the wrong number of operands";
     Value x = node->operands.items[0], y = node->operands.items[1];
     int batch = node->matmul.batch_rank, depth = node->matmul.k_rank, kept = x->shape.rank - depth;

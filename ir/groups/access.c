@@ -224,8 +224,8 @@ static void find_in_operands(Finder *f, Value node, const Sym *at)
         first_at_point = 1;
     } else if (node->op == OP_MATMUL) {
         const Sym *row_point = extend_point(arena, at, node->shape.rank - 1, operands[0]->shape);
-        find_in(f, operands[0], row_point);
-        find_in(f, operands[1], column_point(arena, node, at, row_point));
+        for (int k = 0; k < node->operands.count; k++)
+            find_in(f, operands[k], k % 2 ? column_point(arena, node, at, row_point) : row_point);
         return;
     } else if (node->op == OP_SCATTER) {
         first_at_point = 1;

@@ -73,13 +73,14 @@ static KirValue narrow_to_half(KirValue value, DType dtype)
     return value->function->target->converts_f16 ? convert(value, dtype) : narrow_to_f16(value);
 }
 
-static KirValue real_to_i64(KirValue value)
+/* `dtype` is i32 or i64. */
+static KirValue truncate_real(KirValue value, DType dtype)
 {
     KirFunction *function = value->function;
     KirValue absolute = kir_unary(OP_ABSOLUTE, value);
-    KirValue fits = kir_less(absolute, kir_real(function, value->dtype, 0x1p63));
-    KirValue truncated = convert(value, DTYPE_I64);
-    return kir_select(fits, truncated, kir_integer(function, DTYPE_I64, INT64_MIN));
+    KirValue fits = kir_less(absolute, kir_real(function, value->dtype, dtype == DTYPE_I32 ? 0x1p31 : 0x1p63));
+    KirValue truncated = convert(value, dtype);
+    return kir_select(fits, truncated, kir_integer(function, dtype, INT64_MIN));
 }
 
 /* Two lanes share a register, and each leaves it by one shift or one mask. */
@@ -126,8 +127,10 @@ KirValue kir_cast(KirValue value, DType dtype)
         return kir_cast(widen_half(value), dtype);
     if (dtype == DTYPE_BOOL)
         return kir_binary_int(OP_NOT_EQUAL, value, 0);
+    /* An f32 that 32 bits cannot hold is a multiple of 256, so its low byte is zero either way. */
     if (dtype_is_float(from) && !dtype_is_float(dtype))
-        return kir_cast(real_to_i64(value), dtype);
+        return kir_cast(truncate_real(value, from == DTYPE_F32 && dtype_bytes(dtype) == 1 ? DTYPE_I32 : DTYPE_I64),
+                        dtype);
     /* An integer that is cast to a type at least as wide, and back, is itself. */
     if (value->kind == KIR_OPERATION && value->op == OP_CAST && value->operands[0]->dtype == dtype &&
         dtype_is_integer(from) && dtype_is_integer(dtype) && dtype_bytes(from) >= dtype_bytes(dtype))

@@ -154,6 +154,12 @@ void kir_end(KirFunction *function);
 KirValue kir_first_task(KirFunction *function); /* i64 */
 KirValue kir_end_task(KirFunction *function);
 KirValue kir_scratch(KirFunction *function, DType dtype); /* Launch.scratch_bytes, aligned to 64 */
+/* Adds the products of neighbouring lanes of a and b to each lane of `sums`. All three fill a register. The types are
+ * those of an instruction in the target's `dots`: into i32, pairs of i16, quads of u8 and i8, or quads of i8; into i16,
+ * pairs of u8 and i8, whose sum must fit. */
+KirValue kir_dot(KirValue sums, KirValue a, KirValue b);
+/* DOTS_MATRICES: adds a * transposed(b) to 2 x 2 i32, where each has two rows of eight i8. */
+KirValue kir_dot_matrices(KirValue sums, KirValue a, KirValue b);
 
 /* CUDA. Blocks are one-dimensional; ids and counts are i32. */
 

@@ -110,3 +110,21 @@ KirValue kir_reduce(Op op, KirValue vector)
     KirValue result = kir_reduce(op, kir_binary(op, low, high));
     return lanes % 2 ? kir_binary(op, result, kir_extract(vector, lanes - 1)) : result;
 }
+
+static KirValue dot(KirValue sums, KirValue a, KirValue b, bool are_matrices)
+{
+    REQUIRE(a->lanes == b->lanes && a->lanes * dtype_bytes(a->dtype) == sums->lanes * dtype_bytes(sums->dtype));
+    KirInstruction form = {KIR_DOT, .dtype = sums->dtype, .lanes = sums->lanes, .immediate = are_matrices,
+                           KIR_OPERANDS(sums, a, b)};
+    return kir_append(sums->function, form);
+}
+
+KirValue kir_dot(KirValue sums, KirValue a, KirValue b)
+{
+    return dot(sums, a, b, false);
+}
+
+KirValue kir_dot_matrices(KirValue sums, KirValue a, KirValue b)
+{
+    return dot(sums, a, b, true);
+}

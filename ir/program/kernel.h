@@ -103,7 +103,7 @@ typedef enum {
 } KernelForm;
 
 /* One matmul of a tile kernel. Its operands are any expressions: `a` of the batch, M and K, and `b` of the batch, N and
- * K.
+ * K. With blocks it has the five operands of the graph's node, and a block is the axes that the last three lack.
  *
  * Those that the epilogue reads have the kernel's K and N, and the same `a`. Before them may come one that is chained:
  * its N is the kernel's K, and their `a` is elementwise in it, or an online softmax of that. It stays in registers or
@@ -117,6 +117,7 @@ typedef struct {
     bool k_end_grows; /* it never falls as the row grows */
     /* -inf, unless the mask's scores are finite. Then a row whose peak before k_end is below this needs all of K. */
     double least_peak;
+    int depth; /* as in MatmulForm. That axis stays the last, and b's panels hold it beside each column. */
 } Matmul;
 
 /* How a kernel shares the launches of another, its host. */

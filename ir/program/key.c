@@ -148,6 +148,7 @@ static void code_kernel(Coder *c, Kernel *kernel)
         code_sym(c, &matmul->n);
         code_sym(c, &matmul->k_end);
         CODE(c, matmul->k_end_grows);
+        CODE(c, matmul->depth);
         Scalar peak = {.real = matmul->least_peak};
         CODE(c, peak.integer);
         matmul->least_peak = peak.real;

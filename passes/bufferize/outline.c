@@ -221,13 +221,15 @@ static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
         kernel->inner = k;
         kernel->batch_rank = node->matmul.batch_rank;
     }
-    Expression *a = evaluate(o, operands[0], row_point, o->always);
-    Expression *b = evaluate(o, operands[1], column_point(o->scratch, node, at, row_point), o->always);
+    const Sym *points[] = {row_point, column_point(o->scratch, node, at, row_point)};
+    Expression *values[MAXIMUM_ELEMENT_ARGUMENTS];
+    for (int e = 0; e < node->operands.count; e++)
+        values[e] = evaluate(o, operands[e], points[e % 2], o->always);
     int count = kernel->expressions.count;
-    Expression *result = intern(o, (Expression){EXPRESSION_MATMUL, .dtype = node->dtype, .op = OP_ADD, .count = 2,
-                                                .operands = (Expression *[]){a, b}, .axes = k});
+    Expression *result = intern(o, (Expression){EXPRESSION_MATMUL, .dtype = node->dtype, .op = OP_ADD,
+                                                .count = node->operands.count, .operands = values, .axes = k});
     if (result->id == count)
-        PUSH(o->arena, kernel->matmuls, (Matmul){result, at[n]});
+        PUSH(o->arena, kernel->matmuls, (Matmul){result, at[n], .depth = node->matmul.depth});
     return result;
 }
 

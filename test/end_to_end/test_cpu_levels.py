@@ -1,20 +1,15 @@
-"""Every CPU level that the default build ships, against NumPy.
-
-Levels that this machine lacks run under QEMU. QEMU has no AVX-512, so there that level's LLVM IR is compiled for this
-machine instead, which tests its schedules but not LLVM's choice of instructions.
-"""
+"""Every CPU level that the default build ships, against NumPy."""
 
 import itertools
 import math
-import re
 import shutil
 
 import numpy as np
 import pytest
 from arrays import BFLOAT16, cast, types_of, wide
 from graphs import graph
-from harness import RUNTIME, SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
-from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_for, obstacle
+from harness import SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
+from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_emulated, compile_for, obstacle
 from references import attention, convolve, erf, erfc, gelu, softmax, standardized, written
 
 needs_qemu = pytest.mark.skipif(
@@ -158,17 +153,7 @@ def test_a_processor_that_lacks_the_level_gets_a_message(compile_graph, tmp_path
 
 @pytest.mark.skipif(not ON_X86 or SANITIZED, reason="needs x86-64 and no sanitizers")
 def test_the_schedules_of_avx_512_on_any_processor(tmp_path):
-    source, flags = write_graph(tmp_path, KERNELS, WEIGHTS), ["--target", "cpu", "--cpu", "x86-64-v4"]
-    fxc("compile", source, "--emit", "stub", "-o", tmp_path / "model.c", *flags)
-    stub = (tmp_path / "model.c").read_text()
-    (tmp_path / "model.c").write_text(stub.replace('"x86-64-v4"', '"x86-64"'))
-    modules = re.split(r"(?=; ModuleID)", fxc("compile", source, "--emit", "llvm", "-o", "-", *flags).stdout)[1:]
-    for k, module in enumerate(modules):
-        (tmp_path / f"kernel_{k}.ll").write_text(module)
-    execute("clang-22", "-c", "-fPIC", "-march=native", *tmp_path.glob("*.ll"), cwd=tmp_path)
-    sources = ["model.c", *tmp_path.glob("kernel_*.o"), RUNTIME]
-    execute("cc", *CLIENT, *sources, "-o", "client", "-lm", "-ldl", "-pthread", cwd=tmp_path)
-    model = ClientModel(source, tmp_path / "client", ["cpu"], [tmp_path / "client"], "x86-64")
+    model = compile_emulated("x86-64-v4", write_graph(tmp_path, KERNELS, WEIGHTS))
     model.check(INPUT_SETS[:1], kernel_results, atol=1e-4)
 
 

@@ -225,6 +225,7 @@ static void launch_gemm(Scheduler *scheduler, Step *step, TileLimits limits, Sym
         choose_tiling(scheduler->arena, scheduler->target, step->kernel, step->kernel->matmuls.items, limits);
     if (scheduler->is_cold) {
         tiling.unroll = 1;
+        tiling.pairs_steps = false;
         tiling.has_short_code = false;
     }
     Lowering *lowering = schedule_begin(scheduler, step->kernel);

@@ -1,5 +1,5 @@
 /* How a matmul is cut into register tiles. tiling.c chooses, pack.c lays a strip of b out, microkernel.c computes one
- * tile, epilogue.c stores it, and gemm.c makes the loops around them. */
+ * tile with the products of dots.c, epilogue.c stores it, and gemm.c makes the loops around them. */
 #ifndef FXC_CODEGEN_CPU_GEMM_GEMM_H
 #define FXC_CODEGEN_CPU_GEMM_GEMM_H
 
@@ -25,6 +25,7 @@ void nest_bind_flat(Point *point, const Nest *nest, Sym position);
 /* A task is one tile. Tasks are in the order [batch, row block, column tile, tile in the block], and those that
  * differ in the last alone are a strip: they share their part of b. */
 typedef struct {
+    const Target *target;
     const Matmul *matmul;
     const Expression *b; /* the load under its second operand that moves the most bytes, or NULL */
     int panel;           /* in which all those loads lie, or 0 */
@@ -32,6 +33,11 @@ typedef struct {
     SymList batch;
     Nest rows, stored_rows, k; /* rows as the matmul sees them, and as the epilogue does */
     Sym column;
+    int depth; /* of a dot instruction, or 0. Its axis is not in `k`, and its group is one 32-bit element. */
+    Sym depth_axis;
+    int block_loops; /* the outer K loops, which step from block to block */
+    bool has_blocks;
+    bool pairs_steps; /* a matrix instruction takes two steps of K and two rows */
     Sym row_count, k_count;
 
     int lanes, vectors, width; /* width = lanes * vectors columns in a tile */
@@ -45,7 +51,8 @@ typedef struct {
     bool has_short_code; /* otherwise short tiles compute a row that they drop */
 
     int unroll;
-    bool streams;     /* so few rows use b that reading it is the whole cost */
+    bool prefetches;  /* so few rows use b that reading it is the whole cost */
+    bool streams;     /* and its panels are long enough to read in several places at once */
     Sym k_blocks;     /* along the outermost K loop */
     int64_t k_length; /* of one; 0 when K is not blocked */
     int group_strips; /* strips that go through the K blocks together */
@@ -66,7 +73,11 @@ const bool *find_parts(Arena *arena, const Kernel *kernel, const Expression *who
 /* Of b, for one step of K. */
 static inline int64_t step_bytes(const Tiling *tiling)
 {
-    return (int64_t)tiling->width * dtype_bytes(tiling->b ? tiling->b->dtype : tiling->dtype);
+    if (!tiling->b)
+        return (int64_t)tiling->width * dtype_bytes(tiling->dtype);
+    Sym last = tiling->k.axes[tiling->k.count - 1];
+    bool shares_bytes = sym_is(sym_extent(last), 2) && !expression_depends_on(tiling->b, last);
+    return tiling->width * larger(tiling->depth, 1) * dtype_bytes(tiling->b->dtype) / (1 + shares_bytes);
 }
 
 typedef struct {
@@ -91,11 +102,22 @@ typedef struct {
 Sym clamped(Lowering *lowering, Sym position, Sym extent);
 /* One vector of the tile's columns. */
 Point *tile_columns(Lowering *lowering, const Tiling *tiling, const Tile *tile, int vector);
+/* The operand at a point of those, or of a row, as a vector of the sums' type. */
+KirValue operand_vector(const Tiling *tiling, Point *point, int which);
 /* Where a vector of the tile's panel is, at these positions in the K loops. */
 KirValue panel_address(Lowering *lowering, const Tiling *tiling, const Tile *tile, const Sym *k, Sym vector);
 /* Of a panel with that many steps of the outermost K loop. */
 Sym panel_elements(const Tiling *tiling, Sym k_steps);
 void pack_strip(Lowering *lowering, const Tiling *tiling, const Tile *tile);
+
+/* What a dot instruction adds up in, which may be two i16 for each sum; and the i32 that those stand for. */
+KirValue dot_start(const Tiling *tiling, KirValue start);
+KirValue dot_finish(const Tiling *tiling, KirValue sums, KirValue start);
+KirValue dot_add(const Tiling *tiling, KirValue sums, KirValue a, KirValue b);
+/* Two rows' sums as two 2 x 2 matrices, and back. */
+void dot_exchange(KirVariable upper, KirVariable lower);
+/* a[row][step] and b[step], into such matrices. */
+void dot_add_matrices(KirVariable upper, KirVariable lower, KirValue a[2][2], const KirValue *b);
 
 void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 /* Runs the kernel's stores on the tile's first `rows` rows, with the results of its last `count` matmuls

@@ -41,7 +41,11 @@ Point *tile_columns(Lowering *lowering, const Tiling *tiling, const Tile *tile, 
         unit = clamped(lowering, unit, units);
 
     Point *point = point_child(tile->batch);
-    Sym lane = point_add_lanes(point, tiling->lanes);
+    Sym lane = point_add_lanes(point, tiling->lanes * (int)larger(tiling->depth, 1));
+    if (tiling->depth) {
+        point_bind(point, tiling->depth_axis, sym_modulo_int(lane, tiling->depth));
+        lane = sym_divide_int(lane, tiling->depth);
+    }
     Sym position = sym_add(sym_add_int(sym_multiply_int(unit, tiling->unit), offset % tiling->unit), lane);
     point_bind(point, tiling->column, position);
     if (tiling->masks_columns)
@@ -56,17 +60,22 @@ static Point *at_k(const Microkernel *kernel, Point *parent)
     return point;
 }
 
-static KirValue load_operand(const Microkernel *kernel, int which, Point *parent)
+KirValue operand_vector(const Tiling *tiling, Point *point, int which)
 {
-    KirValue value = lower_value(at_k(kernel, parent), kernel->tiling->matmul->result->operands[which]);
-    return kir_cast(kir_splat(value, kernel->tiling->lanes), kernel->tiling->dtype);
+    const Expression *operand = tiling->matmul->result->operands[which];
+    if (!tiling->depth)
+        return kir_cast(kir_splat(lower_value(point, operand), tiling->lanes), tiling->dtype);
+    if (!which)
+        point_bind(point, tiling->depth_axis, point_add_lanes(point, tiling->depth));
+    KirValue groups = kir_bitcast(kir_splat(lower_value(point, operand), point_lanes(point)), tiling->dtype);
+    return kir_splat(groups, tiling->lanes);
 }
 
 static KirValue load_a(const Microkernel *kernel, int row)
 {
     const Tile *tile = kernel->tile;
     if (!tile->a_rows)
-        return load_operand(kernel, 0, kernel->rows[row]);
+        return operand_vector(kernel->tiling, at_k(kernel, kernel->rows[row]), 0);
     KirValue offset = lower_sym(kernel->lowering, sym_add(sym_multiply_int(tile->a_stride, row), kernel->k[0]));
     return kir_splat(kir_load(kir_offset(tile->a_rows, offset), 1, 0, NULL), kernel->tiling->lanes);
 }
@@ -74,16 +83,20 @@ static KirValue load_a(const Microkernel *kernel, int row)
 static KirValue load_b(const Microkernel *kernel, int vector)
 {
     if (!kernel->tile->b_panel)
-        return load_operand(kernel, 1, kernel->columns[vector]);
+        return operand_vector(kernel->tiling, at_k(kernel, kernel->columns[vector]), 1);
     Sym place = sym_constant(kernel->lowering->table, vector);
     KirValue address = panel_address(kernel->lowering, kernel->tiling, kernel->tile, kernel->k, place);
     return kir_load(address, kernel->tiling->lanes, 0, NULL);
 }
 
-static void multiply_into(KirVariable sum, KirValue a, KirValue b)
+static void multiply_into(const Tiling *tiling, KirVariable sum, KirValue a, KirValue b)
 {
     KirValue before = kir_get(sum);
-    kir_set(sum, dtype_is_float(kir_dtype(a)) ? kir_multiply_add(a, b, before) : kir_add(kir_multiply(a, b), before));
+    if (tiling->depth)
+        kir_set(sum, dot_add(tiling, before, a, b));
+    else
+        kir_set(sum,
+                dtype_is_float(kir_dtype(a)) ? kir_multiply_add(a, b, before) : kir_add(kir_multiply(a, b), before));
 }
 
 /* The shorter side of the tile stays in registers while the longer one passes by. */
@@ -98,8 +111,40 @@ static void multiply_step(const Microkernel *kernel)
     for (int j = 0; j < passing_count; j++) {
         KirValue passing = holds_rows ? load_b(kernel, j) : load_a(kernel, j);
         for (int e = 0; e < held_count; e++)
-            multiply_into(holds_rows ? kernel->accumulator[e][j] : kernel->accumulator[j][e], passing, held[e]);
+            if (holds_rows)
+                multiply_into(kernel->tiling, kernel->accumulator[e][j], held[e], passing);
+            else
+                multiply_into(kernel->tiling, kernel->accumulator[j][e], passing, held[e]);
     }
+}
+
+/* An odd last row takes its two steps one by one. */
+static void multiply_two_steps(Microkernel *kernel, Sym first)
+{
+    const Tiling *tiling = kernel->tiling;
+    int rows = kernel->tile->rows;
+    KirValue a[MOST_TILE_ROWS][2], b[MOST_TILE_VECTORS][2];
+    for (int step = 0; step < 2; step++) {
+        kernel->k[tiling->k.count - 1] = sym_add_int(first, step);
+        for (int row = 0; row < rows; row++)
+            a[row][step] = load_a(kernel, row);
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            b[vector][step] = load_b(kernel, vector);
+    }
+    for (int vector = 0; vector < tiling->vectors; vector++) {
+        for (int row = 0; row + 1 < rows; row += 2)
+            dot_add_matrices(kernel->accumulator[row][vector], kernel->accumulator[row + 1][vector], a + row,
+                             b[vector]);
+        for (int step = 0; rows % 2 && step < 2; step++)
+            multiply_into(tiling, kernel->accumulator[rows - 1][vector], a[rows - 1][step], b[vector][step]);
+    }
+}
+
+static void exchange_rows(const Microkernel *kernel)
+{
+    for (int row = 0; kernel->tiling->pairs_steps && row + 1 < kernel->tile->rows; row += 2)
+        for (int vector = 0; vector < kernel->tiling->vectors; vector++)
+            dot_exchange(kernel->accumulator[row][vector], kernel->accumulator[row + 1][vector]);
 }
 
 static void prefetch_trip(const Microkernel *kernel)
@@ -115,7 +160,7 @@ static void prefetch_stream(const Microkernel *kernel)
     const Tiling *tiling = kernel->tiling;
     int bytes = dtype_bytes(tiling->b->dtype);
     for (int vector = 0; vector < tiling->vectors; vector++) {
-        if (vector * tiling->lanes % tiling->panel * bytes % CACHE_LINE_BYTES)
+        if (vector * tiling->lanes % tiling->panel * larger(tiling->depth, 1) * bytes % CACHE_LINE_BYTES)
             continue;
         KirValue address = lower_address(at_k(kernel, kernel->columns[vector]), tiling->b);
         kir_prefetch(kir_offset_int(address, STREAM_LEAD_BYTES / bytes), FIRST_CACHE);
@@ -125,26 +170,53 @@ static void prefetch_stream(const Microkernel *kernel)
 /* One core reads memory fastest in several streams, so a trip that waits for it takes its steps far apart. */
 static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll)
 {
-    Sym *position = &kernel->k[kernel->tiling->k.count - 1];
-    bool streams = kernel->tiling->streams;
+    const Tiling *tiling = kernel->tiling;
+    Sym *position = &kernel->k[tiling->k.count - 1];
+    bool streams = tiling->streams;
     Sym first = sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), streams ? 1 : unroll));
     if (kernel->upcoming && unroll == kernel->tiling->unroll)
         prefetch_trip(kernel);
-    for (int e = 0; e < unroll; e++) {
+    int64_t line_steps =
+        streams ? 1 : divide_up(CACHE_LINE_BYTES * tiling->width, larger(step_bytes(tiling) * tiling->panel, 1));
+    for (int e = 0; e < unroll; e += 1 + tiling->pairs_steps) {
         *position = streams ? sym_add(first, sym_multiply_int(trips, e)) : sym_add_int(first, e);
-        if (streams)
+        if (tiling->prefetches && e % line_steps == 0)
             prefetch_stream(kernel);
-        multiply_step(kernel);
+        if (tiling->pairs_steps)
+            multiply_two_steps(kernel, *position);
+        else
+            multiply_step(kernel);
     }
     kir_end(kernel->lowering->function);
+}
+
+/* What b reads that is the same all along the K loops from `first` on, such as the scales of a weight that is widened
+ * here. Loads do not leave a loop by themselves, but the steps find these. */
+static void load_invariants(Microkernel *kernel, int first)
+{
+    const Lowering *lowering = kernel->lowering;
+    const Tiling *tiling = kernel->tiling;
+    const bool *is_part = find_parts(lowering->arena, lowering->kernel, tiling->matmul->result->operands[1]);
+    for (int e = first; e < tiling->k.count; e++)
+        kernel->k[e] = sym_constant(lowering->table, 0);
+    FOR_EACH (load, lowering->kernel->expressions) {
+        bool stays = is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD && *load != tiling->b;
+        for (int e = first; e < tiling->k.count; e++)
+            stays &= !expression_depends_on(*load, tiling->k.axes[e]);
+        for (int vector = 0; stays && !kernel->tile->b_panel && vector < tiling->vectors; vector++)
+            lower_value(at_k(kernel, kernel->columns[vector]), *load);
+    }
 }
 
 /* `count` steps from `begin` of K loop `first`, and all of the loops inside it. */
 static void multiply_loops(Microkernel *kernel, int first, Sym begin, Sym count)
 {
     const Nest *nest = &kernel->tiling->k;
+    load_invariants(kernel, first);
+    exchange_rows(kernel);
     for (int e = first; e < nest->count - 1; e++) {
         kernel->k[e] = sym_add(begin, lower_for(kernel->lowering, count));
+        load_invariants(kernel, e + 1);
         begin = sym_constant(kernel->lowering->table, 0);
         count = nest->extents[e + 1];
     }
@@ -154,6 +226,7 @@ static void multiply_loops(Microkernel *kernel, int first, Sym begin, Sym count)
     if (!lower_proves_multiple(kernel->lowering, nest->extents[nest->count - 1], unroll))
         multiply_trips(kernel, sym_add(begin, sym_multiply_int(trips, unroll)), sym_modulo_int(count, unroll), 1);
     close_loops(kernel->lowering, nest->count - 1 - first);
+    exchange_rows(kernel);
 }
 
 static void start_accumulator(Microkernel *kernel)
@@ -215,29 +288,73 @@ static KirValue accumulator_address(const Microkernel *kernel, int row, int vect
     return kir_offset(kernel->tile->results, lower_sym(kernel->lowering, offset));
 }
 
-/* Such as the scales of a weight that is widened here. Loads do not leave a loop by themselves. */
-static void load_invariants(const Microkernel *kernel)
+static KirValue block_factor(const Microkernel *kernel, Point *parent, int which)
 {
-    const Lowering *lowering = kernel->lowering;
-    const bool *is_part = find_parts(lowering->arena, lowering->kernel, kernel->tiling->matmul->result->operands[1]);
-    FOR_EACH (load, lowering->kernel->expressions)
-        if (is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD && *load != kernel->tiling->b &&
-            !feeds_matmul(lowering->kernel, *load))
-            for (int vector = 0; vector < kernel->tiling->vectors; vector++)
-                lower_value(kernel->columns[vector], *load);
+    Point *point = at_k(kernel, parent);
+    point_bind(point, kernel->tiling->depth_axis, sym_constant(kernel->lowering->table, 0));
+    return lower_value(point, kernel->tiling->matmul->result->operands[which]);
+}
+
+/* The registers hold one block's integer sums, so the scaled ones add up in the tile's results. */
+static void multiply_blocks(Microkernel *kernel, int alignment)
+{
+    Lowering *lowering = kernel->lowering;
+    const Tiling *tiling = kernel->tiling;
+    const Tile *tile = kernel->tile;
+    Tiling by_column = *tiling;
+    by_column.depth = 0;
+    KirValue zero = kir_splat(kir_real(lowering->function, DTYPE_F32, 0), tiling->lanes);
+    kir_if(tile->adds ? kir_not(tile->adds) : kir_integer(lowering->function, DTYPE_BOOL, 1));
+    for (int row = 0; row < tile->rows; row++)
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            kir_store(accumulator_address(kernel, row, vector), zero, alignment, NULL);
+    kir_end(lowering->function);
+
+    Sym begin = tile->k_begin, count = tile->k_steps;
+    for (int e = 0; e < tiling->k.count; e++) {
+        kernel->k[e] = sym_constant(lowering->table, 0);
+        if (e >= tiling->block_loops)
+            continue;
+        kernel->k[e] = sym_add(begin, lower_for(lowering, count));
+        begin = sym_constant(lowering->table, 0);
+        count = tiling->k.extents[e + 1];
+    }
+    for (int row = 0; row < tile->rows; row++) {
+        KirValue start = dot_start(tiling, block_factor(kernel, kernel->rows[row], BLOCK_STARTS));
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            kernel->accumulator[row][vector] = kir_variable(start);
+    }
+    multiply_loops(kernel, tiling->block_loops, begin, count);
+
+    KirValue b_scales[MOST_TILE_VECTORS];
+    for (int vector = 0; vector < tiling->vectors; vector++)
+        b_scales[vector] = block_factor(kernel, tile_columns(lowering, &by_column, tile, vector), BLOCK_B_SCALES);
+    for (int row = 0; row < tile->rows; row++) {
+        KirValue a_scale = block_factor(kernel, kernel->rows[row], BLOCK_A_SCALES);
+        KirValue start = block_factor(kernel, kernel->rows[row], BLOCK_STARTS);
+        for (int vector = 0; vector < tiling->vectors; vector++) {
+            KirValue sums = kir_cast(dot_finish(tiling, kir_get(kernel->accumulator[row][vector]), start), DTYPE_F32);
+            KirValue address = accumulator_address(kernel, row, vector);
+            KirValue earlier = kir_load(address, tiling->lanes, alignment, NULL);
+            kir_store(address, kir_multiply_add(kir_multiply(sums, b_scales[vector]), a_scale, earlier), alignment,
+                      NULL);
+        }
+    }
+    close_loops(lowering, tiling->block_loops);
 }
 
 void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
 {
     Microkernel kernel = {lowering, tiling, tile, .upcoming = tile->upcoming ? kir_variable(tile->upcoming) : NULL};
     int alignment = tiling->lanes * dtype_bytes(tiling->dtype);
-    if (!tile->b_panel) {
-        for (int vector = 0; vector < tiling->vectors; vector++)
-            kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
-        load_invariants(&kernel);
-    }
+    for (int vector = 0; !tile->b_panel && vector < tiling->vectors; vector++)
+        kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
     for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
+    if (tiling->has_blocks) {
+        multiply_blocks(&kernel, alignment);
+        return;
+    }
 
     start_accumulator(&kernel);
     multiply_along_k(&kernel);

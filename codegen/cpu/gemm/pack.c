@@ -16,11 +16,6 @@ KirValue panel_address(Lowering *lowering, const Tiling *tiling, const Tile *til
     return kir_offset(tile->b_panel, lower_sym(lowering, offset));
 }
 
-static KirValue load_b(const Tiling *tiling, Point *point)
-{
-    return kir_cast(kir_splat(lower_value(point, tiling->matmul->result->operands[1]), tiling->lanes), tiling->dtype);
-}
-
 /* Opens the first `count` K loops. */
 static void open_k(Lowering *lowering, const Tiling *tiling, const Tile *tile, int count, Sym *k)
 {
@@ -39,7 +34,7 @@ static void copy_strip(Lowering *lowering, const Tiling *tiling, const Tile *til
     for (int vector = 0; vector < tiling->vectors; vector++) {
         Point *point = point_child(columns[vector]);
         nest_bind(point, &tiling->k, k);
-        KirValue value = load_b(tiling, point);
+        KirValue value = operand_vector(tiling, point, 1);
         kir_store(panel_address(lowering, tiling, tile, k, sym_constant(lowering->table, vector)), value, 0, NULL);
     }
     close_loops(lowering, tiling->k.count);
@@ -68,7 +63,7 @@ static void transpose_strip(Lowering *lowering, const Tiling *tiling, const Tile
         nest_bind(point, &tiling->k, k);
         if (!lower_proves_multiple(lowering, extent, side))
             point_require(point, sym_less(k[last], extent));
-        rows[lane] = load_b(tiling, point);
+        rows[lane] = operand_vector(tiling, point, 1);
     }
     transpose_square(rows, side);
     for (int lane = 0; lane < side; lane++) {

@@ -9,6 +9,14 @@
 /* Each row of a tile may need a general register for its address. */
 enum { MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 8 };
 
+/* A nibble's products with so many bytes still add up within the 16-bit halves of a sum. */
+enum { NARROW_SUM_TERMS = 32 };
+
+static inline bool sums_quads(const Target *target)
+{
+    return target->dots & (DOTS_MIXED_QUADS | DOTS_SIGNED_QUADS);
+}
+
 int tile_lanes(const Target *target, DType dtype);
 /* The width that needs the fewest loads for each multiply-add. */
 int best_tile_vectors(const Target *target);

@@ -95,7 +95,13 @@ static void find_nests(Arena *arena, Tiling *tiling, const Kernel *kernel, SymTa
     tiling->batch = (SymList){kernel->outer.items, kernel->batch_rank};
     tiling->rows = nest_of(table, rows, operands);
     tiling->stored_rows = nest_of(table, rows, epilogue);
+    tiling->depth_axis = tiling->depth ? k_axes.items[--k_axes.count] : NULL;
     tiling->k = nest_of(table, k_axes, operands);
+    FOR_EACH (matmul, kernel->matmuls)
+        for (int which = BLOCK_A_SCALES; which < matmul->result->count; which++)
+            for (int e = tiling->block_loops; e < tiling->k.count; e++)
+                if (expression_depends_on(matmul->result->operands[which], tiling->k.axes[e]))
+                    tiling->block_loops = e + 1;
     tiling->row_count = axes_size(table, rows);
     tiling->k_count = axes_size(table, k_axes);
 }
@@ -144,7 +150,7 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
 static int choose_unroll(const Tiling *tiling)
 {
     Sym extent = tiling->k.extents[tiling->k.count - 1];
-    if (!sym_is_constant(extent))
+    if (!sym_is_constant(extent) || tiling->pairs_steps)
         return 2;
     if (extent->value > 0 && extent->value < 2 * (int64_t)UNROLL)
         return (int)extent->value;
@@ -162,15 +168,17 @@ static bool packs(const Tiling *tiling)
         return false;
     if (!tiling->panel && !is_contiguous(b->index, tiling->column))
         return true;
-    return likely_size(tiling->block_tiles) >= PACKING_TILES && (!tiling->panel || b->dtype != tiling->dtype);
+    DType multiplied = tiling->depth ? b->dtype : tiling->dtype;
+    return likely_size(tiling->block_tiles) >= PACKING_TILES &&
+           (!tiling->panel || b->dtype != multiplied || b != tiling->matmul->result->operands[1]);
 }
 
 static bool streams(const Tiling *tiling)
 {
-    if (!tiling->panel || tiling->packs || likely_size(tiling->block_tiles) >= SHARED_STRIP_TILES)
+    if (!tiling->prefetches || tiling->pairs_steps)
         return false;
     int64_t steps = likely_size(tiling->k.extents[tiling->k.count - 1]);
-    return steps * tiling->panel * dtype_bytes(tiling->b->dtype) >= SHORTEST_STREAM * tiling->unroll;
+    return steps * step_bytes(tiling) * tiling->panel / tiling->width >= SHORTEST_STREAM * tiling->unroll;
 }
 
 static void block_k(Tiling *tiling, int matmuls)
@@ -178,7 +186,7 @@ static void block_k(Tiling *tiling, int matmuls)
     Sym outermost = tiling->k.extents[0], one = sym_constant(outermost->table, 1);
     tiling->k_blocks = one;
     bool is_shared = likely_size(tiling->block_tiles) > 1;
-    if (!is_shared && !tiling->packs)
+    if ((!is_shared && !tiling->packs) || (tiling->has_blocks && !tiling->block_loops))
         return;
     int64_t bytes = tiling->packs ? (int64_t)tiling->width * dtype_bytes(tiling->dtype) : step_bytes(tiling);
     Sym inner = sym_product(outermost->table, tiling->k.extents + 1, tiling->k.count - 1);
@@ -201,20 +209,30 @@ Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmu
     tiling.matmul = matmul;
     tiling.b = NULL;
     FOR_EACH (load, kernel->expressions)
-        if (is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD && (!tiling.b || feeds_matmul(kernel, *load)))
+        if (is_part[(*load)->id] && (*load)->kind == EXPRESSION_LOAD &&
+            (!tiling.b ||
+             count_points((*load)->variables, sym_likely) >= count_points(tiling.b->variables, sym_likely)))
             tiling.b = *load;
-    tiling.panel = tiling.b ? tiling.b->pointer->buffer->panel : 0;
+    tiling.panel = tiling.b ? tiling.b->pointer->buffer->panel / (int)larger(tiling.depth, 1) : 0;
     return tiling;
 }
 
 Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, TileLimits limits)
 {
-    Tiling tiling = tiling_for(arena, (Tiling){.dtype = matmul->result->dtype, .column = matmul->n}, kernel, matmul);
+    Tiling tiling = {target, .dtype = matmul->result->dtype, .column = matmul->n, .depth = matmul->depth,
+                     .has_blocks = matmul->result->count == BLOCK_OPERANDS};
+    tiling = tiling_for(arena, tiling, kernel, matmul);
     find_nests(arena, &tiling, kernel, tiling.column->table);
     tile_the_outputs(&tiling, target, limits);
+    tiling.pairs_steps =
+        target->dots & DOTS_MATRICES && tiling.depth == 4 && tiling.height > 1 &&
+        sym_proves_multiple(tiling.k.extents[tiling.k.count - 1], sym_constant(tiling.column->table, 2));
     tiling.unroll = choose_unroll(&tiling);
     tiling.packs = packs(&tiling);
-    tiling.streams = streams(&tiling) && !chained_matmul(kernel);
+    tiling.prefetches = tiling.panel && !tiling.packs && likely_size(tiling.block_tiles) < SHARED_STRIP_TILES &&
+                        !chained_matmul(kernel);
+    tiling.streams = streams(&tiling);
+    tiling.prefetches = tiling.prefetches && (tiling.streams || dtype_bytes(tiling.b->dtype) == 1);
     block_k(&tiling, chained_matmul(kernel) ? 1 : kernel->matmuls.count);
     return tiling;
 }

@@ -1,4 +1,4 @@
-/* Turns a stored image with a border of zeros into two writes into one buffer, so that the kernel that computes the
+/* Turns a stored image with a constant border into two writes into one buffer, so that the kernel that computes the
  * image puts it there, and no pass over it is needed. */
 #include "codegen/cpu/rules.h"
 #include "codegen/layout/operands.h"
@@ -10,16 +10,23 @@ enum {
 
 /* A value as pads, views and casts of `image`. */
 typedef struct {
-    Value image;
+    Value image, fill;
     Sym coordinates[MAXIMUM_RANK], valid;
 } Trail;
+
+/* A quantized image is padded with its zero point. */
+static bool pads_like(Value x, Value fill)
+{
+    Value own = x->op == OP_PAD ? x->operands.items[1] : NULL;
+    return own && own->op == OP_CONSTANT && (!fill || own->constant.integer == fill->constant.integer);
+}
 
 /* Stops under the last pad, or has no image if there is none. */
 static Trail follow_pads(Builder *b, Value x)
 {
     Trail trail = {.valid = ir_size(b, 1)}, found = {0};
     shape_indices(x->shape, trail.coordinates);
-    while (x->op == OP_VIEW || (x->op == OP_PAD && value_is_zero(x->operands.items[1])) ||
+    while (x->op == OP_VIEW || pads_like(x, trail.fill) ||
            (x->op == OP_CAST && dtype_widened(x->operands.items[0]->dtype) == x->dtype)) {
         Value source = trail.image = x->operands.items[0];
         Sym indices[MAXIMUM_RANK];
@@ -29,6 +36,7 @@ static Trail follow_pads(Builder *b, Value x)
             trail.coordinates[d] = sym_substitute(x->map.coordinates[d], indices, at, x->shape.rank);
         if (x->op == OP_PAD) {
             trail.valid = sym_and(trail.valid, sym_substitute(x->map.valid, indices, at, x->shape.rank));
+            trail.fill = x->operands.items[1];
             found = trail;
         }
         x = source;
@@ -60,9 +68,9 @@ static bool find_box(Builder *b, const Trail *trail, Shape shape, Sym *starts, S
     return true;
 }
 
-/* Zeros around a box that is whole along all dimensions but `last` and the one before it. In those two flattened, the
- * border is what lies before the box's first row, between its rows, and after its last. */
-static Value with_border(Builder *b, Value x, const Sym *starts, const Sym *sizes, int last)
+/* The fill around a box that is whole along all dimensions but `last` and the one before it. In those two flattened,
+ * the border is what lies before the box's first row, between its rows, and after its last. */
+static Value with_border(Builder *b, Value x, Scalar fill, const Sym *starts, const Sym *sizes, int last)
 {
     Shape shape = x->shape;
     Sym width = shape.sizes[last], lengths[MAXIMUM_RANK], indices[MAXIMUM_RANK], places[MAXIMUM_RANK];
@@ -79,9 +87,9 @@ static Value with_border(Builder *b, Value x, const Sym *starts, const Sym *size
     Sym rows_passed = sym_add_int(sym_divide(beyond_first, sym_subtract(width, sizes[last])), 1);
     rows_passed = sym_minimum(sym_maximum(rows_passed, ir_size(b, 0)), sizes[last - 1]);
     sym_divmod(sym_add(indices[last], sym_multiply(rows_passed, sizes[last])), width, &places[last - 1], &places[last]);
-    Value zeros = ir_constant(b, x->dtype, cells, (Scalar){0});
+    Value border = ir_constant(b, x->dtype, cells, fill);
     IndexMap map = {COPY_ARRAY(b->arena, Sym, places, shape.rank)};
-    return ir_scatter(b, x, zeros, map, NULL, 0, OP_NONE, true);
+    return ir_scatter(b, x, border, map, NULL, 0, OP_NONE, true);
 }
 
 /* The last padded dimension, if the one before it is the only other; or -1. */
@@ -124,7 +132,7 @@ static Value rewrite_copy(Builder *b, Value node, const Value *operands, void *f
     Value image = ir_cast(b, ir_view(b, trail.image, box, trail.coordinates), node->dtype);
     Value inside =
         ir_scatter(b, ir_undefined(b, node->dtype, shape), image, (IndexMap){places}, NULL, 0, OP_NONE, true);
-    return with_border(b, inside, starts, sizes, last);
+    return with_border(b, inside, trail.fill->constant, starts, sizes, last);
 }
 
 bool pass_borders(Unit *unit)

@@ -1,8 +1,7 @@
 /* Puts matmuls in the forms that the CPU's schedules want: b in panels, a in memory with no mask and in f32,
  * and those too narrow for a register tile as plain reductions. */
-#include "codegen/cpu/gemm/register_tile.h"
+#include "codegen/cpu/passes/panels.h"
 #include "codegen/cpu/rules.h"
-#include "codegen/layout/operands.h"
 
 enum {
     FEW_ROWS = 12,    /* so few read b too seldom to repay packing it on every run... */
@@ -36,37 +35,6 @@ static void order_k(Builder *b, Operands *operands)
     operands->b = ir_permute(b, operands->b, b_order);
 }
 
-typedef struct {
-    int batch_rank, width;
-} Packing;
-
-/* x[batch..., columns, K...], stored as [batch..., panels, K..., width] with zeros after the last column. */
-static Value packed(Builder *b, Value x, void *context)
-{
-    const Packing *packing = context;
-    int rank = x->shape.rank, batch_rank = packing->batch_rank, width = packing->width;
-    Sym columns = x->shape.sizes[batch_rank], sizes[MAXIMUM_RANK], coordinates[MAXIMUM_RANK];
-    for (int d = 0; d < rank; d++)
-        sizes[d] = d != batch_rank && is_broadcast(x, d) ? ir_size(b, 1) : x->shape.sizes[d];
-    sizes[batch_rank] = sym_divide_up_int(columns, width);
-    sizes[rank] = ir_size(b, width);
-    Shape shape = ir_shape(b, sizes, rank + 1);
-    shape_indices(shape, coordinates);
-    Sym column = sym_add(sym_multiply_int(coordinates[batch_rank], width), coordinates[rank]);
-    coordinates[batch_rank] = column;
-    Value panels =
-        sym_proves_multiple(columns, sizes[rank])
-            ? ir_view(b, x, shape, coordinates)
-            : ir_masked_view(b, x, shape, coordinates, sym_less(column, columns), ir_integer(b, x->dtype, 0));
-
-    shape_indices(x->shape, coordinates);
-    for (int d = 0; d < rank; d++)
-        if (d != batch_rank && sym_is(sizes[d], 1))
-            coordinates[d] = ir_size(b, 0);
-    sym_divmod(coordinates[batch_rank], sizes[rank], &coordinates[batch_rank], &coordinates[rank]);
-    return ir_view(b, ir_unary(b, OP_PACK, panels), x->shape, coordinates);
-}
-
 /* Whether each step of K would take a's tile to other cache lines, again for each of many panels. */
 static bool is_worth_transposing(Operands operands)
 {
@@ -79,12 +47,10 @@ static bool is_worth_transposing(Operands operands)
     return !sym_is(a->shape.sizes[a->shape.rank - 1], 1);
 }
 
-/* Reading the weight is all the cost of so few rows, so it is widened in registers. */
-static bool stays_narrow(Builder *b, Operands operands)
+/* There must be room for the dimensions that packing adds. */
+static bool stays_narrow(Builder *b, Value weight, Value a)
 {
-    Sym rows = sym_product(b->table, operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
-    return operands.is_frozen && operands.k_rank == 1 && rows->range.maximum <= FEW_DOT_ROWS &&
-           narrow_source(b, operands.b);
+    return a->shape.rank + 3 < MAXIMUM_RANK && weight->shape.rank + 3 < MAXIMUM_RANK && narrow_source(b, weight);
 }
 
 static Value as_tiles(Builder *b, const Target *target, Operands operands, bool packs)
@@ -107,9 +73,11 @@ static Value as_tiles(Builder *b, const Target *target, Operands operands, bool 
         order_k(b, &operands);
         Packing packing = {operands.batch_rank,
                            choose_panel_width(target, dtype, operands.b->shape.sizes[operands.batch_rank])};
-        operands.form.computes[1] = stays_narrow(b, operands);
-        operands.b = operands.form.computes[1] ? with_loads_placed(b, operands.b, packed, &packing)
-                                               : packed(b, operands.b, &packing);
+        operands.form.computes[1] = operands.is_frozen && operands.k_rank && stays_narrow(b, operands.b, operands.a);
+        int rank = operands.b->shape.rank;
+        operands.b = (operands.form.computes[1] ? packed_narrow : packed)(b, operands.b, packing);
+        operands.form.k_rank += operands.b->shape.rank - rank;
+        operands.a = with_last_split_as(b, operands.a, operands.b->shape, rank - 1);
     }
     operands.form.computes[1] |= dtype_is_integer(dtype) && operands.b->dtype != dtype && packs;
     operands.b = ir_cast(b, operands.b, dtype);
@@ -163,7 +131,7 @@ static Value as_chain(Builder *b, const Target *target, Operands operands)
     Packing packing = {batch, choose_panel_width(target, DTYPE_F32, operands.b->shape.sizes[batch])};
     bool stays = is_in_memory(operands.b) &&
                  (runs_along(operands.b, batch) || (operands.form.chained && runs_along(operands.b, batch + 1)));
-    operands.b = ir_widen(b, stays && !operands.is_frozen ? operands.b : packed(b, operands.b, &packing));
+    operands.b = ir_widen(b, stays && !operands.is_frozen ? operands.b : packed(b, operands.b, packing));
     return rebuilt_matmul(b, operands);
 }
 
@@ -181,6 +149,13 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     double rows = likely_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
     if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator))
         return as_reduction(b, target, operands);
+    Value dots = as_dots(b, target, operands);
+    if (dots)
+        return dots;
+    if (operands.a->dtype != operands.b->dtype) {
+        operands.a = with_source_stored(b, operands.a, operands.accumulator, -1);
+        return as_tiles(b, target, operands, true);
+    }
     /* With free sizes there may be too few rows or columns to repay a pass over b, so the kernel packs it. */
     int batch = operands.batch_rank;
     bool is_free = !sym_is_constant(sym_product(b->table, operands.a->shape.sizes + batch, operands.row_rank)) ||
@@ -196,11 +171,15 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 }
 
 /* The builder finds that the matmul's own packing is this one. */
-static Value as_tied_weight(Builder *b, const Target *target, Value weight, DType accumulator)
+static Value as_tied_weight(Builder *b, const Target *target, Value weight, Value matmul)
 {
     Sym columns = weight->shape.sizes[0];
-    Packing packing = {0, choose_panel_width(target, accumulator, columns)};
-    return is_narrow(target, columns, accumulator) ? weight : packed(b, weight, &packing);
+    if (is_narrow(target, columns, matmul->dtype))
+        return weight;
+    Packing packing = {0, choose_panel_width(target, matmul->dtype, columns)};
+    Value held = matmul->matmul.rounds_a ? as_held_for_dots(b, target, weight) : NULL;
+    held = held ? held : (narrow_source(b, weight) ? packed_narrow : packed)(b, weight, packing);
+    return ir_reshape(b, held, weight->shape);
 }
 
 bool pass_cpu_layout(Unit *unit)

@@ -39,49 +39,14 @@ static Value as_reduction(Builder *b, Operands operands)
     return matmul_as_reduction(b, operands, batch_inside);
 }
 
-/* x, with zeros after it along a dimension, up to `length`. */
-static Value lengthened(Builder *b, Value x, int dimension, Sym length)
-{
-    if (x->shape.sizes[dimension] == length)
-        return x;
-    Shape shape = shape_with_size(b->arena, x->shape, dimension, length);
-    Sym coordinates[MAXIMUM_RANK];
-    shape_indices(shape, coordinates);
-    Sym inside = sym_less(coordinates[dimension], x->shape.sizes[dimension]);
-    return ir_masked_view(b, x, shape, coordinates, inside, ir_integer(b, x->dtype, 0));
-}
-
 static bool is_zero_padding(Value x)
 {
     return x->op == OP_PAD && value_is_zero(x->operands.items[1]);
 }
 
-/* The dimension of a view's or a pad's operand that moves with dimension `own`; -1 unless there is just one. */
-static int source_dimension(Value x, int own)
-{
-    int found = -1;
-    for (int d = 0; d < x->operands.items[0]->shape.rank && !sym_is(x->shape.sizes[own], 1); d++) {
-        if (!sym_depends_on(x->map.coordinates[d], dimension_index(x, own)))
-            continue;
-        if (found >= 0)
-            return -1;
-        found = d;
-    }
-    return found;
-}
-
 static bool reads_through(Value x, int dimension)
 {
     return (x->op == OP_VIEW || is_zero_padding(x)) && source_dimension(x, dimension) >= 0;
-}
-
-/* Whether dimension `own` is a whole dimension of x's operand and nothing more, so that both can be lengthened. */
-static bool passes_whole(Value x, int own)
-{
-    int source = source_dimension(x, own);
-    Sym index = dimension_index(x, own);
-    return x->map.coordinates[source] == index && x->operands.items[0]->shape.sizes[source] == x->shape.sizes[own] &&
-           (x->op != OP_PAD || !sym_depends_on(x->map.valid, index));
 }
 
 /* x, lengthened along a dimension, with the tensor beneath its views and zero padding stored so that memory runs along

@@ -1,0 +1,134 @@
+/* A matmul of two dequantized tensors becomes one of their codes:
+ *
+ *     sum((p - z) * s * q * t) = (sum(p * q) - z * sum(q)) * s * t
+ *
+ * where the zero point z and the scales s and t are the same all along K. If the weight's scale is not, only the
+ * first operand's are taken out, and the back end is left with bytes times a weight in blocks. */
+#include <math.h>
+
+#include "ir/builder/quantized.h"
+#include "passes/pass.h"
+
+enum {
+    LONGEST_K = 32768, /* so many products of centred bytes fit 32 bits */
+    FEW_COLUMNS = 4,   /* as in a depthwise convolution, which no dot instruction helps */
+};
+
+static bool is_code(Value zero, DType dtype)
+{
+    double value = zero->constant.real;
+    return zero->op == OP_CONSTANT && value == rint(value) && value >= (double)scalar_lowest(dtype).integer &&
+           value <= (double)scalar_highest(dtype).integer;
+}
+
+static Value first_element(Builder *b, Value x)
+{
+    Sym at[MAXIMUM_RANK];
+    for (int d = 0; d < x->shape.rank; d++)
+        at[d] = ir_size(b, 0);
+    return ir_view(b, x, SCALAR_SHAPE, at);
+}
+
+/* Zeros around an image are its zero point around the codes. */
+static Affine as_padded_affine(Builder *b, Value x)
+{
+    Value pad = x->op == OP_VIEW ? x->operands.items[0] : x;
+    if (pad->op != OP_PAD || !value_is_zero(pad->operands.items[1]))
+        return as_affine(b, x);
+    Affine image = as_affine(b, pad->operands.items[0]);
+    if (!image.codes || !is_code(image.zero, image.codes->dtype) || !is_uniform(image.scale, 0))
+        return (Affine){0};
+    Value zero = first_element(b, image.zero);
+    Value codes = ir_masked_view(b, image.codes, pad->shape, pad->map.coordinates, pad->map.valid, zero);
+    return (Affine){x == pad ? codes : ir_rebuild(b, x, &codes), ir_broadcast(b, zero, x->shape),
+                    ir_broadcast(b, first_element(b, image.scale), x->shape)};
+}
+
+/* A parameter of the matmul's operand 0 or 1, in the shape of its result. */
+static Value at_result(Builder *b, Value parameter, Value matmul, int operand)
+{
+    Value operands[2];
+    for (int k = 0; value_class(parameter) == CLASS_ELEMENTWISE && k < parameter->operands.count; k++)
+        operands[k] = at_result(b, parameter->operands.items[k], matmul, operand);
+    if (value_class(parameter) == CLASS_ELEMENTWISE)
+        return ir_rebuild(b, parameter, operands);
+    int batch = matmul->matmul.batch_rank, n = matmul->shape.rank - 1;
+    Sym indices[MAXIMUM_RANK], at[MAXIMUM_RANK];
+    shape_indices(matmul->shape, indices);
+    for (int d = 0; d < parameter->shape.rank; d++)
+        at[d] = d < (operand ? batch : n) ? indices[d] : operand && d == batch ? indices[n] : ir_size(b, 0);
+    return ir_view(b, parameter, matmul->shape, at);
+}
+
+static Value clamped_to_codes(Builder *b, Value x, DType dtype)
+{
+    x = ir_binary(b, OP_MAXIMUM, x, ir_integer(b, DTYPE_F32, scalar_lowest(dtype).integer));
+    return ir_cast(b, ir_binary(b, OP_MINIMUM, x, ir_integer(b, DTYPE_F32, scalar_highest(dtype).integer)), dtype);
+}
+
+/* The zero point is taken off in integers as far as it is a code, which in practice is all of it. */
+static Value centred_sums(Builder *b, Value node, Affine a, Value weight)
+{
+    MatmulForm form = {node->matmul.batch_rank, node->matmul.k_rank};
+    Value sums = ir_matmul_as(b, a.codes, weight, form, DTYPE_I32);
+    if (value_is(a.zero, 0))
+        return ir_cast(b, sums, DTYPE_F32);
+    Value totals = ir_column_sums(b, ir_cast(b, weight, DTYPE_I32), form.batch_rank, node->shape.rank);
+    Value zero = at_result(b, a.zero, node, 0), code = clamped_to_codes(b, zero, a.codes->dtype);
+    sums = ir_cast(b, ir_subtract(b, sums, ir_multiply(b, ir_cast(b, code, DTYPE_I32), totals)), DTYPE_F32);
+    if (is_code(zero, a.codes->dtype))
+        return sums;
+    return ir_multiply_add(b, ir_subtract(b, ir_cast(b, code, DTYPE_F32), zero), ir_cast(b, totals, DTYPE_F32), sums);
+}
+
+static Value sums_of_blocks(Builder *b, Value node, Affine a, Value weight)
+{
+    MatmulForm form = node->matmul;
+    form.rounds_a = true; /* which leaves bytes as they are */
+    Value sums = ir_matmul_as(b, ir_cast(b, a.codes, DTYPE_F32), weight, form, DTYPE_F32);
+    if (value_is(a.zero, 0))
+        return sums;
+    Value totals = ir_column_sums(b, weight, form.batch_rank, node->shape.rank);
+    return ir_subtract(b, sums, ir_multiply(b, at_result(b, a.zero, node, 0), totals));
+}
+
+static bool may_be_quantized(Value node, const bool *frozen)
+{
+    if (node->op != OP_MATMUL || node->operands.items[0]->dtype != DTYPE_F32 || !frozen[node->operands.items[1]->id])
+        return false;
+    Shape shape = node->operands.items[1]->shape;
+    int batch = node->matmul.batch_rank;
+    return shape.sizes[batch]->value > FEW_COLUMNS && node->matmul.k_rank &&
+           likely_product(shape.sizes + batch + 1, node->matmul.k_rank) <= LONGEST_K;
+}
+
+static Value rewrite_matmul(Builder *b, Value node, const Value *operands, void *frozen)
+{
+    if (!may_be_quantized(node, frozen))
+        return NULL;
+    Affine weight = as_affine(b, operands[1]), a = weight.codes ? as_padded_affine(b, operands[0]) : weight;
+    int first_k = node->shape.rank - 1;
+    if (!a.codes || weight.zero->op != OP_CONSTANT || !is_uniform(a.scale, first_k) || !is_uniform(a.zero, first_k))
+        return NULL;
+    Value scale = at_result(b, a.scale, node, 0);
+    if (is_uniform(weight.scale, node->matmul.batch_rank + 1) && !is_nibbles(weight.codes) &&
+        value_is(weight.zero, 0)) {
+        Value sums = centred_sums(b, node, a, weight.codes);
+        return ir_multiply(b, sums, ir_multiply(b, scale, at_result(b, weight.scale, node, 1)));
+    }
+    if (node->matmul.k_rank > 1 || a.codes->dtype != DTYPE_I8)
+        return NULL;
+    return ir_multiply(b, sums_of_blocks(b, node, a, operands[1]), scale);
+}
+
+bool pass_integer_matmuls(Unit *unit)
+{
+    const Graph *graph = unit->graph;
+    bool has_codes = false;
+    FOR_EACH (weight, graph->weights)
+        has_codes |= weight->value->dtype == DTYPE_I8 || weight->value->dtype == DTYPE_U8;
+    if (!has_codes || !graph_has_op(graph, OP_MATMUL))
+        return true;
+    unit->graph = graph_rewrite(graph, rewrite_matmul, find_frozen(graph), unit->diagnostics);
+    return unit->graph;
+}
