@@ -9,10 +9,17 @@ TypeName fxc_type_name(FxcDataType dtype)
 {
     static const char *const prefixes[] = {
         [FXC_TYPE_INT] = "i", [FXC_TYPE_UINT] = "u", [FXC_TYPE_FLOAT] = "f", [FXC_TYPE_BFLOAT] = "bf"};
-    TypeName name = {"bool"};
+    static const char *const bytes[] = {[FXC_TYPE_BOOL] = "bool",
+                                        [FXC_TYPE_FLOAT8_E4M3FN] = "f8_e4m3",
+                                        [FXC_TYPE_FLOAT8_E4M3FNUZ] = "f8_e4m3fnuz",
+                                        [FXC_TYPE_FLOAT8_E5M2] = "f8_e5m2",
+                                        [FXC_TYPE_FLOAT8_E5M2FNUZ] = "f8_e5m2fnuz"};
+    TypeName name;
     if (dtype.lanes == 1 && dtype.code <= FXC_TYPE_BFLOAT && prefixes[dtype.code])
         snprintf(name.text, sizeof name.text, "%s%d", prefixes[dtype.code], dtype.bits);
-    else if (dtype.lanes != 1 || dtype.code != FXC_TYPE_BOOL || dtype.bits != 8)
+    else if (dtype.lanes == 1 && dtype.bits == 8 && dtype.code <= FXC_TYPE_FLOAT8_E5M2FNUZ && bytes[dtype.code])
+        snprintf(name.text, sizeof name.text, "%s", bytes[dtype.code]);
+    else
         snprintf(name.text, sizeof name.text, "{code %d, bits %d, lanes %d}", dtype.code, dtype.bits, dtype.lanes);
     return name;
 }

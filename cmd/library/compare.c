@@ -9,9 +9,7 @@
 /* 1e-4, or two units in the last place where the type has fewer digits than that. */
 static double default_relative_tolerance(DType dtype)
 {
-    if (dtype_is_half(dtype))
-        return dtype == DTYPE_F16 ? 0x1p-9 : 0x1p-6;
-    return 1e-4;
+    return dtype_is_narrow_float(dtype) ? ldexp(2, -dtype_format(dtype).fraction_bits) : 1e-4;
 }
 
 Tolerance options_tolerance(Arena *arena, const Options *options, DType dtype)

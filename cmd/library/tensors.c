@@ -9,12 +9,7 @@ enum { TENSOR_ALIGNMENT = 64 };
 
 static FxcDataType api_type_of(DType dtype)
 {
-    uint8_t code = dtype_is_signed(dtype) ? FXC_TYPE_INT : FXC_TYPE_UINT;
-    if (dtype == DTYPE_BOOL)
-        code = FXC_TYPE_BOOL;
-    else if (dtype_is_float(dtype))
-        code = dtype == DTYPE_BF16 ? FXC_TYPE_BFLOAT : FXC_TYPE_FLOAT;
-    return (FxcDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
+    return (FxcDataType){(uint8_t)dtype_api_code(dtype), (uint8_t)(8 * dtype_bytes(dtype)), 1};
 }
 
 DType dtype_of_api_type(FxcDataType type)

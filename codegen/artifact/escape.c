@@ -65,12 +65,7 @@ const char *c_integer(Arena *arena, int64_t value)
 
 FxcDataType plan_data_type(DType dtype)
 {
-    uint8_t code = dtype == DTYPE_BOOL      ? FXC_TYPE_BOOL
-                   : dtype == DTYPE_BF16    ? FXC_TYPE_BFLOAT
-                   : dtype_is_float(dtype)  ? FXC_TYPE_FLOAT
-                   : dtype_is_signed(dtype) ? FXC_TYPE_INT
-                                            : FXC_TYPE_UINT;
-    return (FxcDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
+    return (FxcDataType){(uint8_t)dtype_api_code(dtype), (uint8_t)(8 * dtype_bytes(dtype)), 1};
 }
 
 const char *c_data_type(Arena *arena, FxcDataType type)
@@ -79,6 +74,10 @@ const char *c_data_type(Arena *arena, FxcDataType type)
                                         [FXC_TYPE_UINT] = "UINT",
                                         [FXC_TYPE_FLOAT] = "FLOAT",
                                         [FXC_TYPE_BFLOAT] = "BFLOAT",
-                                        [FXC_TYPE_BOOL] = "BOOL"};
+                                        [FXC_TYPE_BOOL] = "BOOL",
+                                        [FXC_TYPE_FLOAT8_E4M3FN] = "FLOAT8_E4M3FN",
+                                        [FXC_TYPE_FLOAT8_E4M3FNUZ] = "FLOAT8_E4M3FNUZ",
+                                        [FXC_TYPE_FLOAT8_E5M2] = "FLOAT8_E5M2",
+                                        [FXC_TYPE_FLOAT8_E5M2FNUZ] = "FLOAT8_E5M2FNUZ"};
     return arena_format(arena, "{FXC_TYPE_%s, %d, %d}", codes[type.code], type.bits, type.lanes);
 }

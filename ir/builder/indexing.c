@@ -132,7 +132,7 @@ Value ir_scatter(Builder *b, Value base, Value values, IndexMap map, const Value
     if (values->dtype != base->dtype && !(rounds && values->dtype == DTYPE_F32))
         return ir_error(b, "cannot write %s into %s", dtype_name(values->dtype), dtype_name(base->dtype));
     combine = op_for_dtype(combine, base->dtype);
-    if (!op_accepts(combine, base->dtype))
+    if (!op_accepts(combine, base->dtype) || (combine != OP_NONE && dtype_is_float8(base->dtype)))
         return ir_error(b, "'%s' does not take %s", op_table[combine].text, dtype_name(base->dtype));
     if (shape_is_empty(values->shape) || shape_is_empty(base->shape))
         return base;

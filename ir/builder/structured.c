@@ -69,6 +69,10 @@ Value ir_scan(Builder *b, Op combine, Value x, int axis)
 
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank)
 {
+    if (dtype_is_float8(x->dtype) && dtype_is_float8(y->dtype)) {
+        x = ir_widen(b, x);
+        y = ir_widen(b, y);
+    }
     return ir_matmul_as(b, x, y, (MatmulForm){batch_rank, k_rank}, dtype_widened(x->dtype));
 }
 

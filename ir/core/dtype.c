@@ -4,27 +4,36 @@
 #include <string.h>
 #include <strings.h>
 
+#include "runtime/include/fxc.h"
+
 typedef struct {
     const char *name, *torch_name, *alias;
     int bytes;
     bool is_signed;
-    int fraction_bits; /* 0 unless a float */
+    int api_code;
+    FloatFormat format; /* zeros unless a float */
 } DTypeRow;
 
 static const DTypeRow rows[DTYPE_COUNT] = {
-    [DTYPE_BOOL] = {"bool", "bool", NULL, 1, false},
-    [DTYPE_U8] = {"u8", "uint8", NULL, 1, false},
-    [DTYPE_I8] = {"i8", "int8", NULL, 1, true},
-    [DTYPE_U16] = {"u16", "uint16", NULL, 2, false},
-    [DTYPE_I16] = {"i16", "int16", "short", 2, true},
-    [DTYPE_U32] = {"u32", "uint32", NULL, 4, false},
-    [DTYPE_I32] = {"i32", "int32", "int", 4, true},
-    [DTYPE_U64] = {"u64", "uint64", NULL, 8, false},
-    [DTYPE_I64] = {"i64", "int64", "long", 8, true},
-    [DTYPE_F16] = {"f16", "float16", "half", 2, true, 10},
-    [DTYPE_BF16] = {"bf16", "bfloat16", NULL, 2, true, 7},
-    [DTYPE_F32] = {"f32", "float32", "float", 4, true, 23},
-    [DTYPE_F64] = {"f64", "float64", "double", 8, true, 52},
+    [DTYPE_BOOL] = {"bool", "bool", NULL, 1, false, FXC_TYPE_BOOL},
+    [DTYPE_U8] = {"u8", "uint8", NULL, 1, false, FXC_TYPE_UINT},
+    [DTYPE_I8] = {"i8", "int8", NULL, 1, true, FXC_TYPE_INT},
+    [DTYPE_U16] = {"u16", "uint16", NULL, 2, false, FXC_TYPE_UINT},
+    [DTYPE_I16] = {"i16", "int16", "short", 2, true, FXC_TYPE_INT},
+    [DTYPE_U32] = {"u32", "uint32", NULL, 4, false, FXC_TYPE_UINT},
+    [DTYPE_I32] = {"i32", "int32", "int", 4, true, FXC_TYPE_INT},
+    [DTYPE_U64] = {"u64", "uint64", NULL, 8, false, FXC_TYPE_UINT},
+    [DTYPE_I64] = {"i64", "int64", "long", 8, true, FXC_TYPE_INT},
+    [DTYPE_F16] = {"f16", "float16", "half", 2, true, FXC_TYPE_FLOAT, {10, 15}},
+    [DTYPE_BF16] = {"bf16", "bfloat16", NULL, 2, true, FXC_TYPE_BFLOAT, {7, 127}},
+    [DTYPE_F32] = {"f32", "float32", "float", 4, true, FXC_TYPE_FLOAT, {23, 127}},
+    [DTYPE_F64] = {"f64", "float64", "double", 8, true, FXC_TYPE_FLOAT, {52, 1023}},
+    [DTYPE_F8_E4M3] = {"f8_e4m3", "float8_e4m3fn", NULL, 1, true, FXC_TYPE_FLOAT8_E4M3FN, {3, 7, OVERFLOW_SATURATES}},
+    [DTYPE_F8_E5M2] = {"f8_e5m2", "float8_e5m2", NULL, 1, true, FXC_TYPE_FLOAT8_E5M2, {2, 15}},
+    [DTYPE_F8_E4M3_FNUZ] =
+        {"f8_e4m3fnuz", "float8_e4m3fnuz", NULL, 1, true, FXC_TYPE_FLOAT8_E4M3FNUZ, {3, 8, OVERFLOW_TO_NAN}},
+    [DTYPE_F8_E5M2_FNUZ] =
+        {"f8_e5m2fnuz", "float8_e5m2fnuz", NULL, 1, true, FXC_TYPE_FLOAT8_E5M2FNUZ, {2, 16, OVERFLOW_TO_NAN}},
 };
 
 const char *dtype_name(DType dtype)
@@ -39,12 +48,22 @@ int dtype_bytes(DType dtype)
 
 bool dtype_is_float(DType dtype)
 {
-    return rows[dtype].fraction_bits != 0;
+    return rows[dtype].format.fraction_bits != 0;
 }
 
 bool dtype_is_half(DType dtype)
 {
     return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
+}
+
+bool dtype_is_float8(DType dtype)
+{
+    return dtype_is_float(dtype) && rows[dtype].bytes == 1;
+}
+
+bool dtype_is_narrow_float(DType dtype)
+{
+    return dtype_is_float(dtype) && rows[dtype].bytes < 4;
 }
 
 bool dtype_is_integer(DType dtype)
@@ -59,7 +78,38 @@ bool dtype_is_signed(DType dtype)
 
 DType dtype_widened(DType dtype)
 {
-    return dtype_is_half(dtype) ? DTYPE_F32 : dtype;
+    return dtype_is_narrow_float(dtype) ? DTYPE_F32 : dtype;
+}
+
+FloatFormat dtype_format(DType dtype)
+{
+    return rows[dtype].format;
+}
+
+int dtype_api_code(DType dtype)
+{
+    return rows[dtype].api_code;
+}
+
+static uint64_t sign_bit(DType dtype)
+{
+    return UINT64_C(1) << (8 * rows[dtype].bytes - 1);
+}
+
+uint64_t dtype_largest_bits(DType dtype)
+{
+    FloatFormat format = rows[dtype].format;
+    uint64_t special = format.overflow == OVERFLOW_TO_INFINITY ? UINT64_C(1) << format.fraction_bits
+                                                               : format.overflow == OVERFLOW_SATURATES;
+    return sign_bit(dtype) - 1 - special;
+}
+
+uint64_t dtype_nan_bits(DType dtype)
+{
+    FloatFormat format = rows[dtype].format;
+    if (dtype_is_float8(dtype))
+        return sign_bit(dtype) - (format.overflow != OVERFLOW_TO_NAN);
+    return dtype_largest_bits(dtype) + 1 + (UINT64_C(1) << (format.fraction_bits - 1));
 }
 
 bool dtype_parse(const char *text, DType *dtype)
@@ -78,34 +128,37 @@ bool dtype_parse(const char *text, DType *dtype)
     return false;
 }
 
-/* Rounds to the nearest value of a 16-bit type, ties to even. */
-static uint64_t half_to_bits(double value, int fraction_bits)
+/* Rounds to the nearest value of a narrow type, ties to even. */
+static uint64_t narrow_to_bits(double value, DType dtype)
 {
-    int bias = (1 << (14 - fraction_bits)) - 1;
-    uint64_t sign = signbit(value) ? 0x8000 : 0, infinity = 0x7fffU >> fraction_bits << fraction_bits;
-    if (isnan(value))
-        return sign | infinity | 1U << (fraction_bits - 1);
-    if (isinf(value))
-        return sign | infinity;
-    int exponent = fabs(value) < ldexp(1, 1 - bias) ? 1 - bias : ilogb(value);
+    FloatFormat format = rows[dtype].format;
+    uint64_t sign = signbit(value) ? sign_bit(dtype) : 0, largest = dtype_largest_bits(dtype);
+    uint64_t limit = largest + (format.overflow != OVERFLOW_SATURATES);
+    if (!isfinite(value))
+        return sign | (isnan(value) ? dtype_nan_bits(dtype) : limit);
+    int exponent = fabs(value) < ldexp(1, 1 - format.bias) ? 1 - format.bias : ilogb(value);
     /* The leading one of the significand, and any carry from rounding, add to the exponent field. */
-    uint64_t significand = (uint64_t)rint(ldexp(fabs(value), fraction_bits - exponent));
-    uint64_t bits = ((uint64_t)(exponent + bias - 1) << fraction_bits) + significand;
-    return sign | (bits < infinity ? bits : infinity);
+    uint64_t significand = (uint64_t)rint(ldexp(fabs(value), format.fraction_bits - exponent));
+    uint64_t bits = ((uint64_t)(exponent + format.bias - 1) << format.fraction_bits) + significand;
+    if (!bits && format.overflow == OVERFLOW_TO_NAN)
+        return 0;
+    return sign | (bits < limit ? bits : limit);
 }
 
-static double half_from_bits(uint64_t bits, int fraction_bits)
+static double narrow_from_bits(uint64_t bits, DType dtype)
 {
-    int bias = (1 << (14 - fraction_bits)) - 1, field = (int)((bits & 0x7fff) >> fraction_bits);
-    int fraction = (int)(bits & ((1U << fraction_bits) - 1));
+    FloatFormat format = rows[dtype].format;
+    uint64_t unsigned_bits = bits & (sign_bit(dtype) - 1);
+    int field = (int)(unsigned_bits >> format.fraction_bits),
+        fraction = (int)(bits & ((1U << format.fraction_bits) - 1));
     double magnitude;
-    if (field == 2 * bias + 1)
-        magnitude = fraction ? NAN : INFINITY;
+    if (unsigned_bits > dtype_largest_bits(dtype) || bits == dtype_nan_bits(dtype))
+        magnitude = fraction || !field ? NAN : INFINITY;
     else if (field == 0)
-        magnitude = ldexp(fraction, 1 - bias - fraction_bits);
+        magnitude = ldexp(fraction, 1 - format.bias - format.fraction_bits);
     else
-        magnitude = ldexp(fraction + (1 << fraction_bits), field - bias - fraction_bits);
-    return copysign(magnitude, bits & 0x8000 ? -1 : 1);
+        magnitude = ldexp(fraction + (1 << format.fraction_bits), field - format.bias - format.fraction_bits);
+    return copysign(magnitude, bits & sign_bit(dtype) ? -1 : 1);
 }
 
 static uint64_t low_bits(int count)
@@ -115,8 +168,8 @@ static uint64_t low_bits(int count)
 
 uint64_t scalar_to_bits(Scalar value, DType dtype)
 {
-    if (dtype_is_half(dtype))
-        return half_to_bits(value.real, rows[dtype].fraction_bits);
+    if (dtype_is_narrow_float(dtype))
+        return narrow_to_bits(value.real, dtype);
     if (dtype == DTYPE_F32) {
         float single = (float)value.real;
         uint32_t bits;
@@ -130,8 +183,8 @@ Scalar scalar_from_bits(uint64_t bits, DType dtype)
 {
     int width = 8 * rows[dtype].bytes;
     bits &= low_bits(width);
-    if (dtype_is_half(dtype))
-        return (Scalar){.real = half_from_bits(bits, rows[dtype].fraction_bits)};
+    if (dtype_is_narrow_float(dtype))
+        return (Scalar){.real = narrow_from_bits(bits, dtype)};
     if (dtype == DTYPE_F32) {
         uint32_t word = (uint32_t)bits;
         float single;
@@ -161,7 +214,7 @@ Scalar scalar_cast(Scalar value, DType from, DType to)
             return value;
         return (Scalar){.real = from == DTYPE_U64 ? (double)(uint64_t)value.integer : (double)value.integer};
     }
-    /* As in PyTorch, the way to a half type is through f32. */
+    /* As in PyTorch, the way to a narrow type is through f32. */
     float single;
     if (from_float)
         single = (float)value.real;
@@ -173,13 +226,14 @@ Scalar scalar_cast(Scalar value, DType from, DType to)
 Scalar scalar_lowest(DType dtype)
 {
     if (dtype_is_float(dtype))
-        return (Scalar){.real = -INFINITY};
+        return (Scalar){.real = -scalar_highest(dtype).real};
     return (Scalar){.integer = rows[dtype].is_signed ? -scalar_highest(dtype).integer - 1 : 0};
 }
 
 Scalar scalar_highest(DType dtype)
 {
     if (dtype_is_float(dtype))
-        return (Scalar){.real = INFINITY};
+        return scalar_from_bits(dtype_largest_bits(dtype) + (rows[dtype].format.overflow == OVERFLOW_TO_INFINITY),
+                                dtype);
     return scalar_from_bits(low_bits(8 * rows[dtype].bytes - rows[dtype].is_signed), dtype);
 }

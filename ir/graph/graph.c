@@ -166,7 +166,7 @@ bool matmul_accumulates(DType a, DType b, DType accumulator)
 {
     bool are_small = dtype_is_integer(a) && dtype_bytes(a) < 4 && dtype_is_integer(b) && dtype_bytes(b) < 4;
     return (are_small && accumulator == DTYPE_I32) ||
-           (a == b && op_accepts(OP_MATMUL, a) && accumulator == dtype_widened(a));
+           (a == b && op_accepts(OP_MATMUL, a) && !dtype_is_float8(a) && accumulator == dtype_widened(a));
 }
 
 static bool has_effect(Value node)

@@ -74,7 +74,7 @@ static const char *check_elementwise(Value node)
     if (row->properties & CONVERTS)
         return NULL;
     bool computes = row->types != TYPES_ANY || (row->properties & COMPARES);
-    if (!op_accepts(node->op, dtype) || (computes && dtype_is_half(dtype)))
+    if (!op_accepts(node->op, dtype) || (computes && dtype_is_narrow_float(dtype)))
         return "the op does not take this type";
     return node->dtype == (row->properties & COMPARES ? DTYPE_BOOL : dtype) ? NULL : "the result has the wrong type";
 }
@@ -118,7 +118,7 @@ static const char *check_reduction(Value node)
 {
     Value x = node->operands.items[0];
     int removed = node->op == OP_REDUCE ? node->reduction.rank : 0;
-    if (x->dtype != node->dtype || dtype_is_half(x->dtype))
+    if (x->dtype != node->dtype || dtype_is_narrow_float(x->dtype))
         return "the type is a half type, or not the operand's";
     if (removed < 0 || x->shape.rank == 0 || node->shape.rank != x->shape.rank - removed ||
         !same_sizes(x->shape, 0, node->shape, 0, node->shape.rank))

@@ -1,4 +1,6 @@
-/* Conversions. The half types are converted with integer operations wherever LLVM would call a helper. */
+/* Conversions. Narrow floats are converted with integer operations wherever LLVM would call a helper. */
+#include <math.h>
+
 #include "ir/kir/instruction.h"
 
 static KirValue convert(KirValue value, DType dtype)
@@ -40,21 +42,28 @@ static KirValue widen_f16(KirValue value)
     return kir_bitcast(kir_or(magnitude, sign), DTYPE_F32);
 }
 
-static KirValue narrow_to_f16(KirValue value)
+/* f32 to f16 or to an 8-bit float. */
+static KirValue narrow_by_bits(KirValue value, DType dtype)
 {
-    enum { SMALLEST_NORMAL = 0x38800000, BIAS_CHANGE = 0x38000000, ONE_HALF = 0x3f000000, INFINITE = 0x7c00 };
     KirFunction *function = value->function;
+    FloatFormat format = dtype_format(dtype);
+    int dropped = 23 - format.fraction_bits, width = 8 * dtype_bytes(dtype), bias_change = (127 - format.bias) << 23;
+    int smallest_normal = bias_change + (1 << 23), spaced = smallest_normal + (dropped << 23);
+    int64_t limit = (int64_t)dtype_largest_bits(dtype) + (format.overflow != OVERFLOW_SATURATES);
     KirValue bits = kir_bitcast(value, DTYPE_I32), magnitude = kir_binary_int(OP_AND, bits, INT32_MAX);
-    KirValue normal = kir_binary_int(OP_MINIMUM, round_bits(kir_add_int(magnitude, -BIAS_CHANGE), 13), INFINITE);
-    /* The floats near a half are spaced as f16's subnormals are, so this sum does their rounding. */
+    KirValue normal = kir_binary_int(OP_MINIMUM, round_bits(kir_add_int(magnitude, -bias_change), dropped), limit);
+    /* The floats near `spaced` are as far apart as the type's subnormals are, so this sum does their rounding. */
     KirValue absolute = kir_bitcast(magnitude, DTYPE_F32);
-    KirValue sum = kir_add(absolute, kir_real(function, DTYPE_F32, 0.5));
-    KirValue subnormal = kir_add_int(kir_bitcast(sum, DTYPE_I32), -ONE_HALF);
-    KirValue result = kir_select(kir_binary_int(OP_LESS, magnitude, SMALLEST_NORMAL), subnormal, normal);
+    KirValue sum = kir_add(absolute, kir_bitcast(kir_integer(function, DTYPE_I32, spaced), DTYPE_F32));
+    KirValue subnormal = kir_add_int(kir_bitcast(sum, DTYPE_I32), -spaced);
+    KirValue result = kir_select(kir_binary_int(OP_LESS, magnitude, smallest_normal), subnormal, normal);
     KirValue is_number = kir_equal(value, value);
-    result = kir_select(is_number, result, kir_integer(function, DTYPE_I32, 0x7e00));
-    result = kir_or(result, kir_binary_int(OP_AND, kir_binary_int(OP_SHIFT_RIGHT, bits, 16), 0x8000));
-    return kir_bitcast(kir_cast(result, DTYPE_U16), DTYPE_F16);
+    result = kir_select(is_number, result, kir_integer(function, DTYPE_I32, (int64_t)dtype_nan_bits(dtype)));
+    KirValue with_sign =
+        kir_or(result, kir_binary_int(OP_AND, kir_binary_int(OP_SHIFT_RIGHT, bits, 32 - width), 1 << (width - 1)));
+    if (format.overflow == OVERFLOW_TO_NAN)
+        with_sign = kir_select(kir_binary_int(OP_EQUAL, result, 0), result, with_sign);
+    return kir_bitcast(kir_cast(with_sign, width == 8 ? DTYPE_U8 : DTYPE_U16), dtype);
 }
 
 static KirValue widen_half(KirValue value)
@@ -70,7 +79,28 @@ static KirValue narrow_to_half(KirValue value, DType dtype)
         return value->operands[0];
     if (dtype == DTYPE_BF16)
         return kir_rules(value->function)->converts_bf16 ? convert(value, dtype) : narrow_to_bf16(value);
-    return value->function->target->converts_f16 ? convert(value, dtype) : narrow_to_f16(value);
+    return value->function->target->converts_f16 ? convert(value, dtype) : narrow_by_bits(value, dtype);
+}
+
+/* The two common types go by way of f16, which most targets widen in one instruction. */
+static KirValue widen_float8(KirValue value)
+{
+    KirFunction *function = value->function;
+    FloatFormat format = dtype_format(value->dtype);
+    KirValue byte = kir_bitcast(value, DTYPE_I8);
+    if (format.overflow == OVERFLOW_TO_NAN) {
+        int dropped = 23 - format.fraction_bits;
+        KirValue moved = kir_binary_int(OP_SHIFT_LEFT, kir_cast(byte, DTYPE_I32), dropped);
+        KirValue unbiased = kir_bitcast(kir_binary_int(OP_AND, moved, INT32_MIN + (0x7f << dropped)), DTYPE_F32);
+        KirValue scaled = kir_multiply(unbiased, kir_real(function, DTYPE_F32, ldexp(1, 127 - format.bias)));
+        return kir_select(kir_binary_int(OP_EQUAL, byte, INT8_MIN), kir_real(function, DTYPE_F32, NAN), scaled);
+    }
+    KirValue bits = kir_binary_int(OP_SHIFT_LEFT, kir_cast(byte, DTYPE_I16), 10 - format.fraction_bits);
+    if (value->dtype == DTYPE_F8_E5M2)
+        return kir_cast(kir_bitcast(bits, DTYPE_F16), DTYPE_F32);
+    /* Bit 14 is a copy of the sign. It becomes the carry out of the magnitude, which only a NaN has. */
+    bits = kir_binary(OP_XOR, bits, kir_binary_int(OP_AND, kir_add_int(bits, 0x80), 0x4000));
+    return kir_multiply(kir_cast(kir_bitcast(bits, DTYPE_F16), DTYPE_F32), kir_real(function, DTYPE_F32, 0x1p8));
 }
 
 /* `dtype` is i32 or i64. */
@@ -123,6 +153,10 @@ KirValue kir_cast(KirValue value, DType dtype)
         return kir_cast(widen_bf16_pairs(value), dtype);
     if (kir_works_by_lane(function, value->lanes))
         return cast_by_lane(value, dtype);
+    if (dtype_is_float8(dtype))
+        return narrow_by_bits(kir_cast(value, DTYPE_F32), dtype);
+    if (dtype_is_float8(from))
+        return kir_cast(widen_float8(value), dtype);
     if (dtype_is_half(from))
         return kir_cast(widen_half(value), dtype);
     if (dtype == DTYPE_BOOL)

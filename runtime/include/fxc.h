@@ -40,7 +40,17 @@ typedef struct FxcError {
 /* ---- Tensors: the layout and the codes are DLPack's, so a pointer to a DLTensor may be cast ---- */
 
 enum { FXC_DEVICE_AUTO = 0, FXC_DEVICE_CPU = 1, FXC_DEVICE_CUDA = 2 };
-enum { FXC_TYPE_INT = 0, FXC_TYPE_UINT = 1, FXC_TYPE_FLOAT = 2, FXC_TYPE_BFLOAT = 4, FXC_TYPE_BOOL = 6 };
+enum {
+    FXC_TYPE_INT = 0,
+    FXC_TYPE_UINT = 1,
+    FXC_TYPE_FLOAT = 2,
+    FXC_TYPE_BFLOAT = 4,
+    FXC_TYPE_BOOL = 6,
+    FXC_TYPE_FLOAT8_E4M3FN = 10, /* these four have 8 bits */
+    FXC_TYPE_FLOAT8_E4M3FNUZ = 11,
+    FXC_TYPE_FLOAT8_E5M2 = 12,
+    FXC_TYPE_FLOAT8_E5M2FNUZ = 13
+};
 
 typedef struct FxcDevice {
     int32_t device_type; /* FXC_DEVICE_CPU or FXC_DEVICE_CUDA */

@@ -51,7 +51,7 @@ def test_what_the_format_allows(tmp_path, header, data):
         (beside("I8", [-1], 2, 2), 2, "tensor 'b': a size is negative"),
         (beside("I8", [2**32, 2**32], 2, 2), 2, "tensor 'b': its size does not fit in 64 bits"),
         (beside("I8", [1] * 33, 2, 3), 3, "tensor 'b': it has 33 dimensions"),
-        (beside("F8_E4M3", [1], 2, 3), 3, "tensor 'b': the element type F8_E4M3 is not supported"),
+        (beside("F8_E8M0", [1], 2, 3), 3, "tensor 'b': the element type F8_E8M0 is not supported"),
         (f"{{{FIRST},{FIRST}}}", 2, "tensor 'a': the name is repeated"),
         (f"{{{FIRST}}}".replace('"shape"', '"dtype":"U8","shape"'), 2, "tensor 'a': one of its fields is repeated"),
         (f"{{{FIRST}}}\0", 2, "not valid JSON"),

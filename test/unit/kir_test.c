@@ -92,13 +92,15 @@ static void check_cast(Arena *arena, const Target *target, DType from, DType to,
     }
 }
 
-static void half_types_convert_exactly_on_every_level(void **state)
+static void narrow_floats_convert_exactly_on_every_level(void **state)
 {
     const Target *targets[3];
     for (int level = runnable_targets(*state, targets) - 1; level >= 0; level--) {
-        for (DType half = DTYPE_F16; half <= DTYPE_BF16; half++) {
-            check_cast(*state, targets[level], half, DTYPE_F32, 1 << 16);
-            check_cast(*state, targets[level], DTYPE_F32, half, 1 << 16);
+        for (DType narrow = 0; narrow < DTYPE_COUNT; narrow++) {
+            if (!dtype_is_narrow_float(narrow))
+                continue;
+            check_cast(*state, targets[level], narrow, DTYPE_F32, 1 << 16);
+            check_cast(*state, targets[level], DTYPE_F32, narrow, 1 << 16);
         }
     }
 }
@@ -197,7 +199,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ARENA_TEST(integer_ops_are_total_when_run_and_when_folded),
         ARENA_TEST(nan_wins_an_extreme),
-        ARENA_TEST(half_types_convert_exactly_on_every_level),
+        ARENA_TEST(narrow_floats_convert_exactly_on_every_level),
         ARENA_TEST(every_cast_agrees_with_the_folder),
         ARENA_TEST(variables_cross_loops_and_branches),
         ARENA_TEST(lanes_move_and_reduce),

@@ -192,7 +192,8 @@ static void read_default_dtype(GraphReader *reader, const Tree *tree)
     if (is_absent_or_null(tree))
         return;
     const char *text = document_text(reader->document, tree, "'default_dtype'");
-    if (!dtype_parse(text, &reader->model->default_dtype) || !dtype_is_float(reader->model->default_dtype))
+    if (!dtype_parse(text, &reader->model->default_dtype) || !dtype_is_float(reader->model->default_dtype) ||
+        dtype_is_float8(reader->model->default_dtype))
         document_refuse(reader->document, tree, "'default_dtype' is '%s', and must be a float type", text);
 }
 

@@ -97,7 +97,7 @@ static void read_default_dtype(Pt2Reader *reader)
         return;
     DType *dtype = &reader->model->default_dtype;
     if (!dtype_parse(arena_substring(reader->scratch, (const char *)text.bytes, text.length), dtype) ||
-        !dtype_is_float(*dtype))
+        dtype_is_float8(*dtype) || !dtype_is_float(*dtype))
         pt2_refuse(reader, "the archive is malformed: '%s' names no float type", name);
 }
 

@@ -15,6 +15,8 @@ static CollectiveCombine reduction_for(const Call *call, DType dtype)
 {
     CollectiveCombine reduction =
         has_arg(call, "reduce_op") ? arg_choice(call, "reduce_op", "sum|avg|product|min|max") : 0;
+    if (has_arg(call, "reduce_op") && dtype_is_float8(dtype))
+        fail(call->b, "cannot reduce %s across ranks; convert it to a wider type first", dtype_name(dtype));
     if (reduction == COMBINE_AVERAGE && !dtype_is_float(dtype))
         fail(call->b, "an average needs a floating-point type, got %s", dtype_name(dtype));
     return dtype == DTYPE_BOOL && reduction == COMBINE_SUM ? COMBINE_MAXIMUM : reduction;

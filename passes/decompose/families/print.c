@@ -25,7 +25,8 @@ static void add_datum(Builder *b, Message *message, Datum datum)
     } else if (datum.kind == DATUM_TENSOR || (datum_is_integer(datum) && !sym_is_constant(datum.integer)) ||
                (datum.kind == DATUM_REAL && datum.symbolic)) {
         PUSH(b->arena, message->pieces, text_string(&message->piece));
-        PUSH(b->arena, message->values, datum_value(b, datum));
+        Value x = datum_value(b, datum);
+        PUSH(b->arena, message->values, dtype_is_float8(x->dtype) ? ir_widen(b, x) : x);
         message->piece = (Text){b->arena};
     } else {
         text_append(&message->piece, datum_string(b->arena, datum));

@@ -14,7 +14,7 @@ DType promote_types(DType x, DType y)
         return category(x) > category(y) ? x : y;
     DType wide = dtype_bytes(x) > dtype_bytes(y) ? x : y;
     if (dtype_is_float(x))
-        return dtype_is_half(wide) ? DTYPE_F32 : wide;
+        return dtype_widened(wide);
     if (dtype_is_signed(x) == dtype_is_signed(y))
         return wide;
 

@@ -31,6 +31,10 @@ TYPE_CODES = {
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
     "bfloat16": (4, 16),
     "bool": (6, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e5m2fnuz": (13, 8),
 }
 TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 
