@@ -12,6 +12,7 @@ typedef struct {
     bool tf32;                    /* in place of f32, as the operands of a matmul on tensor cores */
     struct DecomposeNotes *notes; /* may be NULL */
     Cache *cache;                 /* may be NULL. With one, a function that it holds is not built. */
+    int quantize_bits, threads;
 } PassOptions;
 
 /* The model, or one variant of it, in whatever form the passes so far have left. Variants are built side by side, so a

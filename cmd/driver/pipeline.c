@@ -329,6 +329,8 @@ static void start_build(Build *build)
     const Options *options = build->options;
     build->pass_options = (PassOptions){options->max_unroll_nodes, (int64_t)options->bucket_megabytes << 20,
                                         !strcmp(options->prints, "drop"), !options->no_fuse, options->tf32};
+    build->pass_options.quantize_bits = !strcmp(options->quantize, "int8") ? 8 : !strcmp(options->quantize, "int4") * 4;
+    build->pass_options.threads = build->threads;
     build->runner = (PassRunner){.options = options, .dumps = {build->arena}, .timings = {build->arena}};
 }
 

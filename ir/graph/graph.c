@@ -219,3 +219,23 @@ void graph_remove_dead(Graph *graph)
     mark(live, graph_results(graph));
     sweep(graph->body, live);
 }
+
+void graph_remove_unused_weights(Graph *graph)
+{
+    const ValueList *readers = graph_readers(graph);
+    bool *unused = NEW_ARRAY(graph->arena, bool, graph->node_count);
+    int kept = 0;
+    FOR_EACH (weight, graph->weights) {
+        unused[weight->value->id] = !weight->update && !readers[weight->value->id].count;
+        if (!unused[weight->value->id]) {
+            weight->value->position = kept;
+            graph->weights.items[kept++] = *weight;
+        }
+    }
+    graph->weights.count = kept;
+    kept = 0;
+    FOR_EACH (node, graph->body->nodes)
+        if (!unused[(*node)->id])
+            graph->body->nodes.items[kept++] = *node;
+    graph->body->nodes.count = kept;
+}

@@ -240,6 +240,8 @@ bool value_widens(Value node);
 
 /* Removes what no output, update or effect needs. */
 void graph_remove_dead(Graph *graph);
+/* Only before the variants have their copies, whose lists must agree. */
+void graph_remove_unused_weights(Graph *graph);
 
 /* Reports the first broken rule with STATUS_FAULT. */
 bool graph_verify(const Graph *graph, Diagnostics *diagnostics);

@@ -157,26 +157,6 @@ static void record_writes(Decomposer *decomposer)
     }
 }
 
-static void remove_unused_weights(Graph *graph)
-{
-    const ValueList *readers = graph_readers(graph);
-    bool *unused = NEW_ARRAY(graph->arena, bool, graph->node_count);
-    int kept = 0;
-    FOR_EACH (weight, graph->weights) {
-        unused[weight->value->id] = !weight->update && !readers[weight->value->id].count;
-        if (!unused[weight->value->id]) {
-            weight->value->position = kept;
-            graph->weights.items[kept++] = *weight;
-        }
-    }
-    graph->weights.count = kept;
-    kept = 0;
-    FOR_EACH (node, graph->body->nodes)
-        if (!unused[(*node)->id])
-            graph->body->nodes.items[kept++] = *node;
-    graph->body->nodes.count = kept;
-}
-
 /* State gets memory of its own, so another weight over the same bytes would not see the writes. */
 static void refuse_overlapping_state(const Graph *graph, Diagnostics *diagnostics)
 {
@@ -201,6 +181,6 @@ void define_results(Decomposer *decomposer, Datum outputs)
     record_writes(decomposer);
     pin_inputs(decomposer);
     graph_remove_dead(graph);
-    remove_unused_weights(graph);
+    graph_remove_unused_weights(graph);
     refuse_overlapping_state(graph, decomposer->b->diagnostics);
 }
