@@ -21,12 +21,18 @@ static bool is_code(Value zero, DType dtype)
            value <= (double)scalar_highest(dtype).integer;
 }
 
-static Value first_element(Builder *b, Value x)
+/* x without its dimensions from `first` on, along which it is the same. */
+static Value without_dimensions(Builder *b, Value x, int first)
 {
+    Value operands[2];
+    for (int k = 0; value_class(x) == CLASS_ELEMENTWISE && k < x->operands.count; k++)
+        operands[k] = without_dimensions(b, x->operands.items[k], first);
+    if (value_class(x) == CLASS_ELEMENTWISE)
+        return ir_rebuild(b, x, operands);
     Sym at[MAXIMUM_RANK];
     for (int d = 0; d < x->shape.rank; d++)
-        at[d] = ir_size(b, 0);
-    return ir_view(b, x, SCALAR_SHAPE, at);
+        at[d] = d < first ? sym_index(d, x->shape.sizes[d]) : ir_size(b, 0);
+    return ir_view(b, x, ir_shape(b, x->shape.sizes, first), at);
 }
 
 /* Zeros around an image are its zero point around the codes. */
@@ -38,26 +44,20 @@ static Affine as_padded_affine(Builder *b, Value x)
     Affine image = as_affine(b, pad->operands.items[0]);
     if (!image.codes || !is_code(image.zero, image.codes->dtype) || !is_uniform(image.scale, 0))
         return (Affine){0};
-    Value zero = first_element(b, image.zero);
+    Value zero = without_dimensions(b, image.zero, 0);
     Value codes = ir_masked_view(b, image.codes, pad->shape, pad->map.coordinates, pad->map.valid, zero);
     return (Affine){x == pad ? codes : ir_rebuild(b, x, &codes), ir_broadcast(b, zero, x->shape),
-                    ir_broadcast(b, first_element(b, image.scale), x->shape)};
+                    ir_broadcast(b, without_dimensions(b, image.scale, 0), x->shape)};
 }
 
-/* A parameter of the matmul's operand 0 or 1, in the shape of its result. */
-static Value at_result(Builder *b, Value parameter, Value matmul, int operand)
+/* A parameter of the first operand, in a shape that broadcasts to the result's. */
+static Value by_row(Builder *b, Value parameter, Value matmul)
 {
-    Value operands[2];
-    for (int k = 0; value_class(parameter) == CLASS_ELEMENTWISE && k < parameter->operands.count; k++)
-        operands[k] = at_result(b, parameter->operands.items[k], matmul, operand);
-    if (value_class(parameter) == CLASS_ELEMENTWISE)
-        return ir_rebuild(b, parameter, operands);
-    int batch = matmul->matmul.batch_rank, n = matmul->shape.rank - 1;
-    Sym indices[MAXIMUM_RANK], at[MAXIMUM_RANK];
-    shape_indices(matmul->shape, indices);
-    for (int d = 0; d < parameter->shape.rank; d++)
-        at[d] = d < (operand ? batch : n) ? indices[d] : operand && d == batch ? indices[n] : ir_size(b, 0);
-    return ir_view(b, parameter, matmul->shape, at);
+    int n = matmul->shape.rank - 1;
+    if (is_uniform(parameter, 0))
+        return without_dimensions(b, parameter, 0);
+    return ir_reshape(b, without_dimensions(b, parameter, n),
+                      shape_with_size(b->arena, matmul->shape, n, ir_size(b, 1)));
 }
 
 static Value clamped_to_codes(Builder *b, Value x, DType dtype)
@@ -74,7 +74,7 @@ static Value centred_sums(Builder *b, Value node, Affine a, Value weight)
     if (value_is(a.zero, 0))
         return ir_cast(b, sums, DTYPE_F32);
     Value totals = ir_column_sums(b, ir_cast(b, weight, DTYPE_I32), form.batch_rank, node->shape.rank);
-    Value zero = at_result(b, a.zero, node, 0), code = clamped_to_codes(b, zero, a.codes->dtype);
+    Value zero = by_row(b, a.zero, node), code = clamped_to_codes(b, zero, a.codes->dtype);
     sums = ir_cast(b, ir_subtract(b, sums, ir_multiply(b, ir_cast(b, code, DTYPE_I32), totals)), DTYPE_F32);
     if (is_code(zero, a.codes->dtype))
         return sums;
@@ -89,7 +89,7 @@ static Value sums_of_blocks(Builder *b, Value node, Affine a, Value weight)
     if (value_is(a.zero, 0))
         return sums;
     Value totals = ir_column_sums(b, weight, form.batch_rank, node->shape.rank);
-    return ir_subtract(b, sums, ir_multiply(b, at_result(b, a.zero, node, 0), totals));
+    return ir_subtract(b, sums, ir_multiply(b, by_row(b, a.zero, node), totals));
 }
 
 static bool may_be_quantized(Value node, const bool *frozen)
@@ -107,14 +107,14 @@ static Value rewrite_matmul(Builder *b, Value node, const Value *operands, void 
     if (!may_be_quantized(node, frozen))
         return NULL;
     Affine weight = as_affine(b, operands[1]), a = weight.codes ? as_padded_affine(b, operands[0]) : weight;
-    int first_k = node->shape.rank - 1;
+    int first_k = node->shape.rank - 1, batch = node->matmul.batch_rank;
     if (!a.codes || weight.zero->op != OP_CONSTANT || !is_uniform(a.scale, first_k) || !is_uniform(a.zero, first_k))
         return NULL;
-    Value scale = at_result(b, a.scale, node, 0);
-    if (is_uniform(weight.scale, node->matmul.batch_rank + 1) && !is_nibbles(weight.codes) &&
-        value_is(weight.zero, 0)) {
+    Value scale = by_row(b, a.scale, node);
+    if (is_uniform(weight.scale, batch + 1) && !is_nibbles(weight.codes) && value_is(weight.zero, 0)) {
         Value sums = centred_sums(b, node, a, weight.codes);
-        return ir_multiply(b, sums, ir_multiply(b, scale, at_result(b, weight.scale, node, 1)));
+        Value by_column = without_dimensions(b, weight.scale, batch + 1);
+        return ir_multiply(b, sums, ir_multiply(b, scale, ir_column_sums(b, by_column, batch, first_k + 1)));
     }
     if (node->matmul.k_rank > 1 || a.codes->dtype != DTYPE_I8)
         return NULL;

@@ -184,9 +184,9 @@ static void inform_operand(Chooser *c, Value node, int position)
     informed->repeated |= (position == 0 && expands(node)) || (passes && facts->repeated);
     informed->foreign |= operand->block != node->block || (passes && facts->foreign);
     bool is_multiplied = node->op == OP_MATMUL && !informed->in_tile;
-    informed->loaded |= (is_multiplied && !node->matmul.computes[position % 2]) || (passes && facts->loaded);
-    informed->in_operand |=
-        (is_multiplied && node->matmul.computes[position % 2]) || (facts->in_operand && !placement->is_root);
+    bool is_computed = is_multiplied && (position >= BLOCK_A_SCALES || node->matmul.computes[position]);
+    informed->loaded |= (is_multiplied && !is_computed) || (passes && facts->loaded);
+    informed->in_operand |= is_computed || (facts->in_operand && !placement->is_root);
     if (value_class(node) != CLASS_STRUCTURED)
         informed->broadcast |= broadcasts(node) || facts->broadcast;
 }

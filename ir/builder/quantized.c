@@ -138,45 +138,46 @@ int64_t block_length(Builder *b, Value x)
     return length > 1 && length < size ? length : 0;
 }
 
-static bool is_parameter(Value x)
+static bool is_parameter(Builder *b, Value x)
 {
-    while (x->op == OP_CAST)
-        x = x->operands.items[0];
-    return x->op == OP_CONSTANT || is_repeated(x);
+    Value op = op_after_view(b, x);
+    return op ? is_parameter(b, op->operands.items[0]) && is_parameter(b, LAST(op->operands))
+              : x->op == OP_CONSTANT || is_repeated(x);
 }
 
 /* The codes, with what is subtracted from them added to `zero`. Integers of 32 bits are taken not to wrap. */
-static Value centred_codes(Builder *b, Value x, Value *zero, int depth)
+static Value centred_codes(Builder *b, Value x, Value *zero)
 {
     if (x->dtype == DTYPE_U8 || x->dtype == DTYPE_I8)
         return is_repeated(x) ? NULL : x;
     bool is_wide = dtype_bytes(x->dtype) >= 4 && dtype_is_signed(x->dtype);
-    Value op = is_wide && depth < LONGEST_DEQUANTIZATION ? op_after_view(b, x) : NULL;
+    Value op = is_wide ? op_after_view(b, x) : NULL;
     if (!op || op->op == OP_MULTIPLY)
         return NULL;
     Value first = op->operands.items[0], last = LAST(op->operands);
-    if (op->op == OP_CAST ? dtype_is_float(first->dtype) && !dtype_is_float(op->dtype) : !is_parameter(last))
+    if (op->op == OP_CAST ? dtype_is_float(first->dtype) && !dtype_is_float(op->dtype) : !is_parameter(b, last))
         return NULL;
     if (op->op != OP_CAST)
         *zero = ir_binary(b, op->op == OP_ADD ? OP_SUBTRACT : OP_ADD, *zero, ir_cast(b, last, DTYPE_F32));
-    return centred_codes(b, first, zero, depth + 1);
+    return centred_codes(b, first, zero);
 }
 
 Affine as_affine(Builder *b, Value x)
 {
     Affine affine = {NULL, ir_constant(b, DTYPE_F32, x->shape, (Scalar){.real = -0.0}),
                      ir_constant(b, DTYPE_F32, x->shape, (Scalar){.real = 1})};
-    if (x->dtype != DTYPE_F32)
+    if (x->dtype != DTYPE_F32 || !narrow_source(b, x))
         return affine;
+    x = with_loads_placed(b, x, NULL, NULL);
     Value op = op_after_view(b, x);
     if (op && op->op == OP_MULTIPLY) {
-        int scale = !is_parameter(op->operands.items[0]);
-        if (!is_parameter(op->operands.items[scale]))
+        int scale = !is_parameter(b, op->operands.items[0]);
+        if (!is_parameter(b, op->operands.items[scale]))
             return affine;
         affine.scale = op->operands.items[scale];
         x = op->operands.items[!scale];
     }
-    affine.codes = centred_codes(b, x, &affine.zero, 0);
+    affine.codes = centred_codes(b, x, &affine.zero);
     return affine;
 }
 

@@ -220,7 +220,7 @@ def test_rounded_activations(compile_level, bits):
         array[-1] = peak
         return (array * 2.0 ** random.integers(-9, -5, (rows, k // 32, 1))).reshape(rows, k).astype(np.float32)
 
-    weights = {"gate": exact(264, 256, peak), "up": exact(264, 256, peak), "long": exact(72, 8192, peak)}
+    weights = {"gate": exact(264, 256, peak), "up": exact(264, 256, peak), "long": exact(136, 8192, peak)}
     steps = ["g = linear x, gate", "u = linear x, up", "mul g, u", "linear far, long"]
     text = graph({"x": "f32[rows, 256]", "far": "f32[29, 8192]"}, *steps, weights=types_of(weights), symbols=ROWS)
     sets = [{"x": exact(rows, 256, 127), "far": exact(29, 8192, -127)} for rows in (37, 1, 6)]

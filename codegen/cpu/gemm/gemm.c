@@ -89,11 +89,12 @@ static KirValue find_upcoming(Gemm *gemm, const Tiling *tiling, KirValue place_i
 {
     Lowering *lowering = gemm->lowering;
     Tile *tile = &gemm->tile;
-    Sym k[MAXIMUM_RANK];
+    Sym k[MAXIMUM_RANK], zero = sym_constant(lowering->table, 0);
     for (int e = 0; e < tiling->k.count; e++)
-        k[e] = sym_constant(lowering->table, 0);
+        k[e] = zero;
     Point *point = point_child(tile->batch);
     point_bind(point, tiling->column, sym_multiply_int(tile->column_tile, tiling->width));
+    point_bind(point, tiling->depth_axis, zero);
     nest_bind(point, &tiling->k, k);
     KirValue panel = kir_pointer_cast(lower_address(point, tiling->b), DTYPE_U8);
 

@@ -95,7 +95,7 @@ static void find_nests(Arena *arena, Tiling *tiling, const Kernel *kernel, SymTa
     tiling->batch = (SymList){kernel->outer.items, kernel->batch_rank};
     tiling->rows = nest_of(table, rows, operands);
     tiling->stored_rows = nest_of(table, rows, epilogue);
-    tiling->depth_axis = tiling->depth ? k_axes.items[--k_axes.count] : NULL;
+    tiling->depth_axis = tiling->depth ? k_axes.items[--k_axes.count] : sym_constant(table, 0);
     tiling->k = nest_of(table, k_axes, operands);
     FOR_EACH (matmul, kernel->matmuls)
         for (int which = BLOCK_A_SCALES; which < matmul->result->count; which++)

@@ -144,13 +144,13 @@ Value as_held_for_dots(Builder *b, const Target *target, Value weight)
                    weight->dtype);
 }
 
-/* Rounds each row of x to integers that fit `dtype`, and gives those as i32. A row that is not finite gets a scale of
- * NaN. */
+/* Rounds each row of x to integers that fit `dtype`, and gives those as i32. The steps of i16 divide those of i8. A row
+ * that is not finite gets a scale of NaN. */
 static Value rounded_rows(Builder *b, Value x, DType dtype, Value *scales)
 {
     const double least_peak = 0x1p-100; /* keeps the inverse finite */
     const double shifter = 0x1.8p23;    /* a sum with this has the nearest integer in its low bits */
-    Value limit = ir_real(b, DTYPE_F32, (double)scalar_highest(dtype).integer);
+    Value limit = ir_real(b, DTYPE_F32, INT8_MAX << (dtype == DTYPE_I16 ? 8 : 0));
     /* Magnitudes are ordered as their bits are, with NaN the highest. */
     Value bits = ir_bitcast(b, ir_unary(b, OP_ABSOLUTE, x), DTYPE_I32);
     bits = ir_reduce(b, OP_MAXIMUM, bits, (Axes)1 << (x->shape.rank - 1), true);
