@@ -22,6 +22,16 @@ static LLVMValueRef load_parameter(const Emitter *emitter, KirValue value, unsig
     return LLVMBuildLoad2(emitter->builder, type, LLVMBuildGEP2(emitter->builder, type, first, &index, 1, ""), "");
 }
 
+/* LLVM would regroup a tile's integer additions, and then run out of registers. Empty assembly keeps their order. */
+static LLVMValueRef pinned(const Emitter *emitter, LLVMValueRef vector)
+{
+    static const char constraints[] = "=x,0";
+    LLVMTypeRef type = LLVMTypeOf(vector), signature = LLVMFunctionType(type, &type, 1, false);
+    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, constraints, sizeof constraints - 1, true, false,
+                                            LLVMInlineAsmDialectATT, false);
+    return LLVMBuildCall2(emitter->builder, signature, nothing, &vector, 1, "");
+}
+
 static LLVMValueRef emit_dot(const Emitter *emitter, KirValue value)
 {
     static const char *const word_pairs[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
@@ -37,7 +47,8 @@ static LLVMValueRef emit_dot(const Emitter *emitter, KirValue value)
     if (first == DTYPE_U8 && value->dtype == DTYPE_I32)
         return emit_intrinsic(emitter, "llvm.x86.avx512.vpdpbusd.512", NULL, ARGUMENTS(sums, a, b));
     const char *name = (first == DTYPE_U8 ? byte_pairs : word_pairs)[emitter->source->target->vector_bytes / 32];
-    return LLVMBuildAdd(emitter->builder, sums, emit_intrinsic(emitter, name, NULL, ARGUMENTS(a, b)), "");
+    sums = LLVMBuildAdd(emitter->builder, sums, emit_intrinsic(emitter, name, NULL, ARGUMENTS(a, b)), "");
+    return emitter->source->target->vector_registers > 16 ? sums : pinned(emitter, sums);
 }
 
 static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)

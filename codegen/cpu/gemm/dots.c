@@ -6,25 +6,17 @@ static DType operand_dtype(const Tiling *tiling, int which)
     return tiling->matmul->result->operands[which]->dtype;
 }
 
-/* Without an instruction for quads, the layout leaves bytes only where b holds nibbles, which cannot saturate. */
-static bool has_narrow_sums(const Tiling *tiling)
+KirValue narrow_zeros(const Lowering *lowering, const Tiling *tiling)
 {
-    return tiling->depth == 4 && !sums_quads(tiling->target);
-}
-
-KirValue dot_start(const Tiling *tiling, KirValue start)
-{
-    if (!has_narrow_sums(tiling))
-        return kir_splat(start, tiling->lanes);
     const Nest *k = &tiling->k;
     Sym steps = sym_product(tiling->column->table, k->extents + tiling->block_loops, k->count - tiling->block_loops);
     REQUIRE(size_at_most(steps, NARROW_SUM_TERMS / tiling->depth));
-    return kir_splat(kir_integer(kir_function(start), DTYPE_I16, 0), 2 * tiling->lanes);
+    return kir_splat(kir_integer(lowering->function, DTYPE_I16, 0), 2 * tiling->lanes);
 }
 
 KirValue dot_finish(const Tiling *tiling, KirValue sums, KirValue start)
 {
-    if (!has_narrow_sums(tiling))
+    if (!tiling->has_narrow_sums)
         return sums;
     KirValue ones = kir_splat(kir_integer(kir_function(sums), DTYPE_I16, 1), 2 * tiling->lanes);
     return kir_dot(kir_splat(start, tiling->lanes), sums, ones);

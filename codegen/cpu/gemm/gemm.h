@@ -37,7 +37,8 @@ typedef struct {
     Sym depth_axis;
     int block_loops; /* the outer K loops, which step from block to block */
     bool has_blocks;
-    bool pairs_steps; /* a matrix instruction takes two steps of K and two rows */
+    bool has_narrow_sums; /* of two i16 each, for bytes times nibbles where no instruction sums quads */
+    bool pairs_steps;     /* a matrix instruction takes two steps of K and two rows */
     Sym row_count, k_count;
 
     int lanes, vectors, width; /* width = lanes * vectors columns in a tile */
@@ -110,8 +111,8 @@ KirValue panel_address(Lowering *lowering, const Tiling *tiling, const Tile *til
 Sym panel_elements(const Tiling *tiling, Sym k_steps);
 void pack_strip(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 
-/* What a dot instruction adds up in, which may be two i16 for each sum; and the i32 that those stand for. */
-KirValue dot_start(const Tiling *tiling, KirValue start);
+/* Narrow sums start from these, and take their start when they are finished as i32. */
+KirValue narrow_zeros(const Lowering *lowering, const Tiling *tiling);
 KirValue dot_finish(const Tiling *tiling, KirValue sums, KirValue start);
 KirValue dot_add(const Tiling *tiling, KirValue sums, KirValue a, KirValue b);
 /* Two rows' sums as two 2 x 2 matrices, and back. */

@@ -173,7 +173,9 @@ static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll
     const Tiling *tiling = kernel->tiling;
     Sym *position = &kernel->k[tiling->k.count - 1];
     bool streams = tiling->streams;
-    Sym first = sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), streams ? 1 : unroll));
+    bool loops = !sym_is(trips, 1);
+    Sym first =
+        loops ? sym_add(begin, sym_multiply_int(lower_for(kernel->lowering, trips), streams ? 1 : unroll)) : begin;
     if (kernel->upcoming && unroll == kernel->tiling->unroll)
         prefetch_trip(kernel);
     int64_t line_steps =
@@ -187,7 +189,7 @@ static void multiply_trips(Microkernel *kernel, Sym begin, Sym trips, int unroll
         else
             multiply_step(kernel);
     }
-    kir_end(kernel->lowering->function);
+    close_loops(kernel->lowering, loops);
 }
 
 /* What b reads that is the same all along the K loops from `first` on, such as the scales of a weight that is widened
@@ -320,7 +322,9 @@ static void multiply_blocks(Microkernel *kernel, int alignment)
         count = tiling->k.extents[e + 1];
     }
     for (int row = 0; row < tile->rows; row++) {
-        KirValue start = dot_start(tiling, block_factor(kernel, kernel->rows[row], BLOCK_STARTS));
+        KirValue start = tiling->has_narrow_sums
+                             ? narrow_zeros(lowering, tiling)
+                             : kir_splat(block_factor(kernel, kernel->rows[row], BLOCK_STARTS), tiling->lanes);
         for (int vector = 0; vector < tiling->vectors; vector++)
             kernel->accumulator[row][vector] = kir_variable(start);
     }

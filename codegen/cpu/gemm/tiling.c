@@ -219,8 +219,12 @@ Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmu
 
 Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, const Matmul *matmul, TileLimits limits)
 {
-    Tiling tiling = {target, .dtype = matmul->result->dtype, .column = matmul->n, .depth = matmul->depth,
-                     .has_blocks = matmul->result->count == BLOCK_OPERANDS};
+    Tiling tiling = {target,
+                     .dtype = matmul->result->dtype,
+                     .column = matmul->n,
+                     .depth = matmul->depth,
+                     .has_blocks = matmul->result->count == BLOCK_OPERANDS,
+                     .has_narrow_sums = matmul->depth == 4 && !sums_quads(target)};
     tiling = tiling_for(arena, tiling, kernel, matmul);
     find_nests(arena, &tiling, kernel, tiling.column->table);
     tile_the_outputs(&tiling, target, limits);
