@@ -68,7 +68,7 @@ static FxcStatus load_tensor(FxcInstance *instance, State *state, size_t bytes, 
         TRY(fxc_block_reserve(state->block, queue, bytes, KERNEL_ALIGNMENT, error));
     const void *source = state == instance->generator.state ? fxc_generator_restart(&instance->generator) : initial;
     TRY(fxc_queue_copy(queue, COPY_TO_DEVICE, state->block->address, source, bytes, error));
-    fxc_drop_pages(initial, bytes);
+    fxc_weights_drop(&model->weights, initial, bytes);
     return FXC_OK;
 }
 

@@ -83,7 +83,7 @@ static FxcStatus fetch_weight(Executor *executor, int32_t buffer, FxcError *erro
     TRY(fxc_executor_allocate(executor, buffer, KERNEL_ALIGNMENT, error));
     TRY(fxc_queue_copy(queue, COPY_TO_DEVICE, executor->frame->addresses[buffer], source, bytes, error));
     TRY(fxc_queue_wait(queue, error));
-    fxc_drop_pages(source, bytes);
+    fxc_weights_drop(executor->weights, source, bytes);
     return FXC_OK;
 }
 
@@ -93,7 +93,7 @@ static FxcStatus release_weight(Executor *executor, int32_t buffer, FxcError *er
     const char *source = weight_source(executor, buffer, &bytes);
     TRY(fxc_queue_wait(&executor->queue, error));
     if (executor->frame->addresses[buffer] == source)
-        fxc_drop_pages(source, bytes);
+        fxc_weights_drop(executor->weights, source, bytes);
     fxc_block_release(&executor->frame->blocks[buffer]);
     executor->frame->addresses[buffer] = NULL;
     return FXC_OK;

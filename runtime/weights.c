@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "memory.h"
+
 /* The loader keeps the name that it was given, which may be relative to a folder that the program has since left. */
 static bool find_library(const void *inside, char path[PATH_MAX])
 {
@@ -140,6 +142,17 @@ FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const c
     if (library->embedded)
         return fxc_weights_index(weights, library, (const char *)library->embedded, library->embedded_bytes, error);
     return library->weights_file ? find_weights(weights, library, error) : FXC_OK;
+}
+
+/* Reading one page of a file may map up to a huge page around it, and so bring back what was dropped before. */
+void fxc_weights_drop(const Weights *weights, const char *data, size_t bytes)
+{
+    const size_t reach = (size_t)2 << 20;
+    size_t offset = (uintptr_t)data - (uintptr_t)weights->file;
+    if (offset >= weights->file_bytes)
+        return;
+    size_t begin = offset > reach ? offset - reach : 0, end = offset + bytes + reach;
+    fxc_drop_pages(weights->file + begin, (end < weights->file_bytes ? end : weights->file_bytes) - begin);
 }
 
 void fxc_weights_close(Weights *weights)

@@ -274,6 +274,8 @@ static FxcStatus read_header(Reader *reader, FxcError *error)
 FxcStatus fxc_weights_index(Weights *weights, const PlanLibrary *library, const char *file, size_t file_bytes,
                             FxcError *error)
 {
+    weights->file = file;
+    weights->file_bytes = file_bytes;
     enum { HEADER_LIMIT = 100000000 }; /* as in the safetensors library */
     uint64_t header_bytes;
     if (file_bytes < sizeof header_bytes)

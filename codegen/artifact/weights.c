@@ -80,16 +80,19 @@ static void omit_weights(Package *package, bool merges_equals)
 }
 
 /* The format allows no gaps, so those whose size would misalign the next come last. The runtime copies the few that
- * are still misaligned. */
+ * are still misaligned. Small ones, which stay mapped, lie together: among the large ones they would keep those in
+ * memory too. */
 static void order_weights(Package *package)
 {
+    enum { LEAST_LARGE_BYTES = 16384 };
     WeightsFile *file = &package->weights;
     for (uint64_t alignment = SAFETENSORS_ALIGNMENT; alignment; alignment /= 2)
-        for (int k = 0; k < file->sorted.count; k++) {
-            int index = file->by_use[k];
+        for (int k = 0; k < 2 * file->sorted.count; k++) {
+            int index = file->by_use[k % file->sorted.count];
             const NamedWeight *weight = &file->sorted.items[index];
             uint64_t bits = weight->bytes | SAFETENSORS_ALIGNMENT;
-            if (weight->owner == index && weight->equal == index && !weight->is_zeros && (bits & -bits) == alignment)
+            bool is_stored = weight->owner == index && weight->equal == index && !weight->is_zeros;
+            if (is_stored && (bits & -bits) == alignment && (weight->bytes >= LEAST_LARGE_BYTES) == (k >= file->sorted.count))
                 PUSH(package->arena, file->stored, index);
         }
 }
