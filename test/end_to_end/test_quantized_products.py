@@ -231,3 +231,21 @@ def test_rounded_activations(compile_level, bits):
         x[~np.isfinite(x).all(1)] = np.nan
         for k, expected in enumerate([(x @ gate.T) * (x @ up.T), far @ long.T]):
             assert_close(got[f"output_{k}"], expected, 1e-4, 1e-4 * np.nanmedian(np.abs(expected)), f"output_{k}")
+
+
+def test_quantized_siblings_merge_and_stay_narrow(tmp_path):
+    columns = {"q": 200, "k": 104, "v": 96}
+    weights = {f"{name}_codes": codes(n, 192, dtype=np.uint8) for name, n in columns.items()}
+    weights |= {f"{name}_scales": scales(n, 6, 1) for name, n in columns.items()}
+    steps = [
+        step
+        for name, n in columns.items()
+        for step in (*nibbles(name, 8), *in_blocks(name, n, 192, 32, f"{name}_centred"), f"linear x, {name}")
+    ]
+    text = graph({"x": "f32[rows, 192]"}, *steps, weights=types_of(weights), symbols=ROWS)
+    model = Model.compile(write_graph(tmp_path, text, weights))
+    real = [dequantized(weights[f"{name}_codes"] % 16 - 8.0, weights[f"{name}_scales"]) for name in columns]
+    sets = [{"x": random_tensor(rows, 192)} for rows in (1, 37)]
+    model.check(sets, lambda x: tuple(x @ w.T for w in real), atol=1e-4)
+    assert fxc("compile", model.source, "--emit", "ir", "-o", "-").stdout.count("matmul") == 1
+    assert all(variant["prepared_bytes"] <= 400 * 192 * 0.7 for variant in model.describe()["variants"])
