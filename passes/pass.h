@@ -12,7 +12,7 @@ typedef struct {
     bool tf32;                    /* in place of f32, as the operands of a matmul on tensor cores */
     struct DecomposeNotes *notes; /* may be NULL */
     Cache *cache;                 /* may be NULL. With one, a function that it holds is not built. */
-    int quantize_bits, threads;
+    struct Quantizer *quantizer;  /* NULL without --quantize */
 } PassOptions;
 
 /* The model, or one variant of it, in whatever form the passes so far have left. Variants are built side by side, so a
@@ -29,7 +29,8 @@ typedef struct {
     struct Build *build; /* the driver's own */
 } Unit;
 
-typedef enum { FOR_MODEL, FOR_VARIANT, FOR_LIBRARY } PassScope;
+/* FOR_ENTRY comes once all models are graphs, and share their state. */
+typedef enum { FOR_MODEL, FOR_ENTRY, FOR_VARIANT, FOR_LIBRARY } PassScope;
 typedef enum { LEAVES_NOTHING, LEAVES_SOURCE, LEAVES_GRAPH, LEAVES_GROUPS, LEAVES_PROGRAM, LEAVES_KERNEL_IR } Form;
 typedef enum { PASS_REQUIRED, PASS_OPTIONAL } PassNeed;
 

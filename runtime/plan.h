@@ -254,6 +254,7 @@ typedef struct {
     uint64_t embedded_bytes;
     const char *weights_file;  /* its name when the library was built; NULL unless the weights are external */
     const char *graph, *build; /* as in that file's metadata */
+    int32_t is_quantized;      /* by --quantize, so that no float checkpoint fits */
 } PlanLibrary;
 
 /* ---- The functions behind FxcApi ---- */

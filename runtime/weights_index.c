@@ -292,6 +292,10 @@ FxcStatus fxc_weights_index(Weights *weights, const PlanLibrary *library, const 
                      (size_t)(file + file_bytes - payload),
                      ALLOCATE(Found, library->weight_count)};
     FxcStatus status = reader.cursor.string && reader.found ? read_header(&reader, error) : OUT_OF_MEMORY(error);
+    if (status == FXC_ERROR_WEIGHTS && library->is_quantized && error && after(error->message, FOREIGN))
+        fxc_error_append(error,
+                         "; the library was quantized, so it takes no float checkpoint: compile that with the same "
+                         "--quantize and --keep-float, and --weights external, and give the file that this writes");
     free(reader.found);
     free(reader.cursor.string);
     return status;

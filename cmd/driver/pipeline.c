@@ -17,6 +17,7 @@
 #include "codegen/llvm/compile.h"
 #include "lib/base/jobserver.h"
 #include "lib/base/quoting.h"
+#include "passes/quantize/quantizer.h"
 
 typedef struct Build {
     Arena *arena;
@@ -276,8 +277,7 @@ static void gather_programs(Build *build, const PassRunner *runners, int targets
     }
     FOR_EACH (source, build->graphs) {
         PUSH(arena, build->entries,
-             (ArtifactEntry){source->model->name, (const Program *const *)programs, source->model->python_call,
-                             source->shared});
+             (ArtifactEntry){source->model->name, (const Program *const *)programs, source->model->python_call});
         programs += targets;
     }
 }
@@ -324,13 +324,39 @@ static bool build_graphs(Build *build)
            share_state(build->arena, build->graphs.items, build->graphs.count, build->diagnostics);
 }
 
+static bool plan_quantizing(Build *build)
+{
+    const Options *options = build->options;
+    if (!strcmp(options->quantize, "none"))
+        return true;
+    QuantizeOptions wanted = {!strcmp(options->quantize, "int4") ? 4 : 8, options->kept_float, build->threads};
+    Quantizer *quantizer = build->pass_options.quantizer = quantizer_create(build->arena, wanted);
+    FOR_EACH (source, build->graphs)
+        quantizer_add(quantizer, source->model, source->graph);
+    return quantizer_plan(quantizer, (Location){options->operand}, build->diagnostics);
+}
+
+static bool build_entries(Build *build)
+{
+    Unit *unit = &build->runner.unit;
+    for (int i = 0; i < build->graphs.count; i++) {
+        unit->model = build->models.items[i];
+        unit->graph = build->graphs.items[i].graph;
+        build->runner.entry = build->models.count > 1 ? unit->model->name : NULL;
+        bool done = run_passes_for(&build->runner, FOR_ENTRY);
+        take_output(build, &build->runner);
+        if (!done)
+            return explain_model(build->models, unit->model, build->diagnostics);
+        build->graphs.items[i].graph = unit->graph;
+    }
+    return true;
+}
+
 static void start_build(Build *build)
 {
     const Options *options = build->options;
     build->pass_options = (PassOptions){options->max_unroll_nodes, (int64_t)options->bucket_megabytes << 20,
                                         !strcmp(options->prints, "drop"), !options->no_fuse, options->tf32};
-    build->pass_options.quantize_bits = !strcmp(options->quantize, "int8") ? 8 : !strcmp(options->quantize, "int4") * 4;
-    build->pass_options.threads = build->threads;
     build->runner = (PassRunner){.options = options, .dumps = {build->arena}, .timings = {build->arena}};
 }
 
@@ -349,7 +375,7 @@ static bool build_programs(Build *build, TargetList targets, bool compiles)
 {
     const Options *options = build->options;
     const Tuning *tunings = tunings_read(build->arena, options, targets, build->diagnostics);
-    bool done = tunings && build_graphs(build);
+    bool done = tunings && build_graphs(build) && plan_quantizing(build) && build_entries(build);
     if (!done || emits(options, "ir"))
         return done;
     if (multiplies_integers(build) && (!choose_targets(build->arena, options, true, &targets, build->diagnostics) ||

@@ -126,7 +126,6 @@ bool share_state(Arena *arena, Sharer *sharers, int count, Diagnostics *diagnost
 {
     Tensors tensors = find_tensors(arena, sharers, count);
     for (Sharer *sharer = sharers; sharer < sharers + count; sharer++) {
-        sharer->shared = NEW_ARRAY(arena, const void *, sharer->graph->weights.count);
         FOR_EACH (weight, sharer->graph->weights) {
             Tensor *tensor = tensor_of(&tensors, weight->source);
             if (!tensor || !tensor->writer)
@@ -135,7 +134,7 @@ bool share_state(Arena *arena, Sharer *sharers, int count, Diagnostics *diagnost
                 return false;
             tensor->user = sharer;
             tensor->used_as = weight->source;
-            sharer->shared[weight - sharer->graph->weights.items] = tensor;
+            weight->shared = tensor;
             weight->update = weight->update ? weight->update : weight->value;
         }
         if (!check_overlaps(&tensors, sharer, diagnostics))

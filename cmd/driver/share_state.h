@@ -7,10 +7,9 @@
 typedef struct {
     const SourceModel *model;
     Graph *graph;
-    const void **shared; /* as ArtifactEntry's `shared_states` */
 } Sharer;
 
-/* Fills in each `shared`, and makes such a weight state in a graph that only reads it. */
+/* Fills in the `shared` of each weight, and makes such a weight state in a graph that only reads it. */
 bool share_state(Arena *arena, Sharer *sharers, int count, Diagnostics *diagnostics);
 
 /* Without the option: says on standard error what it would share, if anything. */

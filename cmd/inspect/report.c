@@ -54,6 +54,19 @@ static void describe_guards(Text *text, const Tree *root)
             text_format(text, "  %s\n", guard->text);
 }
 
+static void describe_quantized(Text *text, TreeList weights)
+{
+    if (weights.count)
+        text_append(text, "quantized:\n");
+    FOR_EACH (weight, weights) {
+        const Tree *error = tree_find(weight, "error");
+        text_format(text, "  %s: %s as int%" PRId64 " in blocks of %" PRId64 " with %s scales, error %.2f%%\n",
+                    as_printable(text->arena, string_member(weight, "name")), string_member(weight, "type"),
+                    integer_member(weight, "bits"), integer_member(weight, "block"), string_member(weight, "scales"),
+                    tree_is(error, TREE_REAL) ? 100 * error->real : 0);
+    }
+}
+
 static void describe_kernel(Text *text, const KernelReport *kernel)
 {
     enum { MOST_NODES = 8 };
@@ -110,6 +123,7 @@ static bool describe_entry(Text *text, const Library *library, bool is_first, Di
     describe_tensors(text, library->api, FXC_OUTPUT, "outputs");
     describe_tensors(text, library->api, FXC_STATE, "state");
     describe_guards(text, root);
+    describe_quantized(text, array_member(root, "quantized"));
     text_format(text, "memory: %s%s%s of state for each instance\n", has_several ? "" : weights,
                 has_several ? "" : "; ", bytes_member(text->arena, root, "state_bytes"));
     TreeList variants = array_member(root, "variants");

@@ -136,6 +136,9 @@ void configuration_restrain(Arena *arena, Options *options)
         return;
     if (options->tf32)
         note(arena, options, OPTION_ROW_tf32, "tf32 is on, so CUDA's f32 products round their operands to 11 bits");
+    if (strcmp(options->quantize, "none") != 0)
+        note(arena, options, OPTION_ROW_quantize,
+             arena_format(arena, "weights are quantized to %s", options->quantize));
     if (!strcmp(options->prints, "drop"))
         note(arena, options, OPTION_ROW_prints, "the model's prints are dropped");
     if (options->seed)

@@ -23,6 +23,7 @@ typedef struct {
     LIST(NamedWeight) sorted; /* by name */
     int *by_use;              /* from a `rank_of_use` to a place in that list */
     IntList stored, omitted;  /* the owners with bytes, in the file's order; and those that metadata stands for */
+    bool is_quantized;        /* --quantize made some of them */
     const char *identity;
     const char *name;          /* of the file */
     const char *graph, *build; /* digests of the graph, and of it with the values; NULL if only ever embedded */

@@ -104,6 +104,21 @@ static int64_t state_bytes(const Package *package, const Entry *entry)
     return (int64_t)bytes;
 }
 
+static void put_quantization(Arena *arena, yajl_gen json, const Quantization *quantization)
+{
+    const SourceWeight *weight = quantization->original;
+    const char *error = arena_format(arena, "%.3e", quantization->error);
+    yajl_gen_map_open(json);
+    json_put_string(json, "name", weight->key);
+    json_put_string(json, "type", type_string(arena, weight->dtype, weight->shape));
+    json_put_integer(json, "bits", quantization->bits);
+    json_put_integer(json, "block", quantization->block);
+    json_put_string(json, "scales", dtype_name(quantization->scale_type));
+    json_put(json, "error");
+    yajl_gen_number(json, error, strlen(error));
+    yajl_gen_map_close(json);
+}
+
 Bytes description_json(Arena *arena, const Package *package, const Entry *entry, const Bytes *variants)
 {
     const Artifact *artifact = package->artifact;
@@ -121,6 +136,13 @@ Bytes description_json(Arena *arena, const Package *package, const Entry *entry,
     json_put_integer(json, "state_bytes", state_bytes(package, entry));
     if (entry->given->python_call)
         json_put_string(json, "python_call", entry->given->python_call);
+    if (package->weights.is_quantized) {
+        json_open_array(json, "quantized");
+        FOR_EACH (weight, entry->graph->weights)
+            if (weight->source->quantization)
+                put_quantization(arena, json, weight->source->quantization);
+        yajl_gen_array_close(json);
+    }
     json_open_array(json, "symbols");
     FOR_EACH (symbol, entry->graph->symbols)
         put_symbol(json, *symbol);

@@ -26,6 +26,8 @@ static void define_weight_tables(const Package *package, Source *source, Text *l
     text_format(library, "    .weight_names = %s,\n", table_define(source, &names, NULL, "weight_names"));
     text_format(library, "    .weight_sizes = %s,\n", table_define(source, &sizes, NULL, "weight_sizes"));
     text_format(library, "    .weight_count = %d,\n    .identity = \"%s\",\n", rows.count, package->weights.identity);
+    if (package->weights.is_quantized)
+        text_append(library, "    .is_quantized = 1,\n");
 }
 
 static void define_weight_data(const Package *package, WeightsPlace place, Text *text, Text *library)

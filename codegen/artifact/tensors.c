@@ -49,7 +49,7 @@ static const char *define_own(const Entry *entry, Source *source, const Table *t
 static int number_state(const Package *package, const Entry *entry, int position, States *states)
 {
     Arena *arena = states->weights.rows.arena;
-    const void *shared = entry->given->shared_states ? entry->given->shared_states[position] : NULL;
+    const void *shared = entry->graph->weights.items[position].shared;
     if (!strcmp(entry->weight_keys[position], PLAN_GENERATOR))
         shared = states;
     void *own = NULL, **number = shared ? map_slot(arena, &states->shared, &shared, sizeof shared) : &own;

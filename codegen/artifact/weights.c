@@ -31,6 +31,7 @@ static void mark_uses(Package *package, const Entry *entry)
     for (int k = 0; k < entry->graph->weights.count; k++) {
         NamedWeight *weight = &package->weights.sorted.items[entry->weight_index[k]];
         weight->is_state |= entry->graph->weights.items[k].update != NULL;
+        package->weights.is_quantized |= weight->source->quantization != NULL;
         weight->is_used |= used[k] || weight->is_state;
     }
 }
@@ -97,7 +98,8 @@ static void order_weights(Package *package)
         }
 }
 
-/* Leaves out the values and whatever options decide, so that the files of two builds of one model can be swapped. */
+/* Leaves out the values and whatever options decide, so that the files of two builds of one model can be swapped.
+ * --quantize shows in the weights' names and types. */
 static const char *identity_of(const Package *package)
 {
     Text text = {package->arena};

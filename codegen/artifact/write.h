@@ -9,9 +9,6 @@ typedef struct {
     const char *name;
     const Program *const *programs; /* by variant; their codes are among the variant's */
     const char *python_call;
-    /* By the position of a weight that is state: the same object in each entry point that shares it, or NULL. May be
-     * NULL itself. */
-    const void *const *shared_states;
 } ArtifactEntry;
 
 typedef struct {

@@ -148,8 +148,10 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
         copy->inputs.items[k].update = copy_of(&copier, graph->inputs.items[k].update);
         copy->inputs.items[k].order = graph->inputs.items[k].order;
     }
-    for (int k = 0; k < graph->weights.count; k++)
+    for (int k = 0; k < graph->weights.count; k++) {
         copy->weights.items[k].update = copy_of(&copier, graph->weights.items[k].update);
+        copy->weights.items[k].shared = graph->weights.items[k].shared;
+    }
     FOR_EACH (output, graph->outputs)
         PUSH(b->arena, copy->outputs, (GraphOutput){output->name, copy_of(&copier, output->value)});
     graph_remove_dead(copy);

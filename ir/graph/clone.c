@@ -147,7 +147,7 @@ Graph *graph_clone(const Graph *original, SymTable *clone)
     }
     FOR_EACH (weight, original->weights)
         PUSH(arena, graph->weights,
-             (GraphWeight){weight->source, copy_of(&c, weight->value), copy_of(&c, weight->update)});
+             (GraphWeight){weight->source, copy_of(&c, weight->value), copy_of(&c, weight->update), weight->shared});
     FOR_EACH (output, original->outputs)
         PUSH(arena, graph->outputs, (GraphOutput){output->name, copy_of(&c, output->value)});
     FOR_EACH (symbol, original->symbols)

@@ -152,7 +152,8 @@ typedef struct {
 typedef struct {
     const SourceWeight *source;
     Value value;
-    Value update; /* not NULL makes the weight state: each instance has its own, which ends each run as this */
+    Value update;       /* not NULL makes the weight state: each instance has its own, which ends each run as this */
+    const void *shared; /* of state: the same object in each entry point that shares it, or NULL */
 } GraphWeight;
 
 typedef struct {

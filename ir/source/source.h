@@ -121,8 +121,16 @@ typedef struct {
     SourceLayout layout; /* of the example, which decides what aliases; contiguous unless recorded */
 } SourceInput;
 
-/* Tied weights have the same data, sizes and strides. */
+/* How --quantize made a weight of codes. */
 typedef struct {
+    const struct SourceWeight *original;
+    int bits, block;
+    DType scale_type;
+    double error; /* the norm of the difference, over the original's */
+} Quantization;
+
+/* Tied weights have the same data, sizes and strides. */
+typedef struct SourceWeight {
     const char *name; /* in the graph */
     const char *key;  /* in the checkpoint, such as "layer1.0.conv1.weight": what the API calls it */
     DType dtype;
@@ -131,6 +139,7 @@ typedef struct {
     const void *data;       /* the first element, mapped and bounds-checked; may be unaligned */
     Location location;
     int64_t storage_offset; /* of its first element in PyTorch's storage, from whose start as_strided counts */
+    const Quantization *quantization; /* NULL for any other */
 } SourceWeight;
 
 typedef struct {

@@ -9,8 +9,6 @@
 
 enum { BLOCK = QUANTIZATION_BLOCK, LANES = 16, STRIP_ELEMENTS = 1 << 17 };
 
-#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
-
 typedef float Lanes[LANES];
 
 typedef struct {
@@ -32,7 +30,6 @@ typedef struct {
 typedef struct {
     Lanes x[BLOCK]; /* over the extreme, so that no sum overflows */
     Lanes extreme;  /* the element of the largest magnitude */
-    float importance[BLOCK];
 } Tile;
 
 static float from_bits(uint32_t bits)
@@ -103,29 +100,27 @@ static bool load_tile(const Job *job, const char *const *rows, int64_t block, Ti
     int count = job->columns - first < BLOCK ? (int)(job->columns - first) : BLOCK;
     DType dtype = weight->dtype;
     for (int k = 0; k < count; k++)
-        EACH_LANE tile->x[k][lane] = element_at(rows[lane] + (first + k) * step, dtype);
+        for (int lane = 0; lane < LANES; lane++)
+            tile->x[k][lane] = element_at(rows[lane] + (first + k) * step, dtype);
     memset(tile->x + count, 0, (size_t)(BLOCK - count) * sizeof(Lanes));
 
     Lanes extreme = {0}, zeros = {0};
-    for (int k = 0; k < BLOCK; k++) {
-        tile->importance[k] = job->request.importance && k < count ? job->request.importance[first + k] : 1;
-        EACH_LANE
-        {
+    for (int k = 0; k < BLOCK; k++)
+        for (int lane = 0; lane < LANES; lane++) {
             float x = tile->x[k][lane];
             extreme[lane] = fabsf(x) > fabsf(extreme[lane]) ? x : extreme[lane];
             zeros[lane] += x * 0;
         }
-    }
     Lanes divisor;
-    EACH_LANE
-    {
+    for (int lane = 0; lane < LANES; lane++) {
         if (zeros[lane] != 0)
             return false;
         tile->extreme[lane] = extreme[lane];
         divisor[lane] = extreme[lane] == 0 ? 1 : extreme[lane];
     }
     for (int k = 0; k < BLOCK; k++)
-        EACH_LANE tile->x[k][lane] /= divisor[lane];
+        for (int lane = 0; lane < LANES; lane++)
+            tile->x[k][lane] /= divisor[lane];
     return true;
 }
 
@@ -151,22 +146,20 @@ static void search_scales(const Job *job, const Tile *tile, float *scales)
     int count = is_nibbles ? COUNT_OF(nibble_trials) : COUNT_OF(byte_trials);
     float least = job->least_code, most = job->most_code;
     Lanes best, best_scale = {0};
-    EACH_LANE best[lane] = INFINITY;
+    for (int lane = 0; lane < LANES; lane++)
+        best[lane] = INFINITY;
     for (int t = 0; t < count; t++) {
         /* Sums of the residuals, since the difference of two large sums would hide an error of 8 bits. */
         Lanes residuals = {0}, products = {0}, codes = {0};
         float trial = trials[t];
         for (int k = 0; k < BLOCK; k++)
-            EACH_LANE
-            {
+            for (int lane = 0; lane < LANES; lane++) {
                 float x = tile->x[k][lane] * trial, code = nearest_code(x, least, most), residual = x - code;
-                float weighted = tile->importance[k] * code;
-                residuals[lane] += tile->importance[k] * residual * residual;
-                products[lane] += weighted * residual;
-                codes[lane] += weighted * code;
+                residuals[lane] += residual * residual;
+                products[lane] += code * residual;
+                codes[lane] += code * code;
             }
-        EACH_LANE
-        {
+        for (int lane = 0; lane < LANES; lane++) {
             float stretch = products[lane] / (codes[lane] + FLT_MIN);
             float error = (residuals[lane] - stretch * products[lane]) / (trial * trial);
             best_scale[lane] = error < best[lane] ? (1 + stretch) / trial : best_scale[lane];
@@ -188,8 +181,7 @@ static void store_tile(Strip *strip, const Tile *tile, const float *scales, int6
     const Job *job = strip->job;
     Blocks *blocks = job->blocks;
     Lanes step, least, most, errors = {0}, norms = {0};
-    EACH_LANE
-    {
+    for (int lane = 0; lane < LANES; lane++) {
         float wanted = scales[lane] * tile->extreme[lane];
         strip->scales_fit &= blocks->scale_type != DTYPE_F16 || fits_f16(wanted);
         uint16_t bits = narrowed(wanted, blocks->scale_type);
@@ -204,8 +196,7 @@ static void store_tile(Strip *strip, const Tile *tile, const float *scales, int6
     }
     int codes[BLOCK][LANES];
     for (int k = 0; k < BLOCK; k++)
-        EACH_LANE
-        {
+        for (int lane = 0; lane < LANES; lane++) {
             float x = tile->x[k][lane], code = nearest_code(x / step[lane], least[lane], most[lane]);
             float error = x - code * step[lane];
             errors[lane] += error * error;
@@ -233,7 +224,8 @@ static void quantize_strip(void *context, int worker)
     for (int64_t row = strip->first; row < strip->end; row += LANES) {
         int count = strip->end - row < LANES ? (int)(strip->end - row) : LANES;
         const char *rows[LANES];
-        EACH_LANE rows[lane] = row_start(job, lane < count ? row + lane : row);
+        for (int lane = 0; lane < LANES; lane++)
+            rows[lane] = row_start(job, lane < count ? row + lane : row);
         for (int64_t block = 0; block < job->blocks_in_row; block++) {
             Tile tile;
             Lanes scales;

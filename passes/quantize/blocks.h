@@ -10,7 +10,6 @@ typedef struct {
     const SourceWeight *weight; /* a matrix in its last two dimensions, or a stack of them */
     int k_axis;                 /* the one of those two along which the blocks lie */
     int bits;                   /* 8 for i8 within +-127; 4 for pairs of code + NIBBLE_ZERO, the low half first */
-    const float *importance;    /* of each column's squared error, positive; NULL if all are alike */
 } BlockRequest;
 
 /* Both are row-major with K last, and rows are padded with zeros to whole blocks. */

@@ -34,13 +34,18 @@ static MatrixUse trace(Value reader, Value x)
     return (MatrixUse){reader, axis >= 0 && x->op == OP_WEIGHT ? x : NULL, axis};
 }
 
-/* A convolution's filters have their window in these two dimensions, which is small. */
-static bool is_large_matrix(Value weight, int k_axis)
+static int64_t rows_of(MatrixUse use)
 {
-    int rank = weight->shape.rank;
-    return is_quantizable(weight->dtype) && rank >= 2 && k_axis >= rank - 2 &&
-           weight->shape.sizes[k_axis]->value >= LEAST_COLUMNS &&
-           weight->shape.sizes[2 * rank - 3 - k_axis]->value >= LEAST_ROWS;
+    int last = use.weight->shape.rank - 1;
+    return use.weight->shape.sizes[use.k_axis == last ? last - 1 : last]->value;
+}
+
+/* A convolution's filters have their window in these two dimensions, which is small. */
+static bool is_large_matrix(MatrixUse use)
+{
+    Shape shape = use.weight->shape;
+    return is_quantizable(use.weight->dtype) && shape.rank >= 2 && use.k_axis >= shape.rank - 2 &&
+           shape.sizes[use.k_axis]->value >= LEAST_COLUMNS && rows_of(use) >= LEAST_ROWS;
 }
 
 /* The primitives do not tell an embedding from a lookup that must be exact, such as one of rotary angles. */
@@ -49,10 +54,40 @@ static bool is_embedding(Value node)
     return node->op == OP_GATHER && node->origin && strstr(node->origin->target, "embedding");
 }
 
+/* By id: whether it goes, with no other matmul between, into the `b` of a matmul whose `a` comes from an exponential.
+ */
+static const bool *find_averaged(const Graph *graph, ValueList nodes)
+{
+    bool *is_softmax = NEW_ARRAY(graph->arena, bool, graph->node_count);
+    bool *is_averaged = NEW_ARRAY(graph->arena, bool, graph->node_count);
+    FOR_EACH (node, nodes)
+        FOR_EACH (operand, (*node)->operands)
+            is_softmax[(*node)->id] |=
+                (*node)->op == OP_EXP || ((*node)->op != OP_MATMUL && is_softmax[(*operand)->id]);
+    for (int n = nodes.count - 1; n >= 0; n--) {
+        Value node = nodes.items[n], *operands = node->operands.items;
+        if (node->op == OP_MATMUL)
+            is_averaged[operands[1]->id] |= is_softmax[operands[0]->id];
+        for (int k = 0; node->op != OP_MATMUL && k < node->operands.count; k++)
+            is_averaged[operands[k]->id] |= is_averaged[node->id];
+    }
+    return is_averaged;
+}
+
+static bool ends_in_vocabulary(MatrixUseList uses)
+{
+    if (uses.count < 2 || LAST(uses).role == ROLE_EMBEDDING)
+        return false;
+    FOR_EACH (use, uses)
+        if (use->role != ROLE_EMBEDDING && use != &LAST(uses) && rows_of(*use) >= rows_of(LAST(uses)))
+            return false;
+    return true;
+}
+
 MatrixUseList find_matrix_uses(const Graph *graph)
 {
-    const bool *frozen = find_frozen(graph);
     ValueList nodes = graph_nodes(graph);
+    const bool *frozen = find_frozen(graph), *is_averaged = find_averaged(graph, nodes);
     MatrixUseList uses = {0};
     FOR_EACH (item, nodes) {
         Value node = *item;
@@ -60,8 +95,11 @@ MatrixUseList find_matrix_uses(const Graph *graph)
         if (frozen[node->id] || (!is_product && !is_embedding(node)))
             continue;
         MatrixUse use = trace(node, is_product ? node->operands.items[1] : node);
-        if (use.weight && frozen[use.weight->id] && is_large_matrix(use.weight, use.k_axis))
+        use.role = !is_product ? ROLE_EMBEDDING : is_averaged[node->id] ? ROLE_VALUES : ROLE_MATRIX;
+        if (use.weight && frozen[use.weight->id] && is_large_matrix(use))
             PUSH(graph->arena, uses, use);
     }
+    if (ends_in_vocabulary(uses))
+        LAST(uses).role = ROLE_OUTPUT;
     return uses;
 }

@@ -189,6 +189,8 @@ typedef struct FxcApi {
     /* A JSON object for tools. Bytes and launches are counted with every symbol at its typical value.
      *   {"fxc_description": 1, "name": "model", "entry": "decode", "weights": "embedded" or "external",
      *    "weight_bytes" (of the whole library), "state_bytes",
+     *    "quantized" (only if --quantize changed a weight): [{"name", "type" (before), "bits", "block",
+     *                                                         "scales" (their type), "error" (relative)}],
      *    "symbols": [{"name", "minimum", "maximum" (each null for none), "typical", "definition" (or null)}],
      *    "guards": ["batch % 4 == 0"], "python_call" (only if fxc.export recorded a nested call),
      *    "variants": [{"name": "sm_80", "device": "cuda" or "cpu", "arena_bytes", "waits",

@@ -10,7 +10,7 @@ from harness import ROOT, fxc
 
 PAGE = "docs/architecture.md"
 ROW = re.compile(r'^PASS\(\w+, +"([\w-]+)", +(\w+), +(\w+), +(\w+), +"(.*)"\)$|^BACKEND\((\w+)\)$', re.MULTILINE)
-SCOPES = {"MODEL": "the model", "VARIANT": "each variant", "LIBRARY": "the library"}
+SCOPES = {"MODEL": "the model", "ENTRY": "each entry point", "VARIANT": "each variant", "LIBRARY": "the library"}
 DUMPS = {text.splitlines()[0]: text for text in pages.code(PAGE, "text") if text.startswith("// after ")}
 
 

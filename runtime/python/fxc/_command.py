@@ -52,19 +52,23 @@ def compile(
     sizes: Mapping[str, int | tuple[int, int, int]] | None = None,
     entries: str | Sequence[str] = (),
     share_state: bool | None = None,
+    quantize: str | None = None,
+    keep_float: str | Sequence[str] | None = None,
     flags: Sequence[str | os.PathLike[str]] = (),
 ) -> Path:
     """Runs `fxc compile` on a .pt2 or .graph file, and returns the output's path.
 
     A size is a constant, or (minimum, typical, maximum). `entries` picks some of an archive's models, and
-    `share_state` makes their state of one name one tensor. `flags` are further words for the command line.
+    `share_state` makes their state of one name one tensor. `quantize` is "int8" or "int4", for all large matrices but
+    those whose names match a pattern in `keep_float`. `flags` are further words for the command line.
     """
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be a path, not {type(model).__name__}; fxc.export writes a module to a file")
     if isinstance(flags, str):
         raise TypeError(f"flags must be a list of words, such as {flags.split()}")
     words = [f"--output={os.fspath(output)}", *(os.fspath(flag) for flag in flags)]
-    for name, value in {"target": target, "arch": arch, "cpu": cpu}.items():
+    settings = {"target": target, "arch": arch, "cpu": cpu, "quantize": quantize, "keep-float": keep_float or None}
+    for name, value in settings.items():
         if value is not None:
             words.append(f"--{name}={value if isinstance(value, str) else ','.join(value)}")
     for name, size in (sizes or {}).items():
