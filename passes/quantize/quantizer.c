@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/source/weight_values.h"
+#include "lib/base/quoting.h"
 #include "lib/base/words.h"
 #include "passes/quantize/uses.h"
 
@@ -93,6 +94,8 @@ bool quantizer_plan(Quantizer *quantizer, Location where, Diagnostics *diagnosti
     for (int k = 0; k < quantizer->options.kept_float.count; k++)
         if (!quantizer->matched[k])
             return refuse_pattern(quantizer, quantizer->options.kept_float.items[k], where, diagnostics);
+    if (!quantizer->read.count)
+        print_plainly(stderr, "%s: note: --quantize finds no large float matrix among the weights\n", where.file);
     double elements[ROLE_EMBEDDING + 1] = {0};
     FOR_EACH (matrix, quantizer->read) {
         const SourceWeight *weight = (*matrix)->quantized.request.weight;

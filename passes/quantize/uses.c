@@ -76,12 +76,11 @@ static const bool *find_averaged(const Graph *graph, ValueList nodes)
 
 static bool ends_in_vocabulary(MatrixUseList uses)
 {
-    if (uses.count < 2 || LAST(uses).role == ROLE_EMBEDDING)
-        return false;
-    FOR_EACH (use, uses)
-        if (use->role != ROLE_EMBEDDING && use != &LAST(uses) && rows_of(*use) >= rows_of(LAST(uses)))
-            return false;
-    return true;
+    int64_t most = 0;
+    for (int k = 0; k < uses.count - 1; k++)
+        if (uses.items[k].role != ROLE_EMBEDDING && rows_of(uses.items[k]) > most)
+            most = rows_of(uses.items[k]);
+    return most && LAST(uses).role != ROLE_EMBEDDING && rows_of(LAST(uses)) > most;
 }
 
 MatrixUseList find_matrix_uses(const Graph *graph)
@@ -99,7 +98,7 @@ MatrixUseList find_matrix_uses(const Graph *graph)
         if (use.weight && frozen[use.weight->id] && is_large_matrix(use))
             PUSH(graph->arena, uses, use);
     }
-    if (ends_in_vocabulary(uses))
+    if (uses.count && ends_in_vocabulary(uses))
         LAST(uses).role = ROLE_OUTPUT;
     return uses;
 }

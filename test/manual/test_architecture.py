@@ -68,7 +68,7 @@ def test_the_table_has_the_rows_of_the_def_files():
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_table_is_the_order_in_which_they_run(folder, device):
-    rows = re.findall(r"^\| `([\w-]+)` \| (the \w+|each variant|\w+ variants) \|", (ROOT / PAGE).read_text(), re.M)
+    rows = re.findall(r"^\| `([\w-]+)` \| (the \w+|each [\w ]+|\w+ variants) \|", (ROOT / PAGE).read_text(), re.M)
     listed = [name for name, scope in rows if scope in (*SCOPES.values(), f"{device.upper()} variants")]
     words = ["layer.graph", "-o", "layer.so", "--target", device, "--cpu", "native", "--time-passes"]
     assert re.findall(r" ms  ([\w-]+)", fxc("compile", *words, cwd=folder).stderr) == [*listed, "total"]
