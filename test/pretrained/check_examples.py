@@ -97,6 +97,12 @@ def test_chat(lines):
     assert answers == "".join(f"{message['content']}\n" for message in messages[1::2])
 
 
+def test_chat_in_4_bits():
+    answers = program("chat-int4", 24, input="What is the capital of France?\nAnd that of Italy?\n").stdout
+    assert 0 <= answers.find("Paris") < answers.find("Rome")
+    assert (FOLDER / "int4" / "chat.so").stat().st_size < 0.2 * (FOLDER / "chat.so").stat().st_size
+
+
 def speak(path, text, voice="en-us", rate="16k"):
     execute("espeak-ng", "-v", voice, "-s", 140, "-w", path.with_suffix(".raw.wav"), text)
     execute("sox", "-D", path.with_suffix(".raw.wav"), "-r", rate, path)

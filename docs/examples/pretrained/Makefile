@@ -20,3 +20,12 @@ transcribe.so: MODEL_FLAGS := --share-state
 
 $(PROGRAMS): %: $(HERE)%.c $(HERE)example.h %.so
 	$(CC) $(CFLAGS) -I. $< ./$*.so -o $@
+
+# `make chat-int4` is the same program with 4-bit weights. The library keeps its name, which chat.c uses.
+QUANTIZED := int8 int4
+$(QUANTIZED:%=%/chat.so): %/chat.so: chat.pt2 $(shell command -v $(FXC))
+	@mkdir -p $*
+	+$(FXC) compile $< -o $@ --quantize $*
+
+$(QUANTIZED:%=chat-%): chat-%: $(HERE)chat.c $(HERE)example.h %/chat.so
+	$(CC) $(CFLAGS) -I$* $< ./$*/chat.so -o $@
