@@ -41,10 +41,10 @@ def set_up_torch(threads: int) -> None:
     torch.set_grad_enabled(False)
 
 
-def compile_archive(archive: Path, folder: Path, options: argparse.Namespace) -> Path:
+def compile_archive(archive: Path, folder: Path, options: argparse.Namespace, *flags: str) -> Path:
     library = folder / f"{archive.stem}.so"
     command = [options.build / "fxc", "compile", archive, "-o", library, "--target", "cpu", "--cpu", options.cpu]
-    subprocess.run([*command, "--no-cache"], check=True)
+    subprocess.run([*command, *flags, "--no-cache"], check=True)
     return library
 
 

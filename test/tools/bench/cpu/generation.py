@@ -2,6 +2,7 @@
 """Times SmolLM2-135M's prompt and its later tokens in fxc and in llama.cpp, and prints Markdown tables."""
 
 import argparse
+import ctypes
 import logging
 import sys
 import tempfile
@@ -22,27 +23,40 @@ from torch import Tensor
 PROMPT, STEPS, SLOTS = 256, 32, 2048
 EARLY_POSITION, FEW_SLOTS, MANY_SLOTS = 16, 256, 8192
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+# Each form that both have, with llama.cpp's name for it.
+PEER_TYPES = {"f32": "f32", "int8": "Q8_0", "int4": "Q4_0"}
 # The mean Kullback-Leibler divergence from eager in f32. llama.cpp's cache is f16, and bf16 rounds every activation.
-MOST_DIVERGENCE = {"f32": 1e-4, "bf16": 1e-2}
+MOST_DIVERGENCE = {"f32": 1e-4, "bf16": 1e-2, "int8": 2e-2, "int4": 0.5}
 
 # Takes tokens and the position of the first, forgets what lay there or later, and gives the logits after the last.
 Decoder = Callable[[list[int], int], np.ndarray]
 
 
-def with_fxc(dtype: str, slots: int, options: argparse.Namespace) -> Decoder:
+def with_fxc(form: str, slots: int, options: argparse.Namespace) -> Decoder:
+    dtype, flags = (form, []) if form in DTYPES else ("f32", ["--quantize", form])
     archive = kept(options.build, f"smollm2_{dtype}_{slots}.pt2", language_model.write_archive, DTYPES[dtype], slots)
     with tempfile.TemporaryDirectory() as folder:
-        model = fxc.load(compile_archive(archive, Path(folder), options), device="cpu", threads=options.threads)
+        library = compile_archive(archive, Path(folder), options, *flags)
+        model = fxc.load(library, device="cpu", threads=options.threads)
     return lambda tokens, start: model(np.array(tokens), np.arange(start, start + len(tokens)))
+
+
+def write_quantized_gguf(path: Path, source: Path, kind: str) -> None:
+    request = llama_cpp.llama_model_quantize_default_params()
+    request.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(request)):
+        sys.exit(f"{source}: llama.cpp cannot quantize it to {kind}")
 
 
 class LlamaCpp:
     """A Decoder with llama.cpp's default settings, but for the threads and the size of the cache."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, kind: str, options: argparse.Namespace) -> None:
         path = kept(options.build, "smollm2_f32.gguf", language_model.write_gguf)
         logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
         llama_cpp.llama_backend_init()
+        if kind != "f32":
+            path = kept(options.build, f"smollm2_{kind}.gguf", write_quantized_gguf, path, kind)
         model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
         settings = llama_cpp.llama_context_default_params()
         settings.n_threads = settings.n_threads_batch = options.threads
@@ -66,23 +80,25 @@ def one_at_a_time(decoder: Decoder, text: list[int], start: int) -> list[np.ndar
     return [decoder([token], position) for position, token in enumerate(text[start:], start)]
 
 
-def checked_divergence(name: str, decoder: Decoder, dtype: str, text: list[int], prompt: int, eager: Tensor) -> float:
+def checked_divergence(name: str, decoder: Decoder, form: str, text: list[int], prompt: int, eager: Tensor) -> float:
     """Over the predictions after the prompt and after each later token. Leaves the text in the decoder's cache."""
     logits = torch.from_numpy(np.stack([decoder(text[:prompt], 0), *one_at_a_time(decoder, text, prompt)]))
     ours, theirs = (each.double().log_softmax(-1) for each in (logits, eager[prompt - 1 : len(text)]))
     divergence = float(torch.nn.functional.kl_div(ours, theirs, reduction="batchmean", log_target=True))
-    if not divergence <= MOST_DIVERGENCE[dtype]:
-        sys.exit(f"{name} differs from eager: a divergence of {divergence:.1e}, above {MOST_DIVERGENCE[dtype]:.0e}")
+    if not divergence <= MOST_DIVERGENCE[form]:
+        sys.exit(f"{name} differs from eager: a divergence of {divergence:.1e}, above {MOST_DIVERGENCE[form]:.0e}")
     return divergence
 
 
 def report_rates(text: list[int], eager: Tensor, options: argparse.Namespace) -> None:
-    peer, ours = "llama.cpp, f32", "fxc, f32"
-    contenders: dict[str, tuple[Decoder, str]] = {peer: (LlamaCpp(options), "f32")}
-    contenders |= {f"fxc, {dtype}": (with_fxc(dtype, SLOTS, options), dtype) for dtype in DTYPES}
+    contenders: dict[str, tuple[Decoder, str]] = {}
+    for form in DTYPES | PEER_TYPES:
+        if form in PEER_TYPES:
+            contenders[f"llama.cpp, {PEER_TYPES[form]}"] = LlamaCpp(PEER_TYPES[form], options), form
+        contenders[f"fxc, {form}"] = with_fxc(form, SLOTS, options), form
     divergences, calls = {}, {}
-    for name, (decoder, dtype) in contenders.items():
-        divergences[name] = checked_divergence(name, decoder, dtype, text, PROMPT, eager)
+    for name, (decoder, form) in contenders.items():
+        divergences[name] = checked_divergence(name, decoder, form, text, PROMPT, eager)
         calls[name, "prompt"] = partial(decoder, text[:PROMPT], 0)
         calls[name, "steps"] = partial(one_at_a_time, decoder, text, PROMPT)
     times = median_milliseconds(calls, options.rounds)
@@ -91,9 +107,13 @@ def report_rates(text: list[int], eager: Tensor, options: argparse.Namespace) ->
     print_heading("SmolLM2-135M", f"Prompt of {PROMPT}, tokens/s", "Later tokens/s", "Divergence from eager")
     for name, divergence in divergences.items():
         rates = (1000 * count / times[name, part] for part, count in counts.items())
-        print_row(name, *map(three_digits, rates), f"{divergence:.0e}")
-    prompt, steps = (times[peer, part] / times[ours, part] for part in counts)
-    print(f"\nIn f32, fxc has {prompt:.2f} times llama.cpp's speed on the prompt, and {steps:.2f} on the later tokens.")
+        print_row(name, *map(three_digits, rates), f"{divergence:.1e}")
+    print()
+    for form, kind in PEER_TYPES.items():
+        prompt, steps = (times[f"llama.cpp, {kind}", part] / times[f"fxc, {form}", part] for part in counts)
+        print(
+            f"In {form}, fxc has {prompt:.2f} times llama.cpp's speed on the prompt, and {steps:.2f} on later tokens."
+        )
 
 
 def report_early_step(text: list[int], eager: Tensor, options: argparse.Namespace) -> None:
