@@ -4,17 +4,11 @@
 #include "passes/quantize/quantizer.h"
 #include "passes/quantize/uses.h"
 
-/* A float tensor as two of its shape. */
-typedef struct {
-    Value codes, scales;
-    DType dtype; /* of the weight */
-} Parts;
-
 typedef struct {
     const Graph *original;
     const Quantized **copies; /* by the weight's position; NULL for one that stays */
-    Parts *parts;             /* by the original's id, for the weights and what is moved from them */
-    const MatrixUse **uses;   /* by the original's id, for a node that takes the parts in place of the float tensor */
+    Value *tensors;           /* by the original's id, for the weights and what is moved from them */
+    const MatrixUse **uses; /* by the original's id, for a node that takes one of those in place of the float tensor */
 } Rewriter;
 
 /* It has the weight's rows, and K last. */
@@ -35,7 +29,7 @@ static SourceWeight *derived_weight(Builder *b, const SourceWeight *weight, int 
     return COPY_ARRAY(arena, SourceWeight, &derived, 1);
 }
 
-static Parts parts_of_weight(Builder *b, const SourceWeight *weight, const Quantized *copy)
+static Value dequantized(Builder *b, const SourceWeight *weight, const Quantized *copy)
 {
     int last = weight->shape.rank - 1, k_axis = copy->request.k_axis, bits = copy->request.bits;
     int64_t blocks = (weight->shape.sizes[k_axis]->value + QUANTIZATION_BLOCK - 1) / QUANTIZATION_BLOCK;
@@ -54,55 +48,45 @@ static Parts parts_of_weight(Builder *b, const SourceWeight *weight, const Quant
     at[last] = k;
     codes = ir_view(b, bits == 4 ? ir_unpack_nibbles(b, codes) : codes, weight->shape, at);
     at[last] = sym_divide_int(k, QUANTIZATION_BLOCK);
-    return (Parts){codes, ir_view(b, scales, weight->shape, at), weight->dtype};
+    Value zero = bits == 4 ? ir_integer(b, DTYPE_U8, NIBBLE_ZERO) : NULL;
+    return ir_cast(b, ir_dequantize(b, codes, zero, ir_view(b, scales, weight->shape, at)), weight->dtype);
 }
 
-static Value dequantized(Builder *b, Parts parts, DType dtype)
+static Value tensor_of(Builder *b, Rewriter *rewriter, Value x)
 {
-    Value zero = parts.codes->dtype == DTYPE_U8 ? ir_integer(b, DTYPE_U8, NIBBLE_ZERO) : NULL;
-    return ir_cast(b, ir_cast(b, ir_dequantize(b, parts.codes, zero, parts.scales), parts.dtype), dtype);
-}
-
-static Parts parts_of(Builder *b, Rewriter *rewriter, Value x)
-{
-    Parts *parts = &rewriter->parts[x->id];
-    if (x->op == OP_WEIGHT && !parts->codes && rewriter->copies[x->position]) {
+    Value *tensor = &rewriter->tensors[x->id];
+    if (x->op == OP_WEIGHT && !*tensor && rewriter->copies[x->position]) {
         Block *block = b->block;
-        b->block = b->graph->body; /* where every later reader sees them */
-        *parts =
-            parts_of_weight(b, rewriter->original->weights.items[x->position].source, rewriter->copies[x->position]);
+        b->block = b->graph->body; /* where every later reader sees it */
+        *tensor = dequantized(b, rewriter->original->weights.items[x->position].source, rewriter->copies[x->position]);
         b->block = block;
     }
-    return *parts;
+    return *tensor;
 }
 
-/* Codes and scales move apart, so that an embedding dequantizes only the rows that it takes. */
-static Parts moved(Builder *b, Value node, const Value *operands, Parts parts)
+/* Copies and casts are left out, since they would store the floats. */
+static Value moved(Builder *b, Value node, const Value *operands, Value tensor)
 {
-    Value others[MAXIMUM_RANK + 1];
-    for (int k = 1; k < node->operands.count; k++)
-        others[k] = operands[k];
-    for (int k = 0; k < 2 && parts.codes && node_map(node); k++) {
-        Value *part = k ? &parts.scales : &parts.codes;
-        others[0] = *part;
-        *part = ir_rebuild(b, node, others);
-    }
-    return parts;
+    if (!tensor || !node_map(node))
+        return tensor;
+    Value *others = COPY_ARRAY(b->arena, Value, operands, node->operands.count);
+    others[0] = tensor;
+    return ir_rebuild(b, node, others);
 }
 
 static Value quantize_node(Builder *b, Value node, const Value *operands, void *context)
 {
     Rewriter *rewriter = context;
     if (only_moves(node))
-        rewriter->parts[node->id] = moved(b, node, operands, parts_of(b, rewriter, node->operands.items[0]));
+        rewriter->tensors[node->id] = moved(b, node, operands, tensor_of(b, rewriter, node->operands.items[0]));
     const MatrixUse *use = rewriter->uses[node->id];
     if (!use)
         return NULL;
     if (node->op != OP_MATMUL)
-        return dequantized(b, rewriter->parts[node->id], node->dtype);
+        return ir_cast(b, rewriter->tensors[node->id], node->dtype);
     MatmulForm form = node->matmul;
     form.rounds_a = use->k_axis == rewriter->copies[use->weight->position]->request.k_axis; /* else across the blocks */
-    Value matrix = dequantized(b, parts_of(b, rewriter, node->operands.items[1]), operands[1]->dtype);
+    Value matrix = ir_cast(b, tensor_of(b, rewriter, node->operands.items[1]), operands[1]->dtype);
     return ir_matmul_as(b, operands[0], matrix, form, node->dtype);
 }
 
@@ -113,7 +97,7 @@ bool pass_quantize(Unit *unit)
         return true;
     MatrixUseList uses = find_matrix_uses(graph);
     Rewriter rewriter = {graph, NEW_ARRAY(graph->arena, const Quantized *, graph->weights.count),
-                         NEW_ARRAY(graph->arena, Parts, graph->node_count),
+                         NEW_ARRAY(graph->arena, Value, graph->node_count),
                          NEW_ARRAY(graph->arena, const MatrixUse *, graph->node_count)};
     FOR_EACH (use, uses) {
         int position = use->weight->position;

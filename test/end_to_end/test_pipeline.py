@@ -62,7 +62,8 @@ def test_every_optional_pass_has_a_case():
     optional = re.findall(
         r'^PASS\(\w+, *"(.+?)",.* OPTIONAL,', "".join(table.read_text() for table in tables), re.MULTILINE
     )
-    assert set(optional) == {*REWRITTEN, "buckets"}  # which needs several ranks: see test_collectives.py
+    # The others need several ranks or integers: see test_collectives.py and test_quantized_products.py.
+    assert set(optional) == {*REWRITTEN, "buckets", "integer-matmuls"}
 
 
 @pytest.mark.parametrize("name", REWRITTEN)

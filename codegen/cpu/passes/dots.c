@@ -104,8 +104,9 @@ static Dot dot_for_blocks(const Target *target, Value codes)
 static Blocks in_blocks(Builder *b, const Target *target, Value weight, int batch_rank)
 {
     /* Beside the rounding of a, that of a half type is nothing. */
-    while (weight->op == OP_CAST && dtype_is_float(weight->operands.items[0]->dtype))
-        weight = weight->operands.items[0];
+    for (Value op;
+         (op = op_after_view(b, weight)) && op->op == OP_CAST && dtype_is_float(op->operands.items[0]->dtype);)
+        weight = op->operands.items[0];
     int64_t length = block_length(b, weight);
     length = length ? length : weight->shape.sizes[weight->shape.rank - 1]->value;
     int64_t summed = integer_gcd(length, NARROW_SUM_TERMS);
