@@ -12,6 +12,6 @@ save() {
 for name in tiles threads maths; do
     nvcc -arch=sm_80 -ptx "$name.cu" -o /dev/stdout | save "nvcc_$name"
 done
-for name in matmul_f16 matmul_bf16 matmul_tf32 softmax; do
+for name in matmul_f16 matmul_bf16 matmul_tf32 matmul_i8 softmax; do
     "${TRITON_PYTHON:-python3}" triton_kernels.py "$name" | save "triton_$name"
 done

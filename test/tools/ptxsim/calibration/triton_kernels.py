@@ -12,12 +12,12 @@ from triton.compiler import ASTSource
 def matmul(a, b, c, n, k, TRANSPOSED: tl.constexpr, DEPTH: tl.constexpr):  # type: ignore[no-untyped-def]
     rows = tl.program_id(1) * 32 + tl.arange(0, 32)[:, None]
     columns = tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
-    total = tl.zeros((32, 32), tl.float32)
+    total = tl.zeros((32, 32), tl.int32 if c.dtype.element_ty == tl.int32 else tl.float32)
     for start in range(0, k, DEPTH):
         inner = start + tl.arange(0, DEPTH)
         left = tl.load(a + rows * k + inner[None, :], inner[None, :] < k, 0)
         offsets = columns * k + inner[:, None] if TRANSPOSED else inner[:, None] * n + columns
-        total = tl.dot(left, tl.load(b + offsets, inner[:, None] < k, 0), total)
+        total = tl.dot(left, tl.load(b + offsets, inner[:, None] < k, 0), total, out_dtype=total.dtype)
     tl.store(c + rows * n + columns, total.to(c.dtype.element_ty))
 
 
@@ -33,6 +33,7 @@ KERNELS = {
     "matmul_f16": (matmul, ["*fp16"] * 3 + ["i32"] * 2, {"TRANSPOSED": False, "DEPTH": 32}),
     "matmul_bf16": (matmul, ["*bf16"] * 3 + ["i32"] * 2, {"TRANSPOSED": True, "DEPTH": 32}),
     "matmul_tf32": (matmul, ["*fp32"] * 3 + ["i32"] * 2, {"TRANSPOSED": False, "DEPTH": 16}),
+    "matmul_i8": (matmul, ["*i8", "*i8", "*i32"] + ["i32"] * 2, {"TRANSPOSED": True, "DEPTH": 64}),
     "softmax": (softmax, ["*fp32", "*fp32", "i32"], {}),
 }
 

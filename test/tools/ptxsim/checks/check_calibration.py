@@ -37,6 +37,15 @@ def test_triton_matmul(kind, random, report):
     )
 
 
+def test_triton_integer_matmul(random, report):
+    a, b = (random.integers(-128, 128, (rows, 112), np.int8) for rows in (64, 96))
+    a[0] = b[0] = -128
+    c = np.zeros((64, 96), np.int32)
+    run_triton("matmul_i8", "matmul", a, b, c, np.int32(96), np.int32(112), grid=(3, 2))
+    np.testing.assert_array_equal(c, np.int32(a) @ np.int32(b.T))
+    assert read_report(report)[0]["mma_instructions"] == (64 // 16) * (96 // 8) * (128 // 32)
+
+
 def test_triton_softmax(random):
     x, y = random.normal(0, 3, (5, 400)).astype(np.float32), np.zeros((5, 400), np.float32)
     run_triton("softmax", "softmax", x, y, np.int32(400), grid=(5,))

@@ -215,6 +215,28 @@ def test_mma_with_half_accumulators(random):
     np.testing.assert_array_equal(data[:16], a @ b + c)
 
 
+@pytest.mark.parametrize(
+    ("types", "start", "total"),
+    [
+        ("s32.s8.s8", 5, 5 + 32 * -1 * -128),
+        ("s32.s8.u8", 5, 5 + 32 * -1 * 128),
+        ("s32.u8.s8", 5, 5 + 32 * 255 * -128),
+        ("s32.u8.u8", 5, 5 + 32 * 255 * 128),
+        ("s32.s8.s8", 2**31 - 1, -(2**31) + 32 * 128 - 1),
+        ("satfinite.s32.s8.s8", 2**31 - 1, 2**31 - 1),
+        ("satfinite.s32.s8.u8", -(2**31), -(2**31)),
+    ],
+)
+def test_integer_mma_reads_each_operand_by_its_own_type(types, start, total):
+    body = f"""mov.b32 %r0, {start}; mov.b32 %r4, 0xffffffff; mov.b32 %r5, 0x80808080;
+        mma.sync.aligned.m16n8k32.row.col.{types}.s32
+            {{%r0, %r1, %r2, %r3}}, {{%r4, %r4, %r4, %r4}}, {{%r5, %r5}}, {{%r0, %r0, %r0, %r0}};
+        st.global.b32 [%mine], %r3;"""
+    data = np.zeros(32, np.int32)
+    run(load(wrap(body)), data)
+    assert data.tolist() == [total] * 32
+
+
 def test_cp_async_fills_a_short_source_with_zeros():
     body = """cp.async.cg.shared.global [tile], [%data + 16], 16, 6; cp.async.wait_all;
         ld.shared.v2.b64 {%d0, %d1}, [tile]; st.global.v2.b64 [%data], {%d0, %d1};"""

@@ -126,6 +126,46 @@ VECTORIZED static void run_multiply(Warp *warp, const Instruction *instruction, 
     warp->machine->counters.mma_instructions++;
 }
 
+/* One register across the warp is a tile of 8 rows of 16 bytes. */
+INLINE void decode_bytes(int16_t *restrict tile, const uint8_t *restrict slot, const Type *type)
+{
+    int sign = type->kind == KIND_SIGNED ? 0x80 : 0;
+    for (int i = 0; i < 4 * LANES; i++)
+        tile[i] = (int16_t)((slot[i] ^ sign) - sign);
+}
+
+/* `source_type` is A's and `type` is B's. The sums lie as f32 ones do. They wrap, unless they saturate. */
+VECTORIZED static void run_multiply_bytes(Warp *warp, const Instruction *instruction, Mask mask)
+{
+    (void)mask;
+    enum { DEPTH = 16 };
+    const Operand *operands = instruction->operands;
+    int32_t sums[4][LANES] = {0}, results[4][LANES];
+    for (int step = 0; step < instruction->count; step++) {
+        int16_t a[8 * DEPTH], b[8 * DEPTH];
+        decode_bytes(b, slot_of(warp, operands[FRAGMENT_B + step]), instruction->type);
+        for (int half = 0; half < 2; half++) {
+            decode_bytes(a, slot_of(warp, operands[FRAGMENT_A + 2 * step + half]), instruction->source_type);
+            for (int place = 0; place < 8 * 8; place++) {
+                int sum = 0;
+                for (int k = 0; k < DEPTH; k++)
+                    sum += a[place / 8 * DEPTH + k] * b[place % 8 * DEPTH + k];
+                sums[2 * half + place % 2][place / 2] += sum;
+            }
+        }
+    }
+    for (int e = 0; e < 4; e++) {
+        const int32_t *before = slot_of(warp, operands[FRAGMENT_C + e]);
+        for (int lane = 0; lane < LANES; lane++)
+            if (__builtin_add_overflow(before[lane], sums[e][lane], &results[e][lane]) &&
+                instruction->flags & FLAG_SATURATE)
+                results[e][lane] = before[lane] < 0 ? INT32_MIN : INT32_MAX;
+    }
+    for (int e = 0; e < 4; e++)
+        memcpy(slot_of(warp, operands[FRAGMENT_D + e]), results[e], sizeof results[e]);
+    warp->machine->counters.mma_instructions++;
+}
+
 static void decode_fragment(Parser *parser, Operand *operands, int index, int count, bool is_destination)
 {
     const Term *terms = vector_terms(parser, index, count);
@@ -133,21 +173,36 @@ static void decode_fragment(Parser *parser, Operand *operands, int index, int co
         operands[i] = (is_destination ? term_destination : term_source)(parser, &terms[i], type_named("b32"), false);
 }
 
+static bool multiplies_bytes(const Type *result, const Type *a, const Type *b)
+{
+    return result == type_named("s32") && word_index("s8 u8", a->name) >= 0 && word_index("s8 u8", b->name) >= 0;
+}
+
+static bool multiplies_floats(const Type *result, const Type *a, const Type *b)
+{
+    return a == b && word_index("f16 bf16 tf32", a->name) >= 0 &&
+           (result == type_named("f32") || (result == a && a->exponent_bits == 5));
+}
+
 static bool decode_multiply(Parser *parser, Instruction *instruction)
 {
-    int depth = 4 << require_choice(parser, "m16n8k4 m16n8k8 m16n8k16");
+    int depth = 4 << require_choice(parser, "m16n8k4 m16n8k8 m16n8k16 m16n8k32");
     int a_layout = require_choice(parser, "row col"), b_layout = require_choice(parser, "row col");
     if (a_layout != 0 || b_layout != 1)
         return false;
-    const Type *result = instruction->type = take_type(parser), *input = instruction->source_type = take_type(parser);
+    const Type *result = take_type(parser), *input = take_type(parser), *second = take_type(parser);
     int count = depth * input->bits / 128, accumulators = result->bits / 8;
-    if (take_type(parser) != input || word_index("f16 bf16 tf32", input->name) < 0 || take_type(parser) != result ||
-        (strcmp(result->name, "f32") != 0 && (result != input || input->exponent_bits != 5)) || count < 1 || count > 2)
+    bool of_bytes = multiplies_bytes(result, input, second);
+    if (take_type(parser) != result || !(of_bytes || multiplies_floats(result, input, second)) || count < 1 ||
+        count > 2)
         return false;
+    instruction->source_type = input;
+    instruction->type = of_bytes ? second : result;
+    instruction->flags |= of_bytes && take(parser, "satfinite") ? FLAG_SATURATE : 0;
     require_target(parser, input->exponent_bits == 5 && count == 1 ? 75 : 80);
     expect_arguments(parser, 4);
     instruction->count = (uint8_t)count;
-    instruction->run = run_multiply;
+    instruction->run = of_bytes ? run_multiply_bytes : run_multiply;
     decode_fragment(parser, instruction->operands + FRAGMENT_D, 0, accumulators, true);
     decode_fragment(parser, instruction->operands + FRAGMENT_A, 1, 2 * count, false);
     decode_fragment(parser, instruction->operands + FRAGMENT_B, 2, count, false);
