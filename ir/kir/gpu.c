@@ -101,17 +101,19 @@ void kir_wait_copies(KirFunction *function, int pending_groups)
     kir_append(function, (KirInstruction){KIR_WAIT_COPIES, .immediate = pending_groups});
 }
 
-KirValue kir_mma(DType dtype, KirValue a, KirValue b, KirValue c)
+KirValue kir_mma(DType a_dtype, DType b_dtype, KirValue a, KirValue b, KirValue c)
 {
     a = kir_bitcast(a, DTYPE_U32);
     b = kir_bitcast(b, DTYPE_U32);
-    REQUIRE(dtype_is_half(dtype) || dtype == DTYPE_F32);
-    REQUIRE(a->lanes == 4 && b->lanes == 2 && c->dtype == DTYPE_F32 && (c->lanes == 4 || c->lanes == 1));
+    bool of_bytes = dtype_is_byte(a_dtype) && dtype_is_byte(b_dtype);
+    DType sums = of_bytes ? DTYPE_I32 : DTYPE_F32;
+    REQUIRE(of_bytes || (a_dtype == b_dtype && (dtype_is_half(a_dtype) || a_dtype == DTYPE_F32)));
+    REQUIRE(a->lanes == 4 && b->lanes == 2 && c->dtype == sums && (c->lanes == 4 || c->lanes == 1));
     KirValue registers[10];
     for (int i = 0; i < 10; i++)
         registers[i] = i < 4 ? kir_extract(a, i) : i < 6 ? kir_extract(b, i - 4) : kir_extract(c, i - 6);
-    KirInstruction form = {KIR_MMA,     .dtype = DTYPE_F32, .lanes = 4,
-                           .count = 10, .immediate = dtype, .operands = registers};
+    KirInstruction form = {KIR_MMA, .dtype = sums, .lanes = 4, .count = 10, .operands = registers};
+    form.immediate = a_dtype + DTYPE_COUNT * b_dtype;
     return kir_append(a->function, form);
 }
 

@@ -97,9 +97,9 @@ static KirFunction *use_the_gpu(Arena *arena, const Target *target)
     kir_wait_copies(function, 0);
     kir_barrier(function);
     KirValue a = kir_load_matrices(tile, 4, false), b = kir_load_matrices(small, 2, true);
-    KirValue sums = kir_mma(DTYPE_F16, a, b, kir_real(function, DTYPE_F32, 0));
-    sums = kir_mma(DTYPE_BF16, kir_load(kir_offset(input, offset), 8, 16, NULL), b, sums);
-    sums = kir_mma(DTYPE_F32, kir_round_tf32(sums), b, sums);
+    KirValue sums = kir_mma(DTYPE_F16, DTYPE_F16, a, b, kir_real(function, DTYPE_F32, 0));
+    sums = kir_mma(DTYPE_BF16, DTYPE_BF16, kir_load(kir_offset(input, offset), 8, 16, NULL), b, sums);
+    sums = kir_mma(DTYPE_F32, DTYPE_F32, kir_round_tf32(sums), b, sums);
     kir_warp_barrier(function);
     kir_store(kir_offset(output, offset), kir_warp_shuffle(WARP_XOR, sums, thread), 16, NULL);
     kir_atomic(OP_ADD, kir_pointer_cast(output, DTYPE_I32), kir_block_count(function, 0));

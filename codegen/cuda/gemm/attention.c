@@ -62,10 +62,10 @@ static Attention choose_accesses(Scheduler *scheduler, Step *step, bool proved)
                    varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank)};
     SymList k = a.first->result->axes;
     a.output = output_for(scheduler, kernel, proved);
-    a.query = operand_for(table, a.first->result->operands[0], a.output.rows, k, proved);
-    a.key = operand_for(table, a.first->result->operands[1], varying_axes(scheduler->arena, kernel->inner.items, 1), k,
-                        proved);
-    a.value = operand_for(table, a.second->result->operands[1], a.output.columns, a.key.breadth, proved);
+    a.query = operand_for(kernel, table, a.first->result->operands[0], a.output.rows, k, proved);
+    a.key = operand_for(kernel, table, a.first->result->operands[1],
+                        varying_axes(scheduler->arena, kernel->inner.items, 1), k, proved);
+    a.value = operand_for(kernel, table, a.second->result->operands[1], a.output.columns, a.key.breadth, proved);
     a.weights.tile.dtype = a.value.tile.dtype;
     a.condition = sym_and(a.query.vectors.condition, a.key.vectors.condition);
     a.condition = sym_and(sym_and(a.condition, a.value.vectors.condition), a.output.vectors.condition);

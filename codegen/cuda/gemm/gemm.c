@@ -34,15 +34,16 @@ static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool 
     Gemm c = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank),
               kernel->inner};
     c.output = output_for(scheduler, kernel, output_proved);
-    c.a = operand_for(scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
+    c.a =
+        operand_for(kernel, scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
     c.a.tensor_cores |= scheduler->allows_tf32 && c.a.tile.dtype == DTYPE_F32;
     c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
     c.count = kernel->matmuls.count;
     c.b = NEW_ARRAY(scheduler->arena, Operand, c.count);
     c.accumulator = NEW_ARRAY(scheduler->arena, Accumulator, c.count);
     for (int i = 0; i < c.count; i++) {
-        c.b[i] =
-            operand_for(scheduler->table, kernel->matmuls.items[i].result->operands[1], c.output.columns, c.k, proved);
+        c.b[i] = operand_for(kernel, scheduler->table, kernel->matmuls.items[i].result->operands[1], c.output.columns,
+                             c.k, proved);
         c.b[i].tensor_cores = c.a.tensor_cores;
         c.condition = sym_and(c.condition, c.b[i].vectors.condition);
     }
@@ -68,13 +69,20 @@ static int thread_count(TileShape shape)
 
 /* Choosing a tile. */
 
+/* Of the second operands. */
+static int fewest_lanes(const Gemm *c)
+{
+    int lanes = CHUNK_BYTES;
+    for (int i = 0; i < c->count; i++)
+        lanes = (int)smaller(lanes, c->b[i].vectors.lanes);
+    return lanes;
+}
+
 static bool shape_suits(const Gemm *c, TileShape shape)
 {
-    int threads = thread_count(shape), b_lanes = CHUNK_BYTES;
-    for (int i = 0; i < c->count; i++)
-        b_lanes = (int)smaller(b_lanes, c->b[i].vectors.lanes);
+    int threads = thread_count(shape);
     return shape.m * shape.k <= MOST_COPIES * threads * c->a.vectors.lanes &&
-           shape.n * shape.k <= MOST_COPIES * threads * b_lanes &&
+           shape.n * shape.k <= MOST_COPIES * threads * fewest_lanes(c) &&
            (dtype_bytes(c->a.tile.dtype) < 8 || shape.m * shape.n <= MOST_WIDE_SUMS * threads);
 }
 
@@ -115,14 +123,21 @@ static int area_of(TileShape shape)
     return shape.m * shape.n;
 }
 
+/* The listed K is for elements of two bytes on tensor cores, and of four off them. Bytes that are copied one by one
+ * would take too many copies at twice that. */
+static int step_depth(const Gemm *c, int listed)
+{
+    int k = listed * (c->a.tensor_cores ? 2 : 4) / dtype_bytes(c->a.tile.dtype);
+    return fewest_lanes(c) > 1 && c->a.vectors.lanes > 1 ? k : (int)smaller(k, listed);
+}
+
 /* The best with an area in this range; it has no rows if there is none. */
 static TileShape choose_between(const Gemm *c, Sizes sizes, int least, int most)
 {
     TileShape best = {0};
     for (const TileShape *listed = tile_family(parameters_of(c->scheduler), &c->a)->products; listed->m; listed++) {
         TileShape shape = *listed;
-        /* The listed K is for a family's narrower elements. */
-        shape.k /= dtype_bytes(c->a.tile.dtype) / (c->a.tensor_cores ? 2 : 4);
+        shape.k = step_depth(c, shape.k);
         /* Two matmuls share the listed tile's registers and shared memory. */
         if (c->count > 1 && shape.n >= NARROWEST_HALVED * shape.column_warps)
             shape.n /= 2;

@@ -182,7 +182,7 @@ static Matvec study_matvec(Scheduler *scheduler, const Kernel *kernel)
     Sym condition = sym_equal(size_of(&m, m.rows), sym_constant(scheduler->table, 1));
     bool suits = row_fits_matvec(size_of(&m, kernel->inner), m.a->dtype);
     FOR_EACH (matmul, kernel->matmuls) {
-        Operand b = operand_for(scheduler->table, matmul->result->operands[1], m.columns, kernel->inner, false);
+        Operand b = operand_for(kernel, scheduler->table, matmul->result->operands[1], m.columns, kernel->inner, false);
         suits &=
             b.load && b.vectors.lanes > 1 && !b.transposed && (!m.vectors.lanes || m.vectors.lanes == b.vectors.lanes);
         m.vectors.lanes = b.vectors.lanes;

@@ -1,5 +1,5 @@
-/* Multiplies tiles from shared memory into a warp's registers: the half types and TF32 with ldmatrix and mma.sync, and
- * the rest with multiply-adds on 16-byte reads. */
+/* Multiplies tiles from shared memory into a warp's registers: bytes, the half types and TF32 with ldmatrix and
+ * mma.sync, and the rest with multiply-adds on 16-byte reads. */
 #include "codegen/cuda/gemm/tile.h"
 
 enum {
@@ -46,7 +46,8 @@ Accumulator accumulator_create(Grid grid, TileShape shape, const Operand *a, con
     bool tensor_cores = a->tensor_cores;
     int column_threads = tensor_cores ? 4 : 8, row_threads = WARP_THREADS / column_threads;
     Sym warp = sym_divide_int(grid.thread, WARP_THREADS);
-    Accumulator accumulator = {grid, dtype_widened(a->tile.dtype), shape.m, shape.n};
+    Accumulator accumulator = {grid, dtype_is_byte(a->tile.dtype) ? DTYPE_I32 : dtype_widened(a->tile.dtype), shape.m,
+                               shape.n};
     Sym row_thread = sym_modulo_int(sym_divide_int(grid.thread, column_threads), row_threads);
     accumulator.rows = create_share(lowering, sym_divide_int(warp, shape.column_warps), shape.row_warps, row_thread,
                                     row_threads, shape.m);
@@ -118,8 +119,8 @@ static KirValue load_fragment(Grid grid, const Operand *operand, KirValue stage,
 }
 
 /* One step of two chunks along K. `a` has a fragment for each 16 of the warp's rows. */
-static void multiply_fragments(const Accumulator *accumulator, KirValue *values, const KirValue *a, const Operand *b,
-                               KirValue stage, int k)
+static void multiply_fragments(const Accumulator *accumulator, KirValue *values, DType a_dtype, const KirValue *a,
+                               const Operand *b, KirValue stage, int k)
 {
     int width = accumulator->columns.count;
     KirValue pair = NULL;
@@ -131,7 +132,7 @@ static void multiply_fragments(const Accumulator *accumulator, KirValue *values,
         for (int row = 0; row < accumulator->rows.count; row += 2) {
             KirValue *upper = &values[row * width + column], *lower = upper + width;
             KirValue before = kir_vector((KirValue[]){upper[0], upper[1], lower[0], lower[1]}, 4);
-            KirValue after = kir_mma(b->tile.dtype, a[row / 2], fragment, before);
+            KirValue after = kir_mma(a_dtype, b->tile.dtype, a[row / 2], fragment, before);
             for (int e = 0; e < 2; e++) {
                 upper[e] = kir_extract(after, e);
                 lower[e] = kir_extract(after, 2 + e);
@@ -149,7 +150,7 @@ static void multiply_on_tensor_cores(const Accumulator *accumulator, const Opera
         for (int e = 0; e < accumulator->rows.count / 2; e++)
             fragments[e] = load_fragment(accumulator->grid, a, a_stage,
                                          sym_add_int(accumulator->rows.first, e * FRAGMENT_SIDE), k, true);
-        multiply_fragments(accumulator, values, fragments, b, b_stage, k);
+        multiply_fragments(accumulator, values, a->tile.dtype, fragments, b, b_stage, k);
     }
     write_entries(accumulator, values);
 }
@@ -168,7 +169,7 @@ void accumulate_held(const Accumulator *accumulator, const KirValue *a, const Op
             }
             fragments[row / 2] = kir_vector(words, 4);
         }
-        multiply_fragments(accumulator, values, fragments, b, b_stage, 4 * column);
+        multiply_fragments(accumulator, values, b->tile.dtype, fragments, b, b_stage, 4 * column);
     }
     write_entries(accumulator, values);
 }

@@ -10,9 +10,14 @@ enum {
     COMPUTED_PER_TRIP = 2,
 };
 
-static DType tile_dtype(DType dtype)
+/* Small integers are widened, unless the tensor cores can take all the operands. */
+static DType tile_dtype(const Kernel *kernel, DType dtype)
 {
-    return dtype_is_integer(dtype) && dtype_bytes(dtype) < 4 ? DTYPE_I32 : dtype;
+    bool all_bytes = true;
+    FOR_EACH (matmul, kernel->matmuls)
+        for (int k = 0; k < 2; k++)
+            all_bytes &= dtype_is_byte(matmul->result->operands[k]->dtype);
+    return dtype_is_integer(dtype) && dtype_bytes(dtype) < 4 && !all_bytes ? DTYPE_I32 : dtype;
 }
 
 const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand)
@@ -50,13 +55,15 @@ static Sym copy_condition(const Expression *load, Sym axis, int lanes)
     return sym_and(whole, multiple_condition(load->pointer->base ? sym_add(load->pointer->base, index) : index, lanes));
 }
 
-Operand operand_for(SymTable *table, const Expression *value, SymList breadth, SymList k, bool proved)
+Operand operand_for(const Kernel *kernel, SymTable *table, const Expression *value, SymList breadth, SymList k,
+                    bool proved)
 {
     const Expression *load = plain_load(value);
-    Operand operand = {value, load, breadth, k, runs_along(load, breadth) && !runs_along(load, k)};
+    Operand operand = {value, load, breadth, k, .tile.dtype = tile_dtype(kernel, value->dtype)};
+    bool of_bytes = dtype_is_byte(operand.tile.dtype); /* which ldmatrix cannot transpose */
+    operand.transposed = runs_along(load, breadth) && !runs_along(load, k) && !of_bytes;
     operand.vectors = (Vectors){1, sym_constant(table, 1)};
-    operand.tile.dtype = tile_dtype(value->dtype);
-    operand.tensor_cores = dtype_is_half(value->dtype);
+    operand.tensor_cores = dtype_is_half(value->dtype) || of_bytes;
     SymList line = operand.transposed ? breadth : k;
     /* What is computed leaves the width of its own loads to the lowering. */
     bool is_computed = !load && line.count;

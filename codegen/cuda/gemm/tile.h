@@ -54,14 +54,15 @@ typedef struct {
     SymList breadth, k;     /* the axes of its rows or columns, and those that are summed over */
     bool transposed;        /* memory, and so a line of the tile, runs along the breadth */
     Vectors vectors;        /* of one copy */
-    bool tensor_cores;      /* the half types, and f32 as TF32 if the schedule then sets it */
+    bool tensor_cores;      /* bytes, the half types, and f32 as TF32 if the schedule then sets it */
     SharedTile tile;
 } Operand;
 
 const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand);
 
 /* `proved` is as in choose_vectors. The tile is left for operand_shape. */
-Operand operand_for(SymTable *table, const Expression *value, SymList breadth, SymList k, bool proved);
+Operand operand_for(const Kernel *kernel, SymTable *table, const Expression *value, SymList breadth, SymList k,
+                    bool proved);
 void operand_shape(Operand *operand, int breadth, int k);
 /* Starts to copy the tile at these first positions, with zeros past the ends. `batch` binds the other axes. */
 void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym k, KirValue stage);

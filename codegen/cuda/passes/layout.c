@@ -110,7 +110,7 @@ static Value with_prepared_weight(Builder *b, const Target *target, Operands ope
     int last = operands.b->shape.rank - 1;
     Sym length = in_whole_vectors(target, operands.b);
     if (length == operands.b->shape.sizes[last] && value_stride(operands.b, last) == 1)
-        return NULL;
+        return rebuilt_matmul(b, operands);
     operands.a = lengthened(b, operands.a, operands.a->shape.rank - 1, length);
     operands.b = stored_along_k(b, operands.b, operands.batch_rank, length);
     return rebuilt_matmul(b, operands);
@@ -134,7 +134,13 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
         return as_reduction(b, operands);
     if (operands.k_rank > 1)
         return as_convolution(b, target, operands);
-    if (operands.k_rank != 1 || !operands.is_weight)
+    if (operands.k_rank != 1)
+        return NULL;
+    bool of_bytes = dtype_is_byte(operands.a->dtype) && dtype_is_byte(operands.b->dtype);
+    if (of_bytes && value_stride(operands.a, operands.a->shape.rank - 1) > 1)
+        operands.a =
+            stored_along_k(b, operands.a, operands.batch_rank, operands.a->shape.sizes[operands.a->shape.rank - 1]);
+    if (!operands.is_weight && !of_bytes)
         return NULL;
     if (!operands.is_frozen ||
         !product_is_at_most(operands.a->shape.sizes + operands.batch_rank, operands.row_rank, FEW_ROWS) ||

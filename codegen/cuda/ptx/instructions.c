@@ -53,12 +53,21 @@ static LLVMValueRef emit_copy_async(const Emitter *emitter, KirValue value, LLVM
     return emit_intrinsic(emitter, name, NULL, operands, value->count);
 }
 
+static const char *mma_form(DType a, DType b)
+{
+    switch (a) {
+    case DTYPE_F16: return "m16n8k16.row.col.f32.f32";
+    case DTYPE_BF16: return "m16n8k16.row.col.bf16";
+    case DTYPE_I8: return a == b ? "m16n8k32.row.col.s8" : "m16n8k32.row.col.s8.u8";
+    case DTYPE_U8: return a == b ? "m16n8k32.row.col.u8" : "m16n8k32.row.col.u8.s8";
+    default: return "m16n8k8.row.col.tf32";
+    }
+}
+
 static LLVMValueRef emit_mma(const Emitter *emitter, KirValue value, LLVMValueRef *operands)
 {
-    DType dtype = (DType)value->immediate;
-    const char *name = dtype == DTYPE_F16    ? "llvm.nvvm.mma.m16n8k16.row.col.f32.f32"
-                       : dtype == DTYPE_BF16 ? "llvm.nvvm.mma.m16n8k16.row.col.bf16"
-                                             : "llvm.nvvm.mma.m16n8k8.row.col.tf32";
+    DType dtype = (DType)(value->immediate % DTYPE_COUNT), second = (DType)(value->immediate / DTYPE_COUNT);
+    const char *name = arena_format(emitter->arena, "llvm.nvvm.mma.%s", mma_form(dtype, second));
     for (int i = 0; dtype == DTYPE_F16 && i < 6; i++)
         operands[i] =
             LLVMBuildBitCast(emitter->builder, operands[i], with_lanes(LLVMHalfTypeInContext(emitter->context), 2), "");
