@@ -45,6 +45,7 @@ const CudaParameters built_in_cuda_parameters = {
                     {16, 64, 64, 1, 4, 6},
                     {16, 32, 128, 1, 2, 4},
                 },
+            .few_rows = {16, 256, 64, 1, 8, 2},
             .attentions =
                 {
                     {128, 64, 64, 4, 1, 2},
@@ -65,6 +66,7 @@ const CudaParameters built_in_cuda_parameters = {
                     {16, 64, 32, 1, 4, 4},
                     {8, 32, 64, 1, 4, 4},
                 },
+            .few_rows = {16, 256, 32, 1, 8, 2},
             .attentions =
                 {
                     {64, 32, 64, 4, 1, 2},

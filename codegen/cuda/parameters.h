@@ -16,6 +16,7 @@ enum { MOST_TILE_SHAPES = 12 };
 typedef struct {
     int operand_cost; /* of fetching an element of an operand, in multiply-adds */
     TileShape products[MOST_TILE_SHAPES];
+    TileShape few_rows; /* times a narrow weight */
     /* Here `n` counts keys, `k` is the largest head that the shape takes, and one warp has a whole row. */
     TileShape attentions[MOST_TILE_SHAPES];
 } TileFamily;

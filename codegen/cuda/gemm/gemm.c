@@ -25,6 +25,8 @@ typedef struct {
     TileShape shape;
     TilePlace place;
     Accumulator *accumulator;
+    NarrowFetch *narrow; /* for each `b` */
+    Sym end_step;
 } Gemm;
 
 /* `proved` is for the operands and `output_proved` for the epilogue, as in choose_vectors. */
@@ -40,6 +42,7 @@ static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool 
     c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
     c.count = kernel->matmuls.count;
     c.b = NEW_ARRAY(scheduler->arena, Operand, c.count);
+    c.narrow = NEW_ARRAY(scheduler->arena, NarrowFetch, c.count);
     c.accumulator = NEW_ARRAY(scheduler->arena, Accumulator, c.count);
     for (int i = 0; i < c.count; i++) {
         c.b[i] = operand_for(kernel, scheduler->table, kernel->matmuls.items[i].result->operands[1], c.output.columns,
@@ -158,9 +161,7 @@ static TileShape choose_shape(const Gemm *c, Sizes sizes)
 static Sym choose_split_k(const Gemm *c, Sym condition)
 {
     const CudaParameters *parameters = parameters_of(c->scheduler);
-    Sym k = size_of(c, c->k), is_deep = sym_less_equal(sym_constant(k->table, parameters->split_depth), k);
-    return split_parts(condition, tile_count(c, c->shape), sym_multiply(k, is_deep), parameters->part_depth,
-                       parameters->multiprocessors);
+    return product_parts(parameters, condition, tile_count(c, c->shape), size_of(c, c->k), parameters->multiprocessors);
 }
 
 /* The launches. */
@@ -199,8 +200,12 @@ static void fetch_operands(void *context, Sym step, KirValue stage)
     const Gemm *c = context;
     Sym k = sym_multiply_int(step, c->shape.k);
     operand_fetch(c->accumulator->grid, &c->a, c->place.batch, c->place.row, k, stage);
-    for (int i = 0; i < c->count; i++)
-        operand_fetch(c->accumulator->grid, &c->b[i], c->place.batch, c->place.column, k, stage);
+    for (int i = 0; i < c->count; i++) {
+        if (c->narrow[i].copies)
+            narrow_fetch(&c->narrow[i], step, c->end_step, stage);
+        else
+            operand_fetch(c->accumulator->grid, &c->b[i], c->place.batch, c->place.column, k, stage);
+    }
 }
 
 static void multiply_operands(void *context, Sym step, KirValue stage)
@@ -211,16 +216,10 @@ static void multiply_operands(void *context, Sym step, KirValue stage)
         accumulate_tiles(&c->accumulator[i], &c->a, stage, &c->b[i], stage);
 }
 
-static void add_sums(const PartialSums *sums, const KirValue *others)
-{
-    for (int e = 0; e < sums->variables.count; e++)
-        kir_set(sums->variables.items[e], kir_add(kir_get(sums->variables.items[e]), others[e]));
-}
-
 static void finish_tile(const Gemm *c, Grid grid)
 {
     Sym first_row = sym_add(c->place.row, share_position(&c->accumulator->rows, 0));
-    PartialSums sums = {.has_rows = sym_less(first_row, size_of(c, c->output.rows)), .merge = add_sums};
+    PartialSums sums = {.has_rows = sym_less(first_row, size_of(c, c->output.rows)), .merge = merge_by_adding};
     for (int i = 0; i < c->count; i++)
         add_partial_sums(&sums, &c->accumulator[i]);
     kir_if(split_join(c->scheduler, grid, &c->place, &sums));
@@ -242,12 +241,13 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     Sym steps = sym_divide_up_int(size_of(c, c->k), shape.k), share = sym_divide_up(steps, c->place.parts);
     Pipeline pipeline = {sym_multiply(c->place.part, share), .extent = steps, .fetch = fetch_operands,
                          .use = multiply_operands, .context = c};
-    pipeline.end = sym_minimum(sym_add(pipeline.first, share), steps);
+    pipeline.end = c->end_step = sym_minimum(sym_add(pipeline.first, share), steps);
     operand_shape(&c->a, shape.m, shape.k);
     tile_place(&c->a.tile, &pipeline.stage_bytes);
     for (int i = 0; i < c->count; i++) {
         operand_shape(&c->b[i], shape.n, shape.k);
         tile_place(&c->b[i].tile, &pipeline.stage_bytes);
+        c->narrow[i] = narrow_begin(grid, &c->b[i], shape, &c->place, pipeline.first);
         c->accumulator[i] = accumulator_create(grid, shape, &c->a, &c->b[i]);
     }
     /* A gated layer's stages are larger than the listed tile's, so fewer may fit. */
@@ -275,9 +275,27 @@ static Sym outgrows(const Gemm *c, TileShape small, TileShape large)
     return condition;
 }
 
+/* Under the usual tiles, a few rows would be read again about as much as a narrow weight is read. So those get a wide
+ * tile, and fill the device by splitting K. */
+static void launch_few_rows(Gemm *c, Sym *rest)
+{
+    const CudaParameters *parameters = parameters_of(c->scheduler);
+    TileShape shape = tile_family(parameters, &c->a)->few_rows;
+    shape.k = step_depth(c, shape.k);
+    shape.n /= c->count;
+    Sym tiles = sym_multiply(size_of(c, c->batch), sym_divide_up_int(size_of(c, c->output.columns), shape.n));
+    bool suits = fills_device(parameters, tiles, size_of(c, c->k));
+    for (int i = 0; i < c->count; i++)
+        suits = suits && narrow_run_in_tile(c->scheduler->arena, &c->b[i], shape).lanes;
+    Sym are_few = sym_less_equal(size_of(c, c->output.rows), sym_constant(c->scheduler->table, shape.m));
+    if (suits)
+        launch_tiles(c, shape, take_sizes(rest, are_few), true);
+}
+
 /* Free sizes get up to three tiles: for the least that they allow, for large ones, and for those between. */
 static void launch_by_size(Gemm *c, Sym rest)
 {
+    launch_few_rows(c, &rest);
     TileShape small = choose_shape(c, AT_FEWEST), large = choose_shape(c, AT_MOST);
     if (area_of(large) < AREA_STEP * area_of(small)) {
         launch_tiles(c, choose_shape(c, AT_LIKELY), rest, true);

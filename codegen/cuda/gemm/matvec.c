@@ -1,10 +1,12 @@
 /* A matmul of one row, which is bound by reading the matrix. A block keeps the row in shared memory, and each group of
- * its threads streams a few of the matrix's columns along K, so no sum is split between blocks. A norm that makes the
- * row is computed anew by each block, which costs less than a launch. */
+ * its threads streams a few of the matrix's columns along K. A norm that makes the row is computed anew by each
+ * block, which costs less than a launch. Only a narrow matrix has its K split between blocks. */
 #include "codegen/cuda/gemm/tile.h"
 
 enum {
     MOST_COLUMNS = 4,     /* of one group */
+    ROW_SHARE = 16,       /* a block reads this many times more of a narrow matrix than of the row */
+    LINE_CHUNKS = 8,      /* that cover every bank once */
     EXCHANGE_BYTES = 256, /* of shared memory, for the groups' sums; the row comes after them */
 };
 
@@ -14,7 +16,9 @@ typedef struct {
     SymList batch, rows, columns;
     const Expression *a;
     Vectors vectors;
-    Sym runs;        /* along K */
+    NarrowRun *narrow;   /* for each matmul; or NULL, if their matrices are plain loads */
+    Sym runs, part_runs; /* along all of K, and in one block */
+    TilePlace place;
     int size, width; /* of a group: its threads and its columns */
     int copies;      /* runs of a column that a thread takes at once */
     Grid grid;
@@ -32,29 +36,78 @@ static Sym column_blocks(const Matvec *m)
     return sym_divide_up_int(size_of(m, m->columns), parameters_of(m->scheduler)->threads / m->size * m->width);
 }
 
+static Sym tile_count(const Matvec *m)
+{
+    return sym_multiply(size_of(m, m->batch), column_blocks(m));
+}
+
 static int64_t likely_blocks(const Matvec *m)
 {
-    return likely_size(sym_multiply(size_of(m, m->batch), column_blocks(m)));
+    return likely_size(tile_count(m));
+}
+
+/* A narrow column is shorter than the row. So a block takes many, if splitting K then fills the device. */
+static bool size_wide_blocks(Matvec *m)
+{
+    const CudaParameters *parameters = parameters_of(m->scheduler);
+    int64_t columns = ROW_SHARE * m->vectors.lanes * dtype_bytes(m->a->dtype) / m->narrow->bytes;
+    m->width = MOST_COLUMNS;
+    m->size = (int)clamped(parameters->threads * m->width / next_power_of_two(columns), MOST_COLUMNS, WARP_THREADS);
+    Sym k = size_of(m, m->kernel->inner);
+    Sym parts = product_parts(parameters, m->vectors.condition, tile_count(m), k, 2 * parameters->multiprocessors);
+    if (!sym_is_constant(parts) || !sym_is_constant(k) || m->runs->value < m->size ||
+        !fills_device(parameters, tile_count(m), k))
+        return false;
+    if (parts->value > 1) {
+        m->part_runs = sym_multiply_int(sym_divide_up_int(m->runs, parts->value * m->size), m->size);
+        m->place.parts = sym_divide_up(m->runs, m->part_runs);
+    }
+    return true;
 }
 
 /* More threads to a column while the device would be idle; more columns to a group while it stays full. */
 static void size_groups(Matvec *m)
 {
     const CudaParameters *parameters = parameters_of(m->scheduler);
-    int64_t runs = larger(m->runs->range.maximum, 1), in_flight = 2 * (int64_t)parameters->loads_per_trip;
+    int64_t runs = larger(m->runs->range.maximum, 1);
     m->size = (int)clamped(next_power_of_two(runs), MOST_COLUMNS, WARP_THREADS);
     m->width = 1;
     while (2 * m->size <= smaller(runs, parameters->threads) && likely_blocks(m) < parameters->multiprocessors)
         m->size *= 2;
     while (m->width < MOST_COLUMNS && likely_blocks(m) >= 2 * (int64_t)parameters->blocks_wanted)
         m->width *= 2;
-    int64_t needed = divide_up(runs, m->size), most = larger(in_flight / m->width / m->kernel->matmuls.count, 1);
+}
+
+static void size_launch(Matvec *m)
+{
+    m->part_runs = m->runs = run_count(m->scheduler->table, m->kernel->inner, m->vectors.lanes);
+    m->place.parts = sym_constant(m->scheduler->table, 1);
+    if (!m->narrow || !size_wide_blocks(m))
+        size_groups(m);
+    m->place.tiles = tile_count(m);
+    m->place.used_parts = m->place.parts;
+    int64_t in_flight = 2 * (int64_t)parameters_of(m->scheduler)->loads_per_trip;
+    int64_t needed = divide_up(larger(m->part_runs->range.maximum, 1), m->size),
+            most = larger(in_flight / m->width / m->kernel->matmuls.count, 1);
     m->copies = (int)divide_up(needed, divide_up(needed, most));
 }
 
+/* How many elements of the row a thread moves at once. */
+static int row_lanes(const Matvec *m)
+{
+    return (int)smaller(m->vectors.lanes, chunk_elements(m->a->dtype));
+}
+
+/* Threads that read several chunks each need the row swizzled, as the lines of a tile are. */
 static KirValue row_address(const Matvec *m, Sym run, int lanes)
 {
     Lowering *lowering = m->grid.lowering;
+    if (m->vectors.lanes > row_lanes(m)) {
+        SharedTile tile = {m->a->dtype, .length = LINE_CHUNKS * row_lanes(m), SWIZZLE_LINES, EXCHANGE_BYTES};
+        Sym first = sym_multiply_int(run, lanes);
+        return tile_address(lowering, &tile, sym_divide_int(first, tile.length), sym_modulo_int(first, tile.length),
+                            NULL);
+    }
     KirValue start = kir_offset_int(kir_dynamic_shared(lowering->function, DTYPE_U8), EXCHANGE_BYTES);
     return kir_offset(kir_pointer_cast(start, m->a->dtype), lower_sym(lowering, sym_multiply_int(run, lanes)));
 }
@@ -69,16 +122,31 @@ static void keep_run(const void *context, Point *point, Sym run, const Expressio
     const Matvec *m = context;
     int lanes = point_lanes(point);
     KirValue elements = kir_splat(kir_cast(lower_value(point, value), m->a->dtype), lanes);
-    kir_store(row_address(m, run, lanes), elements, row_alignment(m, lanes), point_mask(point));
+    int width = (int)smaller(lanes, chunk_elements(m->a->dtype));
+    for (int piece = 0; piece < lanes / width; piece++)
+        kir_store(row_address(m, sym_add_int(sym_multiply_int(run, lanes / width), piece), width),
+                  kir_slice(elements, piece * width, width), row_alignment(m, width), point_mask(point));
+}
+
+static Sym first_run(const Matvec *m)
+{
+    return sym_multiply(m->place.part, m->part_runs);
+}
+
+static Sym end_run(const Matvec *m)
+{
+    return sym_minimum(sym_add(first_run(m), m->part_runs), m->runs);
 }
 
 static void load_row(const Matvec *m)
 {
     Lowering *lowering = m->grid.lowering;
-    Sym run =
-        strided_loop(lowering, m->grid.thread, m->runs, sym_constant(lowering->table, lowering->threads), m->runs);
+    int pieces = m->vectors.lanes / row_lanes(m);
+    Sym run = strided_loop(lowering, sym_add(sym_multiply_int(first_run(m), pieces), m->grid.thread),
+                           sym_multiply_int(end_run(m), pieces), sym_constant(lowering->table, lowering->threads),
+                           sym_multiply_int(m->runs, pieces));
     Point *point = point_child(m->row);
-    bind_run(lowering, point, m->kernel->inner, run, m->vectors.lanes);
+    bind_run(lowering, point, m->kernel->inner, run, row_lanes(m));
     keep_run(m, point, run, m->a);
     kir_end(lowering->function);
 }
@@ -95,37 +163,76 @@ static Sym run_number(const Matvec *m, Sym trip, int copy)
     return sym_add(sym_multiply_int(sym_add_int(sym_multiply_int(trip, m->copies), copy), m->size), m->group.member);
 }
 
+static Point *point_of_run(const Matvec *m, Sym trip, int copy, int column)
+{
+    Point *point = point_of_column(m, sym_constant(trip->table, column));
+    Sym run = run_number(m, trip, copy);
+    if (m->part_runs != m->runs)
+        point_require(point, sym_less(run, m->part_runs));
+    bind_run(m->grid.lowering, point, m->kernel->inner, sym_add(first_run(m), run), m->vectors.lanes);
+    return point;
+}
+
 static int sum_count(const Matvec *m)
 {
     return m->width * m->kernel->matmuls.count;
 }
 
-/* By copy, column and matmul, with zeros past the ends. */
-static const KirValue *load_columns(const Matvec *m, Sym trip)
+/* What a thread has loaded of one run: a plain matrix's elements, or what a narrow one's are made from. */
+typedef const KirValue *Loaded;
+
+/* By copy, column and matmul, with zeros past the ends. What K does not move comes from `first`, unless it is NULL. */
+static const Loaded *load_columns(const Matvec *m, Sym trip, const Loaded *first)
 {
     Lowering *lowering = m->grid.lowering;
-    KirValue *values = NEW_ARRAY(lowering->arena, KirValue, m->copies * sum_count(m)), *next = values;
+    int count = m->kernel->matmuls.count;
+    Loaded *values = NEW_ARRAY(lowering->arena, Loaded, m->copies * sum_count(m));
     for (int e = 0; e < m->copies * m->width; e++) {
-        Point *point = point_of_column(m, sym_constant(lowering->table, e % m->width));
-        bind_run(lowering, point, m->kernel->inner, run_number(m, trip, e / m->width), m->vectors.lanes);
-        FOR_EACH (matmul, m->kernel->matmuls)
-            *next++ = lower_value(point, matmul->result->operands[1]);
+        Point *point = point_of_run(m, trip, e / m->width, e % m->width);
+        const Loaded *earlier = first ? first : e >= m->width ? values : NULL;
+        for (int i = 0; i < count; i++) {
+            if (m->narrow) {
+                Loaded same_column = earlier ? earlier[e % m->width * count + i] : NULL;
+                values[e * count + i] = narrow_load(lowering, &m->narrow[i], point, same_column);
+                continue;
+            }
+            KirValue elements = lower_value(point, m->kernel->matmuls.items[i].result->operands[1]);
+            values[e * count + i] = COPY_ARRAY(lowering->arena, KirValue, &elements, 1);
+        }
     }
     return values;
 }
 
-static void add_products(const Matvec *m, Sym trip, const KirValue *columns, const KirVariable *sums)
+/* One run of the row, widened, with zeros past the end. */
+static void read_row(const Matvec *m, Sym own_run, KirValue *elements)
 {
-    int lanes = m->vectors.lanes;
+    int lanes = row_lanes(m), pieces = m->vectors.lanes / lanes;
+    Sym run = sym_add(first_run(m), own_run);
+    KirValue inside =
+        lower_condition(m->grid.lowering, sym_and(sym_less(own_run, m->part_runs), sym_less(run, m->runs)));
+    for (int piece = 0; piece < pieces; piece++) {
+        KirValue address = row_address(m, sym_add_int(sym_multiply_int(run, pieces), piece), lanes);
+        KirValue loaded =
+            kir_cast(kir_load(address, lanes, row_alignment(m, lanes), inside), dtype_widened(m->a->dtype));
+        for (int lane = 0; lane < lanes; lane++)
+            *elements++ = kir_extract(loaded, lane);
+    }
+}
+
+static void add_products(const Matvec *m, Sym trip, const Loaded *columns, const KirVariable *sums)
+{
+    int count = m->kernel->matmuls.count;
     for (int copy = 0; copy < m->copies; copy++) {
-        Sym run = run_number(m, trip, copy);
-        KirValue inside = lower_condition(m->grid.lowering, sym_less(run, m->runs));
-        KirValue row = kir_load(row_address(m, run, lanes), lanes, row_alignment(m, lanes), inside);
-        for (int e = 0; e < sum_count(m); e++) {
-            KirValue sum = kir_get(sums[e]), a = kir_cast(row, kir_dtype(sum)),
-                     b = kir_cast(*columns++, kir_dtype(sum));
-            for (int lane = 0; lane < lanes; lane++)
-                sum = add_product(kir_extract(a, lane), kir_extract(b, lane), sum);
+        KirValue row[LONGEST_RUN] = {0};
+        read_row(m, run_number(m, trip, copy), row);
+        for (int e = 0; e < sum_count(m); e++, columns++) {
+            KirValue b = m->narrow
+                             ? narrow_compute(&m->narrow[e % count], point_of_run(m, trip, copy, e / count), *columns)
+                             : **columns;
+            KirValue sum = kir_get(sums[e]);
+            b = kir_cast(b, kir_dtype(sum));
+            for (int lane = 0; lane < m->vectors.lanes; lane++)
+                sum = add_product(row[lane], kir_extract(b, lane), sum);
             kir_set(sums[e], sum);
         }
     }
@@ -135,8 +242,8 @@ static void add_products(const Matvec *m, Sym trip, const KirValue *columns, con
 static void store_columns(Matvec *m, const KirVariable *sums)
 {
     Lowering *lowering = m->grid.lowering;
-    Point *point = point_of_column(m, m->group.member);
-    point_require(point, sym_less(m->group.member, sym_constant(lowering->table, m->width)));
+    PartialSums totals = {.merge = merge_by_adding};
+    totals.has_rows = sym_less(m->group.member, sym_constant(lowering->table, m->width));
     for (int i = 0; i < m->kernel->matmuls.count; i++) {
         KirValue own = NULL;
         for (int column = 0; column < m->width; column++) {
@@ -144,10 +251,17 @@ static void store_columns(Matvec *m, const KirVariable *sums)
             Sym is_own = sym_equal(m->group.member, sym_constant(lowering->table, column));
             own = own ? kir_select(lower_condition(lowering, is_own), sum, own) : sum;
         }
-        const Expression *result = m->kernel->matmuls.items[i].result;
-        point_define(point, result, kir_cast(own, result->dtype));
+        PUSH(lowering->arena, totals.variables, kir_variable(own));
     }
-    kir_if(point_mask(point));
+    KirValue finishes = split_join(m->scheduler, m->grid, &m->place, &totals);
+    Point *point = point_of_column(m, m->group.member);
+    point_require(point, totals.has_rows);
+    for (int i = 0; i < m->kernel->matmuls.count; i++) {
+        const Expression *result = m->kernel->matmuls.items[i].result;
+        point_define(point, result, kir_cast(kir_get(totals.variables.items[i]), result->dtype));
+    }
+    KirValue inside = point_mask(point);
+    kir_if(inside ? kir_and(finishes, inside) : finishes);
     lower_stores(point, false);
     kir_end(lowering->function);
 }
@@ -155,9 +269,10 @@ static void store_columns(Matvec *m, const KirVariable *sums)
 static void multiply_row(Matvec *m, Kernel *producer)
 {
     Lowering *lowering = m->grid.lowering;
-    Sym trips = sym_divide_up_int(m->runs, m->size * m->copies), zero = sym_constant(lowering->table, 0);
+    Sym trips = sym_divide_up_int(m->part_runs, m->size * m->copies), zero = sym_constant(lowering->table, 0);
     /* The matrix is on its way while the row is made. */
-    const KirValue *early = size_at_most(trips, 1) ? load_columns(m, zero) : NULL;
+    bool is_early = size_at_most(trips, 1);
+    const Loaded *first = is_early || m->narrow ? load_columns(m, zero, NULL) : NULL;
     if (producer)
         cuda_row_in_block(m->scheduler, producer, m->grid, keep_run, m);
     else
@@ -167,9 +282,9 @@ static void multiply_row(Matvec *m, Kernel *producer)
     KirVariable *sums = NEW_ARRAY(lowering->arena, KirVariable, sum_count(m));
     for (int e = 0; e < sum_count(m); e++)
         sums[e] = kir_variable(kir_integer(lowering->function, dtype_widened(m->a->dtype), 0));
-    Sym trip = early ? zero : lower_for(lowering, trips);
-    add_products(m, trip, early ? early : load_columns(m, trip), sums);
-    if (!early)
+    Sym trip = is_early ? zero : lower_for(lowering, trips);
+    add_products(m, trip, is_early ? first : load_columns(m, trip, first), sums);
+    if (!is_early)
         kir_end(lowering->function);
     store_columns(m, sums);
 }
@@ -181,13 +296,20 @@ static Matvec study_matvec(Scheduler *scheduler, const Kernel *kernel)
                 output.rows, output.columns, kernel->matmuls.items[0].result->operands[0]};
     Sym condition = sym_equal(size_of(&m, m.rows), sym_constant(scheduler->table, 1));
     bool suits = row_fits_matvec(size_of(&m, kernel->inner), m.a->dtype);
-    FOR_EACH (matmul, kernel->matmuls) {
-        Operand b = operand_for(kernel, scheduler->table, matmul->result->operands[1], m.columns, kernel->inner, false);
-        suits &=
-            b.load && b.vectors.lanes > 1 && !b.transposed && (!m.vectors.lanes || m.vectors.lanes == b.vectors.lanes);
-        m.vectors.lanes = b.vectors.lanes;
+    int count = kernel->matmuls.count, narrow_count = 0;
+    NarrowRun *narrow = NEW_ARRAY(scheduler->arena, NarrowRun, count);
+    for (int i = 0; i < count; i++) {
+        const Expression *matrix = kernel->matmuls.items[i].result->operands[1];
+        Operand b = operand_for(kernel, scheduler->table, matrix, m.columns, kernel->inner, false);
+        narrow[i] = narrow_run(scheduler->arena, &b, LONGEST_RUN);
+        narrow_count += narrow[i].lanes > 0;
+        int lanes = narrow[i].lanes ? narrow[i].lanes : b.load && !b.transposed ? b.vectors.lanes : 1;
+        suits &= lanes > 1 && (!i || m.vectors.lanes == lanes);
+        m.vectors.lanes = lanes;
         condition = sym_and(condition, b.vectors.condition);
     }
+    suits &= narrow_count == 0 || narrow_count == count;
+    m.narrow = narrow_count ? narrow : NULL;
     m.vectors.condition = suits ? with_narrow_indices(kernel, condition) : sym_constant(scheduler->table, 0);
     return m;
 }
@@ -205,14 +327,16 @@ Sym cuda_matvec(Scheduler *scheduler, Step *step)
     if (sym_is(condition, 0))
         return condition;
 
-    m.runs = run_count(scheduler->table, m.kernel->inner, m.vectors.lanes);
-    size_groups(&m);
-    m.grid = grid_open(scheduler, m.kernel, condition, sym_multiply(size_of(&m, m.batch), column_blocks(&m)),
+    size_launch(&m);
+    m.grid = grid_open(scheduler, m.kernel, condition, sym_multiply(m.place.tiles, m.place.parts),
                        parameters_of(scheduler)->threads);
     Lowering *lowering = m.grid.lowering;
-    lowering->shared_bytes =
-        EXCHANGE_BYTES + (int)size_of(&m, m.kernel->inner)->range.maximum * dtype_bytes(m.a->dtype);
+    int64_t row_bytes = size_of(&m, m.kernel->inner)->range.maximum * dtype_bytes(m.a->dtype);
+    int line_bytes = m.narrow ? LINE_CHUNKS * CHUNK_BYTES : 1;
+    lowering->shared_bytes = EXCHANGE_BYTES + (int)divide_up(row_bytes, line_bytes) * line_bytes;
     Sym rest = m.grid.block;
+    m.place.part = take_coordinate(lowering, &rest, m.place.parts);
+    m.place.tile = rest;
     m.group = group_create(m.grid, take_coordinate(lowering, &rest, column_blocks(&m)), m.size, 1, 1);
     m.row = point_create(lowering);
     bind_run(lowering, m.row, m.batch, name_index(lowering, rest, size_of(&m, m.batch)), 1);

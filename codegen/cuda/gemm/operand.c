@@ -39,7 +39,7 @@ static bool runs_along(const Expression *load, SymList axes)
     return load && axes.count && is_contiguous(load->index, LAST(axes));
 }
 
-static Sym at_position(Sym value, Sym axis, Sym position)
+Sym at_position(Sym value, Sym axis, Sym position)
 {
     return sym_substitute(value, &axis, &position, 1);
 }

@@ -11,6 +11,18 @@ Sym split_parts(Sym condition, Sym tiles, Sym k, int least_k, int blocks_wanted)
     return sym_is(sym_and(condition, sym_less(one, parts)), 0) ? one : parts;
 }
 
+Sym product_parts(const CudaParameters *parameters, Sym condition, Sym tiles, Sym k, int blocks_wanted)
+{
+    Sym is_deep = sym_less_equal(sym_constant(k->table, parameters->split_depth), k);
+    return split_parts(condition, tiles, sym_multiply(k, is_deep), parameters->part_depth, blocks_wanted);
+}
+
+bool fills_device(const CudaParameters *parameters, Sym tiles, Sym k)
+{
+    Sym parts = product_parts(parameters, sym_constant(k->table, 1), tiles, k, parameters->multiprocessors);
+    return 2 * likely_size(sym_multiply(tiles, parts)) >= parameters->multiprocessors;
+}
+
 /* The last block leaves the counter at 0 for the next launch. */
 static KirValue takes_last_ticket(Grid grid, const TilePlace *place)
 {
@@ -87,6 +99,12 @@ KirValue split_join(Scheduler *scheduler, Grid grid, const TilePlace *place, con
     kir_end(function);
     kir_end(function);
     return kir_get(finishes);
+}
+
+void merge_by_adding(const PartialSums *sums, const KirValue *others)
+{
+    for (int e = 0; e < sums->variables.count; e++)
+        kir_set(sums->variables.items[e], kir_add(kir_get(sums->variables.items[e]), others[e]));
 }
 
 void add_partial_sums(PartialSums *sums, const Accumulator *accumulator)

@@ -58,6 +58,7 @@ typedef struct {
     SharedTile tile;
 } Operand;
 
+Sym at_position(Sym value, Sym axis, Sym position);
 const TileFamily *tile_family(const CudaParameters *parameters, const Operand *operand);
 
 /* `proved` is as in choose_vectors. The tile is left for operand_shape. */
@@ -119,10 +120,56 @@ typedef struct {
 /* Runs the kernel's stores on the accumulators of its last `count` matmuls. */
 void output_store(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place);
 
+/* Operands that are computed from narrower loads (narrow.c). */
+
+enum { LONGEST_RUN = 32 };
+
+/* What a run reads of one load. */
+typedef struct {
+    const Expression *load;
+    int span;               /* elements, from the first lane's on */
+    int picks[LONGEST_RUN]; /* which of them each lane takes */
+    bool moves;             /* along K */
+} RunLoad;
+
+typedef struct {
+    const Expression *value;
+    int lanes; /* along K, in whole chunks of the value; 0 if the operand has no such runs */
+    int bytes; /* of the widest load */
+    LIST(RunLoad) loads;
+} NarrowRun;
+
+NarrowRun narrow_run(Arena *arena, const Operand *operand, int most_lanes);
+/* The same for a second operand, if a thread can hold its share of this tile. */
+NarrowRun narrow_run_in_tile(Arena *arena, const Operand *operand, TileShape shape);
+/* A value for each load, at a point that is one run. What does not move comes from `earlier`, unless that is NULL. */
+const KirValue *narrow_load(Lowering *lowering, const NarrowRun *run, Point *point, const KirValue *earlier);
+/* The operand from those values, or zeros where the point is masked. */
+KirValue narrow_compute(const NarrowRun *run, Point *point, const KirValue *held);
+
+/* A second operand on its way to its tile, with the next step's loads in registers. */
+typedef struct {
+    Grid grid;
+    const Operand *operand;
+    const TilePlace *place;
+    NarrowRun run;
+    int copies; /* runs of one thread; 0 if the operand is for operand_fetch */
+    KirVariable *held;
+} NarrowFetch;
+
+NarrowFetch narrow_begin(Grid grid, const Operand *operand, TileShape shape, const TilePlace *place, Sym first_step);
+/* For each step in turn, up to `end`. */
+void narrow_fetch(const NarrowFetch *fetch, Sym step, Sym end, KirValue stage);
+
 /* Split-K (split.c). */
 
 /* Into how many parts a launch with this condition splits K: a host expression, which is 1 if it never does. */
 Sym split_parts(Sym condition, Sym tiles, Sym k, int least_k, int blocks_wanted);
+
+/* Into how many parts a matmul's K is split, given its tiles. */
+Sym product_parts(const CudaParameters *parameters, Sym condition, Sym tiles, Sym k, int blocks_wanted);
+/* Whether so many tiles, with K split, give at least half of the multiprocessors a block. */
+bool fills_device(const CudaParameters *parameters, Sym tiles, Sym k);
 
 /* What a thread has found in its block's part of K. */
 typedef struct PartialSums {
@@ -133,6 +180,7 @@ typedef struct PartialSums {
     const void *context;
 } PartialSums;
 
+void merge_by_adding(const PartialSums *sums, const KirValue *others);
 void add_partial_sums(PartialSums *sums, const Accumulator *accumulator);
 /* Whether this block is the one to finish the tile. Then its variables hold all of K. Shared memory must be free. */
 KirValue split_join(Scheduler *scheduler, Grid grid, const TilePlace *place, const PartialSums *sums);

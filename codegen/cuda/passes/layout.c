@@ -1,14 +1,13 @@
 /* Puts matmuls in the forms that the CUDA schedules want: convolutions with their channels last and in whole
  * vectors, frozen weights running along K, and matmuls too narrow for a tile as plain reductions. */
 #include "codegen/cuda/cuda.h"
+#include "codegen/cuda/passes/narrow_weights.h"
 #include "codegen/cuda/rules.h"
-#include "codegen/layout/operands.h"
 
 enum {
     FEW_COLUMNS = 2,
     FEW_TERMS = 4,
     MANY_COLUMNS = 128,
-    FEW_ROWS = 16,      /* reading the weight is all the cost of so few, so it is widened on its way to shared memory */
     LEAST_CHANNELS = 4, /* an image's three are padded to these, and no further */
 };
 
@@ -18,10 +17,10 @@ static bool product_is_at_most(const Sym *sizes, int count, int64_t limit)
 }
 
 /* With one row or a few columns, no element of the larger operand is used often enough to repay a tile. */
-static bool is_narrow(Operands operands)
+static bool is_thin(Operands operands, bool takes_one_row)
 {
     const Sym *rows = operands.a->shape.sizes + operands.batch_rank;
-    return product_is_at_most(rows, operands.row_rank, 1) ||
+    return (product_is_at_most(rows, operands.row_rank, 1) && !takes_one_row) ||
            product_is_at_most(operands.b->shape.sizes + operands.batch_rank, 1, FEW_COLUMNS) ||
            product_is_at_most(rows + operands.row_rank, operands.k_rank, FEW_TERMS);
 }
@@ -100,6 +99,8 @@ static Value as_convolution(Builder *b, const Target *target, Operands operands)
     Sym length = can_grow ? in_whole_vectors(target, operands.a) : channels;
     if (reads_through(operands.a, last) && (length != channels || value_stride(operands.a, last) != 1))
         operands.a = stored_along(b, operands.a, last, length);
+    if (length == channels && has_narrow_weight(b, operands))
+        return with_narrow_weight(b, operands);
     operands.b = stored_along_k(b, operands.b, operands.batch_rank, length);
     return rebuilt_matmul(b, operands);
 }
@@ -117,9 +118,9 @@ static Value with_prepared_weight(Builder *b, const Target *target, Operands ope
 }
 
 /* One row times a weight that lies along K stays a matmul, which can take in a gate and the norm before it. */
-static bool suits_matvec(Builder *b, const Target *target, Operands operands)
+static bool suits_matvec(const Target *target, Operands operands)
 {
-    if (!operands.is_frozen || operands.batch_rank || operands.k_rank != 1 || narrow_source(b, operands.b))
+    if (!operands.is_frozen || operands.batch_rank || operands.k_rank != 1)
         return false;
     Sym columns = operands.b->shape.sizes[0], k = operands.b->shape.sizes[1];
     return columns->value >= MANY_COLUMNS && k->value > FEW_TERMS && row_fits_matvec(k, operands.b->dtype) &&
@@ -130,7 +131,8 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
         return NULL;
-    if (is_narrow(operands) && operands.a->shape.rank < MAXIMUM_RANK && !suits_matvec(b, target, operands))
+    bool is_narrow = has_narrow_weight(b, operands);
+    if (is_thin(operands, is_narrow) && operands.a->shape.rank < MAXIMUM_RANK && !suits_matvec(target, operands))
         return as_reduction(b, operands);
     if (operands.k_rank > 1)
         return as_convolution(b, target, operands);
@@ -140,15 +142,9 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     if (of_bytes && value_stride(operands.a, operands.a->shape.rank - 1) > 1)
         operands.a =
             stored_along_k(b, operands.a, operands.batch_rank, operands.a->shape.sizes[operands.a->shape.rank - 1]);
-    if (!operands.is_weight && !of_bytes)
-        return NULL;
-    if (!operands.is_frozen ||
-        !product_is_at_most(operands.a->shape.sizes + operands.batch_rank, operands.row_rank, FEW_ROWS) ||
-        !narrow_source(b, operands.b))
-        return with_prepared_weight(b, target, operands);
-    operands.form.computes[1] = true;
-    operands.b = with_loads_placed(b, operands.b, NULL, NULL);
-    return rebuilt_matmul(b, operands);
+    if (is_narrow)
+        return with_narrow_weight(b, operands);
+    return operands.is_weight || of_bytes ? with_prepared_weight(b, target, operands) : NULL;
 }
 
 bool pass_cuda_layout(Unit *unit)
