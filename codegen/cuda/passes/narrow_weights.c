@@ -2,8 +2,6 @@
  * along K, with two 4-bit codes in a byte. */
 #include "codegen/cuda/passes/narrow_weights.h"
 
-enum { NIBBLE_BITS = 4 };
-
 static Value beneath_view(Value x)
 {
     return x->op == OP_VIEW ? x->operands.items[0] : x;
