@@ -54,3 +54,12 @@ extern "C" __global__ void pairs(__half2 *x, const __half2 *y, __nv_bfloat162 *u
     x[t] = __hmax2(__hmul2_rn(x[t], y[t]), __hneg2(__hadd2_rn(x[t], __hlt2(x[t], y[t]))));
     u[t] = __hmin2(__hmul2_rn(u[t], v[t]), __habs2(__hsub2_rn(u[t], v[t])));
 }
+
+// Byte k of each result is byte (picks >> 4k) % 8 of the pair. Then 1024 + a byte, as halves, less 1024.
+extern "C" __global__ void bytes(unsigned *x, unsigned *y, const unsigned *picks)
+{
+    int t = threadIdx.x;
+    unsigned own = x[t], biased = __byte_perm(own, 0x64, 0x4340);
+    x[t] = __byte_perm(own, y[t], picks[t]);
+    ((__half2 *)y)[t] = __hsub2_rn(*(__half2 *)&biased, __float2half2_rn(1024));
+}

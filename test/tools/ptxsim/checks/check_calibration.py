@@ -112,6 +112,15 @@ def test_packed_sixteen_bit_arithmetic(random):
     np.testing.assert_array_equal(u, bfloats)
 
 
+def test_byte_permutations(random):
+    x, y = random.integers(0, 256, (2, 256, 4), np.uint8)
+    picks = random.integers(0, 8, (256, 4))
+    permuted, halves = np.take_along_axis(np.hstack([x, y]), picks, 1), np.float16(x[:, [0, 3]])
+    run(load(calibration("nvcc_threads"), "bytes"), x, y, np.uint32(picks @ 16 ** np.arange(4)), threads=256)
+    np.testing.assert_array_equal(x, permuted)
+    np.testing.assert_array_equal(y.view(np.float16), halves)
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("maths_f32", np.float32), ("maths_f64", np.float64)])
 def test_libdevice(name, dtype, random):
     # Huge arguments take sine's slow path, with its table, local array and multi-word products.
