@@ -71,6 +71,11 @@ bool dtype_is_integer(DType dtype)
     return dtype != DTYPE_BOOL && !dtype_is_float(dtype);
 }
 
+bool dtype_is_byte(DType dtype)
+{
+    return dtype == DTYPE_U8 || dtype == DTYPE_I8;
+}
+
 bool dtype_is_signed(DType dtype)
 {
     return rows[dtype].is_signed;

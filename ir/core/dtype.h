@@ -39,6 +39,7 @@ bool dtype_is_float(DType dtype);
 bool dtype_is_half(DType dtype); /* f16 and bf16 */
 bool dtype_is_float8(DType dtype);
 bool dtype_is_integer(DType dtype);      /* not bool */
+bool dtype_is_byte(DType dtype);         /* u8 and i8 */
 bool dtype_is_signed(DType dtype);       /* signed integers and floats */
 DType dtype_widened(DType dtype);        /* f32 for floats of 8 and 16 bits, otherwise `dtype` */
 bool dtype_is_narrow_float(DType dtype); /* those, which are stored but never computed in */

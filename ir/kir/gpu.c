@@ -117,6 +117,31 @@ KirValue kir_mma(DType a_dtype, DType b_dtype, KirValue a, KirValue b, KirValue 
     return kir_append(a->function, form);
 }
 
+KirValue kir_permute_bytes(KirValue a, KirValue b, const int picks[4])
+{
+    REQUIRE(a->dtype == DTYPE_U32 && b->dtype == DTYPE_U32 && a->lanes == 1 && b->lanes == 1);
+    KirInstruction form = {KIR_PERMUTE_BYTES, .dtype = DTYPE_U32, .lanes = 1, KIR_OPERANDS(a, b)};
+    for (int k = 0; k < 4; k++)
+        form.immediate |= picks[k] << 4 * k;
+    return kir_append(a->function, form);
+}
+
+KirValue kir_on_pairs(Op op, KirValue a, KirValue b)
+{
+    DType dtype = a->dtype;
+    REQUIRE(dtype_is_half(dtype) && b->dtype == dtype && a->lanes == b->lanes);
+    REQUIRE(op == OP_ADD || op == OP_SUBTRACT || op == OP_MULTIPLY);
+    a = kir_bitcast(a, DTYPE_U32);
+    b = kir_bitcast(b, DTYPE_U32);
+    KirValue results[KIR_MAXIMUM_LANES];
+    for (int i = 0; i < a->lanes; i++) {
+        KirValue left = kir_extract(a, i), right = kir_extract(b, i);
+        results[i] = kir_append(a->function, (KirInstruction){KIR_ON_PAIRS, op, DTYPE_U32, 1, .immediate = dtype,
+                                                              KIR_OPERANDS(left, right)});
+    }
+    return kir_bitcast(kir_vector(results, a->lanes), dtype);
+}
+
 static KirValue on_each_f32(KirKind kind, KirValue value)
 {
     REQUIRE(value->dtype == DTYPE_F32);

@@ -190,17 +190,17 @@ void kir_copy_async(KirValue shared, KirValue global, int bytes, KirValue mask);
 void kir_commit_copies(KirFunction *function);
 void kir_wait_copies(KirFunction *function, int pending_groups);
 
-static inline bool dtype_is_byte(DType dtype)
-{
-    return dtype == DTYPE_U8 || dtype == DTYPE_I8;
-}
-
 /* mma.sync, row by column: a * b + c. The elements are both f16 or both bf16 for m16n8k16, f32 for tf32's m16n8k8,
  * and each u8 or i8 for m16n8k32. The fragments a and b hold them in 16 and 8 bytes of any dtype; c and the result are
  * 4 x f32, or 4 x i32 for bytes. */
 KirValue kir_mma(DType a_dtype, DType b_dtype, KirValue a, KirValue b, KirValue c);
 /* Rounds f32 lanes to the nearest tf32, still as f32. */
 KirValue kir_round_tf32(KirValue value);
+
+/* prmt: byte k of the result is byte picks[k] of the u32 a followed by the u32 b. */
+KirValue kir_permute_bytes(KirValue a, KirValue b, const int picks[4]);
+/* Adds, subtracts or multiplies an even number of lanes of a half type, two in an instruction. */
+KirValue kir_on_pairs(Op op, KirValue a, KirValue b);
 
 /* The hardware's approximations, of f32 lanes: within 2 ULP and 1 ULP, with subnormals flushed to zero. */
 KirValue kir_approximate_exp2(KirValue a);

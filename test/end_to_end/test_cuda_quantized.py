@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from arrays import TYPES, cast, types_of, wide
+from arrays import TYPES, cast, load_tensors, types_of, wide
 from cuda_launches import kinds, launches
 from graphs import graph, typed
-from harness import execute, random_tensor, random_tensors
+from harness import assert_close, execute, fxc, random_tensor, random_tensors, write_graph
 from references import convolve, sigmoid
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-4}
@@ -122,6 +122,90 @@ def test_weights_stay_narrow_at_any_number_of_rows(compile_cuda, form, dtype, de
     sets = [random_tensors(dtype, {"x": (rows, depth)}) for rows in (1, 5, 150)]
     model.check(sets, lambda x: wide(x)[0] @ w.T, **CLOSE)
     assert prepares(model, w.size // (2 - depth % 2) if form == "nibbles" else 0)
+
+
+def float8_values(name):
+    """By code."""
+    code = np.arange(256)
+    if name == "float8_e5m2":
+        return np.uint16(code << 8).view(np.float16).astype(np.float32)
+    exponent, fraction = code >> 3 & 15, code & 7
+    magnitude = np.where(exponent, (8 + fraction) * 2.0 ** (exponent - 10), fraction * 2.0**-9)
+    return np.float32(np.where(code & 127 == 127, np.nan, magnitude) * np.where(code & 128, -1, 1))
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+def test_every_code_is_dequantized_with_the_graphs_own_roundings(compile_cuda, dtype):
+    """Each column holds one code, and the rows pick single elements, so a result is a weight to the last bit."""
+    name, kind = TORCH_NAMES[dtype], TYPES[dtype]
+    u = np.uint8(np.arange(256)).repeat(32).reshape(256, 32)
+    z, s = codes("i8", 256, 1), cast(random_tensor(256, 1) / 3, kind)
+    weights, scale = {"u": u, "i": u.view(np.int8), "z": z, "s": s}, cast(s, np.float32)
+    forms = {
+        f"a = to.dtype i, {name}|b = to.dtype z, {name}|c = sub a, b": rounded(np.float32(weights["i"]) - z, dtype),
+        f"a = to.dtype u, int32|b = sub a, z|c = to.dtype b, {name}": rounded(np.float32(u) - z, dtype),
+        f"a = to.dtype u, {name}|c = add a, 100": rounded(u + 100.0, dtype),
+        f"a = bitwise_and u, 15|b = to.dtype a, {name}|c = sub b, 0.3": rounded((u & 15) - np.float32(0.3), dtype),
+        f"a = bitwise_and u, 15|b = to.dtype a, {name}|c = sub b, s": rounded((u & 15) - scale, dtype),
+        **{
+            f"a = view.dtype u, {float8}|c = to.dtype a, {name}": float8_values(float8)[u]
+            for float8 in ("float8_e4m3fn", "float8_e5m2")
+        },
+    }
+    steps = [
+        re.sub(r"\b([abcw])\b", rf"\g<1>{k}", step)
+        for k, form in enumerate(forms)
+        for step in [*form.split("|"), "w = mul c, s", "linear x, w"]
+    ]
+    text = graph(typed(dtype, {"x": (5, 32)}), *steps, weights=types_of(weights))
+    model = compile_cuda(text, weights, ["--skip", "merge-matmuls"])
+    (results,) = model.run([{"x": cast(np.eye(32)[[0, 1, 2, 3, 31]], kind)}], "cuda")
+    for k, (form, centred) in enumerate(forms.items()):
+        with np.errstate(all="ignore"):
+            w = rounded(np.float32(centred[:, 0]) * scale[:, 0], dtype)
+        expected = np.where(np.isinf(w), np.nan, w)  # the row's zeros times infinity
+        np.testing.assert_array_equal(wide(results[f"output_{k}"])[0], np.tile(expected, (5, 1)), form)
+
+
+def test_a_tied_embedding_reads_the_packed_codes(compile_cuda):
+    weights, steps, w = quantized("w", "nibbles", "f32", 300, 64, 32)
+    text = graph({"ids": "i64[3]"}, *steps, "x = embedding w, ids", "y = linear x, w", weights=types_of(weights))
+    model = compile_cuda(text, weights)
+    model.check([{"ids": np.array([0, 1, 299])}], lambda ids: w[ids] @ w.T, **CLOSE)
+    assert prepares(model, w.size // 2)
+    dump = fxc("compile", model.source, "--emit", "ptx", "-o", "-", "--dump-after", "bufferize")
+    program = dump.stdout + dump.stderr
+    unpacked = re.search(r"(b\d+): .* weight w_codes", program)[1]
+    assert f" {unpacked}[" not in program[program.index("\nrun:") :]
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [("f16", 1), ("bf16", 16), ("f16", "m"), ("f32", "m")])
+def test_a_few_rows_load_each_byte_of_4_bit_weights_once(compile_cuda, dtype, rows):
+    side, columns_per_block = 2048, 256
+    model, w = linear(compile_cuda, "packed", dtype, rows, side, side, 32)
+    packed = w.size // 2 + w.size // 32 * TYPES[dtype].itemsize
+    for count in (1, 16) if rows == "m" else (rows,):
+        inputs = random_tensors(dtype, {"x": (count, side)})
+        (launch,), size = launches(model, inputs), inputs["x"].nbytes
+        assert launch["grid"][0] >= 64 and launch["bank_conflicts"] == 0
+        if count == 1:
+            assert launch["global_load_bytes"] <= 1.1 * packed
+        else:  # each tile reads the rows, and the parts of K exchange their sums
+            others = side // columns_per_block * size + launch["global_store_bytes"] - size
+            assert launch["global_load_bytes"] - others == packed
+        result = load_tensors(model.library.parent / "unused.safetensors")["output_0"]
+        assert_close(result, wide(inputs["x"])[0] @ w.T, **CLOSE)
+
+
+@pytest.mark.needs_ptxas
+@pytest.mark.parametrize(("dtype", "architecture"), [("f16", "sm_90"), ("bf16", "sm_80"), ("f32", "sm_80")])
+def test_ptxas_needs_no_spills(tmp_path, dtype, architecture):
+    weights, steps, _ = quantized("w", "packed", dtype, 2048, 2048, 32)
+    text = graph(typed(dtype, {"x": ("m", 2048)}), *steps, "y = linear x, w", weights=types_of(weights), symbols=FREE)
+    ptx = tmp_path / "kernels.ptx"
+    fxc("compile", write_graph(tmp_path, text, weights), "--arch", architecture, "--emit", "ptx", "-o", ptx)
+    log = execute("ptxas", "-v", "-arch", architecture, ptx, "-o", tmp_path / "kernels.cubin")
+    assert set(re.findall(r"(\d+) bytes spill", log.stderr)) == {"0"}
 
 
 def test_half_weights_under_an_f32_product(compile_cuda):

@@ -93,12 +93,7 @@ const KirValue *narrow_load(Lowering *lowering, const NarrowRun *run, Point *poi
 
 KirValue narrow_compute(const NarrowRun *run, Point *point, const KirValue *held)
 {
-    for (int i = 0; i < run->loads.count; i++) {
-        const RunLoad *own = &run->loads.items[i];
-        point_define(point, own->load,
-                     kir_shuffle(kir_bitcast(held[i], own->load->dtype), NULL, own->picks, run->lanes));
-    }
-    KirValue value = kir_splat(lower_value(point, run->value), run->lanes), inside = point_mask(point);
+    KirValue value = unpack_run(run, point, held), inside = point_mask(point);
     if (!inside)
         return value;
     KirValue zero = kir_integer(kir_function(value), DTYPE_U32, 0);

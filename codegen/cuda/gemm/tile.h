@@ -146,6 +146,8 @@ NarrowRun narrow_run_in_tile(Arena *arena, const Operand *operand, TileShape sha
 const KirValue *narrow_load(Lowering *lowering, const NarrowRun *run, Point *point, const KirValue *earlier);
 /* The operand from those values, or zeros where the point is masked. */
 KirValue narrow_compute(const NarrowRun *run, Point *point, const KirValue *held);
+/* The same without the mask (unpack.c). */
+KirValue unpack_run(const NarrowRun *run, Point *point, const KirValue *held);
 
 /* A second operand on its way to its tile, with the next step's loads in registers. */
 typedef struct {

@@ -149,5 +149,5 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 
 bool pass_cuda_layout(Unit *unit)
 {
-    return assign_layouts(unit, (LayoutRules){lay_out_matmul});
+    return assign_layouts(unit, (LayoutRules){lay_out_matmul, as_tied_weight});
 }

@@ -64,6 +64,12 @@ bool has_narrow_weight(Builder *b, Operands operands)
     return operands.is_frozen && narrow_source(b, operands.b);
 }
 
+Value as_tied_weight(Builder *b, const Target *target, Value weight, Value matmul)
+{
+    (void)target, (void)matmul;
+    return narrow_source(b, weight) ? with_loads_placed(b, weight, place_load, NULL) : weight;
+}
+
 Value with_narrow_weight(Builder *b, Operands operands)
 {
     operands.form.computes[1] = true;

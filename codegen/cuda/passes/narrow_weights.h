@@ -7,5 +7,7 @@
 bool has_narrow_weight(Builder *b, Operands operands);
 /* The matmul, computing such a weight from what is stored. */
 Value with_narrow_weight(Builder *b, Operands operands);
+/* As in LayoutRules. */
+Value as_tied_weight(Builder *b, const Target *target, Value weight, Value matmul);
 
 #endif

@@ -74,6 +74,17 @@ static LLVMValueRef emit_mma(const Emitter *emitter, KirValue value, LLVMValueRe
     return vector_from_struct(emitter, emit_intrinsic(emitter, name, NULL, operands, value->count), 4);
 }
 
+static LLVMValueRef emit_on_pairs(const Emitter *emitter, KirValue value, LLVMValueRef a, LLVMValueRef b)
+{
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef half =
+        (value->immediate == DTYPE_F16 ? LLVMHalfTypeInContext : LLVMBFloatTypeInContext)(emitter->context);
+    LLVMOpcode opcode = value->op == OP_ADD ? LLVMFAdd : value->op == OP_SUBTRACT ? LLVMFSub : LLVMFMul;
+    LLVMValueRef left = LLVMBuildBitCast(builder, a, with_lanes(half, 2), "");
+    LLVMValueRef right = LLVMBuildBitCast(builder, b, with_lanes(half, 2), "");
+    return LLVMBuildBitCast(builder, LLVMBuildBinOp(builder, opcode, left, right, ""), LLVMTypeOf(a), "");
+}
+
 LLVMValueRef emit_gpu(const Emitter *emitter, KirValue value)
 {
     LLVMValueRef operands[10];
@@ -89,6 +100,10 @@ LLVMValueRef emit_gpu(const Emitter *emitter, KirValue value)
     case KIR_ROUND_TF32:
         return LLVMBuildBitCast(emitter->builder, emit_intrinsic(emitter, "llvm.nvvm.f2tf32.rna", NULL, operands, 1),
                                 f32, "");
+    case KIR_PERMUTE_BYTES:
+        return emit_intrinsic(emitter, "llvm.nvvm.prmt", NULL,
+                              ARGUMENTS(operands[0], operands[1], emit_i32(emitter, value->immediate)));
+    case KIR_ON_PAIRS: return emit_on_pairs(emitter, value, operands[0], operands[1]);
     case KIR_BARRIER:
         return emit_intrinsic(emitter, "llvm.nvvm.barrier.cta.sync.aligned.all", NULL, ARGUMENTS(emit_i32(emitter, 0)));
     case KIR_WARP_BARRIER:
