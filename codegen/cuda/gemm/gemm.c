@@ -8,6 +8,7 @@ enum {
     MOST_COPIES = 16,              /* of an operand, by one thread in one step */
     MOST_WIDE_SUMS = 32,           /* of eight bytes, in one thread */
     NARROWEST_HALVED = 64,         /* columns of one warp */
+    OPERAND_REGISTERS = 32,        /* for the addresses of a further operand */
     FILLED_SIZE = 1 << 16,         /* stands for a free size when it is large */
     AREA_STEP = 4,                 /* between the tiles of one matmul's launches */
     MOST_SHARED_BYTES = 99 * 1024, /* that a block may have on every supported card */
@@ -255,7 +256,10 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     pipeline.stages = (int)clamped(share->range.maximum, 2, most_stages);
     grid.lowering->shared_bytes = pipeline.stages * pipeline.stage_bytes;
     int others = (c->count - 1) * c->accumulator->rows.count * c->accumulator->columns.count;
-    accumulator_reserve_registers(c->accumulator, others * dtype_bytes(c->accumulator->dtype) / 4);
+    others = others * dtype_bytes(c->accumulator->dtype) / 4 + (c->count - 1) * OPERAND_REGISTERS;
+    for (int i = 0; i < c->count; i++)
+        others += c->narrow[i].registers;
+    accumulator_reserve_registers(c->accumulator, others);
     pipeline_run(grid.lowering, &pipeline);
     finish_tile(c, grid);
     grid_close(scheduler, c->step, grid, "matmul");

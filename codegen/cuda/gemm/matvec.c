@@ -203,39 +203,40 @@ static const Loaded *load_columns(const Matvec *m, Sym trip, const Loaded *first
     return values;
 }
 
-/* One run of the row, widened, with zeros past the end. */
-static void read_row(const Matvec *m, Sym own_run, KirValue *elements)
+/* One run of the row, widened, or zeros unless it is `inside`. */
+static void read_row(const Matvec *m, Sym run, KirValue inside, KirValue *elements)
 {
     int lanes = row_lanes(m), pieces = m->vectors.lanes / lanes;
-    Sym run = sym_add(first_run(m), own_run);
-    KirValue inside =
-        lower_condition(m->grid.lowering, sym_and(sym_less(own_run, m->part_runs), sym_less(run, m->runs)));
     for (int piece = 0; piece < pieces; piece++) {
         KirValue address = row_address(m, sym_add_int(sym_multiply_int(run, pieces), piece), lanes);
-        KirValue loaded =
-            kir_cast(kir_load(address, lanes, row_alignment(m, lanes), inside), dtype_widened(m->a->dtype));
+        KirValue loaded = kir_load(address, lanes, row_alignment(m, lanes), inside);
+        loaded = kir_cast(loaded, dtype_widened(m->a->dtype));
         for (int lane = 0; lane < lanes; lane++)
             *elements++ = kir_extract(loaded, lane);
     }
 }
 
-static void add_products(const Matvec *m, Sym trip, const Loaded *columns, const KirVariable *sums)
+static void add_run(const Matvec *m, Sym trip, int copy, const Loaded *columns, const KirVariable *sums)
 {
     int count = m->kernel->matmuls.count;
-    for (int copy = 0; copy < m->copies; copy++) {
-        KirValue row[LONGEST_RUN] = {0};
-        read_row(m, run_number(m, trip, copy), row);
-        for (int e = 0; e < sum_count(m); e++, columns++) {
-            KirValue b = m->narrow
-                             ? narrow_compute(&m->narrow[e % count], point_of_run(m, trip, copy, e / count), *columns)
-                             : **columns;
-            KirValue sum = kir_get(sums[e]);
-            b = kir_cast(b, kir_dtype(sum));
-            for (int lane = 0; lane < m->vectors.lanes; lane++)
-                sum = add_product(row[lane], kir_extract(b, lane), sum);
-            kir_set(sums[e], sum);
-        }
+    Sym own = run_number(m, trip, copy), run = sym_add(first_run(m), own);
+    KirValue inside = lower_condition(m->grid.lowering, sym_and(sym_less(own, m->part_runs), sym_less(run, m->runs)));
+    /* Codes of zero need not stand for zeros, so past the end they are skipped. */
+    if (m->narrow)
+        kir_if(inside);
+    KirValue row[LONGEST_RUN] = {0};
+    read_row(m, run, m->narrow ? NULL : inside, row);
+    for (int e = 0; e < sum_count(m); e++) {
+        KirValue sum = kir_get(sums[e]), b = *columns[e];
+        if (m->narrow)
+            b = unpack_run(&m->narrow[e % count], point_of_run(m, trip, copy, e / count), columns[e]);
+        b = kir_cast(b, kir_dtype(sum));
+        for (int lane = 0; lane < m->vectors.lanes; lane++)
+            sum = add_product(row[lane], kir_extract(b, lane), sum);
+        kir_set(sums[e], sum);
     }
+    if (m->narrow)
+        kir_end(m->grid.lowering->function);
 }
 
 /* A group's first threads take a column each. */
@@ -283,7 +284,9 @@ static void multiply_row(Matvec *m, Kernel *producer)
     for (int e = 0; e < sum_count(m); e++)
         sums[e] = kir_variable(kir_integer(lowering->function, dtype_widened(m->a->dtype), 0));
     Sym trip = is_early ? zero : lower_for(lowering, trips);
-    add_products(m, trip, is_early ? first : load_columns(m, trip, first), sums);
+    const Loaded *columns = is_early ? first : load_columns(m, trip, first);
+    for (int copy = 0; copy < m->copies; copy++, columns += sum_count(m))
+        add_run(m, trip, copy, columns, sums);
     if (!is_early)
         kir_end(lowering->function);
     store_columns(m, sums);

@@ -91,15 +91,6 @@ const KirValue *narrow_load(Lowering *lowering, const NarrowRun *run, Point *poi
     return held;
 }
 
-KirValue narrow_compute(const NarrowRun *run, Point *point, const KirValue *held)
-{
-    KirValue value = unpack_run(run, point, held), inside = point_mask(point);
-    if (!inside)
-        return value;
-    KirValue zero = kir_integer(kir_function(value), DTYPE_U32, 0);
-    return kir_bitcast(kir_select(inside, kir_bitcast(value, DTYPE_U32), zero), run->value->dtype);
-}
-
 /* Tiles. */
 
 static int runs_per_thread(const NarrowRun *run, TileShape shape)
@@ -153,8 +144,10 @@ NarrowFetch narrow_begin(Grid grid, const Operand *operand, TileShape shape, con
     for (int copy = 0; copy < fetch.copies; copy++) {
         Point *point = point_of_run(&fetch, place_run(&fetch, copy), first_step);
         const KirValue *held = narrow_load(lowering, &fetch.run, point, NULL);
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
             fetch.held[copy * count + i] = kir_variable(held[i]);
+            fetch.registers += kir_lanes(held[i]);
+        }
     }
     return fetch;
 }
@@ -166,7 +159,10 @@ static void store_run(const NarrowFetch *fetch, int copy, Sym step, const KirVal
     RunPlace place = place_run(fetch, copy);
     int chunk = chunk_elements(tile->dtype);
     kir_if(lower_condition(lowering, place.exists));
-    KirValue words = kir_bitcast(narrow_compute(&fetch->run, point_of_run(fetch, place, step), held), DTYPE_U32);
+    Point *point = point_of_run(fetch, place, step);
+    KirValue words = kir_bitcast(unpack_run(&fetch->run, point, held), DTYPE_U32), inside = point_mask(point);
+    if (inside)
+        words = kir_select(inside, words, kir_integer(lowering->function, DTYPE_U32, 0));
     for (int first = 0; first < fetch->run.lanes; first += chunk) {
         Sym element = sym_add_int(sym_multiply_int(place.run, fetch->run.lanes), first);
         KirValue address = kir_pointer_cast(tile_address(lowering, tile, place.line, element, stage), DTYPE_U32);

@@ -144,9 +144,7 @@ NarrowRun narrow_run(Arena *arena, const Operand *operand, int most_lanes);
 NarrowRun narrow_run_in_tile(Arena *arena, const Operand *operand, TileShape shape);
 /* A value for each load, at a point that is one run. What does not move comes from `earlier`, unless that is NULL. */
 const KirValue *narrow_load(Lowering *lowering, const NarrowRun *run, Point *point, const KirValue *earlier);
-/* The operand from those values, or zeros where the point is masked. */
-KirValue narrow_compute(const NarrowRun *run, Point *point, const KirValue *held);
-/* The same without the mask (unpack.c). */
+/* The operand from those values (unpack.c). It is arbitrary where the point is masked. */
 KirValue unpack_run(const NarrowRun *run, Point *point, const KirValue *held);
 
 /* A second operand on its way to its tile, with the next step's loads in registers. */
@@ -157,6 +155,7 @@ typedef struct {
     NarrowRun run;
     int copies; /* runs of one thread; 0 if the operand is for operand_fetch */
     KirVariable *held;
+    int registers; /* that those take */
 } NarrowFetch;
 
 NarrowFetch narrow_begin(Grid grid, const Operand *operand, TileShape shape, const TilePlace *place, Sym first_step);
