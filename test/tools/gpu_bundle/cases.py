@@ -104,6 +104,15 @@ def integers(w: Workload) -> list[Value]:
     return [*outputs, w.call("cumsum", flags, 1), w.call("gt", x, y)]
 
 
+def quantized(w: Workload) -> list[Value]:
+    """4-bit codes unpacked for the matrix-vector form and for a tile, and bytes on the tensor cores."""
+    w.sizes = [{"rows": 1}, {"rows": 19}]
+    codes = w.call("to", w.call("bitwise_and", w.weight(72, 5, 32, dtype="u8", spread=256), 15), DType(w.dtype))
+    weight = w.call("reshape", w.call("mul", w.call("sub", codes, 8), w.weight(72, 5, 1, spread=0.02)), [72, 160])
+    a, b = (w.input(*shape, dtype="i8", mean=-128, spread=256) for shape in (("rows", 80), (80, 40)))
+    return [w.call("linear", w.input("rows", 160), weight), w.call("_int_mm", a, b)]
+
+
 def tf32(w: Workload) -> list[Value]:
     """The reference rounds the operands too, so the tolerance is that of f32. A matmul of one row would round none."""
     outputs = products(w)
@@ -178,6 +187,7 @@ def small_workloads() -> list[Workload]:
         *(_case(form, dtype) for form in forms for dtype in FLOATS),
         *(_case(form, dtype) for form in (split_k, decoding) for dtype in ("bf16", "f32")),
         _case(integers, "i64"),
+        *(_case(quantized, dtype) for dtype in ("f16", "bf16")),
         *(_case(form, "f32") for form in (tf32, state, bad_index, dropout, control_flow)),
         *(_case(negated_extremes, dtype) for dtype in ("i16", "i32")),
         _case(lowest_negated, "i16"),

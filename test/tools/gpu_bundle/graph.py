@@ -105,10 +105,10 @@ class Workload:
         self.indices[name] = size
         return name
 
-    def weight(self, *shape: int, mean: float = 0, spread: float | None = None) -> Value:
+    def weight(self, *shape: int, dtype: str | None = None, mean: float = 0, spread: float | None = None) -> Value:
         """By default scaled so that a product keeps the variance of its input."""
         name = Value(f"weight_{len(self.weights)}")
-        self.weights[name] = Source(self.dtype, shape, mean, spread or math.prod(shape[1:]) ** -0.5)
+        self.weights[name] = Source(dtype or self.dtype, shape, mean, spread or math.prod(shape[1:]) ** -0.5)
         return name
 
     def _name(self, stem: str) -> Value:

@@ -54,6 +54,7 @@ def _dropout(x: Array, probability: float, _train: bool, position: Array) -> Any
 
 _PRODUCTS = ("bmm", "conv2d", "linear", "mm")
 OPS: dict[str, Callable[..., Any]] = {
+    "_int_mm": lambda a, b: a.astype(np.int32) @ b.astype(np.int32),
     "abs": np.abs,
     "add": np.add,
     "add_": np.add,
@@ -62,6 +63,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "arange": np.arange,
     "argmax": np.argmax,
     "batch_norm": _batch_norm,
+    "bitwise_and": np.bitwise_and,
     "bitwise_xor": np.bitwise_xor,
     "bmm": np.matmul,
     "cat": np.concatenate,

@@ -47,7 +47,7 @@ def bundle(tmp_path_factory):
 def test_the_script_checks_times_and_reports_a_wrong_model(bundle, tmp_path):
     run_script(bundle, *PACKED, "--quick", "--no-peers", "--json", tmp_path / "results.json")
     records = json.loads((tmp_path / "results.json").read_text())["workloads"]
-    assert len(records) == 23
+    assert len(records) == 24
     assert not any(record["problems"] for record in records.values())
     assert records["layer_norm_8x1024"].keys() >= {"fxc", "fxc_called", "copy"}
 
