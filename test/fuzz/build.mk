@@ -7,7 +7,7 @@ FUZZ_TARGETS ?= $(patsubst test/fuzz/%_fuzz.c,%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS   := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 FUZZ_OBJECTS := $(patsubst %.c,$(FUZZ_BUILD)/objects/%.o,$(sort $(shell find lib ir -name '*.c')))
-FUZZ_OBJECTS += $(FUZZ_BUILD)/objects/codegen/llvm/ptxas_faults.o
+FUZZ_OBJECTS += $(FUZZ_BUILD)/objects/codegen/cuda/ptx/ptxas_faults.o
 
 $(FUZZ_BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
@@ -20,7 +20,7 @@ $(FUZZ_BUILD)/libreaders.a: $(FUZZ_OBJECTS)
 .PRECIOUS: $(FUZZ_BUILD)/%_fuzz $(FUZZ_BUILD)/objects/%.o
 $(FUZZ_BUILD)/%_fuzz: $(FUZZ_BUILD)/objects/test/fuzz/%_fuzz.o $(FUZZ_BUILD)/objects/test/fuzz/abort_on_fault.o \
                       $(FUZZ_BUILD)/libreaders.a
-	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=internal_fault $^ -lyaml -lyajl -ldeflate -lm -o $@
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -Wl,--wrap=internal_fault $^ $(LIBRARIES) -o $@
 
 .PHONY: fuzz
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
