@@ -93,8 +93,9 @@ static FxcStatus prepare_frame(Executor *executor, Block *prepared, Block *arena
         TRY(lay_out(executor, prepared->address, &bytes, error));
     }
     TRY(fxc_executor_place(executor, PLAN_BUFFER_WHILE_PREPARING, variant->while_preparing_bytes, arena, error));
-    TRY(fxc_executor_run(executor, variant->prepare, error));
-    TRY(fxc_executor_settle(executor, error));
+    FxcStatus status = fxc_executor_run(executor, variant->prepare, error);
+    status = status == FXC_OK ? fxc_executor_settle(executor, error) : status;
+    TRY(status == FXC_ERROR_INPUT ? FXC_ERROR_WEIGHTS : status); /* these steps' checks read nothing else */
     TRY(fxc_executor_verify(executor, error));
     for (int32_t i = 0; i < variant->buffer_count; i++)
         if (variant->buffers[i].kind == PLAN_BUFFER_WHILE_PREPARING)
