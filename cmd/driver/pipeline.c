@@ -304,6 +304,47 @@ static bool build_variants(Build *build, TargetList targets, const Tuning *tunin
     return true;
 }
 
+static bool share_any_state(Build *build)
+{
+    return build->graphs.count == 1 || !build->options->shares_state ||
+           share_state(build->arena, build->graphs.items, build->graphs.count, build->diagnostics);
+}
+
+static bool assumes_of_state(const Graph *graph)
+{
+    const bool *frozen = find_frozen(graph);
+    ValueList nodes = graph_nodes(graph);
+    FOR_EACH (node, nodes)
+        if ((*node)->op == OP_CHECK && (*node)->check.at_load && !frozen[(*node)->id])
+            return true;
+    return false;
+}
+
+/* A graph may have relied on the values of a weight that a later node, or another entry point, turned out to write. */
+static bool retract_assumptions(Build *build)
+{
+    Unit *unit = &build->runner.unit;
+    bool has_changed = false;
+    for (int i = 0; i < build->graphs.count; i++) {
+        Sharer *sharer = &build->graphs.items[i];
+        SourceModel *model = build->models.items[i];
+        if (!assumes_of_state(sharer->graph))
+            continue;
+        FOR_EACH (weight, sharer->graph->weights)
+            if (weight->update)
+                *map_slot(build->arena, &model->known_state, &weight->source, sizeof weight->source) = model;
+        *unit = (Unit){&build->pass_options, build->diagnostics, model, sharer->graph, .build = build};
+        build->runner.entry = build->models.count > 1 ? model->name : NULL;
+        bool done = translate_again(&build->runner);
+        take_output(build, &build->runner);
+        if (!done)
+            return explain_model(build->models, model, build->diagnostics);
+        sharer->graph = unit->graph;
+        has_changed = true;
+    }
+    return !has_changed || share_any_state(build);
+}
+
 static bool build_graphs(Build *build)
 {
     Unit *unit = &build->runner.unit;
@@ -316,12 +357,9 @@ static bool build_graphs(Build *build)
             return unit->model && explain_model(build->models, unit->model, build->diagnostics);
         PUSH(build->arena, build->graphs, (Sharer){unit->model, unit->graph});
     } while (build->graphs.count < build->models.count);
-    if (build->graphs.count == 1)
-        return true;
-    if (!OPTION_GIVEN(build->options, shares_state))
+    if (build->graphs.count > 1 && !OPTION_GIVEN(build->options, shares_state))
         note_unshared_state(build->arena, build->graphs.items, build->graphs.count);
-    return !build->options->shares_state ||
-           share_state(build->arena, build->graphs.items, build->graphs.count, build->diagnostics);
+    return share_any_state(build) && retract_assumptions(build);
 }
 
 static bool plan_quantizing(Build *build)

@@ -86,7 +86,7 @@ void start_variant(PassRunner *runner, Arena *arena)
     unit->graph = graph_clone(unit->graph, sym_table_clone(arena, unit->graph->table));
 }
 
-bool run_passes_for(PassRunner *runner, PassScope scope)
+static bool run_passes(PassRunner *runner, PassScope scope, bool keeps_source)
 {
     const Options *options = runner->options;
     const Target *target = runner->unit.target;
@@ -94,8 +94,19 @@ bool run_passes_for(PassRunner *runner, PassScope scope)
     FOR_EACH (item, passes) {
         const Pass *pass = *item;
         bool is_skipped = pass->need == PASS_OPTIONAL && (options->no_fuse || words_contain(options->skip, pass->name));
+        is_skipped |= keeps_source && pass->leaves == LEAVES_SOURCE;
         if (pass->scope == scope && !is_skipped && !run_pass(runner, pass))
             return false;
     }
     return true;
+}
+
+bool run_passes_for(PassRunner *runner, PassScope scope)
+{
+    return run_passes(runner, scope, false);
+}
+
+bool translate_again(PassRunner *runner)
+{
+    return run_passes(runner, FOR_MODEL, true);
 }

@@ -17,5 +17,7 @@ typedef struct {
 /* A variant starts from the model's graph, and gets a table and an arena of its own, which are `arena`'s. */
 void start_variant(PassRunner *runner, Arena *arena);
 bool run_passes_for(PassRunner *runner, PassScope scope);
+/* The model's passes, from the source that they have left. */
+bool translate_again(PassRunner *runner);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "ir/core/shape.h"
 #include "lib/base/diagnostics.h"
+#include "lib/base/map.h"
 
 /* How PyTorch laid a tensor out. With neither an order nor strides, that was not recorded. */
 typedef struct {
@@ -181,6 +182,7 @@ typedef struct {
     ShapeFacts facts;         /* that the guards make true */
     int64_t max_unroll_nodes; /* that the copies of a counted loop's body may add up to */
     LIST(SourceUpdate) updates;
+    Map known_state; /* the weights that an earlier translation found to be state, by address */
     SourceGraph graph;
     const char *weights_path; /* NULL unless the weights came from another file */
     LIST(SourceConstant) constants;

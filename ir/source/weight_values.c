@@ -135,6 +135,41 @@ bool weight_is_zeros(const SourceWeight *weight)
     return is_zeros;
 }
 
+typedef struct {
+    DType dtype;
+    double lowest, highest;
+    bool holds;
+} RangeCheck;
+
+static bool bits_are_within(const RangeCheck *check, uint64_t bits)
+{
+    double value = scalar_cast(scalar_from_bits(bits, check->dtype), check->dtype, DTYPE_F64).real;
+    return check->lowest <= value && value <= check->highest;
+}
+
+/* Large weights are bytes, so each of their values is looked at once. */
+static void check_range(Bytes piece, void *context)
+{
+    RangeCheck *check = context;
+    size_t width = (size_t)dtype_bytes(check->dtype);
+    bool seen[UINT8_MAX + 1] = {0};
+    for (size_t at = 0; check->holds && at < piece.length; at += width) {
+        if (width == 1 && seen[piece.bytes[at]])
+            continue;
+        seen[piece.bytes[at]] = true;
+        uint64_t bits = 0;
+        memcpy(&bits, piece.bytes + at, width);
+        check->holds = bits_are_within(check, bits);
+    }
+}
+
+bool weight_lies_within(const SourceWeight *weight, double lowest, double highest)
+{
+    RangeCheck check = {weight->dtype, lowest, highest, true};
+    weight_stream(weight, check_range, &check);
+    return check.holds;
+}
+
 /* A dense weight comes in one piece, which is cut here as any other's are. */
 static void add_to_digest(Bytes piece, void *context)
 {

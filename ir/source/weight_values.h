@@ -21,6 +21,9 @@ void weight_stream(const SourceWeight *weight, void (*take)(Bytes piece, void *c
 bool weight_is_zeros(const SourceWeight *weight);
 bool weights_are_equal(const SourceWeight *a, const SourceWeight *b);
 
+/* Whether each value is at least `lowest` and at most `highest`. */
+bool weight_lies_within(const SourceWeight *weight, double lowest, double highest);
+
 /* The first weight given with this `seen`, which starts zeroed, that is equal to this one; perhaps itself. */
 const SourceWeight *weight_first_equal(Arena *arena, Map *seen, const SourceWeight *weight);
 

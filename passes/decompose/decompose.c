@@ -1,6 +1,25 @@
 /* The pass as a whole: translation, and what a refusal says. */
 #include "passes/decompose/decomposer.h"
 
+/* Ops on weights that are packed for one device's kernels, or that are PyTorch's older quantized tensors. */
+static bool is_other_quantization(const char *target)
+{
+    static const char *const signs[] = {"torchao.",
+                                        "mslk.",
+                                        "fbgemm.",
+                                        "onednn.q",
+                                        "quantized.",
+                                        "quantized_decomposed.",
+                                        "aten._weight_int4pack",
+                                        "aten._convert_weight_to_int4",
+                                        "aten._dyn_quant",
+                                        "aten.quantize_per"};
+    for (int k = 0; k < COUNT_OF(signs); k++)
+        if (after_prefix(target, signs[k]))
+            return true;
+    return false;
+}
+
 static bool refuse_unsupported(Decomposer *decomposer, Diagnostics *diagnostics)
 {
     UsedOpList used = find_used_ops(decomposer->table, decomposer->model);
@@ -16,6 +35,10 @@ static bool refuse_unsupported(Decomposer *decomposer, Diagnostics *diagnostics)
         refuse(diagnostics, node->location, "unsupported op %s%s", node->target, text_string(&place));
         if (node->origin)
             explain(diagnostics, "from %s", node->origin);
+        if (is_other_quantization(node->target))
+            explain(diagnostics,
+                    "hint: fxc does not know this quantization scheme; use PT2E, or torchao's "
+                    "IntxWeightOnlyConfig, Int8WeightOnlyConfig, Float8WeightOnlyConfig or their dynamic forms");
     }
     return failed(diagnostics);
 }

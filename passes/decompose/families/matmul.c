@@ -1,6 +1,16 @@
 /* Matrix products. A product of half types stays in f32 until its bias has been added. */
 #include "passes/decompose/aten.h"
 
+/* The bytes that x, which is i32, was converted from; or NULL. */
+static Value bytes_beneath(Builder *b, Value x)
+{
+    Value cast = x->op == OP_VIEW ? x->operands.items[0] : x;
+    Value bytes = cast->op == OP_CAST && cast->dtype == DTYPE_I32 ? cast->operands.items[0] : NULL;
+    if (!bytes || (bytes->dtype != DTYPE_I8 && bytes->dtype != DTYPE_U8))
+        return NULL;
+    return cast == x ? bytes : ir_view(b, bytes, x->shape, x->map.coordinates);
+}
+
 /* torch.matmul, before its result is rounded. */
 static Value product(Builder *b, Value x, Value y)
 {
@@ -19,7 +29,9 @@ static Value product(Builder *b, Value x, Value y)
         x = with_batch(b, x, batch);
         y = with_batch(b, y, batch);
     }
-    Value result = ir_matmul(b, x, y, batch.rank, 1);
+    Value x_bytes = bytes_beneath(b, x), y_bytes = x_bytes ? bytes_beneath(b, y) : NULL;
+    Value result = y_bytes ? ir_matmul_as(b, x_bytes, y_bytes, (MatmulForm){batch.rank, 1}, DTYPE_I32)
+                           : ir_matmul(b, x, y, batch.rank, 1);
     result = one_row ? selected(b, result, result->shape.rank - 2, ir_size(b, 0)) : result;
     return one_column ? selected(b, result, result->shape.rank - 1, ir_size(b, 0)) : result;
 }
@@ -100,19 +112,6 @@ static Datum add_outer(Builder *b, const Call *call)
     return fresh(b, ir_cast(b, with_bias(call, self, ATEN_VALUE(call, "outer", x, y)), dtype));
 }
 
-static Datum integer_product(Builder *b, const Call *call)
-{
-    Value x = arg_value(call, "self"), y = arg_value(call, "mat2");
-    if (dtype_bytes(x->dtype) != 1 || y->dtype != DTYPE_I8)
-        fail(b, "takes 8-bit integers, got %s and %s", dtype_name(x->dtype), dtype_name(y->dtype));
-    if (x->shape.rank != 2 || y->shape.rank != 2)
-        fail(b, "takes two matrices");
-    require_equal(b, last_size(x), y->shape.sizes[0], "inner dimensions");
-    DType common = promote_types(x->dtype, y->dtype);
-    x = ir_cast(b, x, common);
-    return fresh(b, ir_matmul_as(b, x, ir_cast(b, transposed(b, y), common), (MatmulForm){0, 1}, DTYPE_I32));
-}
-
 /* splits[i * count + j] ends the left factor in the cheapest way to multiply matrices i to j. */
 static const int *plan_chain(Arena *arena, const double *sizes, int count)
 {
@@ -189,7 +188,6 @@ const AtenRow matmul_rows[] = {
     {"addbmm(Tensor self, Tensor batch1, Tensor batch2" FACTORS, add_batch_products},
     {"outer ger(Tensor self, Tensor vec2)", outer},
     {"addr(Tensor self, Tensor vec1, Tensor vec2" FACTORS, add_outer},
-    {"_int_mm(Tensor self, Tensor mat2)", integer_product},
     {"linalg_multi_dot(Tensor[] tensors)", multi_dot},
     {"chain_matmul(Tensor[] matrices)", multi_dot},
     {"linear(Tensor input, Tensor weight, Tensor? bias=None)", linear},
