@@ -31,9 +31,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             zip_builder_add(&builder, arena_format(arena, "archive/data/%d", k), storage, sizeof storage);
         Checkpoint checkpoint;
         SymTable *table = sym_table_create(arena);
-        if (!checkpoint_open(arena, zip_open(arena, zip_builder_finish(&builder), &problem), &checkpoint))
+        Zip *zip = zip_open(arena, zip_builder_finish(&builder), &problem);
+        if (!checkpoint_open(arena, zip, &checkpoint))
             FOR_EACH (item, root->items)
                 check_entry(arena, &checkpoint, *item, table);
+        PickledSubclass subclass = checkpoint_subclass(root);
+        const Pickled *codes = subclass_attribute(subclass, "qdata");
+        if (codes && !checkpoint_open_object(arena, zip, &checkpoint))
+            check_entry(arena, &checkpoint, codes, table);
     }
     arena_destroy(arena);
     return 0;

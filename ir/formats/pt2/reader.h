@@ -4,6 +4,7 @@
 
 #include "ir/formats/common/readers.h"
 #include "ir/formats/common/record.h"
+#include "ir/formats/weights/checkpoint.h"
 #include "lib/codecs/tree.h"
 #include "lib/codecs/zip.h"
 
@@ -23,8 +24,9 @@ typedef struct {
     const char *folder, *model_name;
     StringList model_names; /* of all in the archive, in its order */
 
-    Map symbols; /* by the exporter's names */
-    Map tokens;  /* names of the values that only order effects */
+    Map symbols;    /* by the exporter's names */
+    Map tokens;     /* names of the values that only order effects */
+    Map subclasses; /* the weights that are tensor subclasses, by name */
     int depth;
     RecordParser records;
     Map expressions; /* the Sym of each expression in the records, by its text */
@@ -62,6 +64,12 @@ const Tree *pt2_read_json(Pt2Reader *reader, const char *name);
 
 /* `specs` is the signature's list of inputs, here and below. */
 void pt2_read_weights(Pt2Reader *reader, TreeList specs);
+void pt2_add_weight(Pt2Reader *reader, const char *name, const char *key, const StorageView *view);
+/* A plain tensor or a subclass. The checkpoint must last as long as the reader's scratch. */
+void pt2_add_pickled_weight(Pt2Reader *reader, const char *name, const char *key, const Checkpoint *checkpoint,
+                            const Pickled *object);
+/* Once the graph is read: makes a weight of each inner tensor that it uses. */
+void pt2_resolve_subclasses(Pt2Reader *reader);
 
 /* Reads the user's inputs with their symbols, and returns one entry for each argument that the exporter saw: a
  * baked-in one has no name. */

@@ -2,14 +2,28 @@
 #include <string.h>
 
 #include "ir/formats/pt2/reader.h"
-#include "ir/formats/weights/checkpoint.h"
 
 /* An archive keeps the state dictionary in one group, and other tensors in another. */
 typedef struct {
     const char *name, *flat_entry;
-    Checkpoint checkpoint; /* when the weights are pickled */
-    Map entries;           /* by key: the checkpoint's, or the Trees of the group's config */
+    const Checkpoint *checkpoint; /* when the weights are pickled */
+    Map entries;                  /* by key: the checkpoint's, or the Trees of the group's config */
+    Map pickles;                  /* the Checkpoint of each entry that holds one pickled weight */
 } WeightGroup;
+
+/* NULL after an error. */
+static Checkpoint *open_checkpoint(Pt2Reader *reader, const char *entry, Bytes file, bool is_dictionary)
+{
+    const char *problem;
+    Checkpoint *checkpoint = NEW(reader->scratch, Checkpoint);
+    Zip *zip = zip_open_inner(reader->zip, file, &problem);
+    if (zip)
+        problem = (is_dictionary ? checkpoint_open : checkpoint_open_object)(reader->scratch, zip, checkpoint);
+    if (problem)
+        pt2_refuse(reader, "cannot read the pickled %s in '%s': %s", is_dictionary ? "weights" : "tensor subclass",
+                   entry, problem);
+    return problem ? NULL : checkpoint;
+}
 
 /* A group that is absent is empty. */
 static void open_group(Pt2Reader *reader, WeightGroup *group)
@@ -26,13 +40,9 @@ static void open_group(Pt2Reader *reader, WeightGroup *group)
         const Tree *config = pt2_field(reader, pt2_read_json(reader, entry), "config", TREE_MAP);
         group->entries = tree_index(reader->scratch, config);
     } else if (pt2_read_entry(reader, entry, ZIP_PAYLOAD, &file) && file.length) {
-        const char *problem;
-        Zip *zip = zip_open_inner(reader->zip, file, &problem);
-        if (zip)
-            problem = checkpoint_open(reader->scratch, zip, &group->checkpoint);
-        if (problem)
-            pt2_refuse(reader, "cannot read the pickled weights in '%s': %s", entry, problem);
-        group->entries = group->checkpoint.entries;
+        group->checkpoint = open_checkpoint(reader, entry, file, true);
+        if (group->checkpoint)
+            group->entries = group->checkpoint->entries;
     }
 }
 
@@ -41,10 +51,14 @@ static int64_t plain_integer(Pt2Reader *reader, const Tree *number)
     return pt2_field(reader, number, "as_int", TREE_INTEGER)->integer;
 }
 
-static void read_raw_view(Pt2Reader *reader, const Tree *config, const char *group, StorageView *view)
+static const char *payload_entry(Pt2Reader *reader, const Tree *config, const WeightGroup *group)
 {
-    if (pt2_field(reader, config, "use_pickle", TREE_BOOL)->integer)
-        pt2_refuse(reader, "it is a pickled tensor subclass or object, which is not supported; make it a plain tensor");
+    return arena_format(reader->scratch, "data/%s/%s", group->name,
+                        pt2_field(reader, config, "path_name", TREE_STRING)->text);
+}
+
+static void read_raw_view(Pt2Reader *reader, const Tree *config, const WeightGroup *group, StorageView *view)
+{
     const Tree *meta = pt2_field(reader, config, "tensor_meta", TREE_MAP);
     view->dtype = pt2_dtype(reader, tree_find(meta, "dtype"));
     TreeList sizes, strides;
@@ -56,34 +70,52 @@ static void read_raw_view(Pt2Reader *reader, const Tree *config, const char *gro
         view->strides[d] = plain_integer(reader, &strides.items[d]);
     }
     view->offset = plain_integer(reader, tree_find(meta, "storage_offset"));
-    const char *payload = pt2_field(reader, config, "path_name", TREE_STRING)->text;
-    pt2_read_entry(reader, arena_format(reader->scratch, "data/%s/%s", group, payload), ZIP_PAYLOAD, &view->storage);
+    pt2_read_entry(reader, payload_entry(reader, config, group), ZIP_PAYLOAD, &view->storage);
 }
 
-static void read_weight(Pt2Reader *reader, const WeightGroup *group, const char *name, const char *key)
+void pt2_add_weight(Pt2Reader *reader, const char *name, const char *key, const StorageView *view)
+{
+    SourceWeight weight = {name, key, .location = {reader->model->path}, .storage_offset = view->offset};
+    if (!reader->failed && pt2_check(reader, weight_from_view(reader->model->table, view, &weight)))
+        PUSH(reader->arena, reader->model->weights, weight);
+}
+
+static void read_pickled(Pt2Reader *reader, WeightGroup *group, const Tree *config, const char *name, const char *key)
+{
+    const char *entry = payload_entry(reader, config, group);
+    void **slot = map_slot_string(reader->scratch, &group->pickles, entry);
+    Bytes file;
+    if (!*slot && pt2_read_entry(reader, entry, ZIP_PAYLOAD, &file))
+        *slot = open_checkpoint(reader, entry, file, false);
+    const Checkpoint *checkpoint = *slot;
+    if (checkpoint)
+        pt2_add_pickled_weight(reader, name, key, checkpoint, checkpoint->root);
+}
+
+static void read_weight(Pt2Reader *reader, WeightGroup *group, const char *name, const char *key)
 {
     pt2_enter(reader, "weight", key);
     const void *entry = map_find_string(&group->entries, key);
-    StorageView view = {0};
-    if (!entry)
+    if (!entry) {
         pt2_refuse(reader, "it is missing from the archive");
-    else if (reader->layout == ARCHIVE_RAW)
-        read_raw_view(reader, entry, group->name, &view);
-    else
-        pt2_check(reader, checkpoint_view(&group->checkpoint, entry, &view));
-    SourceWeight weight = {name, key, .location = {reader->model->path}, .storage_offset = view.offset};
-    if (!reader->failed && pt2_check(reader, weight_from_view(reader->model->table, &view, &weight)))
-        PUSH(reader->arena, reader->model->weights, weight);
+    } else if (reader->layout != ARCHIVE_RAW) {
+        pt2_add_pickled_weight(reader, name, key, group->checkpoint, entry);
+    } else if (pt2_field(reader, entry, "use_pickle", TREE_BOOL)->integer) {
+        read_pickled(reader, group, entry, name, key);
+    } else {
+        StorageView view = {0};
+        read_raw_view(reader, entry, group, &view);
+        pt2_add_weight(reader, name, key, &view);
+    }
     pt2_enter(reader, NULL, NULL);
 }
 
 /* A key may be in both groups, and the kind of input then decides. */
-static const WeightGroup *choose_group(const Tree *spec, const char *key, const WeightGroup *state,
-                                       const WeightGroup *constants)
+static WeightGroup *choose_group(const Tree *spec, const char *key, WeightGroup *state, WeightGroup *constants)
 {
     const Tree *persistent = tree_find(spec, "persistent");
     bool is_state = tree_is(persistent, TREE_BOOL) ? persistent->integer : !strcmp(spec->key, "parameter");
-    const WeightGroup *usual = is_state ? state : constants, *other = is_state ? constants : state;
+    WeightGroup *usual = is_state ? state : constants, *other = is_state ? constants : state;
     return map_find_string(&usual->entries, key) ? usual : other;
 }
 

@@ -40,7 +40,7 @@ static const char *index_entries(Checkpoint *checkpoint, const Pickled *dictiona
     return NULL;
 }
 
-const char *checkpoint_open(Arena *scratch, Zip *zip, Checkpoint *checkpoint)
+const char *checkpoint_open_object(Arena *scratch, Zip *zip, Checkpoint *checkpoint)
 {
     const char *folder = zip_folder_of(zip, "data.pkl");
     if (!folder)
@@ -49,8 +49,14 @@ const char *checkpoint_open(Arena *scratch, Zip *zip, Checkpoint *checkpoint)
     Bytes pickle;
     const char *problem = check_byte_order(scratch, zip, folder);
     problem = problem ? problem : zip_read(zip, arena_format(scratch, "%sdata.pkl", folder), ZIP_DOCUMENT, &pickle);
-    const Pickled *dictionary = problem ? NULL : pickle_parse(scratch, pickle, &problem);
-    return dictionary ? index_entries(checkpoint, dictionary) : problem;
+    checkpoint->root = problem ? NULL : pickle_parse(scratch, pickle, &problem);
+    return problem;
+}
+
+const char *checkpoint_open(Arena *scratch, Zip *zip, Checkpoint *checkpoint)
+{
+    const char *problem = checkpoint_open_object(scratch, zip, checkpoint);
+    return problem ? problem : index_entries(checkpoint, checkpoint->root);
 }
 
 static bool is_named(const Pickled *object, PickledKind kind, const char *name)
@@ -58,14 +64,40 @@ static bool is_named(const Pickled *object, PickledKind kind, const char *name)
     return object->kind == kind && !strcmp(object->text, name);
 }
 
+static const Pickled *without_parameter(const Pickled *object)
+{
+    bool wraps = is_named(object, PICKLED_CALL, "torch._utils._rebuild_parameter") ||
+                 is_named(object, PICKLED_CALL, "torch._utils._rebuild_parameter_with_state");
+    return wraps && object->items.count ? object->items.items[0] : object;
+}
+
+PickledSubclass checkpoint_subclass(const Pickled *entry)
+{
+    enum { FUNCTION, TYPE, ARGUMENTS, STATE, FIELDS, MOST_ATTRIBUTES = 256 };
+    const Pickled *object = without_parameter(entry);
+    Pickled *const *fields = object->items.items;
+    if (!is_named(object, PICKLED_CALL, "torch._tensor._rebuild_from_type_v2") || object->items.count != FIELDS ||
+        !is_named(fields[FUNCTION], PICKLED_GLOBAL, "torch._utils._rebuild_wrapper_subclass") ||
+        fields[TYPE]->kind != PICKLED_GLOBAL || fields[STATE]->kind != PICKLED_DICTIONARY ||
+        fields[STATE]->items.count > 2 * MOST_ATTRIBUTES)
+        return (PickledSubclass){0};
+    return (PickledSubclass){fields[TYPE]->text, fields[STATE]->items};
+}
+
+/* As in a dictionary, the last of two values wins. */
+const Pickled *subclass_attribute(PickledSubclass subclass, const char *name)
+{
+    for (int k = subclass.attributes.count - 2; k >= 0; k -= 2)
+        if (is_named(subclass.attributes.items[k], PICKLED_STRING, name))
+            return subclass.attributes.items[k + 1];
+    return NULL;
+}
+
 /* A parameter wraps its tensor, and so does a tensor with Python attributes, such as a torch.nn.Buffer. Attributes
  * change no values, but a subclass may, so that stays as an object of its type. */
 static Pickled unwrap(const Pickled *object)
 {
-    if ((is_named(object, PICKLED_CALL, "torch._utils._rebuild_parameter") ||
-         is_named(object, PICKLED_CALL, "torch._utils._rebuild_parameter_with_state")) &&
-        object->items.count)
-        object = object->items.items[0];
+    object = without_parameter(object);
     if (!is_named(object, PICKLED_CALL, "torch._tensor._rebuild_from_type_v2") || object->items.count < 3)
         return *object;
     const Pickled *function = object->items.items[0], *type = object->items.items[1];
@@ -149,7 +181,9 @@ const char *checkpoint_view(const Checkpoint *checkpoint, const Pickled *entry, 
         return WEIGHT_WITHOUT_DATA;
     bool has_dtype = is_named(&tensor, PICKLED_CALL, "torch._utils._rebuild_tensor_v3");
     if (!has_dtype && !is_named(&tensor, PICKLED_CALL, "torch._utils._rebuild_tensor_v2"))
-        return arena_format(checkpoint->scratch, "it is pickled as %.200s, not as a plain tensor", tensor.text);
+        return arena_format(checkpoint->scratch,
+                            "it is pickled as %.200s, not as a plain tensor; make it one before exporting",
+                            tensor.text);
     Pickled *const *arguments = tensor.items.items;
     int required = TENSOR_DTYPE + has_dtype;
     if (tensor.items.count < required)
