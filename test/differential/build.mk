@@ -16,6 +16,7 @@ test-torch: test-random-graphs test-archives
 	$(WITH_TORCH) test/differential/models.py
 	$(WITH_TORCH) test/differential/backend.py
 	$(WITH_TORCH) test/differential/operators.py
+	$(WITH_TORCH) test/differential/quantization.py
 	$(WITH_TORCH) test/differential/large_tensors.py
 
 test-random-graphs: all $(TORCH_PYTHON)

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
-from arrays import BFLOAT16  # noqa: E402
+from arrays import BFLOAT16, FLOAT8  # noqa: E402
 from harness import DEVICES, Model, fxc  # noqa: E402
 
 warnings.simplefilter("ignore")
@@ -33,15 +33,27 @@ class LeftOut(Exception):
     """PyTorch cannot run or export the program."""
 
 
+# The types that NumPy lacks, with an integer type of each one's size.
+CARRIED = [
+    (torch.bfloat16, BFLOAT16, "int16"),
+    *(
+        (getattr(torch, name.replace("f8", "float8") + "fn" * name.endswith("3")), FLOAT8[name], "int8")
+        for name in FLOAT8
+    ),
+]
+
+
 def as_array(tensor: Tensor) -> np.ndarray:
-    if tensor.dtype == torch.bfloat16:
-        return as_array(tensor.detach().contiguous().view(torch.int16)).view(BFLOAT16)
+    for theirs, ours, bits in CARRIED:
+        if tensor.dtype == theirs:
+            return as_array(tensor.detach().contiguous().view(getattr(torch, bits))).view(ours)
     return tensor.detach().numpy().copy(order="C")
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
+    for theirs, ours, bits in CARRIED:
+        if array.dtype == ours:
+            return torch.from_numpy(array.view(bits).copy()).view(theirs)
     return torch.from_numpy(array.copy())
 
 

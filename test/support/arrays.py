@@ -11,7 +11,9 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # NumPy has no such type, so this one only carries the bits
+FLOAT8 = {name: np.dtype([(name, "u1")]) for name in ("f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz")}  # likewise
 TYPES = {
+    **FLOAT8,
     "bool": np.dtype(bool),
     "bf16": BFLOAT16,
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
