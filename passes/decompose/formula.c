@@ -79,6 +79,9 @@ Value zero_unless(Builder *b, Value condition, Value x)
 
 Value binary_real(Builder *b, Op op, Value x, double y)
 {
+    /* Most 8-bit floats have no infinity, and would turn it into a number or a NaN. */
+    if (isinf(y) && dtype_is_float8(x->dtype) && op_table[op].properties & COMPARES)
+        x = ir_widen(b, x);
     return ir_binary(b, op, x, ir_real(b, x->dtype, y));
 }
 

@@ -74,6 +74,18 @@ def test_every_8_bit_float_widens_and_every_tie_rounds_to_even(compile_graph):
     compile_graph(graph(types_of(inputs), *steps)).check([inputs], [expected], rtol=0, atol=0)
 
 
+def test_the_special_values_of_8_bit_floats(compile_graph):
+    inputs, steps, expected = {}, [], []
+    for name, dtype in FLOAT8.items():
+        x, values = f"x_{name}", float8_values(name)
+        inputs[x], largest = np.arange(256).astype(np.uint8).view(dtype), values[np.isfinite(values)].max()
+        steps += [f"{op} {x}" for op in ("isinf", "isneginf", "isfinite", "signbit")]
+        steps += [f"{x}_finite = nan_to_num {x}", f"to.dtype {x}_finite, f32"]
+        expected += [np.isinf(values), np.isneginf(values), np.isfinite(values), np.arange(256) >= 128]
+        expected += [np.nan_to_num(values, posinf=largest, neginf=-largest)]
+    compile_graph(graph(types_of(inputs), *steps)).check([inputs], [expected], rtol=0, atol=0)
+
+
 def test_a_wrong_8_bit_float_is_refused_by_name(compile_graph):
     model = compile_graph(graph({"x": "f8_e4m3[2]"}, "to.dtype x, f32"), devices=["cpu"])
     assert "expected f8_e4m3, got f8_e5m2" in model.refusal({"x": np.zeros(2, FLOAT8["f8_e5m2"])})

@@ -8,12 +8,8 @@ typedef struct {
 
 static Format format_of(DType dtype)
 {
-    switch (dtype) {
-    case DTYPE_F16: return (Format){DTYPE_I16, 10, 15};
-    case DTYPE_BF16: return (Format){DTYPE_I16, 7, 127};
-    case DTYPE_F32: return (Format){DTYPE_I32, 23, 127};
-    default: return (Format){DTYPE_I64, 52, 1023};
-    }
+    static const DType by_bytes[] = {[1] = DTYPE_I8, [2] = DTYPE_I16, [4] = DTYPE_I32, [8] = DTYPE_I64};
+    return (Format){by_bytes[dtype_bytes(dtype)], dtype_format(dtype).fraction_bits, dtype_format(dtype).bias};
 }
 
 static Value bits_of(Builder *b, Value x)
@@ -32,6 +28,8 @@ static Datum next_after(Builder *b, const Call *call)
 {
     DType dtype = result_type(b, call->arguments, 2);
     require_float(b, dtype);
+    if (dtype_is_float8(dtype))
+        fail(b, "does not take %s", dtype_name(dtype));
     Value x = arg_as(call, "self", dtype), y = arg_as(call, "other", dtype), zero = is_exactly(b, x, 0);
     Value rises = ir_binary(b, OP_LESS, x, y), grows = either(b, zero, ir_binary(b, OP_XOR, rises, is_below(b, x, 0)));
     Value bits = bits_of(b, ir_select(b, zero, ir_binary(b, OP_COPYSIGN, x, y), x));
@@ -90,8 +88,7 @@ static Datum nan_to_number(Builder *b, const Call *call)
     Value x = arg_value(call, "self");
     if (!dtype_is_float(x->dtype))
         return pointwise(call, x);
-    Format format = format_of(x->dtype);
-    double largest = ldexp(2 - ldexp(1, -format.fraction_bits), format.largest_exponent);
+    double largest = scalar_from_bits(dtype_largest_bits(x->dtype), x->dtype).real;
     Value nan = arg_or(call, "nan", x->dtype, 0), high = arg_or(call, "posinf", x->dtype, largest);
     Value low = arg_or(call, "neginf", x->dtype, -largest), result = ir_select(b, is_nan(b, x), nan, x);
     result = ir_select(b, is_exactly(b, x, INFINITY), high, result);
