@@ -169,6 +169,7 @@ def integer_products():
 
 def scaled_products(dtype):
     weight, scales = codes_of(32, 96), torch.rand(32).to(dtype) / 99
+    by_row = nn.functional.ScalingType.RowWise
 
     def program(x, a, b, rows, columns):
         return (
@@ -176,6 +177,7 @@ def scaled_products(dtype):
             torch._scaled_mm(a, b.T, rows[0, 0], columns[0, 0], out_dtype=dtype),
             torch._scaled_mm(a, b.T, rows, columns, scales, out_dtype=dtype),
             torch._scaled_mm(a, b.T, rows[0, 0], columns[0, 0], None, rows[1, 0], dtype),
+            nn.functional.scaled_mm(a, b.T, rows, by_row, columns, by_row, bias=scales, output_dtype=dtype),
         )
 
     a, b = torch.randn(8, 96).to(FLOAT8[0]), torch.randn(32, 96).to(FLOAT8[0])

@@ -156,6 +156,7 @@ def test_products_of_bytes(compile_graph):
         "out_dtype 'aten.mm.default', i32, a, w": sums,
         "_weight_int8pack_mm x, w, s": x @ w.T * scales,
         "_scaled_mm e, e, r, c; out_dtype: f32": values @ values * rows * rows.T,
+        "_scaled_mm_v2 e, e, [r], [1], [0], [c], [1], [0], null, f32": values @ values * rows * rows.T,
     }
     check_exactly(compile_graph, inputs, steps)
 

@@ -157,16 +157,11 @@ Value without_widening(Builder *b, Value x)
     return cast == x ? narrow : ir_view(b, narrow, x->shape, x->map.coordinates);
 }
 
-static bool is_byte_integer(DType dtype)
-{
-    return dtype == DTYPE_I8 || dtype == DTYPE_U8;
-}
-
 /* Makes the codes nibbles, if that changes no result. */
 static bool narrow_to_nibbles(Builder *b, Quantized *q)
 {
     CodeRange range = q->range;
-    if (!is_byte_integer(q->codes->dtype) || range.highest - range.lowest >= NIBBLE_CODES ||
+    if (!dtype_is_byte(q->codes->dtype) || range.highest - range.lowest >= NIBBLE_CODES ||
         range.lowest != floor(range.lowest) || range.highest != floor(range.highest))
         return false;
     if (q->zero &&
@@ -200,7 +195,7 @@ static bool subtracts_as_f32(Builder *b, const Quantized *q)
         return dtype_bytes(codes) == 1;
     bool is_byte = q->zero->dtype == codes || (q->zero->op == OP_CONSTANT && dtype_is_integer(q->zero->dtype) &&
                                                is_within(b, q->zero, range_of_type(b, codes)));
-    return is_byte_integer(codes) && is_byte;
+    return dtype_is_byte(codes) && is_byte;
 }
 
 Value dequantized(Builder *b, const Blocks *blocks, Quantized q, DType dtype)

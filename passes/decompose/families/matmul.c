@@ -6,7 +6,7 @@ static Value bytes_beneath(Builder *b, Value x)
 {
     Value cast = x->op == OP_VIEW ? x->operands.items[0] : x;
     Value bytes = cast->op == OP_CAST && cast->dtype == DTYPE_I32 ? cast->operands.items[0] : NULL;
-    if (!bytes || (bytes->dtype != DTYPE_I8 && bytes->dtype != DTYPE_U8))
+    if (!bytes || !dtype_is_byte(bytes->dtype))
         return NULL;
     return cast == x ? bytes : ir_view(b, bytes, x->shape, x->map.coordinates);
 }

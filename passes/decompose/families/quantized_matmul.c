@@ -10,7 +10,7 @@ static void require_matrices(Builder *b, Value x, Value y)
 static Datum integer_product(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self"), y = arg_value(call, "mat2");
-    if ((x->dtype != DTYPE_I8 && x->dtype != DTYPE_U8) || y->dtype != DTYPE_I8)
+    if (!dtype_is_byte(x->dtype) || y->dtype != DTYPE_I8)
         fail(b, "takes 8-bit integers, got %s and %s", dtype_name(x->dtype), dtype_name(y->dtype));
     require_matrices(b, x, y);
     require_equal(b, last_size(x), y->shape.sizes[0], "inner dimensions");
