@@ -3,7 +3,8 @@
  *     sum((p - z) * s * q * t) = (sum(p * q) - z * sum(q)) * s * t
  *
  * where the zero point z and the scales s and t are the same all along K. If the weight's scale is not, only the
- * first operand's are taken out, and the back end is left with bytes times a weight in blocks. */
+ * first operand's are taken out, and the back end is left with bytes times a weight in blocks. A weight's own zero
+ * points go into a second matmul, which has one term for each block. */
 #include <math.h>
 
 #include "ir/builder/quantized.h"
@@ -12,6 +13,8 @@
 enum {
     LONGEST_K = 32768, /* so many products of centred bytes fit 32 bits */
     FEW_COLUMNS = 4,   /* as in a depthwise convolution, which no dot instruction helps */
+    BLOCK_UNIT = 8,    /* they take only blocks that are a multiple of this */
+    NIBBLE_MIDDLE = 8,
 };
 
 static bool is_code(Value zero, DType dtype)
@@ -92,6 +95,45 @@ static Value sums_of_blocks(Builder *b, Value node, Affine a, Value weight)
     return ir_subtract(b, sums, ir_multiply(b, by_row(b, a.zero, node), totals));
 }
 
+/* For a weight whose zero point is a constant. `floats` is what it stands for. */
+static Value product_of_codes(Builder *b, Value node, Affine a, Affine weight, Value floats)
+{
+    int first_k = node->shape.rank - 1, batch = node->matmul.batch_rank;
+    Value scale = by_row(b, a.scale, node);
+    if (is_uniform(weight.scale, batch + 1) && !is_nibbles(weight.codes) && value_is(weight.zero, 0)) {
+        Value sums = centred_sums(b, node, a, weight.codes);
+        Value by_column = without_dimensions(b, weight.scale, batch + 1);
+        return ir_multiply(b, sums, ir_multiply(b, scale, ir_column_sums(b, by_column, batch, first_k + 1)));
+    }
+    if (node->matmul.k_rank > 1 || a.codes->dtype != DTYPE_I8)
+        return NULL;
+    return ir_multiply(b, sums_of_blocks(b, node, a, floats), scale);
+}
+
+/* x * (q - z) * t = x * (q - m) * t + x * (m - z) * t, where m is the middle code. In the last term only x varies
+ * within a block. */
+static Value product_with_zero_points(Builder *b, Value node, Affine a, Affine weight, const Value *operands)
+{
+    int k = operands[1]->shape.rank - 1, rank = operands[0]->shape.rank;
+    int64_t length = block_length(b, operands[1]);
+    length = length ? length : operands[1]->shape.sizes[k]->value;
+    if (node->matmul.k_rank > 1 || !length || length % BLOCK_UNIT || rank == MAXIMUM_RANK || k + 1 == MAXIMUM_RANK)
+        return NULL;
+    Affine blocks = as_affine(b, with_last_split(b, operands[1], length));
+    if (!blocks.codes || !is_uniform(blocks.zero, k + 1) || !is_uniform(blocks.scale, k + 1))
+        return NULL;
+    double middle = weight.codes->dtype == DTYPE_I8 ? 0 : is_nibbles(weight.codes) ? NIBBLE_MIDDLE : FLIP_OFFSET;
+    weight.zero = ir_constant(b, DTYPE_F32, operands[1]->shape, (Scalar){.real = middle});
+    Value centred = product_of_codes(b, node, a, weight, ir_dequantize(b, weight.codes, weight.zero, weight.scale));
+    if (!centred)
+        return NULL;
+    Value zeros = without_dimensions(b, blocks.zero, k + 1);
+    Value offsets = ir_subtract(b, ir_real(b, DTYPE_F32, middle), zeros);
+    offsets = ir_multiply(b, offsets, without_dimensions(b, blocks.scale, k + 1));
+    Value sums = ir_reduce(b, OP_ADD, with_last_split(b, operands[0], length), (Axes)1 << rank, false);
+    return ir_add(b, centred, ir_matmul(b, sums, offsets, node->matmul.batch_rank, 1));
+}
+
 static bool may_be_quantized(Value node, const bool *frozen)
 {
     if (node->op != OP_MATMUL || node->operands.items[0]->dtype != DTYPE_F32 || !frozen[node->operands.items[1]->id])
@@ -107,18 +149,11 @@ static Value rewrite_matmul(Builder *b, Value node, const Value *operands, void 
     if (!may_be_quantized(node, frozen))
         return NULL;
     Affine weight = as_affine(b, operands[1]), a = weight.codes ? as_padded_affine(b, operands[0]) : weight;
-    int first_k = node->shape.rank - 1, batch = node->matmul.batch_rank;
-    if (!a.codes || weight.zero->op != OP_CONSTANT || !is_uniform(a.scale, first_k) || !is_uniform(a.zero, first_k))
+    int first_k = node->shape.rank - 1;
+    if (!a.codes || !is_uniform(a.scale, first_k) || !is_uniform(a.zero, first_k))
         return NULL;
-    Value scale = by_row(b, a.scale, node);
-    if (is_uniform(weight.scale, batch + 1) && !is_nibbles(weight.codes) && value_is(weight.zero, 0)) {
-        Value sums = centred_sums(b, node, a, weight.codes);
-        Value by_column = without_dimensions(b, weight.scale, batch + 1);
-        return ir_multiply(b, sums, ir_multiply(b, scale, ir_column_sums(b, by_column, batch, first_k + 1)));
-    }
-    if (node->matmul.k_rank > 1 || a.codes->dtype != DTYPE_I8)
-        return NULL;
-    return ir_multiply(b, sums_of_blocks(b, node, a, operands[1]), scale);
+    return weight.zero->op == OP_CONSTANT ? product_of_codes(b, node, a, weight, operands[1])
+                                          : product_with_zero_points(b, node, a, weight, operands);
 }
 
 bool pass_integer_matmuls(Unit *unit)

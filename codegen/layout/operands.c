@@ -137,20 +137,6 @@ Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside)
     return ir_permute(b, ir_reduce(b, OP_ADD, ir_multiply(b, left, right), depth, false), places);
 }
 
-Value with_last_split(Builder *b, Value x, int64_t length)
-{
-    int last = x->shape.rank - 1;
-    Sym sizes[MAXIMUM_RANK], at[MAXIMUM_RANK];
-    REQUIRE(last >= 0 && last + 1 < MAXIMUM_RANK);
-    for (int d = 0; d <= last; d++)
-        sizes[d] = d < last ? x->shape.sizes[d] : sym_divide_int(x->shape.sizes[d], length);
-    sizes[last + 1] = ir_size(b, length);
-    Shape shape = ir_shape(b, sizes, last + 2);
-    shape_indices(shape, at);
-    at[last] = sym_add(sym_multiply_int(at[last], length), at[last + 1]);
-    return ir_view(b, x, shape, at);
-}
-
 Value with_last_split_as(Builder *b, Value x, Shape shape, int first)
 {
     for (int d = first + 1; d < shape.rank; d++)

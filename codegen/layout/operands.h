@@ -35,10 +35,9 @@ bool passes_whole(Value x, int own);
 /* The matmul as a multiplication and a reduction. With `batch_inside`, the batch comes after the rows. */
 Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside);
 
-/* x[..., n] as x[..., n / length, length], where that divides; and the same for the last dimension of K. */
-Value with_last_split(Builder *b, Value x, int64_t length);
 /* x, with its last dimension split into those of `shape` from `first` on. */
 Value with_last_split_as(Builder *b, Value x, Shape shape, int first);
+/* Both operands, with the last dimension of K split as with_last_split does. */
 Operands with_k_split(Builder *b, Operands operands, int64_t length);
 
 typedef struct {

@@ -40,6 +40,20 @@ Value ir_unpack_nibbles(Builder *b, Value bytes)
     return ir_nibbles(b, ir_binary(b, OP_SHIFT_RIGHT, ir_view(b, bytes, shape, at), shift));
 }
 
+Value with_last_split(Builder *b, Value x, int64_t length)
+{
+    int last = x->shape.rank - 1;
+    Sym sizes[MAXIMUM_RANK], at[MAXIMUM_RANK];
+    REQUIRE(last >= 0 && last + 1 < MAXIMUM_RANK);
+    for (int d = 0; d <= last; d++)
+        sizes[d] = d < last ? x->shape.sizes[d] : sym_divide_int(x->shape.sizes[d], length);
+    sizes[last + 1] = ir_size(b, length);
+    Shape shape = ir_shape(b, sizes, last + 2);
+    shape_indices(shape, at);
+    at[last] = sym_add(sym_multiply_int(at[last], length), at[last + 1]);
+    return ir_view(b, x, shape, at);
+}
+
 static int64_t at_position(Sym variable, void *context)
 {
     const int64_t *step = context; /* a dimension, and the position along it */

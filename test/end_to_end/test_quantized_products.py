@@ -155,6 +155,23 @@ def test_those_use_dot_instructions_unless_the_pass_is_skipped(tmp_path):
     check_dequantized(Model.compile(source, ["--skip", "integer-matmuls"], ["cpu"]))
 
 
+def test_a_weights_zero_points_leave_the_dot_instructions(compile_graph, tmp_path):
+    steps, weights, floats = ["x_float = to x, f32", "x_centred = sub x_float, 3", "a = mul x_centred, scale"], {}, []
+    for name, dtype, mask, blocks in (("four", np.uint8, 15, 3), ("low", np.uint8, 255, 2), ("row", np.int8, -1, 1)):
+        q, z = codes(43, blocks, 96 // blocks, dtype=dtype), codes(43, blocks, 1, dtype=dtype)[::-1] & dtype(mask)
+        weights |= {f"{name}_codes": q, f"{name}_zeros": z, f"{name}_scales": scales(43, blocks, 1)}
+        steps += nibbles(name, f"{name}_zeros")[:1] if mask == 15 else [f"{name}_low = alias {name}_codes"]
+        steps += nibbles(name, f"{name}_zeros")[1:] + in_blocks(name, 43, 96, 96 // blocks, f"{name}_centred")
+        steps += [f"linear a, {name}"]
+        floats += [((q & dtype(mask)) - np.float64(z)) * weights[f"{name}_scales"]]
+    text = graph({"x": "i8[rows, 96]", "scale": "f32[rows, 1]"}, *steps, weights=types_of(weights), symbols=ROWS)
+    sets = [{"x": codes(rows, 96), "scale": scales(rows, 1)} for rows in (37, 1)]
+    model = compile_graph(text, weights)
+    model.check(sets, lambda x, scale: [np.float32((x - 3.0) * scale @ w.reshape(43, 96).T) for w in floats], atol=2e-3)
+    flags = ["--target", "cpu", "--cpu", LEVELS[0], "--emit", "llvm", "-o", tmp_path / "out", "--dump-after", "borders"]
+    assert fxc("compile", model.source, *flags).stderr.count(" depth ") == 3
+
+
 def test_the_default_build_adds_the_levels_with_dot_instructions(tmp_path):
     model = Model.compile(write_graph(tmp_path, DEQUANTIZED, DEQUANTIZED_WEIGHTS), ["--cpu", "portable"], ["cpu"])
     wanted = [DOT_LEVELS[0], *LEVELS[:3]] if ON_X86 else [*DOT_LEVELS, *LEVELS]
