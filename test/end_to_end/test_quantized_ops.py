@@ -263,4 +263,6 @@ def test_a_subclass_that_cannot_be_read_is_refused_by_name(tmp_path):
     assert "reads its 'qdata', which this torchao.quantization.Float8Tensor lacks" in refusal(
         "float8", b"qdata", b"other"
     )
-    assert "Int8Tensor, and the archive does not say what that means to aten.select" in refusal("row")
+    message = refusal("row")
+    assert "Int8Tensor, and the archive does not say what that means to aten.select" in message
+    assert "use IntxWeightOnlyConfig" in message

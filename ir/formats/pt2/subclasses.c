@@ -73,7 +73,9 @@ static void refuse_uses(Pt2Reader *reader, const Map *wrappers, ArgumentList arg
         const Wrapper *wrapper = wrapper_of(wrappers, argument);
         if (wrapper) {
             pt2_enter(reader, "weight", wrapper->key);
-            pt2_refuse(reader, "it is a %s, and the archive does not say what that means to %s; " WAY_OUT,
+            pt2_refuse(reader,
+                       "it is a %s, and the archive does not say what that means to %s; " WAY_OUT
+                       ". That is no help for MX and NVFP4, whose types fxc lacks: use IntxWeightOnlyConfig",
                        wrapper->pickled.type, user);
         } else if (argument->kind == ARGUMENT_LIST) {
             refuse_uses(reader, wrappers, argument->list, user);
