@@ -1,4 +1,4 @@
-# `make install`, `make deb` and `make wheel`. fxc carries its runtime inside, so it reads no file of the checkout.
+# `make install`, `deb`, `standalone` and `wheel`. fxc carries its runtime inside, so it reads no file of the checkout.
 
 PREFIX     ?= /usr/local
 VERSION    := $(shell sed -n 's/^.define FXC_RELEASE "\(.*\)"/\1/p' cmd/options/options.h)
@@ -13,7 +13,7 @@ DIST_INFO = $(DESTDIR)$(PYTHON_DIR)/fxc-$(VERSION).dist-info
 # $(call install_files,FROM,TO,NAMES)
 install_files = for name in $(3); do install -D -m 644 $(1)/$$name "$(DESTDIR)$(2)/$$name" || exit; done
 
-.PHONY: install uninstall deb wheel test-install
+.PHONY: install uninstall deb standalone wheel test-install
 install: $(BUILD)/fxc share
 	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/fxc"
 	@$(call install_files,runtime/include,$(PREFIX)/include,$(PUBLIC_HEADERS))
@@ -34,6 +34,22 @@ deb: $(BUILD)/fxc share
 	rm -rf $(BUILD)/deb
 	$(MAKE) --no-print-directory install PREFIX=/usr DESTDIR=$(abspath $(BUILD))/deb/root
 	packaging/build-deb $(BUILD)/deb $(VERSION) $(BUILD)
+
+# A compiler that needs only libc. It exports no symbol, so the LLVM that libclang loads stays apart from its own.
+STANDALONE      := $(BUILD)/standalone
+LLVM_COMPONENTS := x86 nvptx aarch64 passes linker bitreader irreader analysis
+STATIC_LIBRARIES = $(shell $(LLVM_CONFIG) --link-static --ldflags --libs $(LLVM_COMPONENTS)) \
+                   -lyaml -lyajl_s -ldeflate -lz -lzstd -lstdc++
+
+standalone: $(STANDALONE)/fxc $(STANDALONE)/THIRD-PARTY-NOTICES
+
+$(STANDALONE)/fxc: $(BUILD)/objects/cmd/main.o $(BUILD)/libfxc.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) -s -static-libgcc -Wl,--build-id,--gc-sections,--dependency-file=$(BUILD)/standalone.inputs \
+	    $(LDFLAGS) $^ -Wl,-Bstatic $(STATIC_LIBRARIES) -Wl,-Bdynamic -lm -ldl -pthread -o $@
+
+$(STANDALONE)/THIRD-PARTY-NOTICES: $(STANDALONE)/fxc packaging/notices.py
+	$(PYTHON) packaging/notices.py $(BUILD)/standalone.inputs $@
 
 wheel: $(BUILD)/fxc
 	$(PYTHON) -m venv $(BUILD)/wheel-environment
