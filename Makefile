@@ -5,7 +5,7 @@ PACKAGES := gcc libc6-dev binutils llvm-22-dev clang-22 libclang-22-dev libyaml-
             libdeflate-dev libcmocka-dev mpich libmpich-dev cmake groff-base man-db graphviz \
             python3 python3-pytest python3-pytest-xdist python3-numpy
 # For the Debian package and the wheel.
-PACKAGES += dpkg-dev python3-venv zlib1g-dev libzstd-dev libstdc++-12-dev
+PACKAGES += dpkg-dev python3-venv g++ zlib1g-dev libzstd-dev
 # For libFuzzer.
 PACKAGES += libclang-rt-22-dev
 # For the CPU levels that this machine lacks.

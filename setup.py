@@ -1,4 +1,4 @@
-"""Puts the compiler, which Make builds, and the C headers inside the Python package. The rest is in pyproject.toml."""
+"""Puts the standalone compiler, its notices and the C headers in the Python package. The rest is in pyproject.toml."""
 
 import os
 import shutil
@@ -18,10 +18,11 @@ class BuildWithCompiler(build_py):
         shutil.rmtree(package, ignore_errors=True)  # or a module that has since been removed would be packed
         super().run()
         jobs = [] if "-j" in os.environ.get("MAKEFLAGS", "") else [f"-j{len(os.sched_getaffinity(0))}"]
-        if subprocess.run(["make", *jobs, f"BUILD={BUILD}", f"{BUILD}/fxc"], close_fds=False).returncode:
+        if subprocess.run(["make", *jobs, f"BUILD={BUILD}", "standalone"], close_fds=False).returncode:
             raise SystemExit("fxc did not build; docs/guide/install.md lists the system packages that it needs")
         (package / "bin").mkdir()
-        subprocess.run(["strip", "-o", package / "bin" / "fxc", f"{BUILD}/fxc"], check=True)
+        shutil.copy(f"{BUILD}/standalone/fxc", package / "bin")
+        shutil.copy(f"{BUILD}/standalone/THIRD-PARTY-NOTICES", package)
         shutil.copytree("runtime/include", package / "include")
 
 

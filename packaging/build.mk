@@ -43,17 +43,31 @@ STATIC_LIBRARIES = $(shell $(LLVM_CONFIG) --link-static --ldflags --libs $(LLVM_
 
 standalone: $(STANDALONE)/fxc $(STANDALONE)/THIRD-PARTY-NOTICES
 
-$(STANDALONE)/fxc: $(BUILD)/objects/cmd/main.o $(BUILD)/libfxc.a
+$(STANDALONE)/fxc: $(BUILD)/objects/cmd/main.o $(BUILD)/objects/packaging/old_glibc.o $(BUILD)/libfxc.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -s -static-libgcc -Wl,--build-id,--gc-sections,--dependency-file=$(BUILD)/standalone.inputs \
-	    $(LDFLAGS) $^ -Wl,-Bstatic $(STATIC_LIBRARIES) -Wl,-Bdynamic -lm -ldl -pthread -o $@
+	    -Wl,--wrap=arc4random,--wrap=_dl_find_object $(LDFLAGS) $^ \
+	    -Wl,-Bstatic $(STATIC_LIBRARIES) -Wl,-Bdynamic -lm -ldl -pthread -o $@
 
 $(STANDALONE)/THIRD-PARTY-NOTICES: $(STANDALONE)/fxc packaging/notices.py
 	$(PYTHON) packaging/notices.py $(BUILD)/standalone.inputs $@
 
-wheel: $(BUILD)/fxc
-	$(PYTHON) -m venv $(BUILD)/wheel-environment
-	+FXC_BUILD=$(BUILD) $(BUILD)/wheel-environment/bin/pip wheel --quiet --no-deps --wheel-dir $(BUILD) .
+WHEEL_TOOLS := $(BUILD)/wheel-environment/bin
+
+$(WHEEL_TOOLS)/auditwheel: packaging/requirements.txt
+	$(PYTHON) -m venv --clear $(BUILD)/wheel-environment
+	$(WHEEL_TOOLS)/pip install --quiet --requirement $<
+	@touch $@
+
+# auditwheel works out the tag. With no patcher, it fails if the compiler needs a library that a user may lack.
+wheel: standalone $(WHEEL_TOOLS)/auditwheel
+	rm -rf $(BUILD)/untagged-wheel $(BUILD)/fxc-*.whl
+	+FXC_BUILD=$(BUILD) $(WHEEL_TOOLS)/pip wheel --quiet --no-deps --wheel-dir $(BUILD)/untagged-wheel .
+	$(WHEEL_TOOLS)/auditwheel repair --patcher none --wheel-dir $(BUILD) $(BUILD)/untagged-wheel/*.whl
+
+# Outside the checkout, since it holds a whole system.
+BARE_ROOT ?= /var/tmp/fxc-bare-debian
 
 test-install: $(BUILD)/fxc deb wheel
-	$(PYTEST) $(INSTALL_FLAGS) test/install/check_packages.py
+	scripts/install-packages debootstrap
+	BARE_ROOT=$(BARE_ROOT) $(PYTEST) $(INSTALL_FLAGS) $(wildcard test/install/check_*.py)

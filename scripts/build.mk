@@ -2,7 +2,7 @@
 
 .PHONY: lint lint-layers lint-format lint-tidy lint-python format
 
-C_FILES = $(sort $(shell find cmd lib ir passes codegen runtime test docs -name '*.[ch]'))
+C_FILES = $(sort $(shell find cmd lib ir passes codegen runtime packaging test docs -name '*.[ch]'))
 LINT_ENVIRONMENT := build/lint-environment
 
 lint: lint-layers lint-format lint-python lint-tidy
