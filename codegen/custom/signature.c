@@ -42,9 +42,10 @@ static bool open_libclang(Parser *parser)
 #undef FIND
     if (whole)
         return true;
-    refuse(parser->diagnostics, parser->op->location, "%s is written in C, which needs libclang: %s", parser->op->name,
-           dlerror());
-    explain(parser->diagnostics, "hint: install libclang1-22, or set FXC_LIBCLANG to the library's path");
+    refuse(parser->diagnostics, parser->op->location, "%s is written in C, which needs Clang 22 and its libclang: %s",
+           parser->op->name, dlerror());
+    explain(parser->diagnostics,
+            "hint: install clang-22 and libclang1-22, or set FXC_CLANG and FXC_LIBCLANG to their paths");
     return false;
 }
 
