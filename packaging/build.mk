@@ -50,7 +50,7 @@ $(STANDALONE)/fxc: $(BUILD)/objects/cmd/main.o $(BUILD)/objects/packaging/old_gl
 	    -Wl,-Bstatic $(STATIC_LIBRARIES) -Wl,-Bdynamic -lm -ldl -pthread -o $@
 
 $(STANDALONE)/THIRD-PARTY-NOTICES: $(STANDALONE)/fxc packaging/notices.py
-	$(PYTHON) packaging/notices.py $(BUILD)/standalone.inputs $@
+	$(PYTHON) packaging/notices.py $(BUILD)/standalone.inputs $(shell $(LLVM_CONFIG) --includedir) $@
 
 WHEEL_TOOLS := $(BUILD)/wheel-environment/bin
 
