@@ -241,7 +241,7 @@ def test_the_cmake_project(project):
 def test_the_steps_of_the_ci_workflow_in_two_checkouts_with_one_cache(project, tmp_path):
     workflow = (project / "workflow.yml").read_text()
     variables = TOOLS | dict(re.findall(r"^  (FXC_\w+): (.*)", workflow, re.MULTILINE))
-    script = "\n".join(re.findall(r"^ +run: (.*)", workflow, re.MULTILINE))
+    script = "\n".join(re.findall(r"^ +run: ([^|].*)", workflow, re.MULTILINE))  # test/install installs the wheel
     (cached,) = re.findall(r"^ +path: ([^|]+?)$", workflow, re.MULTILINE)
     second = shutil.copytree(project, tmp_path / "second")
     assert ANSWER in execute("bash", "-ec", script, cwd=project, env=variables).stdout

@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 from arrays import load_tensors, save_tensors
-from harness import ROOT, SANITIZED, assert_close, execute, write_graph
+from harness import BUILD, FXC, ROOT, SANITIZED, assert_close, execute, write_graph
 
+WHEEL = "fxc-{}-py3-none-manylinux_*.whl"
 GRAPH = (
     "inputs:\n  x: f32[n]\nweights:\n  w: f32[]\nnodes:\n  - {name: y, target: aten.mul, args: [x, w]}\noutputs: [y]"
 )
@@ -15,6 +16,20 @@ import importlib.metadata, fxc
 print(fxc.__file__, importlib.metadata.version("fxc"), fxc.__version__, backend.name, backend.value, sep="\\n")
 print(fxc.load(fxc.compile("model.graph", "python.so", target="cpu", cpu="native")).inputs[0].name)
 """
+
+
+def built(pattern):
+    """The one file of the build folder that matches, with the release in place of {}."""
+    (path,) = BUILD.glob(pattern.format(execute(FXC, "--version").stdout.split()[1]))
+    return path
+
+
+def write_c_op(folder):
+    """A graph that triples `x` with an op written in C. Returns the words that compile it, in that folder."""
+    write_graph(folder, "inputs:\n  x: f32[n]\nnodes:\n  - {name: y, target: demo.triple, args: [x]}\noutputs: [y]")
+    (folder / "triple.c").write_text("float triple(float x) { return 3 * x; }\n")
+    (folder / "ops.yaml").write_text("fxc_ops: 1\nops:\n  demo::triple: {elementwise: triple.c}\n")
+    return "model.graph", "--ops", "ops.yaml"
 
 
 def without_checkout():

@@ -21,7 +21,9 @@ ELSEWHERE = {
     r"tar xf build/fxc-gpu-bundle\.tar\.xz|python3 fxc-gpu-bundle/run\.py --json results\.json": (
         "tools/gpu_bundle/test_gpu_bundle.py::test_the_script_checks_times_and_reports_a_wrong_model"
     ),
+    r"python3 -m venv ~/fxc-env && \. ~/fxc-env/bin/activate": "make test-install",
     r"pip install (build/fxc-\*\.whl|git\+file:///path/to/checkout|\./runtime/python)": "make test-install",
+    r"pip install torch numpy": "make test-torch",
     r"sudo apt install \./build/fxc_\*\.deb": "make test-install",  # which unpacks it, and leaves the system alone
     r"\./(classify|embed|chat|transcribe) .*": "make test-pretrained",
     r"FXC_MATH_SAMPLES=\d+ build/unit/math_test": "make test-unit",
