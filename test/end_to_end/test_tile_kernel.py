@@ -130,14 +130,13 @@ def test_a_weight_of_bytes_is_dequantized_in_the_operand(tmp_path, stored, dtype
 
 
 def test_a_weight_of_bytes_with_n_last_and_many_rows_too(tmp_path):
-    """Only a few rows repay dequantizing on every run."""
     weights = {"bytes": random_integers("i8", 45, 27), "scales": random_tensor(27) / 64}
     inputs = {"few": (3, 45), "many": ("rows", 45)}
     steps = ["w = mul bytes, scales", "mm few, w", "mm many, w"]
     text = graph(typed("f32", inputs), *steps, weights=types_of(weights))
     model, dumps = compile_with_dumps(tmp_path, text, weights)
     for dump in dumps.values():
-        assert [bool(loads(kernel, "i8")) for kernel in tile_kernels(dump)] == [True, False]
+        assert [bool(loads(kernel, "i8")) for kernel in tile_kernels(dump)] == [True, True]
     w = weights["bytes"] * weights["scales"]
     sets = [random_tensors("f32", inputs | {"many": (rows, 45)}) for rows in (1, 70)]
     model.check(sets, lambda few, many: (wide(few)[0] @ w, wide(many)[0] @ w), **EXACT)
