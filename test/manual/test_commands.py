@@ -112,6 +112,17 @@ def test_it_runs_and_prints_what_the_page_shows(script, usual, tmp_path):
         assert [float(word) for word in printed.split()] == pytest.approx([1 / (1 + np.e), np.e / (1 + np.e)], abs=1e-5)
 
 
+@pytest.mark.skipif(not shutil.which("c++"), reason="c++ is not installed")
+def test_the_readmes_program_is_cpp_too_and_runs_from_any_folder(tmp_path):
+    (folder := tmp_path / "built").mkdir()
+    projects.readme(folder)
+    script = next(script for script in SCRIPTS if "main.c" in script)
+    expected = run_script(
+        script.replace("cc main.c", "cc -x c++ -pedantic-errors -Wextra -Werror main.c -x none"), folder
+    )
+    assert execute(folder.rename(tmp_path / "moved") / "main", cwd="/").stdout == expected != ""
+
+
 @pytest.mark.needs_torch
 @pytest.mark.loads_library
 def test_the_readme_from_a_module_to_a_c_program(tmp_path):
