@@ -2,6 +2,7 @@
 
 #include "cmd/library/calls.h"
 #include "cmd/library/compare.h"
+#include "cmd/library/tensors.h"
 #include "cmd/options/commands.h"
 #include "lib/base/quoting.h"
 
@@ -19,23 +20,34 @@ static void check_tensor(Arena *arena, const Options *options, const StoredTenso
 }
 
 /* A difference does not stop the later runs, so that one command shows them all. */
-static bool check_results(Arena *arena, const Options *options, const StoredTensorList *results, const char *path,
-                          Diagnostics *diagnostics)
+static bool check_results(Arena *arena, const Options *options, const FxcApi *api, const StoredTensorList *results,
+                          const char *path, Diagnostics *diagnostics)
 {
     StoredTensorList expected = {0};
     if (!safetensors_read(arena, path, &expected, diagnostics))
         return false;
     if (!expected.count && results->count)
         return refuse(diagnostics, (Location){path}, "the file holds no tensor to compare with");
-    FOR_EACH (result, *results) {
-        const StoredTensor *wanted = safetensors_find(&expected, result->name);
-        if (wanted)
-            check_tensor(arena, options, result, wanted, path, diagnostics);
-        else
-            print_plainly(stdout, "%s: %s is not in the file, so it was not compared\n", path, result->name);
+    bool *is_compared = NEW_ARRAY(arena, bool, expected.count);
+    for (int k = 0; k < results->count; k++) {
+        StoredTensor result = results->items[k];
+        const char *label = k < api->tensor_count(FXC_OUTPUT) ? tensor_label(api->tensor_info(FXC_OUTPUT, k)) : NULL;
+        /* A label that is also a result's name means that result. */
+        const char *const names[] = {result.name, label && !safetensors_find(results, label) ? label : NULL};
+        bool is_in_file = false;
+        for (int i = 0; i < COUNT_OF(names); i++) {
+            const StoredTensor *wanted = names[i] ? safetensors_find(&expected, names[i]) : NULL;
+            if (!wanted)
+                continue;
+            result.name = names[i];
+            check_tensor(arena, options, &result, wanted, path, diagnostics);
+            is_in_file = is_compared[wanted - expected.items] = true;
+        }
+        if (!is_in_file)
+            print_plainly(stdout, "%s: %s is not in the file, so it was not compared\n", path, result.name);
     }
     FOR_EACH (wanted, expected)
-        if (!safetensors_find(results, wanted->name))
+        if (!is_compared[wanted - expected.items])
             refuse(diagnostics, (Location){path}, "the model has no result '%s'", wanted->name);
     return true;
 }

@@ -2,10 +2,11 @@
 #include "cmd/options/commands.h"
 #include "lib/base/file.h"
 
-static bool write_results(Arena *arena, const Options *options, const StoredTensorList *results, const char *path,
-                          Diagnostics *diagnostics)
+static bool write_results(Arena *arena, const Options *options, const FxcApi *api, const StoredTensorList *results,
+                          const char *path, Diagnostics *diagnostics)
 {
     (void)options;
+    (void)api;
     return safetensors_write(arena, path, results, diagnostics);
 }
 

@@ -22,7 +22,10 @@ static void describe_tensors(Text *text, const FxcApi *api, FxcRole role, const 
     text_format(text, "%s:%s\n", heading, api->tensor_count(role) ? "" : " none");
     for (int k = 0; k < api->tensor_count(role); k++) {
         const FxcTensorInfo *info = api->tensor_info(role, k);
-        text_format(text, "  %s: %s%s%s%s\n", info->name, declared_type_text(text->arena, info),
+        const char *label = tensor_label(info);
+        const char *name =
+            label ? arena_format(text->arena, "%s (%s)", as_printable(text->arena, label), info->name) : info->name;
+        text_format(text, "  %s: %s%s%s%s\n", name, declared_type_text(text->arena, info),
                     role == FXC_INPUT && info->flags & FXC_TENSOR_MUTATED ? " (mutated)" : "",
                     info->flags & FXC_TENSOR_SCALAR ? " (an integer argument)" : "",
                     info->flags & FXC_TENSOR_LATE_SIZES ? " (sizes depend on data)" : "");

@@ -109,7 +109,7 @@ bool run_input_files(Arena *arena, const Options *options, int partner_row, Resu
         done = invocation_read(scratch, library, call->input, &invocation, diagnostics) &&
                invocation_run(&invocation, diagnostics) &&
                invocation_results(scratch, &invocation, &results, diagnostics) &&
-               handle(scratch, options, &results, call->partner, diagnostics);
+               handle(scratch, options, call->api, &results, call->partner, diagnostics);
         arena_destroy(scratch);
     }
     return done;

@@ -5,8 +5,8 @@
 #include "cmd/library/invocation.h"
 
 /* What a command does with the results of one input file; `path` is that file's partner on the command line. */
-typedef bool ResultHandler(Arena *arena, const Options *options, const StoredTensorList *results, const char *path,
-                           Diagnostics *diagnostics);
+typedef bool ResultHandler(Arena *arena, const Options *options, const FxcApi *api, const StoredTensorList *results,
+                           const char *path, Diagnostics *diagnostics);
 
 /* Runs each --input in turn on one instance. Its partner is a value of the option in `partner_row`. An entry point
  * without inputs needs no --input. Stops at the first run that fails, or when the handler returns false. */

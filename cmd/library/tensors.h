@@ -24,4 +24,10 @@ const char *sizes_text(Arena *arena, const int64_t *sizes, int rank);    /* "[8,
 const char *tensor_type_text(Arena *arena, const StoredTensor *tensor);  /* "f32[8, 768]" */
 const char *declared_type_text(Arena *arena, const FxcTensorInfo *info); /* "f32[batch, 768]" */
 
+/* NULL if it has none, as in any library that is older than labels. */
+static inline const char *tensor_label(const FxcTensorInfo *info)
+{
+    return info->struct_size > offsetof(FxcTensorInfo, label) ? info->label : NULL;
+}
+
 #endif

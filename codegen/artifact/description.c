@@ -134,6 +134,14 @@ Bytes description_json(Arena *arena, const Package *package, const Entry *entry,
     json_put_string(json, "weights", artifact->external_weights ? "external" : "embedded");
     json_put_integer(json, "weight_bytes", (int64_t)package->weights.payload_bytes);
     json_put_integer(json, "state_bytes", state_bytes(package, entry));
+    json_open_array(json, "outputs");
+    FOR_EACH (output, entry->graph->outputs) {
+        yajl_gen_map_open(json);
+        json_put_string(json, "name", output->name);
+        json_put_string(json, "label", output->label);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
     if (entry->given->python_call)
         json_put_string(json, "python_call", entry->given->python_call);
     if (package->weights.is_quantized) {

@@ -25,8 +25,10 @@ static void describe_tensors(const Entry *entry, Text *text)
                         : input->update ? ", written"
                                         : "");
     index = 0;
-    FOR_EACH (output, graph->outputs)
-        describe_tensor(text, "output", index++, output->name, type_of(arena, output->value), "");
+    FOR_EACH (output, graph->outputs) {
+        const char *name = output->label ? arena_format(arena, "%s (%s)", output->label, output->name) : output->name;
+        describe_tensor(text, "output", index++, name, type_of(arena, output->value), "");
+    }
     index = 0;
     FOR_EACH (weight, graph->weights)
         if (weight->update)
@@ -40,6 +42,29 @@ static void declare_function(Text *text, const char *identifier)
                 identifier);
 }
 
+/* Labels that come out as one macro, such as "a.b" and "A_b", get none: it could be taken for either. */
+static void define_output_indices(const Entry *entry, const char *capitals, Text *text)
+{
+    Arena *arena = text->arena;
+    int count = entry->graph->outputs.count;
+    const char **words = NEW_ARRAY(arena, const char *, count);
+    Map places = {0};
+    for (int k = 0; k < count; k++) {
+        const char *label = entry->graph->outputs.items[k].label;
+        if (!label)
+            continue;
+        words[k] = c_capitals(arena, c_identifier(arena, label));
+        const char ***first = (const char ***)map_slot_string(arena, &places, words[k]);
+        if (*first)
+            **first = words[k] = NULL;
+        else
+            *first = &words[k];
+    }
+    for (int k = 0; k < count; k++)
+        if (words[k])
+            text_format(text, "#define FXC_%s_OUTPUT_INDEX_%s %d\n", capitals, words[k], k);
+}
+
 static void declare_entry(const Entry *entry, Text *text)
 {
     const char *capitals = c_capitals(text->arena, entry->identifier);
@@ -48,6 +73,7 @@ static void declare_entry(const Entry *entry, Text *text)
         states += weight->update != NULL;
     text_format(text, "#define FXC_%s_INPUT_COUNT %d\n", capitals, entry->graph->inputs.count);
     text_format(text, "#define FXC_%s_OUTPUT_COUNT %d\n", capitals, entry->graph->outputs.count);
+    define_output_indices(entry, capitals, text);
     text_format(text, "#define FXC_%s_STATE_COUNT %d\n\n", capitals, states);
     declare_function(text, entry->identifier);
 }

@@ -30,13 +30,15 @@ static const char *spell_text(Arena *arena, Sym size)
     return c_string(arena, sym_string(size));
 }
 
-static void add_tensor(Table *table, const char *name, DType dtype, Shape shape, int64_t typical, const char *flags)
+static void add_tensor(Table *table, const char *name, DType dtype, Shape shape, int64_t typical, const char *flags,
+                       const char *label)
 {
     Arena *arena = table->rows.arena;
-    table_add(table, NULL, "{sizeof(FxcTensorInfo), %s, %s, %d,\n        %s, %s, %s, %s, %s}", c_string(arena, name),
-              c_data_type(arena, plan_data_type(dtype)), shape.rank, list_of(arena, "int64_t", shape, spell_constant),
-              list_of(arena, "int64_t", shape, spell_typical), list_of(arena, "const char *", shape, spell_text),
-              c_integer(arena, typical), flags);
+    table_add(table, NULL, "{sizeof(FxcTensorInfo), %s, %s, %d,\n        %s, %s, %s, %s, %s, %s}",
+              c_string(arena, name), c_data_type(arena, plan_data_type(dtype)), shape.rank,
+              list_of(arena, "int64_t", shape, spell_constant), list_of(arena, "int64_t", shape, spell_typical),
+              list_of(arena, "const char *", shape, spell_text), c_integer(arena, typical), flags,
+              c_string(arena, label));
 }
 
 static const char *define_own(const Entry *entry, Source *source, const Table *table, const char *type,
@@ -83,19 +85,20 @@ void tensors_define(const Package *package, const Entry *entry, States *states, 
     Table inputs = empty, outputs = empty, own_states = empty, numbers = empty;
     FOR_EACH (input, graph->inputs) {
         if (input->scalar)
-            add_tensor(&inputs, input->name, DTYPE_I64, (Shape){0}, sym_typical(input->scalar), "FXC_TENSOR_SCALAR");
+            add_tensor(&inputs, input->name, DTYPE_I64, (Shape){0}, sym_typical(input->scalar), "FXC_TENSOR_SCALAR",
+                       NULL);
         else
             add_tensor(&inputs, input->name, input->value->dtype, input->value->shape, 0,
-                       input->update ? "FXC_TENSOR_MUTATED" : "0");
+                       input->update ? "FXC_TENSOR_MUTATED" : "0", NULL);
     }
     FOR_EACH (output, graph->outputs)
         add_tensor(&outputs, output->name, output->value->dtype, output->value->shape, 0,
-                   shape_is_late(output->value->shape) ? "FXC_TENSOR_LATE_SIZES" : "0");
+                   shape_is_late(output->value->shape) ? "FXC_TENSOR_LATE_SIZES" : "0", output->label);
     for (int k = 0; k < graph->weights.count; k++) {
         const SourceWeight *weight = graph->weights.items[k].source;
         if (!graph->weights.items[k].update)
             continue;
-        add_tensor(&own_states, entry->weight_keys[k], weight->dtype, weight->shape, 0, "FXC_TENSOR_MUTATED");
+        add_tensor(&own_states, entry->weight_keys[k], weight->dtype, weight->shape, 0, "FXC_TENSOR_MUTATED", NULL);
         table_add(&numbers, entry->weight_keys[k], "%d", number_state(package, entry, k, states));
     }
     text_format(members, "    .tensors = {%s, ", define_own(entry, source, &inputs, "FxcTensorInfo", "inputs"));

@@ -153,7 +153,7 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
         copy->weights.items[k].shared = graph->weights.items[k].shared;
     }
     FOR_EACH (output, graph->outputs)
-        PUSH(b->arena, copy->outputs, (GraphOutput){output->name, copy_of(&copier, output->value)});
+        PUSH(b->arena, copy->outputs, (GraphOutput){output->name, copy_of(&copier, output->value), output->label});
     graph_remove_dead(copy);
     return copy;
 }

@@ -149,7 +149,7 @@ Graph *graph_clone(const Graph *original, SymTable *clone)
         PUSH(arena, graph->weights,
              (GraphWeight){weight->source, copy_of(&c, weight->value), copy_of(&c, weight->update), weight->shared});
     FOR_EACH (output, original->outputs)
-        PUSH(arena, graph->outputs, (GraphOutput){output->name, copy_of(&c, output->value)});
+        PUSH(arena, graph->outputs, (GraphOutput){output->name, copy_of(&c, output->value), output->label});
     FOR_EACH (symbol, original->symbols)
         PUSH(arena, graph->symbols, sym_in_clone(clone, *symbol));
     FOR_EACH (guard, original->guards)

@@ -159,6 +159,7 @@ typedef struct {
 typedef struct {
     const char *name;
     Value value;
+    const char *label; /* as in FxcTensorInfo */
 } GraphOutput;
 
 typedef struct {

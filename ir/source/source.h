@@ -184,6 +184,7 @@ typedef struct {
     LIST(SourceUpdate) updates;
     Map known_state; /* the weights that an earlier translation found to be state, by address */
     SourceGraph graph;
+    StringList output_labels; /* none, or what the module calls each flattened output, such as "logits" or "" */
     const char *weights_path; /* NULL unless the weights came from another file */
     LIST(SourceConstant) constants;
     LIST(SourceBody) bodies;

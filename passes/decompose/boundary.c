@@ -74,9 +74,11 @@ static void define_output(Decomposer *decomposer, Datum output, int *number)
             define_output(decomposer, output.items[i], number);
         return;
     }
+    StringList labels = decomposer->model->output_labels;
+    const char *label = *number < labels.count && *labels.items[*number] ? labels.items[*number] : NULL;
     const char *name = arena_format(b->arena, "output_%d", (*number)++);
     if (output.kind == DATUM_TENSOR || datum_is_number(output))
-        PUSH(b->arena, b->graph->outputs, (GraphOutput){name, datum_value(b, output)});
+        PUSH(b->arena, b->graph->outputs, (GraphOutput){name, datum_value(b, output), label});
     else if (output.kind != DATUM_NONE)
         refuse(b->diagnostics, decomposer->model->graph.outputs_location, "%s is %s, not a tensor or a number", name,
                datum_string(b->arena, output));
@@ -176,7 +178,11 @@ static void refuse_overlapping_state(const Graph *graph, Diagnostics *diagnostic
 void define_results(Decomposer *decomposer, Datum outputs)
 {
     Graph *graph = decomposer->b->graph;
-    define_output(decomposer, outputs, &(int){0});
+    int count = 0, labelled = decomposer->model->output_labels.count;
+    define_output(decomposer, outputs, &count);
+    if (labelled && labelled != count)
+        refuse(decomposer->b->diagnostics, decomposer->model->graph.outputs_location,
+               "there are %d outputs and %d output_labels", count, labelled);
     apply_updates(decomposer, decomposer->model);
     record_writes(decomposer);
     pin_inputs(decomposer);

@@ -96,6 +96,9 @@ typedef struct FxcTensorInfo {
     const char *const *shape_text; /* each size as an expression, such as "768" or "2*batch" */
     int64_t typical_value;         /* of an FXC_TENSOR_SCALAR */
     uint32_t flags;
+    /* What the module calls an output, such as "logits", where `name` is "output_0"; or NULL. The `struct_size` of a
+     * library from fxc 0.1 ends before this. */
+    const char *label;
 } FxcTensorInfo;
 
 /* ---- Collectives: fxc_mpi.h and fxc_nccl.h provide them ---- */
@@ -189,6 +192,7 @@ typedef struct FxcApi {
     /* A JSON object for tools. Bytes and launches are counted with every symbol at its typical value.
      *   {"fxc_description": 1, "name": "model", "entry": "decode", "weights": "embedded" or "external",
      *    "weight_bytes" (of the whole library), "state_bytes",
+     *    "outputs": [{"name", "label" (or null)}],
      *    "quantized" (only if --quantize changed a weight): [{"name", "type" (before), "bits", "block",
      *                                                         "scales" (their type), "error" (relative)}],
      *    "symbols": [{"name", "minimum", "maximum" (each null for none), "typical", "definition" (or null)}],

@@ -187,6 +187,14 @@ static void read_op_bodies(GraphReader *reader, const Tree *root)
     }
 }
 
+static void read_output_labels(GraphReader *reader, const Tree *tree)
+{
+    TreeList labels = document_children(reader->document, tree, TREE_LIST, "'output_labels'");
+    FOR_EACH (label, labels)
+        PUSH(reader->arena, reader->model->output_labels,
+             is_absent_or_null(label) ? "" : document_text(reader->document, label, "an output's label"));
+}
+
 static void read_default_dtype(GraphReader *reader, const Tree *tree)
 {
     if (is_absent_or_null(tree))
@@ -211,7 +219,7 @@ static bool read_file(Arena *scratch, SourceModel *model, Bytes text, Confinemen
     document_check_keys(
         &document, root, "the file",
         "fxc_graph, symbols, inputs, guards, weights_file, weights, op_bodies, nodes, outputs, updates, "
-        "python_call, default_dtype");
+        "output_labels, python_call, default_dtype");
     read_default_dtype(&reader, tree_find(root, "default_dtype"));
     if (!is_absent_or_null(tree_find(root, "python_call")))
         model->python_call = document_text(&document, tree_find(root, "python_call"), "python_call");
@@ -224,6 +232,7 @@ static bool read_file(Arena *scratch, SourceModel *model, Bytes text, Confinemen
     read_op_bodies(&reader, root);
     graph_read_body(&reader, root, &model->graph);
     read_updates(&reader, root);
+    read_output_labels(&reader, tree_find(root, "output_labels"));
     return !document.failed;
 }
 

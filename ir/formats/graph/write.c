@@ -399,6 +399,19 @@ static void write_updates(GraphWriter *writer)
     }
 }
 
+static void write_output_labels(GraphWriter *writer)
+{
+    StringList labels = writer->model->output_labels;
+    for (int k = 0; k < labels.count; k++) {
+        text_append(&writer->text, k ? ", " : "output_labels: [");
+        if (*labels.items[k])
+            text_append_quoted(&writer->text, labels.items[k]);
+        else
+            text_append(&writer->text, "null");
+    }
+    text_append(&writer->text, labels.count ? "]\n" : "");
+}
+
 static void write_python_call(GraphWriter *writer)
 {
     if (!writer->model->python_call)
@@ -445,6 +458,7 @@ const char *graph_file_text(Arena *arena, const SourceModel *model, const char *
     write_python_call(&writer);
     write_nodes(&writer, &model->graph, 0);
     write_updates(&writer);
+    write_output_labels(&writer);
     write_outputs(&writer, &model->graph, 0); /* last and bracketed, so that no shorter file is valid */
     if (!writer.unreadable)
         return text_string(&writer.text);

@@ -84,6 +84,7 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
     pt2_read_nodes(reader, graph, &reader->model->graph);
     TreeList output_specs = pt2_field(reader, signature, "output_specs", TREE_LIST)->children;
     read_outputs(reader, output_specs, pt2_field(reader, graph, "outputs", TREE_LIST)->children);
+    pt2_read_labels(reader, module);
     pt2_resolve_subclasses(reader);
     return !reader->failed;
 }

@@ -85,6 +85,8 @@ SourceLayout pt2_input_layout(Pt2Reader *reader, const Tree *meta, Shape shape);
 void pt2_record_results(Pt2Reader *reader, const Map *tensors, SourceNode *node);
 
 Argument pt2_argument(Pt2Reader *reader, const Tree *argument);
+/* Once the outputs are read. `module` is the program's graph_module. */
+void pt2_read_labels(Pt2Reader *reader, const Tree *module);
 void pt2_read_nodes(Pt2Reader *reader, const Tree *json, SourceGraph *graph);
 
 #endif
