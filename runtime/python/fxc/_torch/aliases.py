@@ -15,20 +15,21 @@ def _plain(tensors: dict[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
             yield name, tensor
 
 
-def _add_buffer(program: Any, name: str, tensor: torch.Tensor) -> None:
+def _add_buffer(program: Any, name: str, tensor: torch.Tensor, is_persistent: bool) -> None:
     """No node uses it. It follows the model's own weights, since tied ones go by the first name."""
     specs = program.graph_signature.input_specs
     place = sum(spec.kind != InputKind.USER_INPUT for spec in specs)
     with program.graph.inserting_before(next(itertools.islice(program.graph.nodes, place, None))):
         node = program.graph.placeholder("b_alias")
     node.target, node.meta["val"] = node.name, tensor
-    specs.insert(place, InputSpec(InputKind.BUFFER, TensorArgument(node.name), name, True))
-    program.state_dict[name] = tensor
+    specs.insert(place, InputSpec(InputKind.BUFFER, TensorArgument(node.name), name, is_persistent))
+    (program.state_dict if is_persistent else program.constants)[name] = tensor
 
 
 def _exchange_names(programs: Sequence[Any]) -> None:
     """Models meet only in names, so each gets those that the others have for its memory."""
     tensors = [dict(_plain(program.state_dict | program.constants)) for program in programs]
+    persistent = {name for program in programs for name in program.state_dict}
     by_storage: dict[Any, dict[str, torch.Tensor]] = defaultdict(dict)
     for own in tensors:
         for name, tensor in own.items():
@@ -38,7 +39,7 @@ def _exchange_names(programs: Sequence[Any]) -> None:
         for storage in dict.fromkeys(tensor.untyped_storage() for tensor in own.values()):
             for name, tensor in by_storage[storage].items():
                 if name not in program.state_dict and name not in program.constants:
-                    _add_buffer(program, name, tensor.detach())
+                    _add_buffer(program, name, tensor.detach(), name in persistent)
 
 
 def _join_constants(program: Any) -> None:
