@@ -218,11 +218,23 @@ typedef struct {
  * name, an edit to it would change the others. */
 #define PLAN_COMMON_PREFIX "fxc_common:"
 
+/* A folder's checkpoint has this name, or its index has this one and the suffix. */
+#define PLAN_CHECKPOINT "model.safetensors"
+#define PLAN_INDEX_SUFFIX ".index.json"
+
+/* A library with external weights holds at most so much of its constants. */
+enum { PLAN_MOST_KEPT_BYTES = 16 << 20 };
+enum { PLAN_KEPT_AS_ZEROS = -2, PLAN_TOO_LARGE_TO_KEEP = -3 };
+
 typedef struct {
     int32_t name; /* in `weight_names` */
     FxcDataType dtype;
     PlanRange shape; /* in `weight_sizes` */
     int32_t owner;   /* the weight that buffers name for all that are tied to this one; PLAN_NONE if none is used */
+    int32_t tie;     /* one weight for all that any entry point ties to this one, so that a file gives them one value */
+    /* Of an owner that a file may lack: the offset of its values in `constants`, or else in `embedded`; or one of the
+     * two codes above. PLAN_NONE for any other. */
+    int64_t kept;
 } PlanWeight;
 
 typedef struct {
@@ -252,6 +264,7 @@ typedef struct {
     const char *identity;          /* as in the metadata of the model's own weights file */
     const unsigned char *embedded; /* a safetensors file; NULL if the weights are external or there are none */
     uint64_t embedded_bytes;
+    const void *constants;     /* NULL unless the weights are external */
     const char *weights_file;  /* its name when the library was built; NULL unless the weights are external */
     const char *graph, *build; /* as in that file's metadata */
     int32_t is_quantized;      /* by --quantize, so that no float checkpoint fits */

@@ -1,4 +1,4 @@
-/* Finds and maps the file. */
+/* Finds and maps the files. */
 #include "weights.h"
 
 #include <dlfcn.h>
@@ -32,8 +32,13 @@ static bool find_library(const void *inside, char path[PATH_MAX])
     return found;
 }
 
-static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
+FxcStatus fxc_weights_map(Weights *weights, const char *path, Mapping *file, FxcError *error)
 {
+    *file = (Mapping){""};
+    Mapping *files = realloc(weights->files, ((size_t)weights->file_count + 1) * sizeof *files);
+    if (!files)
+        return OUT_OF_MEMORY(error);
+    weights->files = files;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;
     const char *problem = NULL;
@@ -48,8 +53,7 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
             failure = errno == ENOMEM ? FXC_ERROR_MEMORY : failure;
             problem = strerror(errno);
         } else {
-            weights->mapping = mapping;
-            weights->mapping_bytes = (size_t)status.st_size;
+            *file = files[weights->file_count++] = (Mapping){mapping, (size_t)status.st_size};
         }
     }
     if (descriptor >= 0)
@@ -57,19 +61,20 @@ static FxcStatus map_file(Weights *weights, const char *path, FxcError *error)
     return problem ? FAIL(error, failure, "%s: cannot read the weights: %s", path, problem) : FXC_OK;
 }
 
-static void unmap(const Weights *weights)
+FxcStatus fxc_weights_read_file(Weights *weights, const PlanLibrary *library, const char *path, const char *shard,
+                                FxcError *error)
 {
-    if (weights->mapping)
-        munmap(weights->mapping, weights->mapping_bytes);
-    if (weights->zeros)
-        munmap(weights->zeros, weights->zeros_bytes);
+    Mapping file;
+    TRY(fxc_weights_map(weights, path, &file, error));
+    FxcError cause;
+    FxcStatus status = fxc_weights_index(weights, library, file, shard, &cause);
+    return status == FXC_OK ? FXC_OK : FAIL(error, status, "%s: %s", path, cause.message);
 }
 
-static FxcStatus read_file(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
+static FxcStatus resolve(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
 {
-    TRY(map_file(weights, path, error));
     FxcError cause;
-    FxcStatus status = fxc_weights_index(weights, library, weights->mapping, weights->mapping_bytes, &cause);
+    FxcStatus status = fxc_weights_resolve(weights, library, &cause);
     return status == FXC_OK ? FXC_OK : FAIL(error, status, "%s: %s", path, cause.message);
 }
 
@@ -78,7 +83,8 @@ static FxcStatus read_file(Weights *weights, const PlanLibrary *library, const c
 static FxcStatus read_neighbour(Weights *weights, const PlanLibrary *library, const char *path, bool is_renamed,
                                 FxcError *error)
 {
-    TRY(read_file(weights, library, path, error));
+    TRY(fxc_weights_read_file(weights, library, path, NULL, error));
+    TRY(resolve(weights, library, path, error));
     if (weights->origin != ORIGIN_OTHER_GRAPH && (weights->origin != ORIGIN_OTHER_BUILD || !is_renamed))
         return FXC_OK;
     return FAIL(error, FXC_ERROR_WEIGHTS,
@@ -96,24 +102,23 @@ static char *name_weights(char path[PATH_MAX])
     return name;
 }
 
-/* Leaves `weights` unread. A file that cannot be read counts as a checkpoint. */
-static WeightsOrigin origin_of(const Weights *weights, const PlanLibrary *library, const char *path)
+/* A file that cannot be read counts as a checkpoint. */
+static WeightsOrigin origin_of(const PlanLibrary *library, const char *path)
 {
-    Weights trial = {weights->data};
-    FxcError ignored;
-    (void)read_file(&trial, library, path, &ignored);
-    unmap(&trial);
-    memset((void *)weights->data, 0, (size_t)library->weight_count * sizeof *weights->data);
+    Weights trial = {0};
+    if (fxc_weights_begin(&trial, library, NULL) == FXC_OK)
+        (void)fxc_weights_read_file(&trial, library, path, NULL, NULL);
+    fxc_weights_close(&trial);
     return trial.origin;
 }
 
-static bool prefers_built_name(const Weights *weights, const PlanLibrary *library, const char *named, const char *built)
+static bool prefers_built_name(const PlanLibrary *library, const char *named, const char *built)
 {
     if (access(built, F_OK))
         return false;
-    WeightsOrigin origin = origin_of(weights, library, named);
+    WeightsOrigin origin = origin_of(library, named);
     return origin == ORIGIN_OTHER_GRAPH ||
-           (origin != ORIGIN_THIS_BUILD && origin_of(weights, library, built) == ORIGIN_THIS_BUILD);
+           (origin != ORIGIN_THIS_BUILD && origin_of(library, built) == ORIGIN_THIS_BUILD);
 }
 
 /* A library and its weights may have been renamed together, or the library alone. A link to it is no renaming. */
@@ -127,36 +132,70 @@ static FxcStatus find_weights(Weights *weights, const PlanLibrary *library, FxcE
     const char *name = name_weights(named);
     snprintf(built, sizeof built, "%.*s%s", (int)(name - named), named, library->weights_file);
     bool has_other_name = strcmp(named, built) != 0;
-    if (has_other_name && !access(named, F_OK) && !prefers_built_name(weights, library, named, built))
+    if (has_other_name && !access(named, F_OK) && !prefers_built_name(library, named, built))
         return read_neighbour(weights, library, named, true, error);
     return read_neighbour(weights, library, built, has_other_name && !is_link_to_built, error);
 }
 
-FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
+FxcStatus fxc_weights_begin(Weights *weights, const PlanLibrary *library, FxcError *error)
 {
+    weights->embedded = (Mapping){(const char *)library->embedded, library->embedded_bytes};
     weights->data = ALLOCATE(const char *, library->weight_count);
-    if (!weights->data)
-        return OUT_OF_MEMORY(error);
-    if (path)
-        return read_file(weights, library, path, error);
-    if (library->embedded)
-        return fxc_weights_index(weights, library, (const char *)library->embedded, library->embedded_bytes, error);
+    weights->found = ALLOCATE(Found, library->weight_count);
+    return weights->data && weights->found ? FXC_OK : OUT_OF_MEMORY(error);
+}
+
+static FxcStatus read_weights(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
+{
+    if (path) {
+        TRY(fxc_weights_read_checkpoint(weights, library, path, error));
+        return resolve(weights, library, path, error);
+    }
+    if (library->embedded) {
+        TRY(fxc_weights_index(weights, library, weights->embedded, NULL, error));
+        return fxc_weights_resolve(weights, library, error);
+    }
     return library->weights_file ? find_weights(weights, library, error) : FXC_OK;
 }
 
+FxcStatus fxc_weights_open(Weights *weights, const PlanLibrary *library, const char *path, FxcError *error)
+{
+    TRY(fxc_weights_begin(weights, library, error));
+    FxcStatus status = read_weights(weights, library, path, error);
+    bool is_misfit = status == FXC_ERROR_WEIGHTS && error && strstr(error->message, FOREIGN) &&
+                     !strstr(error->message, FOREIGN "they were written for another ");
+    if (is_misfit && library->is_quantized)
+        fxc_error_append(error,
+                         "; the library was quantized, so it takes no float checkpoint: compile that with the same "
+                         "--quantize and --keep-float, and --weights external, and give the file that this writes");
+    return status;
+}
+
 /* Reading one page of a file may map up to a huge page around it, and so bring back what was dropped before. */
-void fxc_weights_drop(const Weights *weights, const char *data, size_t bytes)
+static void drop_from(Mapping file, const char *data, size_t bytes)
 {
     const size_t reach = (size_t)2 << 20;
-    size_t offset = (uintptr_t)data - (uintptr_t)weights->file;
-    if (offset >= weights->file_bytes)
+    size_t offset = (uintptr_t)data - (uintptr_t)file.bytes;
+    if (offset >= file.length)
         return;
     size_t begin = offset > reach ? offset - reach : 0, end = offset + bytes + reach;
-    fxc_drop_pages(weights->file + begin, (end < weights->file_bytes ? end : weights->file_bytes) - begin);
+    fxc_drop_pages(file.bytes + begin, (end < file.length ? end : file.length) - begin);
+}
+
+void fxc_weights_drop(const Weights *weights, const char *data, size_t bytes)
+{
+    drop_from(weights->embedded, data, bytes);
+    for (int32_t i = 0; i < weights->file_count; i++)
+        drop_from(weights->files[i], data, bytes);
 }
 
 void fxc_weights_close(Weights *weights)
 {
-    unmap(weights);
+    for (int32_t i = 0; i < weights->file_count; i++)
+        munmap((void *)weights->files[i].bytes, weights->files[i].length);
+    if (weights->zeros)
+        munmap(weights->zeros, weights->zeros_bytes);
+    free(weights->files);
+    free(weights->found);
     free((void *)weights->data);
 }

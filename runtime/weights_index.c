@@ -3,13 +3,9 @@
 
 #include <stdio.h>
 #include <strings.h>
-#include <sys/mman.h>
 
 #include "json.h"
 #include "tensor.h"
-
-#define REFUSE(...) FAIL(error, FXC_ERROR_WEIGHTS, __VA_ARGS__)
-#define FOREIGN "these weights do not belong to this model: "
 
 typedef struct {
     char dtype[16];
@@ -18,20 +14,13 @@ typedef struct {
     int64_t begin, end;
 } Entry;
 
-/* What the file says of one of the library's weights. */
-typedef struct {
-    const char *data, *common; /* the tensor with its name, and the common one that is named after it */
-    const PlanWeight *equal;   /* its values are the common tensor that is named after this one */
-    bool is_zeros;
-} Found;
-
 typedef struct {
     const PlanLibrary *library;
     Weights *weights;
     JsonCursor cursor;
     const char *payload;
     size_t payload_bytes;
-    Found *found;
+    const char *shard;
 } Reader;
 
 static FxcStatus damaged(FxcError *error)
@@ -49,7 +38,7 @@ static int compare_name(const void *context, const void *weight)
     return strcmp(wanted->name, wanted->names + ((const PlanWeight *)weight)->name);
 }
 
-static FxcStatus find_weight(const PlanLibrary *library, const char *name, const PlanWeight **weight, FxcError *error)
+FxcStatus fxc_weights_find(const PlanLibrary *library, const char *name, const PlanWeight **weight, FxcError *error)
 {
     *weight = library->weight_count ? bsearch(&(Wanted){name, library->weight_names}, library->weights,
                                               (size_t)library->weight_count, sizeof **weight, compare_name)
@@ -57,7 +46,7 @@ static FxcStatus find_weight(const PlanLibrary *library, const char *name, const
     return *weight ? FXC_OK : REFUSE(FOREIGN "it has no weight '%.200s'", name);
 }
 
-static uint64_t bytes_of(const PlanLibrary *library, const PlanWeight *weight)
+uint64_t fxc_weight_bytes(const PlanLibrary *library, const PlanWeight *weight)
 {
     uint64_t bytes = weight->dtype.bits / 8;
     for (int32_t d = 0; d < weight->shape.count; d++)
@@ -83,8 +72,8 @@ static FxcStatus read_omission(Reader *reader, const char *name, bool is_zeros, 
 {
     const PlanLibrary *library = reader->library;
     const PlanWeight *weight;
-    TRY(find_weight(library, name, &weight, error));
-    Found *found = &reader->found[weight - library->weights];
+    TRY(fxc_weights_find(library, name, &weight, error));
+    Found *found = &reader->weights->found[weight - library->weights];
     const char *value = fxc_json_string(&reader->cursor);
     found->is_zeros |= is_zeros;
     if (is_zeros || reader->cursor.failed)
@@ -93,7 +82,7 @@ static FxcStatus read_omission(Reader *reader, const char *name, bool is_zeros, 
     if (!namesake)
         return REFUSE("the header is damaged: '%s' should equal a common tensor, and '%.200s' is none",
                       library->weight_names + weight->name, value);
-    TRY(find_weight(library, namesake, &found->equal, error));
+    TRY(fxc_weights_find(library, namesake, &found->equal, error));
     if (!are_alike(library, weight, found->equal))
         return REFUSE(FOREIGN "its '%s' and '%s' have different types", library->weight_names + weight->name, value);
     return FXC_OK;
@@ -189,70 +178,32 @@ static FxcStatus check_type(const PlanLibrary *library, const PlanWeight *weight
     return FXC_ERROR_WEIGHTS;
 }
 
-static FxcStatus assign(const Reader *reader, const PlanWeight *weight, const char *data, FxcError *error)
-{
-    const PlanLibrary *library = reader->library;
-    if (weight->owner == PLAN_NONE)
-        return FXC_OK;
-    const char **place = &reader->weights->data[weight->owner];
-    if (*place && memcmp(*place, data, bytes_of(library, weight)) != 0)
-        return REFUSE(FOREIGN "it ties '%s' to another weight, and the two differ here",
-                      library->weight_names + weight->name);
-    *place = data;
-    return FXC_OK;
-}
-
 static FxcStatus read_weight(Reader *reader, FxcError *error)
 {
     const PlanLibrary *library = reader->library;
     const PlanWeight *weight;
     const char *namesake = after(reader->cursor.string, PLAN_COMMON_PREFIX);
-    TRY(find_weight(library, namesake ? namesake : reader->cursor.string, &weight, error));
+    TRY(fxc_weights_find(library, namesake ? namesake : reader->cursor.string, &weight, error));
     const char *name = library->weight_names + weight->name;
     Entry entry = read_entry(&reader->cursor);
     if (reader->cursor.failed)
         return damaged(error);
     TRY(check_type(library, weight, &entry, error));
 
-    uint64_t bytes = bytes_of(library, weight);
+    uint64_t bytes = fxc_weight_bytes(library, weight);
     if ((uint64_t)(entry.end - entry.begin) != bytes)
         return REFUSE("the header is damaged: the offsets of '%s' do not fit its shape", name);
     if ((uint64_t)entry.end > reader->payload_bytes)
         return REFUSE("the file is cut short: '%s' runs past its end", name);
     const char *data = reader->payload + entry.begin;
-    Found *found = &reader->found[weight - library->weights];
-    *(namesake ? &found->common : &found->data) = data;
-    return namesake ? FXC_OK : assign(reader, weight, data, error);
-}
-
-static FxcStatus map_zeros(const Reader *reader, FxcError *error)
-{
-    size_t largest = 0;
-    for (int32_t i = 0; i < reader->library->weight_count; i++) {
-        size_t bytes = reader->found[i].is_zeros ? bytes_of(reader->library, &reader->library->weights[i]) + 1 : 0;
-        largest = bytes > largest ? bytes : largest;
-    }
-    void *zeros = largest ? mmap(NULL, largest, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : NULL;
-    if (zeros == MAP_FAILED)
-        return OUT_OF_MEMORY(error);
-    reader->weights->zeros = zeros;
-    reader->weights->zeros_bytes = largest;
-    return FXC_OK;
-}
-
-/* A tensor that is in the file counts, whatever the metadata says of it. */
-static FxcStatus fill_omissions(const Reader *reader, FxcError *error)
-{
-    const PlanLibrary *library = reader->library;
-    TRY(map_zeros(reader, error));
-    for (int32_t i = 0; i < library->weight_count; i++) {
-        const Found *found = &reader->found[i];
-        const char *data = found->is_zeros ? reader->weights->zeros
-                           : found->equal  ? reader->found[found->equal - library->weights].common
-                                           : NULL;
-        if (data && !found->data)
-            TRY(assign(reader, &library->weights[i], data, error));
-    }
+    Found *found = &reader->weights->found[weight - library->weights];
+    if (reader->shard && (!found->shard || strcmp(found->shard, reader->shard) != 0))
+        return REFUSE("it has '%s', which the index %s%s", name, found->shard ? "puts in " : "does not list",
+                      found->shard ? found->shard : "");
+    const char **place = namesake ? &found->common : &found->data;
+    if (*place && memcmp(*place, data, bytes) != 0)
+        return REFUSE("it has '%s' twice, with different values", name);
+    *place = data;
     return FXC_OK;
 }
 
@@ -262,41 +213,28 @@ static FxcStatus read_header(Reader *reader, FxcError *error)
     fxc_json_open(cursor, '{');
     while (fxc_json_next_member(cursor))
         TRY(strcmp(cursor->string, "__metadata__") ? read_weight(reader, error) : read_metadata(reader, error));
-    if (cursor->failed)
-        return damaged(error);
-    TRY(fill_omissions(reader, error));
-    for (int32_t i = 0; i < reader->library->weight_count; i++)
-        if (reader->library->weights[i].owner == i && !reader->weights->data[i])
-            return REFUSE(FOREIGN "'%s' is missing", reader->library->weight_names + reader->library->weights[i].name);
-    return FXC_OK;
+    return cursor->failed ? damaged(error) : FXC_OK;
 }
 
-FxcStatus fxc_weights_index(Weights *weights, const PlanLibrary *library, const char *file, size_t file_bytes,
+FxcStatus fxc_weights_index(Weights *weights, const PlanLibrary *library, Mapping file, const char *shard,
                             FxcError *error)
 {
-    weights->file = file;
-    weights->file_bytes = file_bytes;
     enum { HEADER_LIMIT = 100000000 }; /* as in the safetensors library */
     uint64_t header_bytes;
-    if (file_bytes < sizeof header_bytes)
+    if (file.length < sizeof header_bytes)
         return damaged(error);
-    memcpy(&header_bytes, file, sizeof header_bytes);
-    if (header_bytes > HEADER_LIMIT || header_bytes > file_bytes - sizeof header_bytes)
+    memcpy(&header_bytes, file.bytes, sizeof header_bytes);
+    if (header_bytes > HEADER_LIMIT || header_bytes > file.length - sizeof header_bytes)
         return damaged(error);
 
-    const char *header = file + sizeof header_bytes, *payload = header + header_bytes;
+    const char *header = file.bytes + sizeof header_bytes, *payload = header + header_bytes;
     Reader reader = {library,
                      weights,
                      {.next = header, .end = payload, .string = ALLOCATE(char, header_bytes)},
                      payload,
-                     (size_t)(file + file_bytes - payload),
-                     ALLOCATE(Found, library->weight_count)};
-    FxcStatus status = reader.cursor.string && reader.found ? read_header(&reader, error) : OUT_OF_MEMORY(error);
-    if (status == FXC_ERROR_WEIGHTS && library->is_quantized && error && after(error->message, FOREIGN))
-        fxc_error_append(error,
-                         "; the library was quantized, so it takes no float checkpoint: compile that with the same "
-                         "--quantize and --keep-float, and --weights external, and give the file that this writes");
-    free(reader.found);
+                     (size_t)(file.bytes + file.length - payload),
+                     shard};
+    FxcStatus status = reader.cursor.string ? read_header(&reader, error) : OUT_OF_MEMORY(error);
     free(reader.cursor.string);
     return status;
 }

@@ -277,7 +277,8 @@ static void gather_programs(Build *build, const PassRunner *runners, int targets
     }
     FOR_EACH (source, build->graphs) {
         PUSH(arena, build->entries,
-             (ArtifactEntry){source->model->name, (const Program *const *)programs, source->model->python_call});
+             (ArtifactEntry){source->model->name, (const Program *const *)programs, source->model->python_call,
+                             source->model->weights.items, source->model->weights.count});
         programs += targets;
     }
 }

@@ -7,6 +7,8 @@
 #include "codegen/artifact/write.h"
 #include "lib/base/file.h"
 #include "lib/base/words.h"
+#include "lib/codecs/tree.h"
+#include "runtime/plan.h"
 
 static bool is_within(Bytes file, uint64_t offset, uint64_t length)
 {
@@ -167,12 +169,37 @@ Library *library_start(Arena *arena, const Options *options, Diagnostics *diagno
     return done ? library : NULL;
 }
 
+/* An index that cannot be read lists nothing here; the library says what is wrong with it. */
+static bool output_spares_checkpoint(Arena *arena, const char *output, const char *path, Diagnostics *diagnostics)
+{
+    const char *extension = strrchr(path, '.'), *problem;
+    const char *whole = arena_format(arena, "%s/" PLAN_CHECKPOINT, path);
+    const char *index =
+        extension && !strcmp(extension, ".json") ? path : arena_format(arena, "%s" PLAN_INDEX_SUFFIX, whole);
+    StringList files = {0};
+    PUSH(arena, files, path);
+    PUSH(arena, files, whole);
+    PUSH(arena, files, index);
+    Bytes text;
+    const Tree *root =
+        file_map(arena, index, &text, &(Diagnostics){{arena}}) ? json_parse(arena, text, &problem) : NULL;
+    const Tree *shards = tree_find(root, "weight_map");
+    if (tree_is(shards, TREE_MAP))
+        FOR_EACH (shard, shards->children)
+            if (tree_text(shard))
+                PUSH(arena, files, path_beside(arena, index, shard->text));
+    FOR_EACH (file, files)
+        if (!output_spares(output, *file, "the weights", diagnostics))
+            return false;
+    return true;
+}
+
 bool output_spares_library(Arena *arena, const char *output, const Options *options, Diagnostics *diagnostics)
 {
     const char *weights = options->weights_path;
     return output_spares(output, options->operand, "the library", diagnostics) &&
-           output_spares(output, weights ? weights : weights_path_of(arena, options->operand, false), "the weights",
-                         diagnostics);
+           output_spares_checkpoint(arena, output, weights ? weights : weights_path_of(arena, options->operand, false),
+                                    diagnostics);
 }
 
 bool library_succeeded(FxcStatus status, const FxcError *error, const char *file, Diagnostics *diagnostics)

@@ -16,6 +16,10 @@ typedef struct {
     bool is_common; /* its bytes serve for others too */
     uint64_t bytes;
     const int64_t *sizes;
+    bool is_spare;    /* no graph reads it by this name, which is listed since a checkpoint has it */
+    int tie;          /* as in PlanWeight */
+    bool is_constant; /* and so are all that are tied to it */
+    uint64_t offset;  /* of its bytes in the payload, if it is stored */
 } NamedWeight;
 
 /* A safetensors file, before its payload is written. */
@@ -82,6 +86,13 @@ bool outputs_commit(Package *package, OutputList outputs);
 
 /* Fills in the file's `sorted`, and each entry point's `weight_keys` and `weight_index`. */
 void weights_name(Package *package);
+/* Appends to that list while it is not sorted yet, and returns the new count. */
+int weights_add(Package *package, const char *name, const SourceWeight *source);
+
+/* ---- weight_ties.c ---- */
+
+/* Adds the spare weights, unless `taken` has their names. Sets each `is_constant`, and `tie` as a `rank_of_use`. */
+void weights_tie(Package *package, const Map *taken);
 
 /* ---- weights.c ---- */
 
@@ -121,6 +132,11 @@ typedef struct {
 
 /* Appends the plan as C, which includes `plan_header`. All of it lives in the arena of the text. */
 bool source_write(Package *package, const char *plan_header, WeightsPlace weights, Source *source);
+
+/* ---- weight_tables.c ---- */
+
+/* Appends the tables of the weights to the source, and their members of the PlanLibrary to `library`. */
+void weight_tables_define(const Package *package, WeightsPlace place, Source *source, Text *library);
 
 /* ---- description.c ---- */
 

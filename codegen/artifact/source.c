@@ -5,31 +5,6 @@
 
 /* ---- Weights ---- */
 
-static void define_weight_tables(const Package *package, Source *source, Text *library)
-{
-    Table rows = table_create(source, &weight_type), names = table_create(source, &names_type);
-    Table sizes = table_create(source, &int64_type);
-    FOR_EACH (weight, package->weights.sorted) {
-        PlanWeight row = {table_push_name(&names, weight->name),
-                          plan_data_type(weight->source->dtype),
-                          {sizes.count, weight->source->shape.rank},
-                          weight->owner};
-        table_push(&rows, &row);
-        table_remark(&rows, weight->name);
-        for (int d = 0; d < row.shape.count; d++)
-            table_push(&sizes, &weight->sizes[d]);
-        table_remark(&sizes, weight->name);
-    }
-    if (rows.count)
-        text_append(&source->text, "/* name, type, shape, owner */\n");
-    text_format(library, "    .weights = %s,\n", table_define(source, &rows, NULL, "weights"));
-    text_format(library, "    .weight_names = %s,\n", table_define(source, &names, NULL, "weight_names"));
-    text_format(library, "    .weight_sizes = %s,\n", table_define(source, &sizes, NULL, "weight_sizes"));
-    text_format(library, "    .weight_count = %d,\n    .identity = \"%s\",\n", rows.count, package->weights.identity);
-    if (package->weights.is_quantized)
-        text_append(library, "    .is_quantized = 1,\n");
-}
-
 static void define_weight_data(const Package *package, WeightsPlace place, Text *text, Text *library)
 {
     Arena *arena = text->arena;
@@ -187,7 +162,7 @@ bool source_write(Package *package, const char *plan_header, WeightsPlace weight
     text_append(text, "#define HIDDEN __attribute__((visibility(\"hidden\")))\n\n");
 
     Text library = {text->arena};
-    define_weight_tables(package, source, &library);
+    weight_tables_define(package, weights, source, &library);
     define_weight_data(package, weights, text, &library);
     const VariantSource *variants = define_variants(package, source);
     if (!variants)

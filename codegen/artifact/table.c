@@ -1,5 +1,6 @@
 #include "codegen/artifact/table.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* ---- How each type of row reads in C ---- */
@@ -68,8 +69,8 @@ static void print_recipe(Text *text, const void *row)
 static void print_weight(Text *text, const void *row)
 {
     const PlanWeight *weight = row;
-    text_format(text, "{%d, %s, %s, %d}", weight->name, c_data_type(text->arena, weight->dtype),
-                range_text(text->arena, weight->shape), weight->owner);
+    text_format(text, "{%d, %s, %s, %d, %d, %" PRId64 "}", weight->name, c_data_type(text->arena, weight->dtype),
+                range_text(text->arena, weight->shape), weight->owner, weight->tie, weight->kept);
 }
 
 const RowType int32_type = {"int32_t", sizeof(int32_t), 16, print_int32};

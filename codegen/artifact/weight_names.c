@@ -38,7 +38,7 @@ static void note_keys(Arena *arena, Entry *entry, Map *keys)
     }
 }
 
-static int add_weight(Package *package, const char *name, const SourceWeight *source)
+int weights_add(Package *package, const char *name, const SourceWeight *source)
 {
     WeightsFile *file = &package->weights;
     int64_t *sizes = NEW_ARRAY(package->arena, int64_t, source->shape.rank);
@@ -59,7 +59,7 @@ static void add_weights(Package *package, Entry *entry, Map *keys)
         if (key->differs)
             name = claim_name(arena, keys, arena_format(arena, "%s/%s", as_utf8(arena, entry->given->name), name), k);
         if (key->differs || !key->place)
-            key->place = add_weight(package, name, entry->graph->weights.items[k].source);
+            key->place = weights_add(package, name, entry->graph->weights.items[k].source);
         entry->weight_index[k] = key->place - 1;
     }
 }
@@ -77,11 +77,14 @@ void weights_name(Package *package)
         note_keys(package->arena, entry, &keys);
     FOR_EACH (entry, package->entries)
         add_weights(package, entry, &keys);
+    weights_tie(package, &keys);
     if (file->sorted.count)
         qsort(file->sorted.items, (size_t)file->sorted.count, sizeof(NamedWeight), compare_names);
     file->by_use = NEW_ARRAY(package->arena, int, file->sorted.count);
     for (int i = 0; i < file->sorted.count; i++)
         file->by_use[file->sorted.items[i].rank_of_use] = i;
+    FOR_EACH (weight, file->sorted)
+        weight->tie = file->by_use[weight->tie];
     FOR_EACH (entry, package->entries)
         for (int k = 0; k < entry->graph->weights.count; k++)
             entry->weight_index[k] = file->by_use[entry->weight_index[k]];

@@ -93,7 +93,8 @@ static void order_weights(Package *package)
             const NamedWeight *weight = &file->sorted.items[index];
             uint64_t bits = weight->bytes | SAFETENSORS_ALIGNMENT;
             bool is_stored = weight->owner == index && weight->equal == index && !weight->is_zeros;
-            if (is_stored && (bits & -bits) == alignment && (weight->bytes >= LEAST_LARGE_BYTES) == (k >= file->sorted.count))
+            if (is_stored && (bits & -bits) == alignment &&
+                (weight->bytes >= LEAST_LARGE_BYTES) == (k >= file->sorted.count))
                 PUSH(package->arena, file->stored, index);
         }
 }
@@ -111,6 +112,8 @@ static const char *identity_of(const Package *package)
             text_format(&text, "output %s %d\n", dtype_name(output->value->dtype), output->value->shape.rank);
     }
     FOR_EACH (weight, package->weights.sorted) {
+        if (weight->is_spare)
+            continue;
         text_format(&text, "weight %s %s", weight->name, dtype_name(weight->source->dtype));
         for (int d = 0; d < weight->source->shape.rank; d++)
             text_format(&text, " %" PRId64, weight->source->shape.sizes[d]->value);
@@ -160,7 +163,8 @@ static void make_header(Package *package)
     add_omissions(arena, &metadata, file);
     SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, file->stored.count);
     for (int k = 0; k < file->stored.count; k++) {
-        const NamedWeight *weight = &file->sorted.items[file->stored.items[k]];
+        NamedWeight *weight = &file->sorted.items[file->stored.items[k]];
+        weight->offset = file->payload_bytes;
         entries[k] = (SafetensorsEntry){stored_name(arena, weight), dtype_name(weight->source->dtype),
                                         weight->source->shape.rank, weight->sizes,
                                         file->payload_bytes,        weight->bytes};

@@ -9,6 +9,8 @@ typedef struct {
     const char *name;
     const Program *const *programs; /* by variant; their codes are among the variant's */
     const char *python_call;
+    const SourceWeight *weights; /* all that the model declares, read or not */
+    int weight_count;
 } ArtifactEntry;
 
 typedef struct {

@@ -141,6 +141,7 @@ typedef struct SourceWeight {
     Location location;
     int64_t storage_offset; /* of its first element in PyTorch's storage, from whose start as_strided counts */
     const Quantization *quantization; /* NULL for any other */
+    bool is_constant;                 /* no state_dict has it: a lifted constant or a non-persistent buffer */
 } SourceWeight;
 
 typedef struct {

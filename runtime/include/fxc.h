@@ -146,12 +146,14 @@ typedef struct FxcCollectives {
 
 typedef struct FxcModelOptions {
     size_t struct_size;
-    int32_t device_type;      /* AUTO takes a GPU that works, else the CPU; any other value never falls back */
-    int32_t device_id;        /* which GPU */
-    const char *variant;      /* such as "x86-64-v3"; by default the best one that this machine runs */
-    const char *weights_path; /* by default the embedded weights, or else NAME.weights beside the library */
-    int32_t threads;          /* for preparing the weights, and the default of the model's instances */
-    int32_t checking;         /* not 0, or FXC_CHECK=1, puts the model and all its instances in checking mode */
+    int32_t device_type; /* AUTO takes a GPU that works, else the CPU; any other value never falls back */
+    int32_t device_id;   /* which GPU */
+    const char *variant; /* such as "x86-64-v3"; by default the best one that this machine runs */
+    /* A safetensors file, the .json index of several, or a folder with model.safetensors or its index. By default the
+     * embedded weights, or else NAME.weights beside the library. */
+    const char *weights_path;
+    int32_t threads;  /* for preparing the weights, and the default of the model's instances */
+    int32_t checking; /* not 0, or FXC_CHECK=1, puts the model and all its instances in checking mode */
 } FxcModelOptions;
 
 typedef struct FxcInstanceOptions {

@@ -78,7 +78,8 @@ static void external_weights_follow_the_library(void **state)
     expect_sum(bench);
     assert_int_equal(unlink(path_of(bench, "other.weights")), 0);
     REJECTS(bench, NULL, "model.weights: cannot read the weights: No such file");
-    REJECTS(bench, bench->folder, "not a regular file");
+    REJECTS(bench, bench->folder, "has neither model.safetensors nor");
+    REJECTS(bench, "/dev/null", "not a regular file");
 }
 
 static void another_models_weights_are_refused(void **state)

@@ -30,6 +30,15 @@ static const char *optional_text(GraphReader *reader, const Tree *entry, const c
     return tree ? document_text(reader->document, tree, arena_format(reader->arena, "'%s'", key)) : otherwise;
 }
 
+static bool is_persistent(GraphReader *reader, const Tree *entry)
+{
+    const Tree *tree = tree_find(entry, "persistent");
+    Argument value = tree ? graph_read_argument(reader, tree) : (Argument){ARGUMENT_BOOL, .integer = 1};
+    if (value.kind != ARGUMENT_BOOL)
+        return document_refuse(reader->document, entry, "weight '%s': 'persistent' must be true or false", entry->key);
+    return value.integer;
+}
+
 static void read_layout(GraphReader *reader, const Tree *entry, Shape shape, StorageView *view)
 {
     view->rank = shape.rank;
@@ -51,7 +60,8 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     const char *name = entry->key;
     const Tree *type = entry;
     if (entry->kind == TREE_MAP) {
-        document_check_keys(reader->document, entry, "a weight", "type, key, data, strides, offset, storage_offset");
+        document_check_keys(reader->document, entry, "a weight",
+                            "type, key, data, strides, offset, storage_offset, persistent");
         if (!(type = tree_find(entry, "type")))
             document_refuse(reader->document, entry, "weight '%s' needs a 'type'", name);
     }
@@ -63,6 +73,7 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     weight.storage_offset = document_integer(reader->document, tree_find(entry, "storage_offset"), 0);
     if (weight.storage_offset < 0)
         document_refuse(reader->document, entry, "weight '%s': its storage_offset is negative", name);
+    weight.is_constant = !is_persistent(reader, entry);
 
     SizeParser constants = {reader->model->table};
     StorageView view = {0};

@@ -354,7 +354,7 @@ static void write_weight(GraphWriter *writer, const SourceWeight *weight, Weight
     const char *type = format_type(writer->arena, weight->dtype, weight->shape);
     bool has_key = strcmp(weight->key, weight->name) != 0, has_data = strcmp(place.tensor, weight->key) != 0;
     write_key(writer, "  ", weight->name);
-    if (!has_key && !has_data && !place.is_view && !weight->storage_offset) {
+    if (!has_key && !has_data && !place.is_view && !weight->storage_offset && !weight->is_constant) {
         text_format(text, "%s\n", type);
         return;
     }
@@ -375,7 +375,7 @@ static void write_weight(GraphWriter *writer, const SourceWeight *weight, Weight
     }
     if (weight->storage_offset)
         text_format(text, ", storage_offset: %" PRId64, weight->storage_offset);
-    text_append(text, "}\n");
+    text_append(text, weight->is_constant ? ", persistent: false}\n" : "}\n");
 }
 
 static void write_weights(GraphWriter *writer, const char *file_name, StoredTensorList *tensors)

@@ -24,9 +24,10 @@ typedef struct {
     const char *folder, *model_name;
     StringList model_names; /* of all in the archive, in its order */
 
-    Map symbols;    /* by the exporter's names */
-    Map tokens;     /* names of the values that only order effects */
-    Map subclasses; /* the weights that are tensor subclasses, by name */
+    Map symbols;          /* by the exporter's names */
+    Map tokens;           /* names of the values that only order effects */
+    Map subclasses;       /* the weights that are tensor subclasses, by name */
+    LIST(Bytes) storages; /* of the model's weights */
     int depth;
     RecordParser records;
     Map expressions; /* the Sym of each expression in the records, by its text */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/formats/pt2/reader.h"
+#include "ir/source/weight_values.h"
 
 /* An archive keeps the state dictionary in one group, and other tensors in another. */
 typedef struct {
@@ -76,8 +77,10 @@ static void read_raw_view(Pt2Reader *reader, const Tree *config, const WeightGro
 void pt2_add_weight(Pt2Reader *reader, const char *name, const char *key, const StorageView *view)
 {
     SourceWeight weight = {name, key, .location = {reader->model->path}, .storage_offset = view->offset};
-    if (!reader->failed && pt2_check(reader, weight_from_view(reader->model->table, view, &weight)))
-        PUSH(reader->arena, reader->model->weights, weight);
+    if (reader->failed || !pt2_check(reader, weight_from_view(reader->model->table, view, &weight)))
+        return;
+    PUSH(reader->arena, reader->model->weights, weight);
+    PUSH(reader->scratch, reader->storages, view->storage);
 }
 
 static void read_pickled(Pt2Reader *reader, WeightGroup *group, const Tree *config, const char *name, const char *key)
@@ -110,13 +113,53 @@ static void read_weight(Pt2Reader *reader, WeightGroup *group, const char *name,
     pt2_enter(reader, NULL, NULL);
 }
 
+static bool is_in_state_dict(const Tree *spec)
+{
+    const Tree *persistent = tree_find(spec, "persistent");
+    return tree_is(persistent, TREE_BOOL) ? persistent->integer : !strcmp(spec->key, "parameter");
+}
+
 /* A key may be in both groups, and the kind of input then decides. */
 static WeightGroup *choose_group(const Tree *spec, const char *key, WeightGroup *state, WeightGroup *constants)
 {
-    const Tree *persistent = tree_find(spec, "persistent");
-    bool is_state = tree_is(persistent, TREE_BOOL) ? persistent->integer : !strcmp(spec->key, "parameter");
+    bool is_state = is_in_state_dict(spec);
     WeightGroup *usual = is_state ? state : constants, *other = is_state ? constants : state;
     return map_find_string(&usual->entries, key) ? usual : other;
+}
+
+/* The first weight given with this `seen` whose storage has the same bytes, as a weight of those bytes. */
+static const SourceWeight *first_equal_storage(Pt2Reader *reader, Map *seen, int position)
+{
+    static const int64_t stride = 1;
+    Bytes storage = reader->storages.items[position];
+    Sym size = sym_constant(reader->model->table, (int64_t)storage.length);
+    SourceWeight whole = {.dtype = DTYPE_U8,
+                          .shape = {1, COPY_ARRAY(reader->scratch, Sym, &size, 1)},
+                          .strides = &stride,
+                          .data = storage.bytes,
+                          .is_constant = reader->model->weights.items[position].is_constant};
+    return weight_first_equal(reader->scratch, seen, COPY_ARRAY(reader->scratch, SourceWeight, &whole, 1));
+}
+
+/* A view of a trained weight, such as `self.t = self.w.t()`, changes with it and so is no constant. An archive stores
+ * it apart, and then only the bytes tell. One value repeated, as in a new bias, tells nothing. */
+static void find_views_of_trained(Pt2Reader *reader)
+{
+    SourceWeight *weights = reader->model->weights.items;
+    Map seen = {0};
+    for (int k = 0; k < reader->storages.count; k++)
+        if (!weights[k].is_constant && dtype_is_float(weights[k].dtype) && weight_bytes(&weights[k]))
+            first_equal_storage(reader, &seen, k);
+    for (int k = 0; k < reader->storages.count; k++) {
+        if (!weights[k].is_constant || !weight_bytes(&weights[k]))
+            continue;
+        const SourceWeight *first = first_equal_storage(reader, &seen, k);
+        Bytes storage = reader->storages.items[k];
+        size_t width = (size_t)dtype_bytes(weights[k].dtype);
+        weights[k].is_constant =
+            first->is_constant ||
+            (first->data != storage.bytes && !memcmp(storage.bytes, storage.bytes + width, storage.length - width));
+    }
 }
 
 void pt2_read_weights(Pt2Reader *reader, TreeList specs)
@@ -124,12 +167,18 @@ void pt2_read_weights(Pt2Reader *reader, TreeList specs)
     WeightGroup state = {"weights", "serialized_state_dict.pt"}, constants = {"constants", "serialized_constants.pt"};
     open_group(reader, &state);
     open_group(reader, &constants);
+    bool has_constant = false;
     for (int k = 0; k < specs.count && !reader->failed; k++) {
         const Tree *spec = pt2_variant(reader, &specs.items[k]);
         const char *kind = spec->key;
         if (!strcmp(kind, "parameter") || !strcmp(kind, "buffer") || !strcmp(kind, "tensor_constant")) {
             const char *key = pt2_string(reader, spec, arena_format(reader->scratch, "%s_name", kind));
+            int place = reader->model->weights.count; /* a tensor subclass adds none yet */
             read_weight(reader, choose_group(spec, key, &state, &constants), pt2_value_name(reader, spec), key);
+            if (place < reader->model->weights.count && !is_in_state_dict(spec))
+                has_constant = reader->model->weights.items[place].is_constant = true;
         }
     }
+    if (has_constant && !reader->failed)
+        find_views_of_trained(reader);
 }

@@ -8,7 +8,8 @@ static Storage *position_storage(Builder *b)
     Decomposer *decomposer = decomposer_of(b);
     if (!decomposer->generator) {
         static const int64_t start = 0;
-        static const SourceWeight weight = {"fxc.generator", "fxc.generator", DTYPE_I64, .data = &start};
+        static const SourceWeight weight = {"fxc.generator", "fxc.generator", DTYPE_I64, .data = &start,
+                                            .is_constant = true};
         decomposer->generator = tensor_create(b, ir_weight(b, &weight), NULL)->storage;
         decomposer->generator->block = b->graph->body;
         PUSH(b->arena, decomposer->weight_storages, decomposer->generator);
