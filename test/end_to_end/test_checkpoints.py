@@ -223,3 +223,9 @@ def test_state_dicts_of_modules(tmp_path):
     torch.export.save(torch.export.export(Net(True).eval(), (x,)), tmp_path / "m.pt2")
     with pytest.raises(package.LoadError, match="'mixer' is missing"):
         swapped(Net(True))
+
+    fresh = Net(False).eval()
+    fresh.high = fresh.norm.weight.detach()  # all ones
+    torch.export.save(torch.export.export(fresh, (x,)), tmp_path / "m.pt2")
+    with pytest.raises(package.LoadError, match="'high' is missing"):
+        swapped(tuned)

@@ -142,7 +142,8 @@ static const SourceWeight *first_equal_storage(Pt2Reader *reader, Map *seen, int
 }
 
 /* A view of a trained weight, such as `self.t = self.w.t()`, changes with it and so is no constant. An archive stores
- * it apart, and then only the bytes tell. One value repeated, as in a new bias, tells nothing. */
+ * it apart, and then only the bytes tell. An equal one that is no view costs a refused checkpoint, and never a
+ * stale value. A literal of the forward code is no view, nor are integers that match a new bias's zeros. */
 static void find_views_of_trained(Pt2Reader *reader)
 {
     SourceWeight *weights = reader->model->weights.items;
@@ -154,11 +155,8 @@ static void find_views_of_trained(Pt2Reader *reader)
         if (!weights[k].is_constant || !weight_bytes(&weights[k]))
             continue;
         const SourceWeight *first = first_equal_storage(reader, &seen, k);
-        Bytes storage = reader->storages.items[k];
-        size_t width = (size_t)dtype_bytes(weights[k].dtype);
-        weights[k].is_constant =
-            first->is_constant ||
-            (first->data != storage.bytes && !memcmp(storage.bytes, storage.bytes + width, storage.length - width));
+        bool may_be_view = dtype_is_float(weights[k].dtype) && !after_prefix(weights[k].key, "lifted_tensor_");
+        weights[k].is_constant = first->is_constant || (first->data != reader->storages.items[k].bytes && !may_be_view);
     }
 }
 
