@@ -117,7 +117,6 @@ FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, in
 {
     executor->weights = weights;
     executor->frames = ALLOCATE(Frame, library->entry_count);
-    executor->pool = fxc_pool_create(executor->threads);
     if (!executor->frames || !executor->pool)
         return OUT_OF_MEMORY(error);
     for (int32_t i = 0; i < library->entry_count; i++)
@@ -154,7 +153,7 @@ static void destroy_frame(Frame *frame)
 
 void fxc_executor_destroy(Executor *executor)
 {
-    fxc_pool_destroy(executor->pool);
+    fxc_release_pool(executor->pool);
     for (int32_t i = 0; i < executor->frame_count; i++)
         destroy_frame(&executor->frames[i]);
     free(executor->frames);

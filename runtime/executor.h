@@ -2,6 +2,7 @@
 #ifndef FXC_RUNTIME_EXECUTOR_H
 #define FXC_RUNTIME_EXECUTOR_H
 
+#include "cancel.h"
 #include "memory.h"
 #include "pool.h"
 #include "sizes.h"
@@ -45,8 +46,8 @@ typedef struct {
     bool writing;       /* a failure now would leave state or written inputs partly changed */
     int32_t error_word; /* this and the next receive copies, which may still be queued when a wait has failed */
     int64_t read_value;
-    Pool *pool;
-    int32_t threads;
+    FxcPool *pool;
+    Cancellation cancellation;
     Block scratch;
     Printer printer;
     FxcLaunchObserver *observer;
@@ -57,7 +58,7 @@ typedef struct {
     bool communicating; /* one has been started and not awaited */
 } Executor;
 
-/* Start from one that is zeroed but for its queue, device, threads and printer. Destroy it even after a failure. */
+/* Start from one that is zeroed but for its queue, device, pool and callbacks. Destroy it even after a failure. */
 FxcStatus fxc_executor_create(Executor *executor, const PlanLibrary *library, int32_t variant, const Weights *weights,
                               FxcError *error);
 void fxc_executor_destroy(Executor *executor);

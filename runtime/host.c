@@ -144,6 +144,13 @@ int32_t fxc_host_processors(void)
     return count;
 }
 
+int64_t fxc_host_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
 uint64_t fxc_host_entropy(void)
 {
     uint64_t bits = 0;

@@ -12,6 +12,9 @@ const char *fxc_host_lacks(const char *level);
 /* The processors that this thread may use, within the quota of its control group. */
 int32_t fxc_host_processors(void);
 
+/* By CLOCK_MONOTONIC. */
+int64_t fxc_host_nanoseconds(void);
+
 /* Differs from call to call and from process to process. It is no secret. */
 uint64_t fxc_host_entropy(void);
 

@@ -92,6 +92,12 @@ FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observe
     return FXC_OK;
 }
 
+void fxc_cancel(FxcInstance *instance)
+{
+    if (instance)
+        atomic_store(&instance->executor.cancellation.requested, true);
+}
+
 /* ---- Lifetime ---- */
 
 static FxcStatus create_ports(const FxcInstance *instance, Entry *entry, FxcError *error)
@@ -145,14 +151,30 @@ static void connect_buffers(const Entry *entry, const Frame *frame, const Frame 
     }
 }
 
+static FxcStatus take_pool(FxcInstance *instance, const FxcInstanceOptions *options, FxcError *error)
+{
+    TRY(fxc_check_threads(options->threads, "the thread count", error));
+    if (!options->pool) {
+        instance->executor.pool = fxc_pool_create(options->threads ? options->threads : instance->model->threads);
+        return instance->executor.pool ? FXC_OK : OUT_OF_MEMORY(error);
+    }
+    if (options->threads)
+        return FAIL(error, FXC_ERROR_USAGE,
+                    "the instance's options set both `threads` and `pool`, which has its own count");
+    TRY(fxc_pool_retain(options->pool, error));
+    instance->executor.pool = options->pool;
+    return FXC_OK;
+}
+
 static FxcStatus set_up(FxcInstance *instance, const FxcInstanceOptions *given, FxcError *error)
 {
     FxcModel *model = instance->model;
     Executor *executor = &instance->executor;
     FxcInstanceOptions options = {0};
     TRY(fxc_read_options(&options, sizeof options, given, error));
-    TRY(fxc_check_threads(options.threads, "the thread count", error));
-    executor->threads = options.threads ? options.threads : model->threads;
+    TRY(take_pool(instance, &options, error));
+    executor->cancellation.poll = options.should_cancel;
+    executor->cancellation.context = options.cancel_context;
     executor->device = model->device;
     executor->queue = (Queue){.cuda = model->cuda, .checking = model->checking || options.checking};
     executor->printer = (Printer){.callback = options.print, .context = options.print_context};

@@ -1,9 +1,12 @@
 /* Works out a launch's grid and arguments for the present sizes, and hands it to the pool or to the GPU's queue. */
 #include "executor.h"
 
-#include <time.h>
+#include "host.h"
 
-enum { SCRATCH_ALIGNMENT = 64 };
+enum {
+    SCRATCH_ALIGNMENT = 64,
+    SLICE_CYCLES = 250000000, /* a thread's work between two chances to cancel; threads idle at the end of each slice */
+};
 
 static bool can_move(const Executor *executor, int32_t buffer)
 {
@@ -52,22 +55,45 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
     return FXC_OK;
 }
 
+/* A long kernel goes in slices of its tasks, and what a busy pool leaves undone is offered again. */
+static FxcStatus run_job(Executor *executor, Job *job, FxcError *error)
+{
+    FxcPool *pool = executor->pool;
+    int64_t tasks = job->tasks, work = job->work;
+    TRY(fxc_cancel_check(&executor->cancellation, work, error));
+    if (work <= SLICE_CYCLES)
+        job->first_task = pool->run(pool, job);
+    if (job->first_task == tasks)
+        return FXC_OK;
+
+    int64_t task_work = work > tasks ? work / tasks : 1;
+    int64_t slice = pool->threads * (task_work < SLICE_CYCLES ? SLICE_CYCLES / task_work : 1);
+    while (job->first_task < tasks) {
+        job->tasks = tasks - job->first_task < slice ? tasks - job->first_task : slice;
+        job->work = job->tasks * task_work;
+        TRY(fxc_cancel_check(&executor->cancellation, job->work, error));
+        job->first_task += pool->run(pool, job);
+    }
+    return FXC_OK;
+}
+
 static FxcStatus launch_on_host(Executor *executor, const PlanLaunch *launch, const ResolvedLaunch *resolved,
                                 FxcError *error)
 {
     const PlanKernel *kernel = &executor->frame->variant->kernels[launch->kernel];
     const int64_t *arguments = executor->frame->arguments + launch->arguments.first;
-    size_t scratch_bytes = resolved->scratch_stride * (size_t)executor->threads;
+    size_t scratch_bytes = resolved->scratch_stride * (size_t)executor->pool->threads;
     bool guards_scratch = scratch_bytes && executor->queue.checking;
     if (scratch_bytes > executor->scratch.bytes || guards_scratch)
         TRY(fxc_block_reserve(&executor->scratch, &executor->queue, scratch_bytes, SCRATCH_ALIGNMENT, error));
-    fxc_pool_run(executor->pool, &(Job){.function = kernel->function,
-                                        .pointers = (void *const *)arguments,
-                                        .scalars = arguments + launch->pointer_count,
-                                        .tasks = resolved->grid[0],
-                                        .work = resolved->work,
-                                        .scratch = scratch_bytes ? executor->scratch.address : NULL,
-                                        .scratch_stride = resolved->scratch_stride});
+    Job job = {.function = kernel->function,
+               .pointers = (void *const *)arguments,
+               .scalars = arguments + launch->pointer_count,
+               .tasks = resolved->grid[0],
+               .work = resolved->work,
+               .scratch = scratch_bytes ? executor->scratch.address : NULL,
+               .scratch_stride = resolved->scratch_stride};
+    TRY(run_job(executor, &job, error));
     if (guards_scratch && !fxc_block_intact(&executor->scratch))
         return FAIL(error, FXC_ERROR_FAULT, "checking mode: kernel %s wrote outside its scratch memory", kernel->name);
     return FXC_OK;
@@ -85,16 +111,10 @@ static FxcStatus run_launch(Executor *executor, int32_t index, FxcError *error)
     Queue *queue = &executor->queue;
     if (!queue->cuda)
         return launch_on_host(executor, launch, resolved, error);
+    TRY(fxc_cancel_check(&executor->cancellation, CANCEL_CLOCK_CYCLES, error));
     CudaLaunch request = {launch->kernel, resolved->grid, executor->frame->arguments + launch->arguments.first,
                           launch->arguments.count};
     return fxc_queue_launch(queue, &request, error);
-}
-
-static int64_t nanoseconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError *error)
@@ -102,10 +122,10 @@ static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError
     const PlanLaunch *launch = &executor->frame->variant->launches[index];
     TRY(fxc_queue_wait(&executor->queue, error));
     FxcLaunchEvent event = {sizeof event, executor->frame->variant->kernels[launch->kernel].name, launch->described,
-                            nanoseconds_now()};
+                            fxc_host_nanoseconds()};
     TRY(run_launch(executor, index, error));
     TRY(fxc_queue_wait(&executor->queue, error));
-    event.end_ns = nanoseconds_now();
+    event.end_ns = fxc_host_nanoseconds();
     if (executor->frame->launches[index].grid[0])
         executor->observer(&event, executor->observer_context);
     return FXC_OK;

@@ -46,7 +46,7 @@ FxcStatus fxc_check_threads(int64_t threads, const char *source, FxcError *error
     return FXC_OK;
 }
 
-static FxcStatus choose_threads(FxcModel *model, int64_t threads, FxcError *error)
+static FxcStatus choose_threads(int64_t threads, int32_t *chosen, FxcError *error)
 {
     TRY(fxc_check_threads(threads, "the thread count", error));
     const char *setting = getenv("FXC_THREADS");
@@ -57,7 +57,7 @@ static FxcStatus choose_threads(FxcModel *model, int64_t threads, FxcError *erro
     }
     if (!threads)
         threads = fxc_host_processors();
-    model->threads = threads < POOL_MAXIMUM_THREADS ? (int32_t)threads : POOL_MAXIMUM_THREADS;
+    *chosen = threads < POOL_MAXIMUM_THREADS ? (int32_t)threads : POOL_MAXIMUM_THREADS;
     return FXC_OK;
 }
 
@@ -68,7 +68,17 @@ static FxcStatus apply_options(FxcModel *model, const FxcModelOptions *options, 
                     options->device_id);
     const char *setting = getenv("FXC_CHECK");
     model->checking = options->checking || (setting && *setting && strcmp(setting, "0") != 0);
-    return choose_threads(model, options->threads, error);
+    return choose_threads(options->threads, &model->threads, error);
+}
+
+FxcStatus fxc_create_pool(int32_t threads, FxcPool **result, FxcError *error)
+{
+    if (!result)
+        return FAIL(error, FXC_ERROR_USAGE, "the place for the pool is NULL");
+    *result = NULL;
+    TRY(choose_threads(threads, &threads, error));
+    *result = fxc_pool_create(threads);
+    return *result ? FXC_OK : OUT_OF_MEMORY(error);
 }
 
 /* ---- The choice of a variant ---- */

@@ -299,6 +299,9 @@ FxcStatus fxc_set_state(const PlanEntry *entry, FxcInstance *instance, int32_t i
 FxcStatus fxc_reset_state(FxcInstance *instance, FxcError *error);
 FxcStatus fxc_seed(FxcInstance *instance, uint64_t seed, FxcError *error);
 FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observer, void *context, FxcError *error);
+FxcStatus fxc_create_pool(int32_t threads, FxcPool **result, FxcError *error);
+void fxc_release_pool(FxcPool *pool);
+void fxc_cancel(FxcInstance *instance);
 
 #pragma GCC visibility pop
 
@@ -353,12 +356,33 @@ FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observe
     {                                                                                                                  \
         return fxc_find_entry(&(library), name);                                                                       \
     }                                                                                                                  \
-    static const FxcApi entry##_api = {                                                                                \
-        sizeof(FxcApi),       FXC_API_VERSION,       entry##_tensor_count, entry##_tensor_info, entry##_describe,      \
-        entry##_load_model,   fxc_release_model,     fxc_model_device,     fxc_model_variant,   fxc_create_instance,   \
-        fxc_destroy_instance, entry##_infer_outputs, entry##_run,          fxc_synchronize,     entry##_get_output,    \
-        entry##_copy_output,  entry##_get_state,     entry##_set_state,    fxc_reset_state,     fxc_seed,              \
-        fxc_observe_launches, entry##_entry_name,    entry##_entry_at,     entry##_find_entry};                        \
+    static const FxcApi entry##_api = {sizeof(FxcApi),                                                                 \
+                                       FXC_API_VERSION,                                                                \
+                                       entry##_tensor_count,                                                           \
+                                       entry##_tensor_info,                                                            \
+                                       entry##_describe,                                                               \
+                                       entry##_load_model,                                                             \
+                                       fxc_release_model,                                                              \
+                                       fxc_model_device,                                                               \
+                                       fxc_model_variant,                                                              \
+                                       fxc_create_instance,                                                            \
+                                       fxc_destroy_instance,                                                           \
+                                       entry##_infer_outputs,                                                          \
+                                       entry##_run,                                                                    \
+                                       fxc_synchronize,                                                                \
+                                       entry##_get_output,                                                             \
+                                       entry##_copy_output,                                                            \
+                                       entry##_get_state,                                                              \
+                                       entry##_set_state,                                                              \
+                                       fxc_reset_state,                                                                \
+                                       fxc_seed,                                                                       \
+                                       fxc_observe_launches,                                                           \
+                                       entry##_entry_name,                                                             \
+                                       entry##_entry_at,                                                               \
+                                       entry##_find_entry,                                                             \
+                                       fxc_create_pool,                                                                \
+                                       fxc_release_pool,                                                               \
+                                       fxc_cancel};                                                                    \
     __attribute__((visibility("default"))) const FxcApi *symbol(uint32_t version)                                      \
     {                                                                                                                  \
         return version <= FXC_API_VERSION ? &entry##_api : NULL;                                                       \

@@ -3,7 +3,9 @@
  *
  * A job ends when its units are done, not when every thread has seen it, so one that sleeps or was descheduled holds
  * nobody up. That is safe because a thread reads the job only after it has claimed a unit, and the job cannot change
- * until that unit is reported. */
+ * until that unit is reported.
+ *
+ * The threads serve one caller at a time. Any other works alone meanwhile, so no instance waits for another. */
 #include "pool.h"
 
 #include <limits.h>
@@ -11,9 +13,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "host.h"
@@ -27,6 +27,8 @@ enum {
     YIELD_NANOSECONDS = 1000000,  /* then offers it to others until this, and then sleeps */
 };
 
+typedef struct Pool Pool;
+
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t share; /* the first unclaimed unit, and in the high half the end */
     Pool *pool;
@@ -34,7 +36,12 @@ typedef struct {
 } Member;
 
 struct Pool {
-    Job job;
+    FxcPool handle;
+
+    /* 0, or 1 + the fxc_host_generation of the caller that has the threads, so that a fork frees them. */
+    _Alignas(CACHE_LINE) _Atomic uint32_t taken;
+
+    _Alignas(CACHE_LINE) Job job;
     uint32_t units;
 
     _Alignas(CACHE_LINE) _Atomic uint32_t unfinished; /* units */
@@ -75,9 +82,7 @@ static bool linger(Patience *patience)
 #endif
     if (++patience->turns % 64)
         return true;
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    int64_t now = time.tv_sec * 1000000000 + time.tv_nsec;
+    int64_t now = fxc_host_nanoseconds();
     if (patience->turns == 64)
         patience->start = now;
     if (now - patience->start > SPIN_NANOSECONDS)
@@ -126,8 +131,8 @@ static void take_part(Pool *pool, int32_t self)
         Member *member = &pool->members[(self + turn) % pool->size];
         uint32_t done = 0, first, count;
         for (; (count = claim(member, turn == 0, &first)); done += count)
-            job->function(job->pointers, job->scalars, portion(job->tasks, first, pool->units),
-                          portion(job->tasks, first + count, pool->units),
+            job->function(job->pointers, job->scalars, job->first_task + portion(job->tasks, first, pool->units),
+                          job->first_task + portion(job->tasks, first + count, pool->units),
                           job->scratch ? job->scratch + (size_t)self * job->scratch_stride : NULL);
         if (done && atomic_fetch_sub(&pool->unfinished, done) == done) {
             if (atomic_load(&pool->caller_sleeps))
@@ -221,13 +226,8 @@ static int64_t least(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-void fxc_pool_run(Pool *pool, const Job *job)
+static void share_job(Pool *pool, const Job *job, int64_t shares)
 {
-    int64_t shares = least(least(pool->size, job->tasks), job->work / SHARE_CYCLES);
-    if (shares < 2) {
-        job->function(job->pointers, job->scalars, 0, job->tasks, job->scratch);
-        return;
-    }
     if (!has_threads(pool))
         start_threads(pool);
     int64_t units = least(job->tasks, shares * least(1 + job->work / shares / UNIT_CYCLES, MAXIMUM_UNITS_PER_SHARE));
@@ -243,26 +243,63 @@ void fxc_pool_run(Pool *pool, const Job *job)
     wait_for_members(pool);
 }
 
-Pool *fxc_pool_create(int32_t threads)
+static int64_t run_alone(const Job *job, int64_t tasks)
 {
-    size_t bytes = sizeof(Pool) + (size_t)threads * sizeof(Member);
-    Pool *pool = aligned_alloc(CACHE_LINE, bytes);
-    if (!pool)
-        return NULL;
-    memset(pool, 0, bytes);
-    pool->size = threads;
-    for (int32_t k = 0; k < threads; k++)
-        pool->members[k].pool = pool;
-    return pool;
+    job->function(job->pointers, job->scalars, job->first_task, job->first_task + tasks, job->scratch);
+    return tasks;
 }
 
-void fxc_pool_destroy(Pool *pool)
+static int64_t run(FxcPool *handle, const Job *job)
 {
-    if (pool && has_threads(pool)) {
+    Pool *pool = (Pool *)handle;
+    int64_t shares = least(least(handle->threads, job->tasks), job->work / SHARE_CYCLES);
+    if (shares < 2)
+        return run_alone(job, job->tasks);
+    uint32_t mark = fxc_host_generation() + 1;
+    if (atomic_exchange_explicit(&pool->taken, mark, memory_order_acquire) == mark)
+        return run_alone(job, job->tasks / shares);
+    share_job(pool, job, shares);
+    atomic_store_explicit(&pool->taken, 0, memory_order_release);
+    return job->tasks;
+}
+
+static void destroy(FxcPool *handle)
+{
+    Pool *pool = (Pool *)handle;
+    if (has_threads(pool)) {
         atomic_store(&pool->stopping, true);
         announce(pool);
         for (int32_t k = 1; k < pool->running; k++)
             pthread_join(pool->members[k].thread, NULL);
     }
     free(pool);
+}
+
+FxcPool *fxc_pool_create(int32_t threads)
+{
+    size_t bytes = sizeof(Pool) + (size_t)threads * sizeof(Member);
+    Pool *pool = aligned_alloc(CACHE_LINE, bytes);
+    if (!pool)
+        return NULL;
+    memset(pool, 0, bytes);
+    pool->handle = (FxcPool){POOL_VERSION, threads, 1, run, destroy};
+    pool->size = threads;
+    for (int32_t k = 0; k < threads; k++)
+        pool->members[k].pool = pool;
+    return &pool->handle;
+}
+
+FxcStatus fxc_pool_retain(FxcPool *pool, FxcError *error)
+{
+    if (pool->version != POOL_VERSION)
+        return FAIL(error, FXC_ERROR_USAGE,
+                    "the pool comes from a library of another release of fxc; compile both with one");
+    atomic_fetch_add(&pool->references, 1);
+    return FXC_OK;
+}
+
+void fxc_release_pool(FxcPool *pool)
+{
+    if (pool && atomic_fetch_sub(&pool->references, 1) == 1)
+        pool->destroy(pool);
 }

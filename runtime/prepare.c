@@ -107,6 +107,7 @@ static FxcStatus prepare_frames(FxcModel *model, Stock *stock, Block *arena, Fxc
 {
     Executor *executor = &model->preparation;
     TRY(fxc_queue_refuse_capture(&executor->queue, error));
+    executor->pool = fxc_pool_create(model->threads);
     TRY(fxc_executor_create(executor, model->library, model->variant, &model->weights, error));
     for (int32_t i = 0; i < executor->frame_count; i++)
         stock->capacity += 2 * (size_t)executor->frames[i].variant->recipe_count;
@@ -121,7 +122,7 @@ static FxcStatus prepare_frames(FxcModel *model, Stock *stock, Block *arena, Fxc
         lend(stock, executor->frame);
     }
     fxc_block_release(&executor->scratch);
-    fxc_pool_destroy(executor->pool);
+    fxc_release_pool(executor->pool);
     executor->pool = NULL;
     return FXC_OK;
 }
@@ -129,7 +130,6 @@ static FxcStatus prepare_frames(FxcModel *model, Stock *stock, Block *arena, Fxc
 FxcStatus fxc_model_prepare(FxcModel *model, FxcError *error)
 {
     model->preparation.queue = (Queue){.cuda = model->cuda, .checking = model->checking};
-    model->preparation.threads = model->threads;
     Stock stock = {&model->weights, .capacity = 1};
     Block arena = {0};
     int mode;

@@ -279,6 +279,7 @@ FxcStatus fxc_run(const PlanEntry *entry, FxcInstance *instance, const FxcTensor
     TRY(fxc_instance_select(instance, entry, error));
     instance->generation = fxc_host_generation();
     instance->running = true;
+    fxc_cancel_begin_run(&instance->executor.cancellation);
     atomic_signal_fence(memory_order_seq_cst);
     FxcStatus status = check_and_run(instance, inputs, input_count, outputs, output_count, stream, error);
     atomic_signal_fence(memory_order_seq_cst);

@@ -50,6 +50,7 @@ static FxcStatus run_loop(Executor *executor, const PlanStep *step, FxcError *er
     int64_t trips, holds;
     TRY(fxc_sizes_get(&executor->frame->sizes, step->trips, &trips, error));
     for (int64_t counter = 0; counter < trips; counter++) {
+        TRY(fxc_cancel_check(&executor->cancellation, 0, error));
         if (step->symbol != PLAN_NONE)
             fxc_sizes_set_late(&executor->frame->sizes, &executor->frame->variant->symbols[step->symbol], counter);
         TRY(fxc_executor_run(executor, step->test, error));
@@ -109,8 +110,16 @@ static FxcStatus run_on_weights(Executor *executor, const PlanStep *step, FxcErr
     return FXC_OK;
 }
 
+/* Such a step runs the caller's code, which may take any time. */
+static bool calls_out(const PlanStep *step)
+{
+    return step->kind == PLAN_STEP_CALL || step->kind == PLAN_STEP_COLLECTIVE || step->kind == PLAN_STEP_PRINT;
+}
+
 static FxcStatus run_step(Executor *executor, const PlanStep *step, FxcError *error)
 {
+    if (calls_out(step))
+        TRY(fxc_cancel_check(&executor->cancellation, CANCEL_CLOCK_CYCLES, error));
     switch (step->kind) {
     case PLAN_STEP_LAUNCH: return fxc_executor_launch(executor, step->items, error);
     case PLAN_STEP_COPY: return run_copy(executor, step, error);

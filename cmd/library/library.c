@@ -212,7 +212,8 @@ bool library_succeeded(FxcStatus status, const FxcError *error, const char *file
     case FXC_ERROR_UNAVAILABLE:
     case FXC_ERROR_WEIGHTS: exit_status = STATUS_REFUSED; break;
     case FXC_ERROR_FAULT:
-    case FXC_ERROR_MEMORY: break;
+    case FXC_ERROR_MEMORY:
+    case FXC_ERROR_CANCELLED: break;
     }
     return report(diagnostics, exit_status, (Location){file}, "%s", error->message);
 }

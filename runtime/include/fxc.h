@@ -6,7 +6,7 @@
  *     api->run(instance, inputs, input_count, outputs, output_count, NULL, &error);
  *
  * A library has a table of functions for each of its entry points. A model and an instance serve all of them.
- * A model is read-only, and threads may share it. An instance serves one thread at a time.
+ * A model is read-only, and threads may share it. An instance serves one thread at a time, but for `cancel`.
  * Later versions only append: members to the structs that start with `struct_size`, and values to the enums. */
 #ifndef FXC_H
 #define FXC_H
@@ -29,7 +29,8 @@ typedef enum FxcStatus {
     FXC_ERROR_FAULT = 3,       /* the driver or the system failed, or checking mode found a fault in a kernel */
     FXC_ERROR_UNAVAILABLE = 4, /* no variant of the library runs on the requested device of this machine */
     FXC_ERROR_WEIGHTS = 5,     /* the weights file is missing or damaged, or belongs to another model */
-    FXC_ERROR_MEMORY = 6       /* host or device memory ran out */
+    FXC_ERROR_MEMORY = 6,      /* host or device memory ran out */
+    FXC_ERROR_CANCELLED = 7    /* `cancel` or `should_cancel` stopped the run */
 } FxcStatus;
 
 /* Written only when a call fails. Every `error` parameter may be NULL. */
@@ -156,6 +157,11 @@ typedef struct FxcModelOptions {
     int32_t checking; /* not 0, or FXC_CHECK=1, puts the model and all its instances in checking mode */
 } FxcModelOptions;
 
+typedef struct FxcPool FxcPool;
+
+/* A positive answer cancels the run, and 0 lets it go on. After a negative one, that run asks no more. */
+typedef int FxcCancelPoll(void *context);
+
 typedef struct FxcInstanceOptions {
     size_t struct_size;
     int32_t threads;  /* by default the model's, else FXC_THREADS, else what affinity and cgroup limits allow */
@@ -164,6 +170,12 @@ typedef struct FxcInstanceOptions {
     void (*print)(const char *text, void *context);
     void *print_context;
     const FxcCollectives *collectives; /* copied; only a model that has collectives needs it */
+
+    /* A library whose table ends before `create_pool` refuses these. */
+    FxcPool *pool; /* threads to share with other instances; `threads` must then be 0 */
+    /* A long run calls it on the caller's thread about every 50 ms. It must not use the instance. */
+    FxcCancelPoll *should_cancel;
+    void *cancel_context;
 } FxcInstanceOptions;
 
 /* ---- Profiling ---- */
@@ -259,6 +271,18 @@ typedef struct FxcApi {
     const char *(*entry_name)(void);
     const struct FxcApi *(*entry_at)(int32_t index); /* NULL past the last, like the next for an unknown name */
     const struct FxcApi *(*find_entry)(const char *name);
+
+    /* An older library's `struct_size` ends before these too.
+     *
+     * A pool of `threads`, counting the caller of a run; 0 takes FXC_THREADS, else what affinity and cgroup limits
+     * allow. Instances of any library may share it, from any threads. It runs this library's code, so keep that loaded.
+     */
+    FxcStatus (*create_pool)(int32_t threads, FxcPool **pool, FxcError *error);
+    /* Takes NULL. The pool lives on until its last instance is destroyed. */
+    void (*release_pool)(FxcPool *pool);
+    /* Asks the instance's run to stop with FXC_ERROR_CANCELLED, and returns at once. Any thread may call it, and so may
+     * a signal handler. It does nothing between runs, or for NULL. State is then as after any failure of `run`. */
+    void (*cancel)(FxcInstance *instance);
 } FxcApi;
 
 /* Every library exports this function as fxc_entry, for dlsym, and as fxc_entry_NAME, which its own header declares,

@@ -20,11 +20,10 @@ static void count_tasks(void *const *pointers, const int64_t *scalars, int64_t f
     *(int64_t *)scratch += end - first;
 }
 
-static bool runs_each_task_once(Pool *pool, int64_t tasks, int64_t work)
+static bool runs_each_task_once(FxcPool *pool, int64_t tasks, int64_t work)
 {
     int64_t counts[MOST_TASKS + 1] = {0}, by_thread[THREADS] = {0}, total = 0;
-    fxc_pool_run(pool,
-                 &(Job){count_tasks, (void *[]){counts}, &tasks, tasks, work, (char *)by_thread, sizeof(int64_t)});
+    pool->run(pool, &(Job){count_tasks, (void *[]){counts}, &tasks, tasks, work, (char *)by_thread, sizeof(int64_t)});
     for (int64_t i = 0; i <= MOST_TASKS; i++)
         if (counts[i] != (i < tasks ? tasks : 0))
             return false;
@@ -36,7 +35,7 @@ static bool runs_each_task_once(Pool *pool, int64_t tasks, int64_t work)
 static void every_task_runs_once(void **state)
 {
     (void)state;
-    Pool *pool = fxc_pool_create(THREADS);
+    FxcPool *pool = fxc_pool_create(THREADS);
     uint64_t random = 1;
     for (int round = 0; round < 20000; round++) {
         random = random * 6364136223846793005U + 1442695040888963407U;
@@ -44,7 +43,7 @@ static void every_task_runs_once(void **state)
         if (round % 2000 == 0)
             usleep(3000); /* long enough for the threads to fall asleep */
     }
-    fxc_pool_destroy(pool);
+    fxc_release_pool(pool);
 }
 
 static void note_thread(void *const *pointers, const int64_t *scalars, int64_t first, int64_t end, void *scratch)
@@ -57,11 +56,11 @@ static void note_thread(void *const *pointers, const int64_t *scalars, int64_t f
 static void a_small_job_stays_with_the_caller(void **state)
 {
     (void)state;
-    Pool *pool = fxc_pool_create(THREADS);
+    FxcPool *pool = fxc_pool_create(THREADS);
     pthread_t caller = pthread_self();
-    fxc_pool_run(pool,
-                 &(Job){.function = note_thread, .pointers = (void *[]){&caller}, .tasks = MOST_TASKS, .work = 1000});
-    fxc_pool_destroy(pool);
+    pool->run(pool,
+              &(Job){.function = note_thread, .pointers = (void *[]){&caller}, .tasks = MOST_TASKS, .work = 1000});
+    fxc_release_pool(pool);
 }
 
 /* Whoever has task 0 is held until the last task of its own share is done, which another thread must then take. */
@@ -77,46 +76,46 @@ static void stall_on_first(void *const *pointers, const int64_t *scalars, int64_
         *stolen = true;
 }
 
-static bool steals_from_a_stalled_thread(Pool *pool)
+static bool steals_from_a_stalled_thread(FxcPool *pool)
 {
     atomic_bool stolen = false, waited_in_vain = false;
     int64_t last_of_first_share = MOST_TASKS / THREADS - 1;
-    fxc_pool_run(pool, &(Job){.function = stall_on_first,
-                              .pointers = (void *[]){&stolen, &waited_in_vain},
-                              .scalars = &last_of_first_share,
-                              .tasks = MOST_TASKS,
-                              .work = HEAVY});
+    pool->run(pool, &(Job){.function = stall_on_first,
+                           .pointers = (void *[]){&stolen, &waited_in_vain},
+                           .scalars = &last_of_first_share,
+                           .tasks = MOST_TASKS,
+                           .work = HEAVY});
     return !waited_in_vain;
 }
 
 static void a_stalled_thread_loses_its_share(void **state)
 {
     (void)state;
-    Pool *pool = fxc_pool_create(THREADS);
+    FxcPool *pool = fxc_pool_create(THREADS);
     assert_true(steals_from_a_stalled_thread(pool));
     usleep(20000);
     assert_true(steals_from_a_stalled_thread(pool));
-    fxc_pool_destroy(pool);
+    fxc_release_pool(pool);
 }
 
 static void a_forked_child_gets_threads_of_its_own(void **state)
 {
     (void)state;
-    Pool *used = fxc_pool_create(THREADS), *dropped = fxc_pool_create(THREADS);
+    FxcPool *used = fxc_pool_create(THREADS), *dropped = fxc_pool_create(THREADS);
     assert_true(runs_each_task_once(used, MOST_TASKS, HEAVY) && runs_each_task_once(dropped, MOST_TASKS, HEAVY));
     usleep(50000); /* so that no thread is still starting, and holds a lock of the sanitizers */
     pid_t child = fork();
     if (child == 0) {
         bool works = runs_each_task_once(used, MOST_TASKS, HEAVY) && steals_from_a_stalled_thread(used);
-        fxc_pool_destroy(used);
-        fxc_pool_destroy(dropped);
+        fxc_release_pool(used);
+        fxc_release_pool(dropped);
         _exit(!works);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
-    fxc_pool_destroy(used);
-    fxc_pool_destroy(dropped);
+    fxc_release_pool(used);
+    fxc_release_pool(dropped);
 }
 
 static void the_default_count_follows_the_affinity(void **state)

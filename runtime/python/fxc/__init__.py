@@ -6,9 +6,10 @@
 """
 
 from fxc._command import compile
-from fxc._errors import CompileError, Error, InputError, LoadError
+from fxc._errors import CancelledError, CompileError, Error, ExportWarning, InputError, LoadError
 from fxc._export import export
 from fxc._model import Model, TensorInfo, load
+from fxc._pool import ThreadPool
 
-__all__ = ["CompileError", "Error", "InputError", "LoadError", "Model", "TensorInfo", "compile", "export", "load"]
+__all__ = ["CancelledError", "CompileError", "Error", "ExportWarning", "InputError", "LoadError", "Model", "TensorInfo", "ThreadPool", "compile", "export", "load"]
 __version__ = "0.1.0"

@@ -17,7 +17,7 @@ from ctypes import (
     c_void_p,
 )
 
-from fxc._errors import Error, InputError, LoadError
+from fxc._errors import CancelledError, Error, InputError, LoadError
 
 API_VERSION = 1
 AUTO, CPU, CUDA = 0, 1, 2
@@ -38,7 +38,7 @@ TYPE_CODES = {
 }
 TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 
-_EXCEPTIONS: dict[int, type[Error]] = {1: InputError, 4: LoadError, 5: LoadError}
+_EXCEPTIONS: dict[int, type[Error]] = {1: InputError, 4: LoadError, 5: LoadError, 7: CancelledError}
 
 
 class Message(Structure):
@@ -94,7 +94,8 @@ class ModelOptions(Structure):
     ]
 
 
-PrintFunction = CFUNCTYPE(None, c_char_p, c_void_p)
+PrintFunction = CFUNCTYPE(None, c_char_p)  # leaves out the context, which follows
+CancelPoll = CFUNCTYPE(c_int, c_void_p)
 
 
 class InstanceOptions(Structure):
@@ -104,6 +105,10 @@ class InstanceOptions(Structure):
         ("checking", c_int32),
         ("print", PrintFunction),
         ("print_context", c_void_p),
+        ("collectives", c_void_p),
+        ("pool", c_void_p),
+        ("should_cancel", CancelPoll),
+        ("cancel_context", c_void_p),
     ]
 
 
@@ -132,7 +137,15 @@ class Api(Structure):
         ("observe_launches", c_void_p),
         ("entry_name", CFUNCTYPE(c_char_p)),
         ("entry_at", CFUNCTYPE(c_void_p, c_int32)),
+        ("find_entry", c_void_p),
+        ("create_pool", CFUNCTYPE(c_int, c_int32, c_void_p, c_void_p)),
+        ("release_pool", CFUNCTYPE(None, c_void_p)),
+        ("cancel", CFUNCTYPE(None, c_void_p)),
     ]
+
+    def has(self, function: str) -> bool:
+        """An older library's table ends sooner."""
+        return bool(getattr(Api, function).offset < self.struct_size)
 
 
 Entry = CFUNCTYPE(POINTER(Api), c_uint32)

@@ -10,6 +10,12 @@ class InputError(Error, ValueError):
     __module__ = "fxc"
 
 
+class CancelledError(Error):
+    """`Model.cancel` stopped the call. The message says if that left the state undefined."""
+
+    __module__ = "fxc"
+
+
 class LoadError(Error):
     """The library or its weights cannot be used, or not on the requested device."""
 
@@ -18,5 +24,11 @@ class LoadError(Error):
 
 class CompileError(Error):
     """The compiler refused the model or an option. The message is the compiler's own."""
+
+    __module__ = "fxc"
+
+
+class ExportWarning(UserWarning):
+    """`export` wrote what it traced, which may not be what was meant."""
 
     __module__ = "fxc"

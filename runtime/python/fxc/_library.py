@@ -5,6 +5,7 @@ import itertools
 import mmap
 import os
 import struct
+import weakref
 
 from fxc import _abi
 from fxc._errors import LoadError
@@ -50,26 +51,31 @@ def _fresh_spelling(path: str) -> str:
 
 
 def _entry_points(api: _abi.Api) -> dict[str, _abi.Api]:
-    if api.struct_size < ctypes.sizeof(api):
+    if not api.has("entry_at"):
         return {"model": api}
     addresses = itertools.takewhile(bool, map(api.entry_at, itertools.count()))
     return {os.fsdecode(each.entry_name()): each for each in map(_abi.Api.from_address, addresses)}
 
 
 class Library:
+    """It is unloaded when the last model or pool that runs its code lets go of it."""
+
     def __init__(self, path: str) -> None:
         _check_file(path)
         try:
             library = ctypes.CDLL(_fresh_spelling(path), os.RTLD_NOW | os.RTLD_LOCAL)
         except OSError as error:
             raise LoadError(f"{path}: cannot load the library: {error}") from None
-        self._handle = ctypes.c_void_p(library._handle)
+        self.path = path
+        unload = weakref.finalize(self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+        unload.atexit = False  # a daemon thread may still be inside a call
         api = _abi.Entry((_ENTRY_NAME, library))(_abi.API_VERSION) if hasattr(library, _ENTRY_NAME) else None
         if not api:
-            self.unload()
+            unload()
             raise LoadError(f"{path}: not a library that fxc compiled: it has no function {_ENTRY_NAME}")
         self.api: _abi.Api = api.contents
         self.entries = _entry_points(self.api)
 
-    def unload(self) -> None:
-        ctypes.CDLL(None).dlclose(self._handle)
+    def require(self, function: str, ability: str) -> None:
+        if not self.api.has(function):
+            raise LoadError(f"{self.path}: the library is from an older fxc, and cannot {ability}; compile it again")

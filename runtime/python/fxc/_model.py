@@ -14,9 +14,10 @@ from typing import Any, NoReturn, Self
 from fxc import _abi
 from fxc._arrays import KINDS, Borrowed, Framework, Layout, adopt, framework_of
 from fxc._errors import Error, InputError
-from fxc._instance import Instance
+from fxc._instance import Instance, LoadedModel
 from fxc._library import Library
 from fxc._nesting import Nesting
+from fxc._pool import ThreadPool, thread_count
 from fxc._stream import current_stream, wait_for_current_stream
 
 _MOST_CALL_PLANS = 1024
@@ -88,7 +89,7 @@ def _layout_on(device: tuple[int, int], tensor: _abi.Tensor) -> Layout:
 
 
 class Model:
-    """What `load` returns. Calls from several threads take turns; load the library once for each to run in parallel."""
+    """What `load` returns. Calls from several threads take turns; to run in parallel, give each a `new_instance`."""
 
     __module__ = "fxc"
 
@@ -98,6 +99,7 @@ class Model:
         self._owner = owner
         self._api = api = owner.entries[entry]
         self._instance, self._error, self._check, self._gpu = owner.handle, owner.error, owner.check, owner.gpu
+        self._raised = owner.callbacks.raised
         self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
         owner.call_plans.append(self._plans)
         self._result_device = (_abi.CPU, 0)  # when no input decides
@@ -137,7 +139,7 @@ class Model:
                     tensor.data = framework.address(result)
                 results.append(result)
             status = plan.run(None if self._gpu is None else current_stream(self._gpu), self._error)
-            if status:
+            if status or self._raised:
                 self._check(status)
             if plan.borrows_device_memory:
                 self._check(self._api.synchronize(self._instance, self._error))
@@ -150,6 +152,17 @@ class Model:
         if entry != self._entry:
             self._refuse_entry(entry)
         return self
+
+    def new_instance(self, threads: int | None = None, *, pool: ThreadPool | None = None) -> "Model":
+        """A model like this one over the same copy of the weights, with fresh state and working memory of its own.
+
+        Unless `threads` or `pool` is given, it shares this one's pool, or else has as many threads as this one.
+        """
+        return _entry_model(self._owner.sibling(threads, pool), self._entry, not isinstance(self, _NestedModel))
+
+    def cancel(self) -> None:
+        """Makes the call that another thread is in raise CancelledError. Does nothing between calls."""
+        self._owner.cancel()
 
     def get_state(self, name: str) -> Any:
         """A copy in host memory, of the kind of array that the latest call returned."""
@@ -195,7 +208,7 @@ class Model:
         with self._owner.lock:
             for plans in self._owner.call_plans:
                 plans.clear()
-            self._owner.release()
+            self._owner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -204,7 +217,7 @@ class Model:
         self.close()
 
     def __reduce__(self) -> str:
-        raise TypeError("an fxc.Model cannot be copied or pickled; call fxc.load again")
+        raise TypeError("an fxc.Model cannot be copied or pickled; call its new_instance, or fxc.load again")
 
     def __repr__(self) -> str:
         return f"<fxc.Model {self.path!r} on {self.device}: {self._signature()}>"
@@ -331,6 +344,7 @@ class _SeveralEntries(Model):
     def __init__(self, owner: Instance, flat: bool) -> None:
         self._models = {entry: _entry_model(owner, entry, flat) for entry in owner.entries}
         super().__init__(owner, next(iter(self._models)))
+        self._flat = flat
         self.entries = tuple(self._models)
         self.inputs = self.outputs = self.state = ()
 
@@ -341,6 +355,9 @@ class _SeveralEntries(Model):
 
     def __call__(self, /, *_arguments: Any, **_keywords: Any) -> NoReturn:
         self._ask_for_entry()
+
+    def new_instance(self, threads: int | None = None, *, pool: ThreadPool | None = None) -> Model:
+        return _SeveralEntries(self._owner.sibling(threads, pool), self._flat)
 
     def describe(self) -> dict[str, Any]:
         return {"fxc_description": 1, "entries": [model.describe() for model in self._models.values()]}
@@ -370,27 +387,27 @@ def load(
     variant: str | None = None,
     checking: bool = False,
     flat: bool = False,
+    pool: ThreadPool | None = None,
 ) -> Model:
     """Loads a library that `fxc compile` wrote.
 
     `device` is "cpu", "cuda", "cuda:N" or "auto"; only "auto" falls back. `threads` defaults to FXC_THREADS, else to
     the processors that the process may use. `weights` names external weights that are not beside the library. `flat`
-    ignores the nesting that `export` recorded.
+    ignores the nesting that `export` recorded. `pool`, in place of `threads`, shares threads with other models.
     """
     parts = re.fullmatch(r"(auto|cpu|cuda)(?::(\d{1,6}))?", str(device))
     if not parts:
         raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {device!r}")
-    if threads is not None and not 1 <= operator.index(threads) < 2**31:
-        raise ValueError(f"threads must be a positive count, not {threads}")
+    count = thread_count(threads, pool)
     options = _abi.ModelOptions(
         struct_size=sizeof(_abi.ModelOptions),
         device_type=_DEVICE_TYPES[parts[1]],
         device_id=int(parts[2] or 0),
         variant=None if variant is None else variant.encode(),
         weights_path=None if weights is None else os.fsencode(weights),
-        threads=threads or 0,
+        threads=(pool.threads or 0) if pool else count,
         checking=checking,
     )
-    owner = Instance(os.fspath(path), Library(os.fspath(path)), options)
+    owner = Instance(LoadedModel(Library(os.fspath(path)), options), count, pool)
     first, *others = owner.entries
     return _SeveralEntries(owner, flat) if others else _entry_model(owner, first, flat)
