@@ -21,6 +21,11 @@ typedef struct {
     void *definition, *executable;
 } CudaGraph;
 
+/* The kernel that copies strided tensors. A zeroed one has not been loaded. */
+typedef struct {
+    void *module, *function;
+} CudaCopier;
+
 /* The last is the default stream's state while a stream that it would wait for is being captured. */
 typedef enum { CAPTURE_NONE, CAPTURE_ACTIVE, CAPTURE_FORBIDS_STREAM } CaptureState;
 
@@ -47,6 +52,9 @@ void fxc_cuda_free(Cuda *cuda, char *address);
 /* These queue work on the stream. */
 FxcStatus fxc_cuda_copy(Cuda *cuda, CopyDirection direction, void *to, const void *from, size_t bytes, void *stream,
                         FxcError *error);
+/* From a tensor in device memory that is not dense to `packed`, or else back. */
+FxcStatus fxc_cuda_copy_strided(Cuda *cuda, CudaCopier *copier, const FxcTensor *tensor, char *packed, bool packing,
+                                void *stream, FxcError *error);
 FxcStatus fxc_cuda_clear(Cuda *cuda, void *address, size_t bytes, void *stream, FxcError *error);
 FxcStatus fxc_cuda_launch(Cuda *cuda, const CudaLaunch *launch, void *stream, FxcError *error);
 FxcStatus fxc_cuda_graph_launch(Cuda *cuda, const CudaGraph *graph, void *stream, FxcError *error);
@@ -69,6 +77,7 @@ FxcStatus fxc_cuda_graph_update(Cuda *cuda, const CudaGraph *graph, void *node, 
                                 FxcError *error);
 /* Like fxc_cuda_free, these enter the context themselves. They take an empty graph and null handles. */
 void fxc_cuda_graph_destroy(Cuda *cuda, CudaGraph *graph);
+void fxc_cuda_copier_destroy(Cuda *cuda, CudaCopier *copier);
 void fxc_cuda_event_destroy(Cuda *cuda, void *event);
 void fxc_cuda_stream_destroy(Cuda *cuda, void *stream);
 

@@ -8,6 +8,8 @@ FxcStatus fxc_instance_copy_in(FxcInstance *instance, char *address, const FxcTe
     if (footprint->dense)
         return fxc_queue_copy(queue, footprint->on_host ? COPY_TO_DEVICE : COPY_ON_DEVICE, address,
                               fxc_tensor_address(tensor), footprint->bytes, error);
+    if (!footprint->on_host)
+        return fxc_queue_copy_strided(queue, tensor, address, true, error);
     if (!queue->cuda) {
         fxc_tensor_pack(tensor, address);
         return FXC_OK;
@@ -25,6 +27,8 @@ FxcStatus fxc_instance_copy_out(FxcInstance *instance, const FxcTensor *tensor, 
     if (footprint->dense)
         return fxc_queue_copy(queue, footprint->on_host ? COPY_TO_HOST : COPY_ON_DEVICE, fxc_tensor_address(tensor),
                               address, footprint->bytes, error);
+    if (!footprint->on_host)
+        return fxc_queue_copy_strided(queue, tensor, address, false, error);
     if (queue->cuda) {
         TRY(fxc_block_reserve_host(&instance->packed, footprint->bytes, error));
         TRY(fxc_queue_copy(queue, COPY_TO_HOST, instance->packed.address, address, footprint->bytes, error));

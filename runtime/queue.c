@@ -25,6 +25,7 @@ void fxc_queue_drain(Queue *queue)
 void fxc_queue_destroy(Queue *queue)
 {
     fxc_graphs_destroy(queue->graphs);
+    fxc_cuda_copier_destroy(queue->cuda, &queue->copier);
     fxc_cuda_event_destroy(queue->cuda, queue->event);
     fxc_cuda_event_destroy(queue->cuda, queue->finished);
     fxc_cuda_stream_destroy(queue->cuda, queue->own_stream);
@@ -148,6 +149,13 @@ FxcStatus fxc_queue_copy(Queue *queue, CopyDirection direction, void *to, const 
     TRY(fxc_queue_flush(queue, error));
     queue->busy = true;
     return fxc_cuda_copy(queue->cuda, direction, to, from, bytes, queue->stream, error);
+}
+
+FxcStatus fxc_queue_copy_strided(Queue *queue, const FxcTensor *tensor, char *packed, bool packing, FxcError *error)
+{
+    TRY(fxc_queue_flush(queue, error));
+    queue->busy = true;
+    return fxc_cuda_copy_strided(queue->cuda, &queue->copier, tensor, packed, packing, queue->stream, error);
 }
 
 FxcStatus fxc_queue_clear(Queue *queue, void *address, size_t bytes, FxcError *error)

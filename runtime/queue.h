@@ -21,6 +21,7 @@ typedef struct {
     void *own_stream;  /* takes over from a per-thread stream, which the next call's thread could not name */
     char **retired;    /* device memory that only a caller's graph still uses */
     int32_t retired_count;
+    CudaCopier copier;
 } Queue;
 
 /* Lets runs replay CUDA graphs, if the driver has them and FXC_CUDA_GRAPHS is not 0. */
@@ -56,6 +57,7 @@ FxcStatus fxc_queue_flush(Queue *queue, FxcError *error);
 /* Host memory must stay as it is until the next wait. */
 FxcStatus fxc_queue_copy(Queue *queue, CopyDirection direction, void *to, const void *from, size_t bytes,
                          FxcError *error);
+FxcStatus fxc_queue_copy_strided(Queue *queue, const FxcTensor *tensor, char *packed, bool packing, FxcError *error);
 FxcStatus fxc_queue_clear(Queue *queue, void *address, size_t bytes, FxcError *error);
 FxcStatus fxc_queue_wait(Queue *queue, FxcError *error);
 

@@ -152,8 +152,6 @@ FxcStatus fxc_tensor_measure(const FxcTensor *tensor, FxcRole role, const FxcTen
         return FAIL(error, FXC_ERROR_USAGE, "%s '%s': its data is NULL", fxc_role_name(role), info->name);
     if (!locate_elements(tensor, footprint))
         return REFUSE("%s", "its sizes and strides reach outside the address space");
-    if (!footprint->dense && !footprint->on_host)
-        return REFUSE("%s", "a tensor in device memory must be contiguous");
     if (!footprint->dense && written && may_overlap_itself(tensor))
         return REFUSE("%s", "it is written, so its strides must keep its elements apart");
     return FXC_OK;

@@ -65,8 +65,7 @@ typedef struct FxcDataType {
     uint16_t lanes;
 } FxcDataType;
 
-/* A tensor that is strided or misaligned is copied, and copied back if it is written. Only a strided tensor in device
- * memory is refused. */
+/* A tensor that is strided or misaligned is copied, and copied back if it is written. */
 typedef struct FxcTensor {
     void *data;
     FxcDevice device;

@@ -98,3 +98,58 @@ def test_without_pytorch_it_is_given_the_default_stream(model, torch, monkeypatc
     foreign = Foreign(torch.later([1, 2, 3], torch.other), torch.other)
     assert model(foreign, ONES).tolist() == [4, 6, 8]
     assert foreign.consumers == [1]
+
+
+class View(cuda_torch.Tensor):
+    """The elements of `memory` that `view` has of `base`."""
+
+    def __init__(self, memory, base, view):
+        self.shape, self.dtype, self.device = view.shape, view.dtype.name, memory.device
+        self._address = memory.data_ptr() + view.ctypes.data - base.ctypes.data
+        self._strides = tuple(stride // view.itemsize for stride in view.strides)
+
+    def data_ptr(self):
+        return self._address
+
+    def stride(self):
+        return self._strides
+
+    def is_inference(self):
+        return True
+
+
+VIEWS = [
+    lambda a: a.T,
+    lambda a: a[..., :2],
+    lambda a: a[..., 1:],
+    lambda a: a[::-1, :, ::2],
+    lambda a: a[:1, :1, :1, :1, :, 1:2],
+    lambda a: a.transpose(0, 1, 2, 5, 3, 4),
+]
+
+
+@pytest.mark.parametrize("name, dtype", [("u8", "uint8"), ("f32", "float32")])
+def test_strided_tensors_are_copied_in_and_back(tmp_path, torch, monkeypatch, name, dtype):
+    text = f"inputs:\n  x: {name}[a, b, c, d, e, f]\nnodes: [{{target: aten.add_, args: [x, 1]}}]\noutputs: []"
+    library = Model.compile(write_graph(tmp_path, text), [], ["cuda"]).library
+    monkeypatch.setitem(_arrays.KINDS, View, _arrays.KINDS[cuda_torch.Tensor])
+    monkeypatch.setattr(_arrays.KINDS[View], "address", lambda tensor: tensor.data_ptr())
+    with fxc.load(library, "cuda") as model:
+        for make_view in VIEWS:
+            base = (np.arange(2 * 2 * 3 * 2 * 3 * 4) % 251).astype(dtype).reshape(2, 2, 3, 2, 3, 4)
+            memory, view = torch.tensor(base, dtype), make_view(base)
+            model(View(memory, base, view))
+            view += 1
+            assert memory.read(torch.stream) == base.tolist()
+
+
+def test_a_strided_input_follows_the_stream_even_in_a_capture(model, torch, monkeypatch):
+    monkeypatch.setitem(_arrays.KINDS, View, _arrays.KINDS[cuda_torch.Tensor])
+    monkeypatch.setattr(_arrays.KINDS[View], "address", lambda tensor: tensor.data_ptr())
+    base = np.arange(6, dtype=np.float32)
+    memory = torch.later(base, torch.stream)
+    torch.cache.append(torch.tensor(ONES))
+    with torch.capture() as replay:
+        result = model(View(memory, base, base[::-2]), View(memory, base, np.broadcast_to(base[2:3], 3)))
+    replay()
+    assert result.read(torch.stream) == [22, 14, 6]

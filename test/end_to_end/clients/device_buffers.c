@@ -73,11 +73,9 @@ int main(int count, char **words)
     check_result(0, ++calls);
     replay_captured(second, calls);
 
-    FxcTensor strided = on_device(x, 0), elsewhere = strided;
-    strided.strides = (int64_t[]){1, ROWS};
+    FxcTensor elsewhere = on_device(x, 0);
     elsewhere.device.device_id = 1;
     FxcError refusal;
-    EXPECT(api->run(instance, &strided, 1, NULL, 0, first, &refusal) && strstr(refusal.message, "contiguous"));
     EXPECT(api->run(instance, &elsewhere, 1, NULL, 0, first, &refusal) && strstr(refusal.message, "got cuda:1"));
 
     EXPECT(!cuStreamDestroy_v2(first) && !cuStreamDestroy_v2(second));
