@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from fxc._errors import Error
 from fxc._nesting import ARCHIVE_ENTRY, ARCHIVE_ENTRY_OF_MODEL
+from fxc._torch.advice import check_free_sizes, check_training
 from fxc._torch.aliases import keep_aliases
 from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
@@ -59,14 +60,34 @@ def _refuse_new_data(_tensor: Any, _value: Any) -> None:
     raise Error("the module assigns to a tensor's .data, which PyTorch does not trace; use .data.copy_()")
 
 
-def _trace(
+class _Example(NamedTuple):
+    arguments: Any
+    keywords: Any
+    named: Mapping[str, Any]
+    dynamic_shapes: Any
+
+
+def _example(
     module: Any, arguments: Any, keywords: Any, free: Mapping[str, Sequence[int]], dynamic_shapes: Any
-) -> list[Any]:
+) -> _Example:
     # Export takes one tensor in two places for one input, and knows a tensor's free sizes by its identity.
     arguments, keywords = pytree.tree_map_only(torch.Tensor, laid_out_alike, (arguments, keywords))
-    if free:
-        dynamic_shapes = _free_shapes(inspect.signature(module.forward).bind(*arguments, **keywords).arguments, free)
-    return [torch.export.export(module, arguments, keywords, dynamic_shapes=dynamic_shapes)]
+    named = inspect.signature(module.forward).bind(*arguments, **keywords).arguments
+    return _Example(arguments, keywords, named, _free_shapes(named, free) if free else dynamic_shapes)
+
+
+def _trace(module: Any, *how: Any) -> list[Any]:
+    example = _example(module, *how)
+    return [torch.export.export(module, example.arguments, example.keywords, dynamic_shapes=example.dynamic_shapes)]
+
+
+def _check_sizes(program: Any, module: Any, example: _Example) -> None:
+    shapes = example.dynamic_shapes
+    if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
+        shapes = shapes.dynamic_shapes(module, example.arguments, example.keywords)
+    if shapes:
+        paths = [_path_text(keys) for keys, _ in pytree.tree_leaves_with_path(dict(example.named))]
+        check_free_sizes(program, paths, example.named, shapes)
 
 
 def _trace_joint(module: Any, *how: Any) -> list[Any]:
@@ -133,11 +154,15 @@ def trace_entry(
         raise ValueError("give either free or dynamic_shapes")
     signature = inspect.signature(module.forward)
     keywords = in_signature_order(signature, keywords or {})
-    trace = partial(_trace_joint if backward else _trace, module, arguments, keywords, free or {}, dynamic_shapes)
+    how = (module, arguments, keywords, free or {}, dynamic_shapes)
+    trace = partial(_trace_joint if backward else _trace, *how)
     # Export sees neither a read of .data nor an assignment to it.
     with (
         mock.patch.object(FakeTensor, "data", property(torch.Tensor.detach, _refuse_new_data)),
         keeping_idle_conversions(),
     ):
         program = trace_with_guards(trace)
+    if not backward:
+        check_training(module)
+    _check_sizes(program, module, _example(*how))
     return Traced(program, call_record(program, signature, ADDED_ARGUMENT if backward else None))

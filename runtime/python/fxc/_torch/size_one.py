@@ -20,6 +20,7 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from fxc._torch.advice import warn
 from fxc._torch.at_size import Values, are_same, find_resized_node
 from fxc._torch.sizes import SYMBOLIC, expression_of
 
@@ -177,7 +178,9 @@ class _Search:
 
     def _refuse(self, case: Case, reason: str) -> None:
         self.refused.append(case)
-        log.info("the library will refuse %s: %s", " with ".join(sorted(f"{one.size} == 1" for one in case)), reason)
+        sizes = " with ".join(sorted(f"{one.size} == 1" for one in case))
+        log.info("the library will refuse %s: %s", sizes, reason)
+        warn(f"the library will refuse {sizes}: {reason}")
 
     def check_ops(self, program: Any) -> None:
         """A fact that follows from lower bounds fails first at the least sizes, so one point for each size will do."""
