@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import fxc
 import pytest
+from harness import SIMULATOR
 
 pytestmark = [pytest.mark.needs_torch, pytest.mark.loads_library]
 
@@ -105,6 +106,17 @@ def test_a_refused_partition_runs_in_eager_with_a_warning(torch):
         assert compiled(torch, function)(image).equal(function(image))
 
 
+def test_modes(torch):
+    from fxc._torch.backend import backend
+
+    x = torch.arange(4.0)
+    for mode in ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"):
+        torch.compiler.reset()
+        assert torch.compile(lambda x: x * 2 + 1, backend=backend, mode=mode)(x).tolist() == [1, 3, 5, 7]
+    with pytest.raises(Exception, match="no mode 'fastest'; it has default, reduce-overhead"):
+        torch.compile(lambda x: x - 1, backend=backend, mode="fastest")(x)
+
+
 @pytest.fixture
 def gpu(torch, monkeypatch):
     """PyTorch's fake CUDA tensors make the graph, and the simulator's memory runs it."""
@@ -125,14 +137,14 @@ def gpu(torch, monkeypatch):
     stand_in.close()
 
 
-def on_gpu(torch, function, *types):
+def on_gpu(torch, function, *types, **options):
     from fxc._torch.backend import _Splitter
     from fxc._torch.partition import Options
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with torch._subclasses.FakeTensorMode():
         graph = make_fx(function)(*(torch.empty(3, dtype=dtype, device="cuda:0") for dtype in types))
-    return _Splitter(graph, Options(allow_eager=False)).split()
+    return _Splitter(graph, Options(allow_eager=False, **options)).split()
 
 
 def test_a_bad_index_on_a_gpu_is_reported(torch, gpu):
@@ -141,6 +153,19 @@ def test_a_bad_index_on_a_gpu_is_reported(torch, gpu):
     with pytest.raises(fxc.InputError, match="out of range"):
         run(x, gpu.tensor([0, 3, 1], "int64"))
     assert run(x, gpu.tensor([2, 2, 0], "int64")).read(gpu.stream) == [3, 3, 1]
+
+
+def test_autotune_compiles_with_what_it_measured(torch, gpu, monkeypatch):
+    from fxc._torch import partition
+
+    flags, compile_file = [], fxc.compile
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(SIMULATOR))
+    monkeypatch.setattr(
+        partition.fxc, "compile", lambda *paths, **how: flags.extend(how["flags"]) or compile_file(*paths, **how)
+    )
+    run = on_gpu(torch, lambda x: torch.ops.aten.mul(x, 2), torch.float32, autotune=True)
+    assert run(gpu.tensor([1, 2, 3])).read(gpu.stream) == [2, 4, 6]
+    assert any(flag.startswith("--tuning=") for flag in flags)
 
 
 def test_a_partition_without_checks_does_not_wait(torch, gpu):

@@ -19,6 +19,14 @@ from fxc._torch.sizes import SYMBOLIC, Unsupported, expression_of, symbols_in
 
 Sources = dict[Any, tuple[Any, int | None]]  # for a symbol: the node that is it, or a tensor and a dimension
 
+# fxc's own CUDA graphs are always on. Unlike Inductor's they hold no results, which is what people turn those off for.
+_MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reduce-overhead": {},
+    "max-autotune": {"autotune": True},
+    "max-autotune-no-cudagraphs": {"autotune": True},
+}
+
 
 class _Builder:
     """Copies nodes into a new graph. Sizes and views are made where they are first needed: they cost no memory
@@ -163,11 +171,11 @@ class _Splitter:
 def backend(
     module: Any, example_inputs: Sequence[Any], *, mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
-    if mode is not None:
-        raise ValueError(f"the fxc backend has no mode {mode!r}")
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"the fxc backend has no mode {mode!r}; it has {', '.join(_MODES)}")
     if unknown := set(options or {}) - set(Options.__annotations__):
         raise ValueError(f"the fxc backend has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
-    settings = Options(**(options or {}))
+    settings = Options(**(_MODES[mode or "default"] | dict(options or {})))
 
     def compile_graph(graph_module: Any, _inputs: Sequence[Any]) -> Any:
         return make_boxed_func(_Splitter(graph_module, settings).split().forward)

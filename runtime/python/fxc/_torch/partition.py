@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import fxc
+from fxc._command import run
 from fxc._model import keep_results_on_device
 from fxc._torch.graph_file import dtype_name, graph_text, permutation_of, value_of
 from fxc._torch.sizes import expression_of, inverse
@@ -28,6 +29,20 @@ _compiling = threading.Lock()
 class Options:
     allow_eager: bool = True
     flags: Sequence[str] = ()
+    autotune: bool = False
+
+
+def _tuning_flags(source: Path, device: Any, options: Options) -> list[str]:
+    """Tuning changes only speed, so a partition that cannot be timed keeps the default schedules."""
+    if not options.autotune or device.type != "cuda":
+        return []
+    tuning = source.with_suffix(".json")
+    try:
+        run("tune", f"--output={tuning}", _target_flags(device)[1], *options.flags, "--", str(source))
+    except fxc.CompileError as refusal:
+        warnings.warn(f"fxc could not tune a partition, which keeps the default schedules: {refusal}", stacklevel=2)
+        return []
+    return [f"--tuning={tuning}"]
 
 
 def _target_flags(device: Any) -> list[str]:
@@ -39,13 +54,15 @@ def _target_flags(device: Any) -> list[str]:
 
 def _compile(text: str, device: Any, options: Options) -> fxc.Model:
     flags = [*_target_flags(device), "--emit=so", "--weights=embed", *options.flags]
-    key = (text, str(device), *flags)
+    key = (text, str(device), str(options.autotune), *flags)
     with _compiling, tempfile.TemporaryDirectory(prefix="fxc-") as scratch:
         if (model := _models.get(key)) is None:
             source = Path(scratch, "partition.graph")
             source.write_text(text)
             log.debug("partition.graph: %s", text)
-            library = fxc.compile(source, source.with_suffix(".so"), flags=flags)
+            library = fxc.compile(
+                source, source.with_suffix(".so"), flags=flags + _tuning_flags(source, device, options)
+            )
             model = _models[key] = fxc.load(library, str(device), torch.get_num_threads())
             keep_results_on_device(model)
             log.info("compiled a partition with %d inputs and %d outputs", len(model.inputs), len(model.outputs))
@@ -110,7 +127,7 @@ class Partition:
         inputs = list(arguments)
         for place, order in self._input_orders:
             inputs[place] = inputs[place].permute(order)
-        if self._device.type == "cuda":  # the runtime copies strided tensors only in host memory
+        if self._device.type == "cuda":  # PyTorch's copy draws on its caching allocator, and ours would stay
             inputs[self._symbol_count :] = [tensor.contiguous() for tensor in inputs[self._symbol_count :]]
         if self._is_random:  # so that torch.manual_seed decides
             self._model.seed(int(torch.randint(2**62, (), device="cpu")))
