@@ -7,11 +7,13 @@ import time
 import pytest
 from harness import SANITIZED, execute
 from test_c_api import build_client, compile_to, driver_totals
+from test_serving import ENDLESS, ZERO
 
 FULL = bool(os.environ.get("SOAK"))
 CALLS, LOADS, FORKS = (100_000, 1000, 200) if FULL else (500, 10, 10)
 SIMULATED_SHARE = 10  # the simulator gets one in so many of the calls and forks
 HOUR = 3600
+WATCH = ("-g", "-fsanitize=thread")
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +61,25 @@ def test_forks_amid_calls(client, library, device):
     assert growth(client, library, device, "forks", share(FORKS, device))["files"] == 0
 
 
+def watched_library(output, *model):
+    """ThreadSanitizer sees its runtime. Its kernels are not instrumented."""
+    stub = compile_to(output.with_suffix(".c"), *model, flags=("--emit", "stub"))
+    sources = [stub, *output.parent.glob("*.kernels.o"), *output.parent.glob("fxc_runtime/*.c")]
+    execute("cc", "-O1", "-shared", "-fPIC", *WATCH, *sources, "-o", output, "-lm", "-pthread", cwd=output.parent)
+    return output
+
+
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
-    """A client, and a library whose runtime ThreadSanitizer sees. Its kernels are not instrumented."""
-    stub = compile_to(tmp_path_factory.mktemp("watched") / "counter.c", flags=("--emit", "stub"))
-    folder, flags = stub.parent, ("-g", "-fsanitize=thread")
-    sources = [stub, *folder.glob("*.kernels.o"), *folder.glob("fxc_runtime/*.c")]
-    execute("cc", "-O1", "-shared", "-fPIC", *flags, *sources, "-o", "counter.so", "-lm", "-pthread", cwd=folder)
-    return build_client(folder, "soak", *flags, "-ldl"), folder / "counter.so"
+    """A client and a library."""
+    folder = tmp_path_factory.mktemp("watched")
+    return build_client(folder, "soak", *WATCH, "-ldl"), watched_library(folder / "counter.so")
+
+
+@pytest.mark.skipif(not FULL or SANITIZED, reason="'make soak' runs ThreadSanitizer")
+def test_a_shared_pool_and_cancelling_do_not_race(watched, tmp_path):
+    endless = watched_library(tmp_path / "endless.so", ENDLESS, {"calls": ZERO})
+    assert execute(build_client(tmp_path, "serving", *WATCH, "-ldl"), watched[1], endless).stderr == ""
 
 
 @pytest.mark.skipif(not FULL or SANITIZED, reason="'make soak' runs ThreadSanitizer")
