@@ -11,5 +11,18 @@ from fxc._export import export
 from fxc._model import Model, TensorInfo, load
 from fxc._pool import ThreadPool
 
-__all__ = ["CancelledError", "CompileError", "Error", "ExportWarning", "InputError", "LoadError", "Model", "TensorInfo", "ThreadPool", "compile", "export", "load"]
+__all__ = [
+    "CancelledError",
+    "CompileError",
+    "Error",
+    "ExportWarning",
+    "InputError",
+    "LoadError",
+    "Model",
+    "TensorInfo",
+    "ThreadPool",
+    "compile",
+    "export",
+    "load",
+]
 __version__ = "0.1.0"
