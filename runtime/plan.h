@@ -268,6 +268,7 @@ typedef struct {
     const char *weights_file;  /* its name when the library was built; NULL unless the weights are external */
     const char *graph, *build; /* as in that file's metadata */
     int32_t is_quantized;      /* by --quantize, so that no float checkpoint fits */
+    int32_t is_static;         /* so the file that it is in has another name than its weights */
 } PlanLibrary;
 
 /* ---- The functions behind FxcApi ---- */

@@ -12,11 +12,13 @@
 
 #include "memory.h"
 
-/* The loader keeps the name that it was given, which may be relative to a folder that the program has since left. */
-static bool find_library(const void *inside, char path[PATH_MAX])
+/* The loader keeps the name that it was given, which may be relative to a folder that the program has since left. For
+ * a program it has only argv[0], which the caller made up. */
+static bool find_library(const PlanLibrary *inside, char path[PATH_MAX])
 {
     Dl_info info;
-    bool found = dladdr(inside, &info) && info.dli_fname && snprintf(path, PATH_MAX, "%s", info.dli_fname) < PATH_MAX;
+    bool found = !inside->is_static && dladdr(inside, &info) && info.dli_fname &&
+                 snprintf(path, PATH_MAX, "%s", info.dli_fname) < PATH_MAX;
     FILE *maps = found && path[0] == '/' ? NULL : fopen("/proc/self/maps", "re");
     if (!maps)
         return found;
@@ -131,7 +133,7 @@ static FxcStatus find_weights(Weights *weights, const PlanLibrary *library, FxcE
     bool is_link_to_built = realpath(named, real) && !strcmp(name_weights(real), library->weights_file);
     const char *name = name_weights(named);
     snprintf(built, sizeof built, "%.*s%s", (int)(name - named), named, library->weights_file);
-    bool has_other_name = strcmp(named, built) != 0;
+    bool has_other_name = !library->is_static && strcmp(named, built) != 0;
     if (has_other_name && !access(named, F_OK) && !prefers_built_name(library, named, built))
         return read_neighbour(weights, library, named, true, error);
     return read_neighbour(weights, library, built, has_other_name && !is_link_to_built, error);
