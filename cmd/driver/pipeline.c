@@ -17,6 +17,7 @@
 #include "codegen/llvm/compile.h"
 #include "lib/base/jobserver.h"
 #include "lib/base/quoting.h"
+#include "lib/base/words.h"
 #include "passes/quantize/quantizer.h"
 
 typedef struct Build {
@@ -30,6 +31,7 @@ typedef struct Build {
     LIST(Sharer) graphs; /* of those, as far as they are decomposed */
     LIST(ArtifactEntry) entries;
     Cache *cache;
+    const CrossCompiler *cross;
     int threads;
     LIST(Variant) variants;
     Artifact artifact;
@@ -170,6 +172,8 @@ bool pass_llvm(Unit *unit)
                                  !strcmp(options->weight_storage, "external"),
                                  options->cubin};
     build->artifact.threads = build->threads;
+    build->artifact.cross = build->cross;
+    build->artifact.cache = cache;
     build->artifact.graph_digest = digest_of_graphs(arena, build->models);
     if (emits(options, "so") && !options->cubin &&
         !(build->linking = linking_begin(arena, &build->artifact, &tasks, build->diagnostics)))
@@ -179,8 +183,8 @@ bool pass_llvm(Unit *unit)
         if (!compilation_end(compilations[k], &build->variants.items[k], build->diagnostics))
             return false;
     reuse_report(arena, options, cache, build->variants.items, count);
-    return emits_text(options) ||
-           compile_externals(arena, build->variants.items, count, &build->artifact.libraries, build->diagnostics);
+    return emits_text(options) || compile_externals(arena, build->variants.items, count, build->cross,
+                                                    &build->artifact.libraries, build->diagnostics);
 }
 
 static bool write_text(Build *build)
@@ -441,6 +445,19 @@ bool pipeline_analyse(Arena *arena, const Options *options, Analysis *analysis, 
     return true;
 }
 
+/* Before any work is done. A stub needs one only to merge objects, and those come from CPU kernels and ops in C. */
+static bool find_cross_compiler(Build *build)
+{
+    const Options *options = build->options;
+    const Target *level = foreign_level(build->arena, options, build->diagnostics);
+    bool has_objects = words_contain(options->targets, "cpu") || options->op_libraries.count;
+    if (!level || emits_text(options) || (emits(options, "stub") && !has_objects))
+        return true;
+    build->cross =
+        cross_compiler_find(build->arena, level->triple, emits(options, "so"), options->output, build->diagnostics);
+    return build->cross;
+}
+
 bool pipeline_compile(Arena *arena, const Options *options, Diagnostics *diagnostics)
 {
     if (!emits_text(options) && !strcmp(options->output, "-"))
@@ -453,6 +470,8 @@ bool pipeline_compile(Arena *arena, const Options *options, Diagnostics *diagnos
         return false;
 
     Build build = {arena, options, diagnostics, .threads = thread_count(options)};
+    if (!find_cross_compiler(&build))
+        return false;
     start_build(&build);
     double start = seconds_now();
     if (!options->verbose && !options->dump_after.count && strcmp(options->output, "-") != 0)

@@ -20,18 +20,18 @@ static bool add_targets(Arena *arena, TargetList *targets,
                         const Target *(*find)(const char *name, Diagnostics *diagnostics), StringList names,
                         bool wanted, Diagnostics *diagnostics)
 {
+    const Target *first = NULL;
     FOR_EACH (name, names) {
         const Target *target = find(*name, diagnostics);
         if (!target)
             return false;
+        first = first ? first : target;
+        if (strcmp(first->triple, target->triple) != 0)
+            return refuse_usage(diagnostics, "'%s' and '%s' are different kinds of processor; build a library for each",
+                                first->name, target->name);
         bool is_new = true;
-        FOR_EACH (chosen, *targets) {
-            if ((*chosen)->backend == target->backend && strcmp((*chosen)->triple, target->triple) != 0)
-                return refuse_usage(diagnostics,
-                                    "'%s' and '%s' are different kinds of processor; build a library for each",
-                                    (*chosen)->name, target->name);
+        FOR_EACH (chosen, *targets)
             is_new &= strcmp((*chosen)->name, target->name) != 0;
-        }
         if (wanted && is_new)
             PUSH(arena, *targets, target);
     }
@@ -51,6 +51,13 @@ static StringList cpu_levels(Arena *arena, StringList names, bool with_dots)
     return levels;
 }
 
+const Target *foreign_level(Arena *arena, const Options *options, Diagnostics *diagnostics)
+{
+    StringList levels = cpu_levels(arena, options->cpus, false);
+    const Target *target = levels.count ? cpu_target(levels.items[0], diagnostics) : NULL;
+    return target && target_is_foreign(target) ? target : NULL;
+}
+
 bool choose_targets(Arena *arena, const Options *options, bool with_dots, TargetList *targets, Diagnostics *diagnostics)
 {
     *targets = (TargetList){0};
@@ -60,11 +67,10 @@ bool choose_targets(Arena *arena, const Options *options, bool with_dots, Target
         !add_targets(arena, targets, with_dots ? cpu_target_with_dots : cpu_target,
                      cpu_levels(arena, options->cpus, with_dots), cpu, diagnostics))
         return false;
-    FOR_EACH (target, *targets)
-        if (target_is_foreign(*target) && !strcmp(options->emit, "so"))
-            return refuse_usage(diagnostics,
-                                "'%s' is not this machine's architecture; use --emit stub and a cross compiler",
-                                (*target)->name);
+    const Target *foreign = foreign_level(arena, options, diagnostics);
+    if (foreign && options->command != COMMAND_COMPILE && options->command != COMMAND_EXPLAIN)
+        return refuse_usage(diagnostics, "'%s' is not this machine's architecture, and 'fxc %s' runs what it compiles",
+                            foreign->name, command_table[options->command].name);
     if (only_ptx && !cuda)
         return refuse_usage(diagnostics, "--emit ptx needs cuda in --target");
     if (only_ptx && targets->count > 1)

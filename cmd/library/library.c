@@ -1,9 +1,11 @@
 #include "cmd/library/library.h"
 
+#include <ar.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <string.h>
 
+#include "codegen/artifact/object.h"
 #include "codegen/artifact/write.h"
 #include "lib/base/file.h"
 #include "lib/base/words.h"
@@ -43,6 +45,13 @@ static bool refuse_foreign(const char *path, const char *reason, Diagnostics *di
 /* Loading a library runs its code, so another program's is refused before that. */
 static bool check_contents(Bytes file, const char *path, Diagnostics *diagnostics)
 {
+    if (file.length >= SARMAG && !memcmp(file.bytes, ARMAG, SARMAG))
+        return refuse(diagnostics, (Location){path},
+                      "a static library cannot be loaded; compile the model with -o NAME.so");
+    const Architecture *architecture = architecture_with_machine(object_machine(file));
+    if (architecture && architecture != host_architecture())
+        return refuse(diagnostics, (Location){path}, "the library is for %s, and this machine is %s",
+                      architecture->name, host_architecture()->name);
     if (file.length < SELFMAG || memcmp(file.bytes, ELFMAG, SELFMAG) != 0)
         return refuse_foreign(path, "it is not a shared library", diagnostics);
     if (!is_whole(file))

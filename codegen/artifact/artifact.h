@@ -3,6 +3,7 @@
 #define FXC_CODEGEN_ARTIFACT_ARTIFACT_H
 
 #include "codegen/artifact/write.h"
+#include "lib/base/map.h"
 #include "runtime/plan.h"
 
 typedef struct {
@@ -53,7 +54,13 @@ typedef struct {
     const char *identifier; /* "my_model" */
     LIST(Entry) entries;
     WeightsFile weights;
+    bool is_static; /* a static library */
 } Package;
+
+static inline const Architecture *architecture_of(const Artifact *artifact)
+{
+    return artifact->cross ? artifact->cross->architecture : host_architecture();
+}
 
 static inline const NamedWeight *entry_weight(const Package *package, const Entry *entry, int position)
 {
@@ -70,6 +77,8 @@ typedef struct {
 Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Diagnostics *diagnostics);
 /* The name of a file that goes with the main one: "my-model.h" for ".h". */
 const char *companion_name(const Package *package, const char *suffix);
+/* fxc_entry_NAME, of the library and of each of several entry points. */
+StringList entry_symbols(const Package *package);
 
 /* Files that are all written before any of them replaces an old one. */
 typedef LIST(OutputFile *) OutputList;
@@ -119,8 +128,10 @@ typedef enum {
     WEIGHTS_EXTERNAL,
     WEIGHTS_INCLUDED,    /* the assembler reads the file */
     WEIGHTS_PLACEHOLDER, /* one byte in the section WEIGHTS_SECTION, which grows after the link */
+    WEIGHTS_APART,       /* another object defines WEIGHTS_SYMBOL */
 } WeightsPlace;
 
+#define WEIGHTS_SYMBOL "embedded_weights"
 #define WEIGHTS_SECTION ".fxc_weights"
 
 typedef struct {
@@ -156,19 +167,50 @@ typedef struct Workspace Workspace;
 
 Workspace *workspace_create(Package *package);
 bool workspace_write(Workspace *workspace, const char *name, Bytes contents);
-/* Writes the objects of every CPU variant, and adds their names. */
-bool workspace_write_kernels(Workspace *workspace, StringList *arguments);
-/* Adds a task that compiles the C file into the object, which the next workspace_compile may use. */
-void workspace_add_object(Workspace *workspace, const char *source, const char *object, TaskList *tasks);
+/* Writes the objects of every CPU variant, as by rename_calls, and adds their names. */
+bool workspace_write_kernels(Workspace *workspace, Map calls, StringList *arguments);
+/* Adds a task that runs `cc -c WORDS -o OBJECT`. The next workspace_compile may use the object. */
+void workspace_add_object(Workspace *workspace, const char *words, const char *object, TaskList *tasks);
+/* Maps such an object, once the tasks have run. */
+bool workspace_read_object(Workspace *workspace, const char *name, Bytes *object);
 /* Runs `cc ARGUMENTS -o FILE`, and maps that file. */
 bool workspace_compile(Workspace *workspace, StringList arguments, Bytes *result);
-/* The same for a whole command that compiles the user's code, so that its failure is a refusal and not a fault. */
-bool workspace_run_for_user(Workspace *workspace, StringList command, Bytes *result);
-StringList compiler_command(Arena *arena);
+/* The same for a whole command whose failure is the user's to mend, and so a refusal: "'cc' cannot JOB". */
+bool workspace_run_for_user(Workspace *workspace, StringList command, const char *job, Bytes *result);
+/* `cross` may be NULL. */
+StringList compiler_command(Arena *arena, const CrossCompiler *cross);
 /* Runs ptxas on a CUDA variant, in a workspace of its own. */
 bool assemble_cubin(Package *package, const Variant *variant, Bytes *cubin);
 /* Adds each word of the text. */
 void arguments_add(Arena *arena, StringList *arguments, const char *words);
+
+/* ---- runtime_object.c ---- */
+
+typedef struct RuntimeObject RuntimeObject;
+
+/* May add tasks, which must run before the end. NULL after an error. */
+RuntimeObject *runtime_object_begin(Package *package, TaskList *tasks);
+bool runtime_object_end(RuntimeObject *runtime, Bytes *object);
+
+/* ---- old_glibc.c ---- */
+
+/* From a function's name to what stands for it: the runtime's own, or an old version such as "exp@GLIBC_2.17". */
+Map old_glibc_calls(Arena *arena, const Architecture *architecture, bool with_versions);
+/* The object, calling what the map has for a name. */
+Bytes rename_calls(Arena *arena, Bytes object, Map calls);
+/* From 2.38 on, headers send strtol and its like to new forms, which also read "0b1". The runtime never needs that. */
+Bytes without_c23_calls(Arena *arena, Bytes object);
+/* Names each call for which a linked library needs a newer glibc all the same, such as one in a custom op. */
+void note_new_calls(Package *package, Bytes library);
+/* Writes what the linker is to take for libpthread and libdl, and adds the names. */
+bool write_stand_ins(Package *package, Workspace *workspace, StringList *arguments);
+
+/* ---- archive.c ---- */
+
+/* Refuses weights that are too large. */
+bool archive_can_embed(const Package *package);
+/* `object` has everything but the weights. */
+void archive_write(const Package *package, Bytes object, bool embeds, FILE *stream);
 
 /* ---- escape.c: a model's names and messages stay text ---- */
 

@@ -1,6 +1,7 @@
-/* Links a model's shared library. The linker never sees the weights, which would cost it seconds and gigabytes: it
- * gives a placeholder the last segment, and that segment is then pointed at the weights, written once at the end of
- * the file. The plan is compiled, and large weights are written, while LLVM is still at work on the kernels. */
+/* Links a model's library. For a shared one, the linker never sees the weights, which would cost it seconds and
+ * gigabytes: it gives a placeholder the last segment, and that segment is then pointed at the weights, written once at
+ * the end of the file. The plan is compiled, and large weights are written, while LLVM is still at work on the kernels.
+ */
 #include <elf.h>
 #include <errno.h>
 #include <string.h>
@@ -9,12 +10,17 @@
 
 #include "codegen/artifact/artifact.h"
 #include "codegen/artifact/embedded.h"
+#include "codegen/artifact/object.h"
+#include "lib/base/words.h"
 
 #define LINKER_HINT "hint: embedded weights need GNU ld or LLD; with another linker, use --weights external"
+/* In the plan's object, if its compiler is one for glibc and not, say, for musl. */
+#define GLIBC_MARK "fxc_linked_with_glibc"
 
 struct Linking {
     Package *package;
     Workspace *workspace;
+    RuntimeObject *runtime;
     OutputList outputs;
     bool embeds;
     FILE *early_weights; /* where a task writes them; NULL if none does */
@@ -36,6 +42,7 @@ static bool write_plan_header(Package *package, Workspace *workspace)
         Bytes contents = embedded_source(names[i]);
         text_append_bytes(&text, contents.bytes, contents.length);
     }
+    text_append(&text, "#ifdef __GLIBC__\n__attribute__((used)) static const char " GLIBC_MARK " = 1;\n#endif\n");
     return workspace_write(workspace, "plan.h", text_bytes(&text));
 }
 
@@ -59,19 +66,16 @@ static bool write_inputs(Linking *linking, Arena *scratch)
     Package *package = linking->package;
     Workspace *workspace = linking->workspace;
     Source source = {{scratch}, .ptx_apart = !package->artifact->cubins};
-    if (!source_write(package, "plan.h", linking->embeds ? WEIGHTS_PLACEHOLDER : WEIGHTS_EXTERNAL, &source))
+    WeightsPlace embedded = package->is_static ? WEIGHTS_APART : WEIGHTS_PLACEHOLDER;
+    if (!source_write(package, "plan.h", linking->embeds ? embedded : WEIGHTS_EXTERNAL, &source))
         return false;
-    linking->room = linking->embeds ? estimate_linked_bytes(package, &source) : 0;
+    linking->room = linking->embeds && !package->is_static ? estimate_linked_bytes(package, &source) : 0;
     FOR_EACH (file, source.included)
         if (!workspace_write(workspace, file->name, file->contents))
             return false;
     Text exports = {scratch};
-    text_format(&exports, "{ global: fxc_entry; fxc_entry_%s;", package->identifier);
-    for (int i = 0; package->entries.count > 1 && i < package->entries.count; i++)
-        text_format(&exports, " fxc_entry_%s;", package->entries.items[i].identifier);
-    text_append(&exports, " local: *; };\n");
+    text_format(&exports, "{ global: fxc_entry; %s; local: *; };\n", words_join(scratch, entry_symbols(package), "; "));
     return workspace_write(workspace, "model.c", text_bytes(&source.text)) && write_plan_header(package, workspace) &&
-           workspace_write(workspace, "runtime.o", embedded_object.contents) &&
            write_literal(workspace, "exports.map", text_string(&exports)) &&
            write_literal(workspace, "weights.ld",
                          "SECTIONS { " WEIGHTS_SECTION " 0x10000000 : { *(" WEIGHTS_SECTION
@@ -94,8 +98,53 @@ static bool write_ptx(const Linking *linking, StringList *arguments)
     }
     if (!text.length)
         return true;
+    text_append(&text, ".section .note.GNU-stack, \"\", %progbits\n");
     PUSH(package->arena, *arguments, "ptx.s");
     return workspace_write(linking->workspace, "ptx.s", text_bytes(&text));
+}
+
+/* Or else the linker would speak of "relocations in generic ELF". */
+static bool check_architecture(const Package *package, Bytes plan)
+{
+    const Architecture *wanted = architecture_of(package->artifact),
+                       *found = architecture_with_machine(object_machine(plan));
+    if (!found || found == wanted)
+        return true;
+    refuse(package->diagnostics, (Location){package->artifact->path},
+           "the C compiler '%s' compiles for %s, but the library is for %s",
+           compiler_command(package->arena, package->artifact->cross).items[0], found->name, wanted->name);
+    explain(package->diagnostics, "hint: give --cpu %s, or name another compiler in CC", found->level);
+    return false;
+}
+
+static bool write_objects(const Linking *linking, bool has_sanitizers, StringList *arguments)
+{
+    Package *package = linking->package;
+    Arena *arena = package->arena;
+    Workspace *workspace = linking->workspace;
+    Bytes plan, runtime;
+    if (!workspace_read_object(workspace, "model.o", &plan) || !check_architecture(package, plan) ||
+        !runtime_object_end(linking->runtime, &runtime))
+        return false;
+    /* A static library gets its versions from the program's link, and sanitizers have to come before libpthread. */
+    bool is_for_old_glibc =
+        !package->is_static && !has_sanitizers && memmem(plan.bytes, plan.length, GLIBC_MARK, strlen(GLIBC_MARK));
+    Map calls = old_glibc_calls(arena, architecture_of(package->artifact), is_for_old_glibc);
+    arguments_add(arena, arguments, "-pipe model.o runtime.o");
+    return workspace_write(workspace, "runtime.o", rename_calls(arena, runtime, calls)) &&
+           write_ptx(linking, arguments) && workspace_write_kernels(workspace, calls, arguments) &&
+           (!is_for_old_glibc || write_stand_ins(package, workspace, arguments));
+}
+
+static bool link_archive(const Linking *linking, FILE *stream)
+{
+    StringList arguments = {0};
+    Bytes object;
+    arguments_add(linking->package->arena, &arguments, "-r -nostdlib -Wl,--build-id=none");
+    if (!write_objects(linking, false, &arguments) || !workspace_compile(linking->workspace, arguments, &object))
+        return false;
+    archive_write(linking->package, object, linking->embeds, stream);
+    return true;
 }
 
 static bool link_library(const Linking *linking, Bytes *linked)
@@ -103,22 +152,24 @@ static bool link_library(const Linking *linking, Bytes *linked)
     Package *package = linking->package;
     Arena *arena = package->arena;
     Workspace *workspace = linking->workspace;
-    bool embeds = linking->embeds;
+    bool embeds = linking->embeds, has_sanitizers = *embedded_link_flags && !package->artifact->cross;
     StringList arguments = {0};
-    arguments_add(arena, &arguments, "-shared -fPIC -pipe model.o runtime.o");
-    if (!write_ptx(linking, &arguments) || !workspace_write_kernels(workspace, &arguments))
+    arguments_add(arena, &arguments, "-shared -fPIC");
+    if (!write_objects(linking, has_sanitizers, &arguments))
         return false;
     arguments_add(arena, &arguments, "-Wl,--version-script,exports.map,-z,noexecstack,--build-id=none");
     if (embeds)
         arguments_add(arena, &arguments, "-Wl,-T,weights.ld");
     /* Clang leaves the sanitizers' symbols for the program to define. */
-    arguments_add(arena, &arguments, *embedded_link_flags ? embedded_link_flags : "-Wl,-z,defs");
+    arguments_add(arena, &arguments, has_sanitizers ? embedded_link_flags : "-Wl,-z,defs");
     FOR_EACH (library, package->artifact->libraries)
         PUSH(arena, arguments, *library);
     arguments_add(arena, &arguments, "-Wl,--as-needed -lm -ldl -pthread");
     bool done = workspace_compile(workspace, arguments, linked);
     if (!done && embeds && package->diagnostics->status == STATUS_FAULT)
         explain(package->diagnostics, LINKER_HINT);
+    if (done && !has_sanitizers)
+        note_new_calls(package, *linked);
     return done;
 }
 
@@ -234,11 +285,14 @@ Linking *linking_begin(Arena *arena, const Artifact *artifact, TaskList *tasks, 
     if (!stream)
         return NULL;
     if (linking->outputs.items[0]->temporary_path) { /* nothing goes beside a pipe or a device */
-        make_executable(stream);
+        if (!package->is_static)
+            make_executable(stream);
         if (!outputs_add_header(package, &linking->outputs))
             return NULL;
     }
     linking->embeds = !artifact->external_weights && weights_file_bytes(&package->weights);
+    if (linking->embeds && package->is_static && !archive_can_embed(package))
+        return NULL;
     linking->workspace = workspace_create(package);
     Arena *scratch = arena_create();
     bool written = linking->workspace && write_inputs(linking, scratch);
@@ -246,7 +300,8 @@ Linking *linking_begin(Arena *arena, const Artifact *artifact, TaskList *tasks, 
     if (!written || !add_weights_task(linking, tasks))
         return NULL;
     workspace_add_object(linking->workspace, "model.c", "model.o", tasks);
-    return linking;
+    linking->runtime = runtime_object_begin(package, tasks);
+    return linking->runtime ? linking : NULL;
 }
 
 bool linking_end(Linking *linking)
@@ -255,6 +310,8 @@ bool linking_end(Linking *linking)
     Bytes linked;
     if (linking->write_problem)
         return cannot_write(linking, linking->write_problem);
+    if (linking->package->is_static)
+        return link_archive(linking, stream) && outputs_commit(linking->package, linking->outputs);
     if (!link_library(linking, &linked))
         return false;
     if (!linking->embeds)
@@ -267,6 +324,6 @@ bool write_library(Arena *arena, const Artifact *artifact, Diagnostics *diagnost
 {
     TaskList tasks = {0};
     Linking *linking = linking_begin(arena, artifact, &tasks, diagnostics);
-    tasks_run(tasks, 1, NULL);
+    tasks_run(tasks, artifact->threads, NULL);
     return linking && linking_end(linking);
 }

@@ -12,12 +12,14 @@
 #include "codegen/artifact/artifact.h"
 #include "lib/base/temporary.h"
 
-#define LOG_NAME "compiler.log"
 #define RESULT_NAME "result"
+#define LOG_NAME RESULT_NAME ".log"
 
 /* One run of a tool. */
 typedef struct {
+    const Workspace *workspace;
     const struct Tool *tool;
+    const char *log;
     StringList command;
     int problem, status; /* an errno value, or else how it ended */
 } Call;
@@ -25,7 +27,7 @@ typedef struct {
 struct Workspace {
     Package *package;
     const char *folder;
-    Call early;
+    LIST(Call *) early;
 };
 
 Workspace *workspace_create(Package *package)
@@ -53,14 +55,14 @@ bool workspace_write(Workspace *workspace, const char *name, Bytes contents)
     return done || report_unwritable(path, errno, workspace->package->diagnostics);
 }
 
-bool workspace_write_kernels(Workspace *workspace, StringList *arguments)
+bool workspace_write_kernels(Workspace *workspace, Map calls, StringList *arguments)
 {
     const Package *package = workspace->package;
     Text names = {package->arena};
     for (int i = 0, count = 0; i < package->artifact->variant_count; i++)
         FOR_EACH (object, package->artifact->variants[i].objects) {
             const char *name = arena_format(package->arena, "kernel_%d.o", count++);
-            if (!workspace_write(workspace, name, *object))
+            if (!workspace_write(workspace, name, rename_calls(package->arena, *object, calls)))
                 return false;
             text_format(&names, "%s ", name);
         }
@@ -99,7 +101,7 @@ static StringList tool_command(Arena *arena, const Tool *tool)
 }
 
 /* Returns an errno value, or 0. */
-static int run(const Workspace *workspace, StringList command, int *status)
+static int run(const Workspace *workspace, StringList command, const char *log, int *status)
 {
     posix_spawn_file_actions_t actions;
     int problem = posix_spawn_file_actions_init(&actions);
@@ -107,8 +109,8 @@ static int run(const Workspace *workspace, StringList command, int *status)
         return problem;
     pid_t child;
     if (!(problem = posix_spawn_file_actions_addchdir_np(&actions, workspace->folder)) &&
-        !(problem = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, LOG_NAME, O_WRONLY | O_CREAT | O_TRUNC,
-                                                     0600)) &&
+        !(problem =
+              posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600)) &&
         !(problem = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO)))
         problem = posix_spawnp(&child, command.items[0], &actions, NULL, (char *const *)command.items, environ);
     posix_spawn_file_actions_destroy(&actions);
@@ -118,10 +120,10 @@ static int run(const Workspace *workspace, StringList command, int *status)
     return problem;
 }
 
-static void quote_log(const Workspace *workspace)
+static void quote_log(const Workspace *workspace, const char *name)
 {
     enum { MOST_LINES = 20 };
-    FILE *log = fopen(path_in(workspace, LOG_NAME), "re");
+    FILE *log = fopen(path_in(workspace, name), "re");
     if (!log)
         return;
     char line[512];
@@ -133,13 +135,14 @@ static void quote_log(const Workspace *workspace)
 static Call prepare_call(const Workspace *workspace, const Tool *tool, StringList arguments, const char *output)
 {
     Arena *arena = workspace->package->arena;
-    StringList command = tool_command(arena, tool);
+    StringList command =
+        tool == &c_compiler ? compiler_command(arena, workspace->package->artifact->cross) : tool_command(arena, tool);
     FOR_EACH (argument, arguments)
         PUSH(arena, command, *argument);
     PUSH(arena, command, "-o");
     PUSH(arena, command, output);
     PUSH(arena, command, NULL);
-    return (Call){tool, command};
+    return (Call){workspace, tool, arena_format(arena, "%s.log", output), command};
 }
 
 static bool call_succeeded(const Workspace *workspace, const Call *call)
@@ -152,7 +155,7 @@ static bool call_succeeded(const Workspace *workspace, const Call *call)
         explain(package->diagnostics, "hint: %s", call->tool->hint);
     } else if (call->status) {
         report(package->diagnostics, STATUS_FAULT, where, "%s '%s' failed", call->tool->role, call->command.items[0]);
-        quote_log(workspace);
+        quote_log(workspace, call->log);
     }
     return !call->problem && !call->status;
 }
@@ -160,32 +163,48 @@ static bool call_succeeded(const Workspace *workspace, const Call *call)
 static void run_early(void *context, int worker)
 {
     (void)worker;
-    Workspace *workspace = context;
-    workspace->early.problem = run(workspace, workspace->early.command, &workspace->early.status);
+    Call *call = context;
+    call->problem = run(call->workspace, call->command, call->log, &call->status);
 }
 
-void workspace_add_object(Workspace *workspace, const char *source, const char *object, TaskList *tasks)
+void workspace_add_object(Workspace *workspace, const char *words, const char *object, TaskList *tasks)
 {
     Arena *arena = workspace->package->arena;
     StringList arguments = {0};
     arguments_add(arena, &arguments, "-c -fPIC -pipe");
-    PUSH(arena, arguments, source);
-    workspace->early = prepare_call(workspace, &c_compiler, arguments, object);
-    PUSH(arena, *tasks, (Task){run_early, workspace, INT32_MAX});
+    arguments_add(arena, &arguments, words);
+    Call call = prepare_call(workspace, &c_compiler, arguments, object);
+    PUSH(arena, workspace->early, COPY_ARRAY(arena, Call, &call, 1));
+    PUSH(arena, *tasks, (Task){run_early, LAST(workspace->early), INT32_MAX});
+}
+
+static bool early_calls_succeeded(const Workspace *workspace)
+{
+    FOR_EACH (call, workspace->early)
+        if (!call_succeeded(workspace, *call))
+            return false;
+    return true;
+}
+
+bool workspace_read_object(Workspace *workspace, const char *name, Bytes *object)
+{
+    const Package *package = workspace->package;
+    return early_calls_succeeded(workspace) &&
+           file_map(package->arena, path_in(workspace, name), object, package->diagnostics);
 }
 
 static bool run_tool(Workspace *workspace, const Tool *tool, StringList arguments, Bytes *result)
 {
     Package *package = workspace->package;
     Call call = prepare_call(workspace, tool, arguments, RESULT_NAME);
-    call.problem = run(workspace, call.command, &call.status);
+    call.problem = run(workspace, call.command, call.log, &call.status);
     return call_succeeded(workspace, &call) &&
            file_map(package->arena, path_in(workspace, RESULT_NAME), result, package->diagnostics);
 }
 
 bool workspace_compile(Workspace *workspace, StringList arguments, Bytes *result)
 {
-    return call_succeeded(workspace, &workspace->early) && run_tool(workspace, &c_compiler, arguments, result);
+    return early_calls_succeeded(workspace) && run_tool(workspace, &c_compiler, arguments, result);
 }
 
 bool assemble_cubin(Package *package, const Variant *variant, Bytes *cubin)
@@ -198,19 +217,24 @@ bool assemble_cubin(Package *package, const Variant *variant, Bytes *cubin)
            run_tool(workspace, &assembler, arguments, cubin);
 }
 
-StringList compiler_command(Arena *arena)
+StringList compiler_command(Arena *arena, const CrossCompiler *cross)
 {
-    return tool_command(arena, &c_compiler);
+    if (!cross)
+        return tool_command(arena, &c_compiler);
+    StringList command = {0};
+    FOR_EACH (word, cross->command)
+        PUSH(arena, command, *word);
+    return command;
 }
 
-bool workspace_run_for_user(Workspace *workspace, StringList command, Bytes *result)
+bool workspace_run_for_user(Workspace *workspace, StringList command, const char *job, Bytes *result)
 {
     Package *package = workspace->package;
     Location where = {package->artifact->path};
     arguments_add(package->arena, &command, "-o " RESULT_NAME);
     PUSH(package->arena, command, NULL);
     unlink(path_in(workspace, RESULT_NAME)); /* an earlier result may still be mapped */
-    int status = 0, problem = run(workspace, command, &status);
+    int status = 0, problem = run(workspace, command, LOG_NAME, &status);
     if (problem)
         return refuse(package->diagnostics, where, "cannot run '%s': %s", command.items[0], strerror(problem));
     if (!status) {
@@ -219,7 +243,7 @@ bool workspace_run_for_user(Workspace *workspace, StringList command, Bytes *res
         file_forget_read(path);
         return done;
     }
-    refuse(package->diagnostics, where, "'%s' cannot build the C of the custom ops", command.items[0]);
-    quote_log(workspace);
+    refuse(package->diagnostics, where, "'%s' cannot %s", command.items[0], job);
+    quote_log(workspace, LOG_NAME);
     return false;
 }

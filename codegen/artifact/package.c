@@ -47,6 +47,8 @@ Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Di
                          .artifact = artifact,
                          .stem = stem,
                          .identifier = c_identifier(arena, stem)};
+    const char *extension = strrchr(artifact->path, '.');
+    package->is_static = !is_stub && extension && !strcmp(extension, ".a");
     add_entries(package);
     package->weights.name = path_base_name(weights_path_of(arena, artifact->path, is_stub));
     package->weights.owner_suffix = replaced_suffix(artifact->path, is_stub);
@@ -57,6 +59,16 @@ Package *package_create(Arena *arena, const Artifact *artifact, bool is_stub, Di
 const char *companion_name(const Package *package, const char *suffix)
 {
     return arena_format(package->arena, "%s%s", package->stem, suffix);
+}
+
+StringList entry_symbols(const Package *package)
+{
+    Arena *arena = package->arena;
+    StringList symbols = {0};
+    PUSH(arena, symbols, arena_format(arena, FXC_ENTRY_NAME "_%s", package->identifier));
+    for (int i = 0; package->entries.count > 1 && i < package->entries.count; i++)
+        PUSH(arena, symbols, arena_format(arena, FXC_ENTRY_NAME "_%s", package->entries.items[i].identifier));
+    return symbols;
 }
 
 static const char *companion_path(const Package *package, const char *name)

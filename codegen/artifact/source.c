@@ -16,13 +16,17 @@ static void define_weight_data(const Package *package, WeightsPlace place, Text 
         text_format(library, "    .weights_file = %s,\n", c_string(arena, file));
         text_format(library, "    .graph = \"%s\",\n    .build = \"%s\",\n", package->weights.graph,
                     package->weights.build);
+        if (package->is_static)
+            text_append(library, "    .is_static = 1,\n");
         return;
     }
-    if (place == WEIGHTS_INCLUDED)
-        define_data(text, "unsigned char", "embedded_weights", ".lrodata, \\\"a\\\"", include_directive(arena, file));
+    if (place == WEIGHTS_APART)
+        text_append(text, "HIDDEN extern const unsigned char " WEIGHTS_SYMBOL "[];\n\n");
+    else if (place == WEIGHTS_INCLUDED)
+        define_data(text, "unsigned char", WEIGHTS_SYMBOL, ".lrodata, \\\"a\\\"", include_directive(arena, file));
     else
-        define_data(text, "unsigned char", "embedded_weights", WEIGHTS_SECTION ", \\\"a\\\"", ".balign 4096");
-    text_format(library, "    .embedded = embedded_weights,\n    .embedded_bytes = %" PRIu64 ",\n", bytes);
+        define_data(text, "unsigned char", WEIGHTS_SYMBOL, WEIGHTS_SECTION ", \\\"a\\\"", ".balign 4096");
+    text_format(library, "    .embedded = " WEIGHTS_SYMBOL ",\n    .embedded_bytes = %" PRIu64 ",\n", bytes);
 }
 
 /* ---- Variants ---- */

@@ -43,7 +43,7 @@ static bool add_kernels(Package *package, OutputList *outputs, const char **name
     Bytes merged;
     arguments_add(package->arena, &arguments, "-r -nostdlib");
     *name = arena_format(package->arena, "%s.kernels.o", package->identifier);
-    return workspace && workspace_write_kernels(workspace, &arguments) &&
+    return workspace && workspace_write_kernels(workspace, (Map){0}, &arguments) &&
            workspace_compile(workspace, arguments, &merged) && outputs_add_bytes(package, outputs, *name, merged);
 }
 
@@ -60,7 +60,8 @@ static void write_preface(const Package *package, const char *kernels, Text *tex
                 "// The plan of the model \"%s\", written by fxc. " RUNTIME_FOLDER "/plan.h explains the tables.\n",
                 package->identifier);
     text_append(text, "// Build it in this folder, where the assembler finds the files that it includes:\n//\n");
-    text_format(text, "//     cc -O2 -shared -fPIC %s%s%s " RUNTIME_FOLDER "/*.c -o %s -lm -ldl -pthread",
+    text_format(text, "//     %s -O2 -shared -fPIC %s%s%s " RUNTIME_FOLDER "/*.c -o %s -lm -ldl -pthread",
+                package->artifact->cross ? package->artifact->cross->architecture->compiler : "cc",
                 file_word(arena, path_base_name(package->artifact->path)), kernels ? " " : "", kernels ? kernels : "",
                 file_word(arena, companion_name(package, ".so")));
     FOR_EACH (library, package->artifact->libraries)

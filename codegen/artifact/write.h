@@ -2,7 +2,9 @@
 #ifndef FXC_CODEGEN_ARTIFACT_WRITE_H
 #define FXC_CODEGEN_ARTIFACT_WRITE_H
 
+#include "codegen/artifact/architecture.h"
 #include "codegen/variant.h"
+#include "lib/base/cache.h"
 #include "lib/base/tasks.h"
 
 typedef struct {
@@ -20,10 +22,12 @@ typedef struct {
     const Variant *variants; /* with the code of all entry points; in order of preference within a device */
     int variant_count;
     bool external_weights;
-    bool cubins;              /* CUDA variants hold what ptxas makes of their PTX too */
-    StringList libraries;     /* for the linker, such as -lcublas */
-    const char *graph_digest; /* as in SourceModel; may be NULL */
-    int threads;              /* for writing the tables; 0 counts as 1 */
+    bool cubins;                /* CUDA variants hold what ptxas makes of their PTX too */
+    StringList libraries;       /* for the linker, such as -lcublas */
+    const char *graph_digest;   /* as in SourceModel; may be NULL */
+    int threads;                /* for writing the tables; 0 counts as 1 */
+    const CrossCompiler *cross; /* NULL if it is for this machine's architecture */
+    Cache *cache;               /* for what that compiles; may be NULL */
 } Artifact;
 
 /* "model.weights" for the library "model.so" and the stub "model.c". Any other name stays whole, so that "libm.so.1"
@@ -32,8 +36,9 @@ const char *weights_path_of(Arena *arena, const char *output, bool is_stub);
 
 typedef struct Linking Linking;
 
-/* Writes the shared library, the header beside it and, if they are external, the weights. Beginning needs only the
- * variants' programs, unless there are cubins, and adds the tasks that can run beside LLVM's. NULL after an error. */
+/* Writes the library, which is static if its name ends in ".a", the header beside it and, if they are external, the
+ * weights. Beginning needs only the variants' programs, unless there are cubins, and adds the tasks that can run beside
+ * LLVM's. NULL after an error. */
 Linking *linking_begin(Arena *arena, const Artifact *artifact, TaskList *tasks, Diagnostics *diagnostics);
 bool linking_end(Linking *linking);
 /* Both at once. */

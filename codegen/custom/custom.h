@@ -2,6 +2,7 @@
 #ifndef FXC_CODEGEN_CUSTOM_CUSTOM_H
 #define FXC_CODEGEN_CUSTOM_CUSTOM_H
 
+#include "codegen/artifact/architecture.h"
 #include "codegen/variant.h"
 
 /* Has libclang parse an elementwise op's source, and sets the op's fingerprint. Warnings go to standard error. NULL
@@ -18,7 +19,8 @@ const char *elementwise_math_header(Arena *arena);
 bool is_math_function(const char *name);
 
 /* Compiles the external ops that the variants call into one more object of the first variant, and lists the libraries
- * that they need. Refuses an op that does not run on a variant's device. */
-bool compile_externals(Arena *arena, Variant *variants, int count, StringList *libraries, Diagnostics *diagnostics);
+ * that they need. Refuses an op that does not run on a variant's device. `cross` may be NULL. */
+bool compile_externals(Arena *arena, Variant *variants, int count, const CrossCompiler *cross, StringList *libraries,
+                       Diagnostics *diagnostics);
 
 #endif

@@ -53,7 +53,7 @@ bool compile_elementwise(Arena *arena, const CustomOp *op, const Target *target,
                   "-c entry.c");
     if (!include_source(arena, workspace, source, &command, diagnostics))
         return false;
-    if (!workspace_run_for_user(workspace, command, bitcode)) {
+    if (!workspace_run_for_user(workspace, command, OPS_JOB, bitcode)) {
         explain(diagnostics, "hint: %s is written in C, which needs clang-22 on PATH or in FXC_CLANG", op->name);
         return false;
     }

@@ -2,12 +2,14 @@
 #include <string.h>
 
 #include "codegen/artifact/embedded.h"
+#include "codegen/artifact/object.h"
 #include "codegen/custom/custom.h"
 #include "codegen/custom/sources.h"
 
 typedef struct {
     Arena *arena;
     Diagnostics *diagnostics;
+    const CrossCompiler *cross;
     Workspace *workspace;
     LIST(const CustomOp *) ops;
     StringList inputs; /* of the linker */
@@ -19,15 +21,30 @@ static bool add_object(Externals *externals, StringList command)
     Bytes object;
     const char *name = arena_format(externals->arena, "op_%d.o", externals->inputs.count);
     PUSH(externals->arena, externals->inputs, name);
-    return workspace_run_for_user(externals->workspace, command, &object) &&
+    return workspace_run_for_user(externals->workspace, command, OPS_JOB, &object) &&
            workspace_write(externals->workspace, name, object);
 }
 
-static StringList c_compiler(Arena *arena, const char *words)
+static StringList c_compiler(const Externals *externals, const char *words)
 {
-    StringList command = compiler_command(arena);
-    arguments_add(arena, &command, words);
+    StringList command = compiler_command(externals->arena, externals->cross);
+    arguments_add(externals->arena, &command, words);
     return command;
+}
+
+/* An archive is judged by its first object. */
+static bool check_architecture(const Externals *externals, const CustomOp *op, const char *file)
+{
+    Bytes contents;
+    if (!file_map(externals->arena, file, &contents, externals->diagnostics))
+        return false;
+    const unsigned char *start = contents.length ? memmem(contents.bytes, contents.length, ELFMAG, SELFMAG) : NULL;
+    int machine = start ? object_machine((Bytes){start, contents.length - (size_t)(start - contents.bytes)}) : EM_NONE;
+    const Architecture *found = architecture_with_machine(machine);
+    const Architecture *wanted = externals->cross ? externals->cross->architecture : host_architecture();
+    return !found || found == wanted ||
+           refuse(externals->diagnostics, op->location, "%s: %s was compiled for %s, but the library is for %s",
+                  op->name, file, found->name, wanted->name);
 }
 
 static bool add_file(Externals *externals, const CustomOp *op, const char *file)
@@ -40,11 +57,11 @@ static bool add_file(Externals *externals, const CustomOp *op, const char *file)
     file_note_read(file);
     if (extension && (!strcmp(extension, ".o") || !strcmp(extension, ".a"))) {
         PUSH(arena, externals->inputs, path);
-        return true;
+        return check_architecture(externals, op, file);
     }
     if (!extension || strcmp(extension, ".c") != 0)
         return refuse(externals->diagnostics, op->location, "%s: %s is not a .c, .o or .a file", op->name, file);
-    StringList command = c_compiler(arena, "-O2 -fPIC -I. -c signatures.c");
+    StringList command = c_compiler(externals, "-O2 -fPIC -I. -c signatures.c");
     return include_source(arena, externals->workspace, path, &command, externals->diagnostics) &&
            add_object(externals, command);
 }
@@ -68,14 +85,14 @@ static bool add_entries(Externals *externals)
            workspace_write(workspace, "fxc_op.h", embedded_source("include/fxc_op.h")) &&
            workspace_write(workspace, "signatures.c", text_bytes(&signatures)) &&
            workspace_write(workspace, "entries.c", text_bytes(&entries)) &&
-           add_object(externals, c_compiler(arena, "-O2 -fPIC -c entries.c"));
+           add_object(externals, c_compiler(externals, "-O2 -fPIC -c entries.c"));
 }
 
 /* A trial link first, so that a missing symbol is refused as the user's mistake and not reported as a fault. */
 static bool link_externals(Externals *externals, StringList libraries, Bytes *object)
 {
     Arena *arena = externals->arena;
-    StringList merge = c_compiler(arena, "-r -nostdlib"), trial = c_compiler(arena, "-shared -Wl,-z,defs");
+    StringList merge = c_compiler(externals, "-r -nostdlib"), trial = c_compiler(externals, "-shared -Wl,-z,defs");
     FOR_EACH (input, externals->inputs) {
         PUSH(arena, merge, *input);
         PUSH(arena, trial, *input);
@@ -83,8 +100,8 @@ static bool link_externals(Externals *externals, StringList libraries, Bytes *ob
     FOR_EACH (library, libraries)
         PUSH(arena, trial, *library);
     arguments_add(arena, &trial, "-lm -ldl -pthread");
-    return workspace_run_for_user(externals->workspace, trial, object) &&
-           workspace_run_for_user(externals->workspace, merge, object);
+    return workspace_run_for_user(externals->workspace, trial, OPS_JOB, object) &&
+           workspace_run_for_user(externals->workspace, merge, OPS_JOB, object);
 }
 
 static bool find_externals(Externals *externals, const Program *program)
@@ -107,9 +124,10 @@ static bool find_externals(Externals *externals, const Program *program)
     return true;
 }
 
-bool compile_externals(Arena *arena, Variant *variants, int count, StringList *libraries, Diagnostics *diagnostics)
+bool compile_externals(Arena *arena, Variant *variants, int count, const CrossCompiler *cross, StringList *libraries,
+                       Diagnostics *diagnostics)
 {
-    Externals externals = {arena, diagnostics};
+    Externals externals = {arena, diagnostics, cross};
     for (int k = 0; k < count; k++)
         if (!find_externals(&externals, variants[k].program))
             return false;

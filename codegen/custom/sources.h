@@ -5,6 +5,8 @@
 
 #include "codegen/artifact/artifact.h"
 
+#define OPS_JOB "build the C of the custom ops"
+
 /* Its errors name the op's definition. NULL after an error. */
 Workspace *op_workspace(Arena *arena, const CustomOp *op, Diagnostics *diagnostics);
 /* Absolute, since the compiler runs in another folder. NULL after an error. */

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from arrays import BFLOAT16, cast, types_of, wide
 from graphs import graph
-from harness import SANITIZED, Model, assert_close, execute, fxc, random_tensor, write_graph
+from harness import SANITIZED, Model, assert_close, execute, random_tensor, write_graph
 from levels import CLIENT, LEVELS, ON_X86, ClientModel, compile_emulated, compile_for, obstacle
 from references import attention, convolve, erf, erfc, gelu, softmax, standardized, written
 
@@ -155,13 +155,6 @@ def test_a_processor_that_lacks_the_level_gets_a_message(compile_graph, tmp_path
 def test_the_schedules_of_avx_512_on_any_processor(tmp_path):
     model = compile_emulated("x86-64-v4", write_graph(tmp_path, KERNELS, WEIGHTS))
     model.check(INPUT_SETS[:1], kernel_results, atol=1e-4)
-
-
-@pytest.mark.skipif(not ON_X86, reason="needs another architecture than ARM")
-def test_a_library_for_arm_needs_a_cross_compiler(tmp_path):
-    source = write_graph(tmp_path, 'inputs: {x: "f32[3]"}\noutputs: [x]')
-    done = fxc("compile", source, "-o", tmp_path / "model.so", "--target", "cpu", "--cpu", "armv8-a", status=2)
-    assert "cross compiler" in done.stderr
 
 
 # ---- Conversions ----
