@@ -14,6 +14,8 @@ _ENTRY_NAME = "fxc_entry"
 _ELF_HEADER = struct.Struct("<32xQ16xH6x")  # e_phoff and e_phnum
 _ELF_SEGMENT = struct.Struct("<I4xQ16xQ16x")  # p_type, p_offset and p_filesz
 _LOADED_SEGMENT = 1
+_ELF_MACHINE = slice(18, 20)
+_MACHINES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
 
 _load_numbers = itertools.count(1)
 
@@ -33,8 +35,14 @@ def _is_whole(contents: mmap.mmap) -> bool:
 def _check_file(path: str) -> None:
     foreign = f"{path}: not a library that fxc compiled; 'fxc compile MODEL -o model.so' makes one"
     with open(path, "rb") as file:
-        if file.read(4) != b"\x7fELF":
+        start = file.read(_ELF_MACHINE.stop)
+        if start.startswith(b"!<arch>\n"):
+            raise LoadError(f"{path}: a static library cannot be loaded; compile the model as NAME.so")
+        if not start.startswith(b"\x7fELF"):
             raise LoadError(foreign)
+        host = os.uname().machine
+        if (machine := _MACHINES.get(start[_ELF_MACHINE], host)) != host:
+            raise LoadError(f"{path}: the library is for {machine}, and this machine is {host}")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             if not _is_whole(contents):
                 raise LoadError(f"{path}: the library is truncated or damaged; compile it again")
