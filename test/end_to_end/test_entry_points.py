@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 from arrays import load_tensors, safetensors, save_tensors
-from harness import FXC, ROOT, RUNTIME, SIMULATOR, assert_close, execute, fxc, random_tensor
+from harness import FXC, ROOT, RUNTIME, SANITIZED, SIMULATOR, assert_close, execute, fxc, random_tensor
 from test_c_api import SANITIZERS, build_client, driver_totals
 
 ARCHIVE = ROOT / "test" / "fixtures" / "pt2" / "entries.pt2"
@@ -56,6 +56,18 @@ def memory(tmp_path_factory):
 @pytest.fixture(scope="module")
 def products(tmp_path_factory):
     return build(tmp_path_factory.mktemp("products") / "products.so", "deep renamed", "--weights=external")
+
+
+def test_a_static_library_has_each_entry_point(tmp_path):
+    library = build(tmp_path / "both.a", "deep renamed")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "both.h"
+        int main(void) { return puts(fxc_entry_both_renamed(FXC_API_VERSION)->entry_name()) < 0; }
+    """)
+    flags = ["-lm", "-ldl", "-pthread", *["-fsanitize=address,undefined"] * SANITIZED]
+    execute("cc", "main.c", library, *flags, "-o", "main", cwd=tmp_path)
+    assert execute(tmp_path / "main").stdout == "renamed\n"
 
 
 # ---- State ----

@@ -7,7 +7,7 @@ FUZZ_TARGETS ?= $(patsubst test/fuzz/%_fuzz.c,%,$(wildcard test/fuzz/*_fuzz.c))
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS   := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 FUZZ_OBJECTS := $(patsubst %.c,$(FUZZ_BUILD)/objects/%.o,$(sort $(shell find lib ir -name '*.c')))
-FUZZ_OBJECTS += $(FUZZ_BUILD)/objects/codegen/cuda/ptx/ptxas_faults.o
+FUZZ_OBJECTS += $(FUZZ_BUILD)/objects/codegen/cuda/ptx/ptxas_faults.o $(FUZZ_BUILD)/objects/codegen/artifact/object.o
 FUZZ_OBJECTS += $(patsubst %.c,$(FUZZ_BUILD)/objects/%.o,$(sort $(wildcard runtime/*.c)))
 
 $(FUZZ_BUILD)/objects/%.o: %.c
