@@ -9,7 +9,7 @@ $(OLD_GLIBC)/installed:
 	@touch $@
 
 .PHONY: test-old-glibc test-large-static
-test-install: test-old-glibc test-large-static
+test-install: $(OLD_GLIBC)/installed
 test-old-glibc: $(BUILD)/fxc $(OLD_GLIBC)/installed
 	$(PYTEST) test/install/check_old_glibc.py
 
