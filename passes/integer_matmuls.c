@@ -86,8 +86,7 @@ static Value centred_sums(Builder *b, Value node, Affine a, Value weight)
 
 static Value sums_of_blocks(Builder *b, Value node, Affine a, Value weight)
 {
-    MatmulForm form = node->matmul;
-    form.rounds_a = true; /* which leaves bytes as they are */
+    MatmulForm form = {node->matmul.batch_rank, node->matmul.k_rank, .a_is_i8 = true};
     Value sums = ir_matmul_as(b, ir_cast(b, a.codes, DTYPE_F32), weight, form, DTYPE_F32);
     if (value_is(a.zero, 0))
         return sums;

@@ -408,7 +408,7 @@ static bool multiplies_integers(const Build *build)
     FOR_EACH (source, build->graphs) {
         ValueList nodes = graph_nodes(source->graph);
         FOR_EACH (node, nodes)
-            if ((*node)->op == OP_MATMUL && ((*node)->dtype == DTYPE_I32 || (*node)->matmul.rounds_a))
+            if ((*node)->op == OP_MATMUL && ((*node)->dtype == DTYPE_I32 || may_multiply_codes((*node)->matmul)))
                 return true;
     }
     return false;

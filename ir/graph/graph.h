@@ -66,10 +66,16 @@ typedef struct {
     /* Otherwise the kernel only loads that operand, and may widen it. */
     bool computes[2];
     bool rounds_a;  /* --quantize allows a back end to quantize `a` as it runs */
+    bool a_is_i8;   /* each element of `a` is, so a back end may multiply them as integers */
     int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
 enum { BLOCK_A_SCALES = 2, BLOCK_B_SCALES, BLOCK_STARTS, BLOCK_OPERANDS };
+
+static inline bool may_multiply_codes(MatmulForm form)
+{
+    return form.rounds_a || form.a_is_i8;
+}
 
 typedef struct Node {
     Op op;

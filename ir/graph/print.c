@@ -100,6 +100,7 @@ static void print_attributes(Printer *printer, Value node)
                     node->matmul.chained ? " chained" : "", node->matmul.computes[0] ? " computes a" : "",
                     node->matmul.computes[1] ? " computes b" : "");
         text_append(text, node->matmul.rounds_a ? " rounds a" : "");
+        text_append(text, node->matmul.a_is_i8 ? " a is i8" : "");
         if (node->matmul.block_rank)
             text_format(text, " block %d", node->matmul.block_rank);
         if (node->matmul.depth)

@@ -266,3 +266,12 @@ def test_quantized_siblings_merge_and_stay_narrow(tmp_path):
     model.check(sets, lambda x: tuple(x @ w.T for w in real), atol=1e-4)
     assert fxc("compile", model.source, "--emit", "ir", "-o", "-").stdout.count("matmul") == 1
     assert all(variant["prepared_bytes"] <= 400 * 192 * 0.7 for variant in model.describe()["variants"])
+
+
+def test_repeated_codes_are_not_rounded_again(tmp_path):
+    weights = {"w_codes": codes(24, 64, dtype=np.uint8), "w_scales": scales(24, 2, 1)}
+    steps = ["real = to x, f32", "a = repeat real, [1, 2]", *nibbles("w", 8), *in_blocks("w", 24, 64, 32, "w_centred")]
+    text = graph({"x": "i8[5, 32]"}, *steps, "linear a, w", weights=types_of(weights))
+    w = dequantized(weights["w_codes"] % 16 - 8.0, weights["w_scales"])
+    model = Model.compile(write_graph(tmp_path, text, weights), [], ["cpu"])
+    model.check([{"x": codes(5, 32) // 3}], lambda x: np.tile(x, 2) @ w.T, atol=1e-4)

@@ -172,13 +172,12 @@ static Value as_block_dots(Builder *b, const Target *target, Operands operands)
     Shape shape = blocks.codes->shape;
     int first = shape.rank - blocks.block_rank;
     int64_t length = sym_product(b->table, shape.sizes + first, blocks.block_rank)->value;
-    Value a = with_last_split(b, operands.a, length * shape.sizes[first - 1]->value);
+    Value a = operands.form.a_is_i8 && operands.a->op == OP_CAST ? operands.a->operands.items[0] : operands.a;
+    a = with_last_split(b, a, length * shape.sizes[first - 1]->value);
     a = with_last_split(b, a, length);
     Value scales = ir_real(b, DTYPE_F32, 1), starts = ir_integer(b, DTYPE_I32, 0);
-    Affine given = as_affine(b, a);
-    Value codes = given.codes && given.codes->dtype == DTYPE_I8 && value_is(given.zero, 0) && value_is(given.scale, 1)
-                      ? ir_cast(b, given.codes, DTYPE_I32)
-                      : rounded_rows(b, ir_cast(b, a, DTYPE_F32), blocks.dot.a, &scales);
+    Value codes = operands.form.a_is_i8 ? ir_cast(b, a, DTYPE_I32)
+                                        : rounded_rows(b, ir_cast(b, a, DTYPE_F32), blocks.dot.a, &scales);
     if (blocks.zero || blocks.dot.b == DTYPE_U8) {
         Value totals = ir_reduce(b, OP_ADD, codes, (Axes)1 << (a->shape.rank - 1), true);
         starts = ir_copy(b, ir_multiply(b, totals, ir_integer(b, DTYPE_I32, -blocks.zero)));
@@ -199,6 +198,6 @@ Value as_dots(Builder *b, const Target *target, Operands operands)
         return NULL;
     if (is_byte(operands.a->dtype) && is_byte(operands.b->dtype) && operands.accumulator == DTYPE_I32)
         return as_whole_dots(b, target, operands);
-    bool may_round = operands.form.rounds_a && operands.accumulator == DTYPE_F32;
-    return may_round && operands.is_frozen && operands.k_rank == 1 ? as_block_dots(b, target, operands) : NULL;
+    bool has_codes = may_multiply_codes(operands.form) && operands.accumulator == DTYPE_F32;
+    return has_codes && operands.is_frozen && operands.k_rank == 1 ? as_block_dots(b, target, operands) : NULL;
 }

@@ -177,7 +177,7 @@ static Value as_tied_weight(Builder *b, const Target *target, Value weight, Valu
     if (is_narrow(target, columns, matmul->dtype))
         return weight;
     Packing packing = {0, choose_panel_width(target, matmul->dtype, columns)};
-    Value held = matmul->matmul.rounds_a ? as_held_for_dots(b, target, weight) : NULL;
+    Value held = may_multiply_codes(matmul->matmul) ? as_held_for_dots(b, target, weight) : NULL;
     held = held ? held : (narrow_source(b, weight) ? packed_narrow : packed)(b, weight, packing);
     return ir_reshape(b, held, weight->shape);
 }

@@ -20,7 +20,7 @@ Value packed_narrow(Builder *b, Value x, Packing packing);
 
 /* dots.c. The matmul on dot instructions, or NULL if it is not one for them. */
 Value as_dots(Builder *b, const Target *target, Operands operands);
-/* A weight as as_dots holds it for a matmul that rounds a, or NULL. */
+/* A weight as as_dots holds it for a matmul that may_multiply_codes, or NULL. */
 Value as_held_for_dots(Builder *b, const Target *target, Value weight);
 
 #endif
