@@ -275,3 +275,11 @@ def test_repeated_codes_are_not_rounded_again(tmp_path):
     w = dequantized(weights["w_codes"] % 16 - 8.0, weights["w_scales"])
     model = Model.compile(write_graph(tmp_path, text, weights), [], ["cpu"])
     model.check([{"x": codes(5, 32) // 3}], lambda x: np.tile(x, 2) @ w.T, atol=1e-4)
+
+
+def test_quantized_filters_stay_narrow(tmp_path):
+    weights = {"c": codes(128, 128, 3, 3), "s": scales(128, 1, 1, 1)}
+    steps = ["real = to c, f32", "w = mul real, s", "conv2d x, w, null, [1, 1], [1, 1]"]
+    text = graph({"x": "f32[1, 128, 28, 28]"}, *steps, weights=types_of(weights))
+    model = Model.compile(write_graph(tmp_path, text, weights), [], ["cpu"])
+    assert model.describe()["variants"][0]["prepared_bytes"] <= 1.25 * weights["c"].nbytes

@@ -268,6 +268,9 @@ static Value rewrite_convolution(Builder *b, Value node, const Value *operands, 
         return NULL;
     if (context->frozen[node->id]) /* computed once, at load, where the guard cannot run */
         return NULL;
+    Value codes = narrow_source(b, filters);
+    if (codes && dtype_bytes(codes->dtype) == 1) /* which the transformed filters would outgrow twenty times */
+        return NULL;
     const Transforms *transforms = choose_transforms(context->target, windows->shape, filters->shape.sizes[0]);
     if (!transforms)
         return NULL;
