@@ -283,3 +283,13 @@ def test_quantized_filters_stay_narrow(tmp_path):
     text = graph({"x": "f32[1, 128, 28, 28]"}, *steps, weights=types_of(weights))
     model = Model.compile(write_graph(tmp_path, text, weights), [], ["cpu"])
     assert model.describe()["variants"][0]["prepared_bytes"] <= 1.25 * weights["c"].nbytes
+
+
+def test_a_weight_that_a_batch_shares_stays_narrow(tmp_path):
+    weights = {"c": codes(3, 96, 64), "s": scales(3, 1, 64)}
+    steps = ["real = to c, f32", "w = mul real, s", "matmul x, w"]
+    text = graph({"x": "f32[batch, 3, 5, 96]"}, *steps, weights=types_of(weights), symbols={"batch": {"min": 0}})
+    model = Model.compile(write_graph(tmp_path, text, weights))
+    sets = [{"x": random_tensor(batch, 3, 5, 96)} for batch in (4, 0)]
+    model.check(sets, lambda x: x @ (weights["c"] * weights["s"].astype(np.float64)), atol=1e-4)
+    assert all(each["prepared_bytes"] <= 1.25 * weights["c"].nbytes for each in model.describe()["variants"])
