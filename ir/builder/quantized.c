@@ -1,5 +1,7 @@
 #include "ir/builder/quantized.h"
 
+#include <math.h>
+
 enum {
     LONGEST_DEQUANTIZATION = 12, /* in ops, of which a half type's roundings are most */
 };
@@ -159,8 +161,20 @@ static bool is_parameter(Builder *b, Value x)
               : x->op == OP_CONSTANT || is_repeated(x);
 }
 
-/* The codes, with what is subtracted from them added to `zero`. Integers of 32 bits are taken not to wrap. */
-static Value centred_codes(Builder *b, Value x, Value *zero)
+/* Whether an offset is within 16 bits, so that sums of a few neither wrap nor lose a code's digits. */
+static bool is_small(Builder *b, Value offset)
+{
+    if (offset->op == OP_CONSTANT)
+        return fabs(scalar_cast(offset->constant, offset->dtype, DTYPE_F64).real) <= UINT16_MAX;
+    if (!dtype_is_float(offset->dtype) && dtype_bytes(offset->dtype) <= 2)
+        return true;
+    Value op = op_after_view(b, offset);
+    return op && op->op == OP_CAST && dtype_is_signed(op->dtype) && is_small(b, op->operands.items[0]);
+}
+
+/* The codes, with what is subtracted from them added to `zero`. One offset may be a float of any size: it only rounds
+ * the difference, which no second one then cancels. */
+static Value centred_codes(Builder *b, Value x, Value *zero, bool has_large_offset)
 {
     if (x->dtype == DTYPE_U8 || x->dtype == DTYPE_I8)
         return is_repeated(x) ? NULL : x;
@@ -169,11 +183,15 @@ static Value centred_codes(Builder *b, Value x, Value *zero)
     if (!op || op->op == OP_MULTIPLY)
         return NULL;
     Value first = op->operands.items[0], last = LAST(op->operands);
-    if (op->op == OP_CAST ? dtype_is_float(first->dtype) && !dtype_is_float(op->dtype) : !is_parameter(b, last))
+    if (op->op == OP_CAST) {
+        bool truncates = dtype_is_float(first->dtype) && !dtype_is_float(op->dtype);
+        return truncates ? NULL : centred_codes(b, first, zero, has_large_offset);
+    }
+    bool is_large = !is_small(b, last);
+    if (!is_parameter(b, last) || (is_large && (has_large_offset || !dtype_is_float(op->dtype))))
         return NULL;
-    if (op->op != OP_CAST)
-        *zero = ir_binary(b, op->op == OP_ADD ? OP_SUBTRACT : OP_ADD, *zero, ir_cast(b, last, DTYPE_F32));
-    return centred_codes(b, first, zero);
+    *zero = ir_binary(b, op->op == OP_ADD ? OP_SUBTRACT : OP_ADD, *zero, ir_cast(b, last, DTYPE_F32));
+    return centred_codes(b, first, zero, has_large_offset || is_large);
 }
 
 Affine as_affine(Builder *b, Value x)
@@ -191,7 +209,7 @@ Affine as_affine(Builder *b, Value x)
         affine.scale = op->operands.items[scale];
         x = op->operands.items[!scale];
     }
-    affine.codes = centred_codes(b, x, &affine.zero);
+    affine.codes = centred_codes(b, x, &affine.zero, false);
     return affine;
 }
 

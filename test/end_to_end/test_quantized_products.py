@@ -293,3 +293,17 @@ def test_a_weight_that_a_batch_shares_stays_narrow(tmp_path):
     sets = [{"x": random_tensor(batch, 3, 5, 96)} for batch in (4, 0)]
     model.check(sets, lambda x: x @ (weights["c"] * weights["s"].astype(np.float64)), atol=1e-4)
     assert all(each["prepared_bytes"] <= 1.25 * weights["c"].nbytes for each in model.describe()["variants"])
+
+
+def test_offsets_that_wrap_or_cancel_are_no_zero_points(tmp_path):
+    weights = {"c": codes(24, 32)}
+    steps = ["w = to c, f32", "wide = to x, i32", "real = to x, f32"]
+    steps += ["moved = sub wide, zero", "wrapped = to moved, f32", "linear wrapped, w"]
+    steps += [f"far = add real, {2**28}", f"rounded = sub far, {2**28}", "linear rounded, w"]
+    inputs = {"x": codes(3, 32), "zero": np.int32([[2**31 - 9], [3], [9 - 2**31]])}
+    model = Model.compile(write_graph(tmp_path, graph(types_of(inputs), *steps, weights=types_of(weights)), weights))
+    x, far, w = inputs["x"], np.float32(2**28), weights["c"].T.astype(np.float64)
+    for device in model.devices:
+        got = model.run([inputs], device)[0]
+        for k, expected in enumerate([(x - inputs["zero"]) @ w, (x.astype(np.float32) + far - far) @ w]):
+            assert_close(got[f"output_{k}"], expected, 0, 1e-5 * np.abs(expected).max(), f"output_{k}")
