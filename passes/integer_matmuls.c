@@ -41,7 +41,7 @@ static Value without_dimensions(Builder *b, Value x, int first)
 /* Zeros around an image are its zero point around the codes. */
 static Affine as_padded_affine(Builder *b, Value x)
 {
-    Value pad = x->op == OP_VIEW ? x->operands.items[0] : x;
+    Value pad = beneath_view(x);
     if (pad->op != OP_PAD || !value_is_zero(pad->operands.items[1]))
         return as_affine(b, x);
     Affine image = as_affine(b, pad->operands.items[0]);
@@ -160,7 +160,7 @@ bool pass_integer_matmuls(Unit *unit)
     const Graph *graph = unit->graph;
     bool has_codes = false;
     FOR_EACH (weight, graph->weights)
-        has_codes |= weight->value->dtype == DTYPE_I8 || weight->value->dtype == DTYPE_U8;
+        has_codes |= dtype_is_byte(weight->value->dtype);
     if (!has_codes || !graph_has_op(graph, OP_MATMUL))
         return true;
     unit->graph = graph_rewrite(graph, rewrite_matmul, find_frozen(graph), unit->diagnostics);

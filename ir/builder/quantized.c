@@ -19,7 +19,7 @@ Value ir_nibbles(Builder *b, Value x)
     return ir_binary(b, OP_AND, x, ir_integer(b, DTYPE_U8, NIBBLE_MASK));
 }
 
-static Value beneath_view(Value x)
+Value beneath_view(Value x)
 {
     return x->op == OP_VIEW ? x->operands.items[0] : x;
 }
@@ -176,7 +176,7 @@ static bool is_small(Builder *b, Value offset)
  * the difference, which no second one then cancels. */
 static Value centred_codes(Builder *b, Value x, Value *zero, bool has_large_offset)
 {
-    if (x->dtype == DTYPE_U8 || x->dtype == DTYPE_I8)
+    if (dtype_is_byte(x->dtype))
         return is_repeated(x) ? NULL : x;
     bool is_wide = dtype_bytes(x->dtype) >= 4 && dtype_is_signed(x->dtype);
     Value op = is_wide ? op_after_view(b, x) : NULL;

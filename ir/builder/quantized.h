@@ -18,6 +18,7 @@ Value ir_unpack_nibbles(Builder *b, Value bytes);
 /* x[..., n] as x[..., n / length, length], where that divides. */
 Value with_last_split(Builder *b, Value x, int64_t length);
 
+Value beneath_view(Value x); /* x, if it is none */
 /* Whether x is a view that repeats its elements along a dimension, if only within blocks, as a scale does. */
 bool is_repeated(Value x);
 /* The cheap op beneath x's view, on views of its own operands. NULL if x is one of the values that such arithmetic

@@ -14,15 +14,10 @@ typedef struct {
 
 static const Dot WORD_PAIRS = {DTYPE_I16, DTYPE_I16, 2};
 
-static bool is_byte(DType dtype)
-{
-    return dtype == DTYPE_U8 || dtype == DTYPE_I8;
-}
-
 /* What `converted` adds to each code. */
 static int conversion_offset(DType from, DType to)
 {
-    return from == to || !is_byte(to) ? 0 : to == DTYPE_U8 ? FLIP_OFFSET : -FLIP_OFFSET;
+    return from == to || !dtype_is_byte(to) ? 0 : to == DTYPE_U8 ? FLIP_OFFSET : -FLIP_OFFSET;
 }
 
 /* Beneath any views and padding, so that the kernel which makes the codes converts them. */
@@ -124,7 +119,7 @@ static Blocks in_blocks(Builder *b, const Target *target, Value weight, int batc
     Blocks blocks = {dot_for_blocks(target, affine.codes), affine.codes, .zero = (int)zero};
     if (is_nibbles(blocks.codes)) {
         blocks.codes = with_last_split(b, blocks.codes, 2 * (int64_t)blocks.dot.depth);
-    } else if (is_byte(blocks.dot.b)) {
+    } else if (dtype_is_byte(blocks.dot.b)) {
         blocks.zero += conversion_offset(blocks.codes->dtype, blocks.dot.b);
         blocks.codes = converted(b, blocks.codes, blocks.dot.b);
     }
@@ -196,7 +191,7 @@ Value as_dots(Builder *b, const Target *target, Operands operands)
     if (!operands.k_rank || operands.a->shape.rank + ADDED_DIMENSIONS >= MAXIMUM_RANK ||
         operands.b->shape.rank + ADDED_DIMENSIONS >= MAXIMUM_RANK)
         return NULL;
-    if (is_byte(operands.a->dtype) && is_byte(operands.b->dtype) && operands.accumulator == DTYPE_I32)
+    if (dtype_is_byte(operands.a->dtype) && dtype_is_byte(operands.b->dtype) && operands.accumulator == DTYPE_I32)
         return as_whole_dots(b, target, operands);
     bool has_codes = may_multiply_codes(operands.form) && operands.accumulator == DTYPE_F32;
     return has_codes && operands.is_frozen && operands.k_rank == 1 ? as_block_dots(b, target, operands) : NULL;

@@ -2,11 +2,6 @@
  * along K, with two 4-bit codes in a byte. */
 #include "codegen/cuda/passes/narrow_weights.h"
 
-static Value beneath_view(Value x)
-{
-    return x->op == OP_VIEW ? x->operands.items[0] : x;
-}
-
 /* Anything else would be computed again by the matmul, from what may be far larger. */
 static bool is_in_memory(Value x)
 {
