@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import unittest
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,9 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FXC_BUILD", ROOT / "build")).resolve()
 FXC = BUILD / "fxc"
 RUNTIME = BUILD / "objects" / "runtime.o"  # spares a test of a stub the seconds that its fxc_runtime takes to compile
-SIMULATOR = BUILD / "ptxsim"
+# The folder of a libcuda.so.1 that takes the simulator's place. The GPU bundle sets it.
+DRIVER = os.environ.get("TEST_CUDA_DRIVER")
+SIMULATOR = Path(DRIVER or BUILD / "ptxsim")
 TEST_CACHES = BUILD / "test-caches"
 SANITIZED = FXC.exists() and b"__asan_init" in FXC.read_bytes()
 PYTHON_PATH = ":".join(str(ROOT / folder) for folder in ("test/support", "test/tools", "runtime/python"))
@@ -32,13 +35,20 @@ TIME_LIMIT_S = 300
 # ---- The command ----
 
 
+def require_simulator():
+    if DRIVER:
+        raise unittest.SkipTest("the rest of the test needs the simulator")
+
+
 def environment(**extra):
     """For a child process: the simulator as the GPU, none of the user's settings for fxc or Make, a cache in the
     build folder, and a sanitizer's report as exit status 3, since its usual 1 would pass for a refusal."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("FXC_", "MAKE", "MFLAGS"))}
+    if any(name.startswith("PTXSIM_") and name != "PTXSIM_SEED" for name in variables | extra):
+        require_simulator()
     variables.update(
         XDG_CACHE_HOME=str(TEST_CACHES),
-        LD_LIBRARY_PATH=str(SIMULATOR),
+        LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", DRIVER) if DRIVER else str(SIMULATOR),
         FXC_CPU="native",  # one level compiles three times as fast; test_cpu_levels.py has the others
         ASAN_OPTIONS="exitcode=3:allocator_may_return_null=1",
         UBSAN_OPTIONS="exitcode=3:print_stacktrace=1",
