@@ -160,7 +160,7 @@ def compared(kind: type[Comparison], program: Callable[..., object]) -> Comparis
     return kind(program() if isinstance(program, type) else program, rows, [[0]])
 
 
-def main() -> int:
+def usual_makers() -> dict[str, Callable[[], Comparison]]:
     makers: dict[str, Callable[[], Comparison]] = {"transposed_example": transposed_example}
     programs = [Views, Types, Counter, Layers, literals, several_results, sizes, from_data]
     programs += [branch, branch_of_two, loop, modes]
@@ -171,6 +171,11 @@ def main() -> int:
         makers[f"{program.__name__}.functional"] = partial(compared, Functional, program)
     if torch.__version__ >= "2.7":
         makers["Views.newer_pickle"] = partial(compared, NewerPickle, Views)
+    return makers
+
+
+def main() -> int:
+    makers = usual_makers()
     parser = argparse.ArgumentParser(description=__doc__)
     usual = list(makers)
     makers["large"] = large

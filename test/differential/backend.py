@@ -78,21 +78,30 @@ def train(name: str) -> int:
     return 2
 
 
-def main() -> None:
-    checks = {"resnet18.batches": any_batch} | {name: partial(train, name) for name in TRAINED}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(checks), help=", ".join(checks))
-    records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
+CHECKS = {"resnet18.batches": any_batch} | {name: partial(train, name) for name in TRAINED}
+
+
+def check(name: str) -> int:
+    """Returns the number of partitions that were compiled."""
+    records, log = logging.handlers.BufferingHandler(capacity=sys.maxsize), logging.getLogger("fxc")
     logging.disable(logging.NOTSET)
-    logging.getLogger("fxc").addHandler(records)
-    logging.getLogger("fxc").setLevel(logging.INFO)
+    log.addHandler(records)
+    log.setLevel(logging.INFO)
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    try:
+        expected = CHECKS[name]()
+    finally:
+        log.removeHandler(records)
+    assert len(records.buffer) == expected, f"{name}: {[record.getMessage() for record in records.buffer]}"
+    return expected
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(CHECKS), help=", ".join(CHECKS))
     for name in parser.parse_args().names:
-        torch.manual_seed(0)
-        torch.compiler.reset()
-        records.flush()
-        expected = checks[name]()
-        assert len(records.buffer) == expected, f"{name}: {[record.getMessage() for record in records.buffer]}"
-        print(f"{name}: passed, with {expected} compiled", flush=True)
+        print(f"{name}: passed, with {check(name)} compiled", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
     for theirs, ours, bits in CARRIED:
         if tensor.dtype == theirs:
             return as_array(tensor.detach().contiguous().view(getattr(torch, bits))).view(ours)
-    return tensor.detach().numpy().copy(order="C")
+    return tensor.detach().cpu().numpy().copy(order="C")
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -55,6 +55,10 @@ def as_tensor(array: np.ndarray) -> Tensor:
         if array.dtype == ours:
             return torch.from_numpy(array.view(bits).copy()).view(theirs)
     return torch.from_numpy(array.copy())
+
+
+def on_host(results: Any) -> list[Any]:
+    return [leaf.cpu() if torch.is_tensor(leaf) else leaf for leaf in tree_leaves(results)]
 
 
 class Wrapped(torch.nn.Module):
@@ -77,7 +81,7 @@ class Comparison:
     devices: Sequence[str] = DEVICES
 
     def eager(self, inputs: Sequence[Tensor]) -> list[Any]:
-        return tree_leaves(self.program(*(tensor.clone() for tensor in inputs)))
+        return on_host(self.program(*(tensor.clone() for tensor in inputs)))
 
     def traced(self) -> torch.export.ExportedProgram:
         shapes = (tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in self.free),) if self.free else None
@@ -92,7 +96,7 @@ class Comparison:
     def is_nearer_to_exact(self, got: Tensor, wanted: Tensor, inputs: Sequence[Tensor], position: int) -> bool:
         """Some of eager's 16-bit kernels round inside an op. No further than those from f64 counts as right."""
         wide = [x.double() if x.is_floating_point() else x.clone() for x in inputs]
-        exact = tree_leaves((self.in_f64 or self.program)(*wide))[position]
+        exact = on_host((self.in_f64 or self.program)(*wide))[position]
         if exact.shape != wanted.shape:
             return False
         ours, theirs = ((x.double() - exact.double()).abs() for x in (got, wanted))

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-import torchvision
-import transformers
 from eager import Comparison, report
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -24,12 +22,20 @@ WIDTHS = {
 
 class LastLayer(nn.Module):
     def __init__(self, kind: str, **settings: object) -> None:
+        import transformers
+
         super().__init__()
         config = transformers.AutoConfig.for_model(kind, **WIDTHS, **settings, initializer_range=0.15, use_cache=False)
         self.network = transformers.AutoModel.from_config(config)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         return self.network(input_ids=tokens, attention_mask=mask)[0]
+
+
+def vision(name: str, **settings: object) -> nn.Module:
+    import torchvision  # only now, so that a machine without it can run the other networks
+
+    return torchvision.models.get_model(name, num_classes=7, **settings)
 
 
 def images(batch: int) -> list[Tensor]:
@@ -42,10 +48,10 @@ def sentences(batch: int) -> list[Tensor]:
 
 
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], list[Tensor]]]] = {
-    "resnet18": (partial(torchvision.models.resnet18, num_classes=7), images),
-    "mobilenet_v2": (partial(torchvision.models.mobilenet_v2, num_classes=7, width_mult=0.5), images),
-    "squeezenet": (partial(torchvision.models.squeezenet1_1, num_classes=7), images),
-    "shufflenet": (partial(torchvision.models.shufflenet_v2_x0_5, num_classes=7), images),
+    "resnet18": (partial(vision, "resnet18"), images),
+    "mobilenet_v2": (partial(vision, "mobilenet_v2", width_mult=0.5), images),
+    "squeezenet": (partial(vision, "squeezenet1_1"), images),
+    "shufflenet": (partial(vision, "shufflenet_v2_x0_5"), images),
     "bert": (partial(LastLayer, "bert"), sentences),
     "gpt2": (partial(LastLayer, "gpt2"), sentences),
     "llama": (partial(LastLayer, "llama", num_key_value_heads=2), sentences),
@@ -112,13 +118,15 @@ def joint(name: str) -> Comparison:
     return Comparison(step, [tensors], tolerance=1e-3, exported=traced)
 
 
+MAKERS = {name: partial(forward, name) for name in NETWORKS} | {
+    f"{name}.joint": partial(joint, name) for name in TRAINED
+}
+
+
 def main() -> int:
-    makers = {name: partial(forward, name) for name in NETWORKS} | {
-        f"{name}.joint": partial(joint, name) for name in TRAINED
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(makers), help=", ".join(makers))
-    return report(((name, makers[name]) for name in parser.parse_args().names), may_skip=False)
+    parser.add_argument("names", nargs="*", default=list(MAKERS), help=", ".join(MAKERS))
+    return report(((name, MAKERS[name]) for name in parser.parse_args().names), may_skip=False)
 
 
 if __name__ == "__main__":

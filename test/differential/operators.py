@@ -5,6 +5,7 @@ import argparse
 import random
 import re
 import sys
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ NOT_COMPARABLE = re.compile(
 )
 # Which of several equal elements these point to is not specified, so only their values are compared.
 TIES_UNSPECIFIED = ("topk", "kthvalue", "mode")
+DTYPES = ("float32", "int64", "bool", "bfloat16")
 
 
 def is_dense(leaf: Any) -> bool:
@@ -29,9 +31,9 @@ def is_dense(leaf: Any) -> bool:
     )
 
 
-def comparison_for(op: Any, dtype: torch.dtype, count: int, seed: int) -> Comparison:
+def comparison_for(op: Any, dtype: torch.dtype, count: int, seed: int, device: str) -> Comparison:
     """All the samples go into one graph, whose inputs are their tensors."""
-    samples = [(s.input, s.args, s.kwargs) for s in op.sample_inputs("cpu", dtype) if not s.kwargs.get("dropout_p")]
+    samples = [(s.input, s.args, s.kwargs) for s in op.sample_inputs(device, dtype) if not s.kwargs.get("dropout_p")]
     samples = [sample for sample in samples if all(map(is_dense, tree_leaves(sample)))]
     samples = random.Random(seed).sample(samples, min(count, len(samples)))
 
@@ -49,23 +51,29 @@ def comparison_for(op: Any, dtype: torch.dtype, count: int, seed: int) -> Compar
     return Comparison(program, [inputs], in_f64=partial(program, named=torch.float64))
 
 
+def makers(
+    patterns: Sequence[str], dtypes: Sequence[str], samples: int, seed: int, device: str
+) -> dict[str, Callable[[], Comparison]]:
+    ops = [op for op in op_db if any(fnmatch(op.full_name, pattern) for pattern in patterns)]
+    return {
+        f"{op.full_name} in {name}": partial(comparison_for, op, getattr(torch, name), samples, seed, device)
+        for name in dtypes
+        for op in ops
+        if not NOT_COMPARABLE.search(op.name) and op.supports_dtype(getattr(torch, name), device)
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of entries, such as 'nn.functional.conv*'")
-    parser.add_argument("--dtypes", default="float32,int64,bool,bfloat16")
+    parser.add_argument("--dtypes", default=",".join(DTYPES))
     parser.add_argument("--samples", type=int, default=6, help="for each entry and type")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    ops = [op for op in op_db if any(fnmatch(op.full_name, pattern) for pattern in options.patterns)]
-    makers = (
-        (f"{op.full_name} in {name}", partial(comparison_for, op, getattr(torch, name), options.samples, options.seed))
-        for name in options.dtypes.split(",")
-        for op in ops
-        if not NOT_COMPARABLE.search(op.name) and op.supports_dtype(getattr(torch, name), "cpu")
-    )
-    return report(makers, may_skip=True)
+    chosen = makers(options.patterns, options.dtypes.split(","), options.samples, options.seed, "cpu")
+    return report(chosen.items(), may_skip=True)
 
 
 if __name__ == "__main__":

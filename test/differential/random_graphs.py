@@ -53,8 +53,11 @@ def write_case(folder: Path, graphs: Sequence[Graph]) -> None:
         save_tensors(folder / f"expected_{run}.safetensors", expected)
 
 
-def check_text(seeds: Sequence[int], level: str, folder: Path) -> list[Outcome]:
-    write_case(folder, [random_graph(seed) for seed in seeds])
+def check_text(seeds: Sequence[int], level: str, folder: Path, eager: str | None) -> list[Outcome]:
+    graphs = [random_graph(seed) for seed in seeds]
+    for graph in graphs if eager else []:
+        graph.evaluate_on(eager)
+    write_case(folder, graphs)
     check_case(folder, level)
     return [Outcome(seed, "agreed") for seed in seeds]
 
@@ -74,11 +77,15 @@ def check_exported(seeds: Sequence[int], level: str, folder: Path) -> list[Outco
     return list((outcomes | failures).values())
 
 
+def check_in(folder: Path, seeds: Sequence[int], level: str, options: argparse.Namespace) -> list[Outcome]:
+    return check_text(seeds, level, folder, options.eager) if options.text else check_exported(seeds, level, folder)
+
+
 def check(seeds: Sequence[int], level: str, options: argparse.Namespace) -> Iterator[Outcome]:
     """A problem that names no graph is narrowed down by halves."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            yield from (check_text if options.text else check_exported)(seeds, level, Path(scratch))
+            yield from check_in(Path(scratch), seeds, level, options)
             return
         except LeftOut as error:
             whole = Outcome(seeds[0], "not exported", str(error))
@@ -100,7 +107,7 @@ def keep(seed: int, level: str, options: argparse.Namespace) -> None:
     folder = options.keep / str(seed)
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(AssertionError, LeftOut):
-        (check_text if options.text else check_exported)([seed], level, folder)
+        check_in(folder, [seed], level, options)
 
 
 def main() -> int:
@@ -108,6 +115,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the first graph")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--text", action="store_true", help="write .graph files, and export nothing")
+    parser.add_argument("--eager", metavar="DEVICE", help="with --text, compare with eager there, such as on cuda")
     parser.add_argument("--cpu", choices=[*LEVELS, "native"], help="by default each in turn that can run here")
     parser.add_argument("--keep", type=Path, help="write each graph that does not agree below this folder")
     parser.add_argument("--store", type=Path, help="only write the graphs, as one .graph file, to this folder")

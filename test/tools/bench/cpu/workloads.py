@@ -1,12 +1,12 @@
-"""Full-size f32 workloads: five bound by arithmetic, and five that are small or bound by memory."""
+"""Full-size f32 workloads: five bound by arithmetic, and five that are small or bound by memory.
+
+Each imports its own packages, since the GPU bundle runs on machines that have only PyTorch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
-import timm
 import torch
-import torchvision
-import transformers
 from torch import Tensor, nn
 
 
@@ -71,11 +71,15 @@ def sentences(batch: int, length: int) -> tuple[Tensor, ...]:
 
 
 def bert(width: int, layers: int) -> nn.Module:
+    import transformers
+
     config = transformers.BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=layers)
     return FirstResult(transformers.BertModel(config))
 
 
 def small_llama() -> nn.Module:
+    import transformers
+
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
     config = transformers.LlamaConfig(
         vocab_size=8192, hidden_size=576, intermediate_size=1536, num_hidden_layers=12, use_cache=False, **heads
@@ -90,10 +94,10 @@ def on_an_image(module: nn.Module) -> Workload:
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "bert_base": lambda: Workload(bert(768, 12), sentences(1, 128)),
     "minilm": lambda: Workload(bert(384, 6), sentences(4, 50), sentences(2, 12), free=(0, 1)),
-    "vit_tiny": lambda: on_an_image(timm.create_model("vit_tiny_patch16_224")),
-    "resnet18": lambda: on_an_image(torchvision.models.resnet18()),
+    "vit_tiny": lambda: on_an_image(import_module("timm").create_model("vit_tiny_patch16_224")),
+    "resnet18": lambda: on_an_image(import_module("torchvision.models").resnet18()),
     "residual_block": lambda: Workload(ResidualBlock(768, 2048), tuple(torch.randn(2, 8, 64, 768))),
-    "mobilenet_v3": lambda: on_an_image(torchvision.models.mobilenet_v3_small()),
+    "mobilenet_v3": lambda: on_an_image(import_module("torchvision.models").mobilenet_v3_small()),
     "llama_one_token": lambda: Workload(small_llama(), sentences(1, 1)),
     "speech_decoder": lambda: Workload(SpeechDecoder(128, 8), (torch.randn(20, 1, 8), torch.randn(1, 50, 128))),
     "biased_softmax": lambda: Workload(BiasedSoftmax(), (torch.randn(12, 512, 512), torch.randn(512, 512))),
