@@ -18,9 +18,7 @@ BLOCKS = [block for page in pages.PAGES for block in pages.blocks(page)]
 ELSEWHERE = {
     r"cmake -B build && cmake --build build": "end_to_end/test_build_systems.py::test_the_cmake_project",
     r"cc -O2 -shared -fPIC model\.c .*": "end_to_end/test_c_api.py::test_plain_cc_builds_a_stub",
-    r"tar xf build/fxc-gpu-bundle\.tar\.xz|python3 fxc-gpu-bundle/run\.py --json results\.json": (
-        "tools/gpu_bundle/test_gpu_bundle.py::test_the_script_checks_times_and_reports_a_wrong_model"
-    ),
+    r"tar xf build/fxc-gpu-bundle\.tar\.xz|python3 fxc-gpu-bundle/run\.py.*": "make rehearse-gpu-bundle",
     r"python3 -m venv ~/fxc-env && \. ~/fxc-env/bin/activate": "make test-install",
     r"pip install (build/fxc-\*\.whl|git\+file:///path/to/checkout|\./runtime/python)": "make test-install",
     r"pip install torch numpy": "make test-torch",

@@ -1,1 +1,1 @@
-"""Precompiled models, and a script that checks and times them on a GPU. See docs/internals/gpu-bundle.md."""
+"""fxc with its tests and benchmarks, for a machine that has a GPU. See docs/internals/gpu-bundle.md."""

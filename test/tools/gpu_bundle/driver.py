@@ -5,12 +5,14 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from arrays import Array
 
 _NON_BLOCKING, _CAPTURE_GLOBAL = 1, 0
+_COMPUTE_CAPABILITY = 75, 76
 
 
 class DriverError(RuntimeError):
@@ -64,6 +66,10 @@ class Driver:
         self.call("cuDeviceGetName", name, len(name), 0)
         return name.value.decode()
 
+    def architecture(self) -> str:
+        major, minor = (self.result("cuDeviceGetAttribute", attribute, 0) for attribute in _COMPUTE_CAPABILITY)
+        return f"sm_{major}{minor}"
+
     def allocate(self, size: int) -> int:
         address = self.result("cuMemAlloc_v2", size)
         self._defer("cuMemFree_v2", address)
@@ -96,6 +102,12 @@ class Driver:
         executable = self.result("cuGraphInstantiateWithFlags", graph.value, 0)
         self._defer("cuGraphExecDestroy", executable)
         return lambda: self.call("cuGraphLaunch", executable, self.stream)
+
+
+def driver_folder() -> Path:
+    """Where the loader found the driver, once a Driver has been made."""
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    return next(Path(line.split(maxsplit=5)[5]).parent for line in mappings if "/libcuda.so" in line)
 
 
 def median_seconds(queue_work: Callable[[], object], wait: Callable[[], object], repeats: int, samples: int) -> float:

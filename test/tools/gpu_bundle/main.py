@@ -1,161 +1,187 @@
-"""Checks fxc's precompiled models on this machine's GPU, and times them beside PyTorch if it is installed.
-
-Needs the NVIDIA driver, and Python 3.11 with NumPy. Exits with 1 if a result is wrong or a measurement fails."""
+"""Checks and times fxc on this machine's GPU, beside PyTorch if it is installed. Each result is saved at once, and the
+same command resumes. Exits with 1 if a case failed, and otherwise with 3 if cases are left."""
 
 import argparse
-import importlib.util
 import json
+import os
+import random
+import signal
 import sys
-from contextlib import closing
+import time
+from collections import Counter
+from fnmatch import fnmatchcase
 from functools import partial
+from importlib.metadata import distributions
 from pathlib import Path
 
-import fxc
-
 from gpu_bundle.cases import select
-from gpu_bundle.checks import find_problem
-from gpu_bundle.driver import Driver, DriverError
-from gpu_bundle.graph import Workload
-from gpu_bundle.isolation import Record, in_own_process
-from gpu_bundle.runner import Runner
-from gpu_bundle.timing import Effort, time_fxc
+from gpu_bundle.driver import Driver, DriverError, driver_folder
+from gpu_bundle.isolation import Pool
+from gpu_bundle.journal import Journal
+from gpu_bundle.report import print_timings, print_totals, workload_records
+from gpu_bundle.setting import Record, Setting
+from gpu_bundle.suites import SUITES, Suite
 
-_COLUMNS = (
-    "fxc",
-    "fxc_default",
-    "eager",
-    "inductor",
-    "copy",
-    "copy_kernel",
-    "fxc_called",
-    "fxc_load_called",
-    "eager_called",
-    "inductor_called",
-)
-# By kind of workload: the peer's columns, of which the fastest counts; its name; and the least share of its speed
-# that fxc should reach.
-_TARGETS = {
-    "memory": (("copy", "copy_kernel"), "a copy", 0.85),
-    "matmul": (("eager",), "cuBLAS", 0.6),
-    "model": (("inductor",), "Inductor", 1),
-}
+_FAILED, _UNFINISHED = 1, 3
+_MOST_JOBS = 12  # each holds a CUDA context
 
 
-def _run_library(workload: Workload, library: Path, variant: str | None, effort: Effort | None) -> Record:
-    record: Record = {"problems": []}
-    try:
-        with Driver() as driver, closing(Runner(driver, library, workload, variant)) as runner:
-            record |= {"variant": runner.variant, "launches": runner.description["launches"]}
-            if problem := find_problem(runner, every_way=workload.kind == "case" or effort is not None):
-                record["problems"].append(problem)
-            elif workload.kind != "case" and effort:
-                record |= time_fxc(runner, effort)
-    except (fxc.Error, DriverError, OSError) as error:
-        record["problems"].append(str(error))
-    return record
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
 
 
-def _run_builds(workload: Workload, models: Path, options: argparse.Namespace, effort: Effort | None) -> Record:
-    def run(folder: Path, variant: str | None) -> Record:
-        work = partial(_run_library, workload, folder / f"{workload.name}.so", variant, effort)
-        return in_own_process(work, options.timeout)
-
-    record = run(models, options.variant)
-    if (models / "default").exists():
-        default = record["default"] = run(models / "default", None)
-        record["problems"] += [f"in the default build, {problem}" for problem in default.pop("problems")]
-        if "fxc" in default:
-            record["fxc_default"] = default["fxc"]
-    return record
-
-
-def _why_no_peers() -> str | None:
-    if not importlib.util.find_spec("torch"):
-        return "PyTorch is not installed"
-    import torch
-
-    if torch.__version__ < "2.11":  # PyTorch's version type compares numbers
-        return f"PyTorch {torch.__version__} is older than 2.11"
-    return None if torch.cuda.is_available() else f"PyTorch {torch.__version__} sees no GPU"
-
-
-def _run_peers(workload: Workload, library: Path, sets: int, effort: Effort) -> Record:
-    from gpu_bundle.peers import measurements
-
-    record: Record = {"problems": []}
-    for column, measure in measurements(workload, library, sets, effort):
-        try:
-            record[column] = measure()
-        except Exception as error:  # whatever PyTorch raises, the other figures are still worth having
-            record["problems"].append(f"{column}: {type(error).__name__}: {error}")
-    return record
-
-
-def _print_timing(workload: Workload, record: Record) -> None:
-    print(f"{workload.name}: " + ", ".join(f"{column} {record[column]:.1f}" for column in _COLUMNS if column in record))
-    notes = [f"{record['launches']} launches"]
-    if workload.flops:
-        notes.append(f"{workload.flops / record['fxc'] / 1e6:.1f} TFLOP/s")
-    if workload.kind == "memory":
-        notes.append(f"{record['bytes'] / record['fxc'] / 1e3:.0f} GB/s")
-    columns, peer, least = _TARGETS.get(workload.kind, ((), "", 0))
-    if times := [record[column] for column in columns if column in record]:
-        share = min(times) / record["fxc"]
-        notes.append(
-            f"{share:.0%} of the speed of {peer} (target {least:.0%}: {'met' if share >= least else 'missed'})"
-        )
-    print("    " + "; ".join(notes + record["problems"]), flush=True)
-
-
-def main(folder: Path) -> int:
+def _parser(bundle: Path) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="patterns of names, or kinds: case, matmul, attention, memory, model")
-    parser.add_argument("--check-only", action="store_true", help="time nothing, as suits the simulator")
-    parser.add_argument("--no-peers", action="store_true", help="leave PyTorch out")
-    parser.add_argument("--quick", action="store_true", help="take one short sample, to try the script")
-    parser.add_argument("--variant", help="such as sm_80, in place of the best that the GPU runs")
-    parser.add_argument("--timeout", type=float, default=1800, help="seconds for each workload's process")
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
-    options = parser.parse_args()
-    manifest = json.loads((folder / "manifest.json").read_text())
+    add = parser.add_argument
+    add("only", nargs="*", help="SUITE/PATTERN; or a pattern or a kind of part 1's workloads, such as matmul")
+    add("--part", type=int, choices=(1, 2, 3, 4), action="append", help="by default all four, one after another")
+    add("--results", type=Path, default=bundle / "results", help="the folder of results.jsonl and log.txt")
+    add("--again", choices=("failed", "all"), help="also run these of the cases that have a result")
+    add("--sample", type=_positive, help="take only so many cases of each suite")
+    add("--timeout", type=float, default=270, help="seconds for a case; a part stops after twice as many")
+    add("--jobs", type=_positive, default=min(_MOST_JOBS, len(os.sched_getaffinity(0))), help="untimed cases at once")
+    add("--check-only", action="store_true", help="time nothing")
+    add("--no-peers", action="store_true", help="leave PyTorch's timings out of part 1")
+    add("--quick", action="store_true", help="take small samples, to try the script")
+    add("--eager", choices=("cuda", "cpu"), default="cuda", help="where PyTorch's tensors live; cpu is for rehearsals")
+    add("--variant", help="of the precompiled models, such as sm_80, in place of the best that the GPU runs")
+    add("--json", type=Path, help="also write the results to this file, as one object")
+    return parser
+
+
+def _patterns(options: argparse.Namespace, packed: list[str]) -> dict[Suite, list[str]]:
+    """The suites to run, each with the patterns of its cases."""
+    patterns: dict[str, list[str]] = {suite.name: [] if options.only else ["*"] for suite in SUITES}
+    for word in options.only:
+        suite, slash, pattern = word.partition("/")
+        if not slash:
+            chosen = [workload for workload in select([word]) if workload.name in packed]
+            if not chosen:
+                raise ValueError(f"the bundle was packed without '{word}'")
+            patterns["kernels"] += [workload.name for workload in chosen]
+            patterns["peers"] += [workload.name for workload in chosen if workload.kind != "case"]
+        elif suite in patterns:
+            patterns[suite].append(pattern or "*")
+        else:
+            raise ValueError(f"there is no suite '{suite}'; there are: {', '.join(patterns)}")
+    wanted = {
+        suite: patterns[suite.name]
+        for suite in SUITES
+        if patterns[suite.name]
+        and suite.part in (options.part or [suite.part])
+        and not (options.check_only and suite.timed and suite.name != "kernels")
+        and not (options.no_peers and suite.name == "peers")
+    }
+    if not wanted:
+        raise ValueError("these options leave nothing to run")
+    return wanted
+
+
+class _Run:
+    def __init__(self, setting: Setting, options: argparse.Namespace, journal: Journal) -> None:
+        self._setting, self._options, self._journal = setting, options, journal
+        self.records: dict[str, Record] = {}  # of the chosen cases
+        self.left: dict[Suite, list[str]] = {}
+
+    def _choose(self, suite: Suite, patterns: list[str], listing: Record) -> list[str]:
+        """The cases that have still to run. Untimed ones are shuffled, so that a part of them is a fair sample."""
+        if "names" not in listing:
+            self._note(f"{suite.name}/", listing)
+            return []
+        matches = {
+            pattern: {name for name in listing["names"] if name == pattern or fnmatchcase(name, pattern)}
+            for pattern in patterns
+        }
+        if unmet := [pattern for pattern in patterns if not matches[pattern] and pattern != "*"]:
+            self.records[f"{suite.name}/"] = {"problems": [f"no case matches '{unmet[0]}'"]}
+        chosen = set().union(*matches.values())
+        names = [name for name in listing["names"] if name in chosen]
+        if not suite.timed:
+            random.Random(0).shuffle(names)
+        left = []
+        for name in names[: self._options.sample]:
+            known = self._journal.records.get(f"{suite.name}/{name}")
+            if known is None or self._options.again == "all" or (self._options.again and known["problems"]):
+                left.append(name)
+            else:
+                self.records[f"{suite.name}/{name}"] = known
+        return left
+
+    def _note(self, case: str, record: Record) -> None:
+        self.records[case] = record
+        self._journal.add(case, record)
+        verdict = "failed" if record["problems"] else "skipped" if "skipped" in record else "passed"
+        print(f"{verdict:7} {record['seconds']:6.1f} s  {case}", flush=True)
+
+    def _run_suite(self, suite: Suite, patterns: list[str], last_start: float, deadline: float) -> None:
+        jobs, log = 1 if suite.timed else self._options.jobs, self._options.results / "log.txt"
+        with Pool(partial(suite.cases, self._setting), jobs, self._options.timeout, log) as pool:
+            if suite not in self.left:
+                if (listing := pool.listing(deadline)) is None:
+                    return
+                self.left[suite] = self._choose(suite, patterns, listing)
+            for name, record in pool.run(self.left[suite], last_start, deadline):
+                self._note(f"{suite.name}/{name}", record)
+                self.left[suite].remove(name)
+
+    def run_part(self, suites: dict[Suite, list[str]]) -> None:
+        """Each suite gets an equal share of the time, and then of what the others have spared."""
+        deadline = time.monotonic() + 2 * self._options.timeout
+        while unfinished := [suite for suite in suites if self.left.get(suite) != []]:
+            for done, suite in enumerate(unfinished):
+                if (now := time.monotonic()) >= deadline:
+                    return
+                self._run_suite(suite, suites[suite], now + (deadline - now) / (len(unfinished) - done), deadline)
+
+
+def _direct_workers(bundle: Path) -> None:
+    """At the bundle's compiler and the machine's driver, whatever the user's own settings are."""
+    for name in [name for name in os.environ if name.startswith(("FXC_", "PYTEST_"))]:
+        del os.environ[name]
+    os.environ.update(
+        FXC_COMMAND=str(bundle / "build" / "fxc"),
+        TEST_CUDA_DRIVER=str(driver_folder()),
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+
+
+def main(bundle: Path) -> int:
+    options = _parser(bundle).parse_intermixed_args()
+    manifest = json.loads((bundle / "manifest.json").read_text())
     try:
-        workloads = select(options.only or manifest["workloads"])
+        wanted = _patterns(options, manifest["workloads"])
         with Driver() as driver:
-            device = driver.device_name()
-    except (ValueError, DriverError) as error:
+            device, architecture = driver.device_name(), driver.architecture()
+        choices = {name: getattr(options, name) for name in ("eager", "variant", "quick", "check_only")}
+        conditions = {"build": manifest["build"], "contents": manifest["contents"], "device": device} | choices
+        conditions["torch"] = next((each.version for each in distributions(name="torch")), None)
+        options.results.mkdir(parents=True, exist_ok=True)
+        journal = Journal(options.results / "results.jsonl", conditions)
+    except (ValueError, DriverError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1
+        return _FAILED
+    _direct_workers(bundle)
 
-    effort = Effort(1, 1, 1) if options.quick else Effort()
-    records: dict[str, Record] = {}
+    print(f"{manifest['build']} on {device}, with PyTorch {conditions['torch']}; results in {options.results}")
+    run = _Run(Setting(bundle, tuple(manifest["workloads"]), architecture, **choices), options, journal)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for part in dict.fromkeys(suite.part for suite in wanted):
+            run.run_part({suite: patterns for suite, patterns in wanted.items() if suite.part == part})
+    except KeyboardInterrupt:
+        print("interrupted")
 
-    def save() -> None:
-        if options.json:
-            results = {"fxc_gpu_results": 1, "device": device, "build": manifest["build"], "workloads": records}
-            options.json.write_text(json.dumps(results, indent=1) + "\n")
-
-    print(f"{manifest['build']} on {device}")
-    for workload in workloads:
-        record = records[workload.name] = _run_builds(
-            workload, folder / "models", options, None if options.check_only else effort
-        )
-        print(f"{workload.name:24} {'; '.join(record['problems']) or 'right'}", flush=True)
-        save()
-
-    timed = [workload for workload in workloads if "fxc" in records[workload.name]]
-    if timed:
-        absence = "--no-peers was given" if options.no_peers else _why_no_peers()
-        print(f"\nMicroseconds a call on {device}" + (f", without peers: {absence}" if absence else ""))
-        print("A figure is for calls replayed in one CUDA graph or, with _called, made one by one from Python.")
-        for workload in timed:
-            record, library = records[workload.name], folder / "models" / f"{workload.name}.so"
-            if not absence:
-                work = partial(_run_peers, workload, library, effort.sets(record["bytes"]), effort)
-                peers = in_own_process(work, options.timeout)
-                record |= peers | {"problems": record["problems"] + peers["problems"]}
-            _print_timing(workload, record)
-            save()
-
-    failed = [name for name, record in records.items() if record["problems"]]
-    print(f"\n{len(records) - len(failed)} of {len(records)} pass" + "".join(f"\nfailed: {name}" for name in failed))
-    return 1 if failed else 0
+    if options.json:
+        results = {"fxc_gpu_results": 1, **conditions, "workloads": workload_records(run.records), "cases": run.records}
+        options.json.write_text(json.dumps(results, indent=1) + "\n")
+    print_timings(run.records)
+    print_totals(
+        run.records, [suite.name for suite in run.left], Counter({s.name: len(n) for s, n in run.left.items()})
+    )
+    if unfinished := [suite.name for suite in wanted if run.left.get(suite) != []]:
+        print(f"unfinished: {', '.join(unfinished)}; the same command resumes")
+    if any(record["problems"] for record in run.records.values()):
+        return _FAILED
+    return _UNFINISHED if unfinished else 0

@@ -1,6 +1,7 @@
-"""Compiles the workloads, and packs them with the script that checks and times them."""
+"""Compiles the workloads, and packs them with the compiler, the Python package, the tests and their script."""
 
 import argparse
+import hashlib
 import json
 import shutil
 import subprocess
@@ -12,17 +13,25 @@ from pathlib import Path
 from gpu_bundle.cases import select
 from gpu_bundle.graph import Workload
 
-HERE = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parents[3]
+# Each keeps its place, and the compiler is build/fxc, so that the tests find what they find in a checkout.
+CARRIED = """runtime docs/examples docs/reference test/conftest.py test/pytest.ini test/support test/end_to_end
+    test/differential test/fixtures test/tools/gpu_bundle test/tools/bench/cpu/workloads.py
+    test/tools/ptxsim/driver/api.h test/tools/ptxsim/driver/status.h""".split()
 SIZE_LIMIT = 50_000_000
 SCRIPT = '''#!/usr/bin/env python3
-"""Checks and times fxc's models on this machine's GPU; --help says more."""
+"""Checks and times fxc on this machine's GPU; --help says more."""
 
+import sys
 from pathlib import Path
 
-from gpu_bundle.main import main
+if __name__ == "__main__":  # each worker imports this file, and inherits the path
+    bundle = Path(__file__).resolve().parent
+    folders = ("runtime/python", "test/support", "test/tools", "test/differential", "packages")
+    sys.path[:1] = [str(bundle / folder) for folder in folders]
+    from gpu_bundle.main import main
 
-if __name__ == "__main__":  # each workload's process imports this file
-    raise SystemExit(main(Path(__file__).resolve().parent))
+    raise SystemExit(main(bundle))
 '''
 
 
@@ -35,25 +44,37 @@ def compile_workload(fxc: Path, workload: Workload, folder: Path, flags: list[st
     return library
 
 
-def fill(bundle: Path, fxc: Path, workloads: list[Workload], flags: list[str]) -> None:
+def _precompile(models: Path, fxc: Path, workloads: list[Workload], flags: list[str]) -> None:
     """Other flags come beside the default build, which is what most users run."""
-    builds = {bundle / "models": flags} | ({bundle / "models" / "default": []} if flags else {})
-    for folder, words in builds.items():
+    for folder, words in ({models: flags} | ({models / "default": []} if flags else {})).items():
         folder.mkdir(parents=True)
         for workload in workloads:
             with tempfile.TemporaryDirectory() as scratch:
                 library = compile_workload(fxc, workload, Path(scratch), words)
                 for path in (library, library.with_suffix(".graph")):
                     shutil.copy(path, folder)
-    unwanted = shutil.ignore_patterns("__pycache__", "*.mk", "test_*", "pack.py")
-    shutil.copytree(HERE, bundle / "gpu_bundle", ignore=unwanted)
-    shutil.copytree(HERE.parents[2] / "runtime" / "python" / "fxc", bundle / "fxc", ignore=unwanted)
-    for name in ("arrays.py", "graphs.py", "references.py"):
-        shutil.copy(HERE.parents[1] / "support" / name, bundle)
+
+
+def _carry(source: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, place, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        shutil.copy(source, place)
+
+
+def fill(bundle: Path, fxc: Path, workloads: list[Workload], flags: list[str], extras: list[list[str]]) -> None:
+    _precompile(bundle / "models", fxc, workloads, flags)
+    for source, place in [(fxc, "build/fxc"), *((ROOT / path, path) for path in CARRIED), *extras]:
+        _carry(Path(source), bundle / place)
     (bundle / "run.py").write_text(SCRIPT)
     (bundle / "run.py").chmod(0o755)
+    contents = hashlib.sha256()  # results of another bundle must not count as this one's
+    for path in sorted(filter(Path.is_file, bundle.rglob("*"))):
+        contents.update(path.read_bytes())
     version = subprocess.check_output([fxc, "--version"], text=True).splitlines()[0]
-    manifest = {"fxc_gpu_bundle": 1, "build": " ".join([version, *flags]), "workloads": [w.name for w in workloads]}
+    manifest = {"fxc_gpu_bundle": 1, "build": " ".join([version, *flags]), "contents": contents.hexdigest()[:16]}
+    manifest["workloads"] = [workload.name for workload in workloads]
     (bundle / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -63,6 +84,9 @@ def main() -> None:
     parser.add_argument("archive", type=Path, help="the .tar.xz to write")
     parser.add_argument("only", nargs="*", help="patterns of names, or kinds, of the workloads to pack")
     parser.add_argument("--flags", default="", help="for fxc compile")
+    parser.add_argument(
+        "--add", nargs=2, action="append", default=[], metavar=("PATH", "PLACE"), help="also carry this"
+    )
     options = parser.parse_args()
     try:
         workloads = select(options.only)
@@ -70,7 +94,7 @@ def main() -> None:
         parser.error(str(error))
     with tempfile.TemporaryDirectory(dir=options.archive.parent) as scratch:
         bundle, archive = Path(scratch) / "fxc-gpu-bundle", Path(scratch) / "archive"
-        fill(bundle, options.fxc.resolve(), workloads, options.flags.split())
+        fill(bundle, options.fxc.resolve(), workloads, options.flags.split(), options.add)
         with tarfile.open(archive, "w:xz", preset=2) as packed:
             packed.add(bundle, bundle.name)
         size = archive.stat().st_size

@@ -51,7 +51,10 @@ def build_module(workload: Workload, device: str) -> Any:
     return torch.fx.GraphModule(root, graph)
 
 
-def _time(function: Callable[..., Any], sets: list[list[Any]], effort: Effort, captured: bool) -> float:
+def time_calls(function: Callable[..., Any], sets: list[list[Any]], effort: Effort, captured: bool) -> float:
+    """In microseconds. Only calls on a GPU can be captured."""
+    wait = torch.get_device_module(sets[0][0].device).synchronize
+
     def run_round() -> list[Any]:
         return [function(*inputs) for inputs in sets]  # held, so that outputs do not share memory either
 
@@ -61,28 +64,30 @@ def _time(function: Callable[..., Any], sets: list[list[Any]], effort: Effort, c
             function(*inputs)
 
     call_round()
-    torch.cuda.synchronize()
+    wait()
     if not captured:
-        return effort.microseconds(call_round, torch.cuda.synchronize, len(sets))
+        return effort.microseconds(call_round, wait, len(sets))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run_round()
-    return effort.microseconds(graph.replay, torch.cuda.synchronize, len(sets))
+    return effort.microseconds(graph.replay, wait, len(sets))
 
 
 def measurements(
-    workload: Workload, library: Path, sets: int, effort: Effort
+    workload: Workload, library: Path, effort: Effort, device: str
 ) -> Iterator[tuple[str, Callable[[], float]]]:
     """Each is a function, so that the caller can report one that fails and go on to the next."""
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    module, given = build_module(workload, "cuda"), workload.generate(workload.inputs)
-    inputs = [[to_torch(tensor, "cuda") for tensor in given.values()] for _ in range(sets)]
+    module, given = build_module(workload, device), workload.generate(workload.inputs)
+    inputs = [[to_torch(tensor, device) for tensor in given.values()]]
+    call_bytes = sum(tensor.nbytes for tensor in (*inputs[0], *module(*inputs[0])))
+    inputs += [[tensor.clone() for tensor in inputs[0]] for _ in range(effort.sets(call_bytes) - 1)]
 
     def inductor(own_graphs: bool) -> float:
         torch.compiler.reset()
         with torch._inductor.config.patch({"freezing": True, "triton.cudagraphs": own_graphs}):
-            return _time(torch.compile(module, fullgraph=True, dynamic=False), inputs, effort, not own_graphs)
+            return time_calls(torch.compile(module, fullgraph=True, dynamic=False), inputs, effort, not own_graphs)
 
     def python_package() -> float:
         with (
@@ -91,13 +96,15 @@ def measurements(
         ):
             if problem := difference(workload, from_torch(model(*inputs[0])), from_torch(module(*inputs[0]))):
                 raise RuntimeError(f"against eager PyTorch, {problem}")
-            return _time(model, inputs, effort, False)
+            return time_calls(model, inputs, effort, False)
 
-    yield "eager", partial(_time, module, inputs, effort, True)
-    yield "inductor", partial(inductor, False)
-    if workload.kind == "memory":  # the driver's copy may go through a copy engine, which can be the slower way
-        yield "copy_kernel", partial(_time, torch.neg, inputs, effort, True)
-    if workload.kind == "model":
-        yield "eager_called", partial(_time, module, inputs, effort, False)
-        yield "inductor_called", partial(inductor, True)
+    if device == "cuda":
+        yield "eager", partial(time_calls, module, inputs, effort, True)
+        yield "inductor", partial(inductor, False)
+        if workload.kind == "memory":  # the driver's copy may go through a copy engine, which can be the slower way
+            yield "copy_kernel", partial(time_calls, torch.neg, inputs, effort, True)
+        if workload.kind == "model":
+            yield "inductor_called", partial(inductor, True)
+    if workload.kind == "model" or device != "cuda":
+        yield "eager_called", partial(time_calls, module, inputs, effort, False)
         yield "fxc_load_called", python_package

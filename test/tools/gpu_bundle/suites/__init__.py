@@ -1,4 +1,4 @@
-"""The table of suites. Only a worker imports a suite's module, so PyTorch and CUDA's faults stay out of the main process."""
+"""The table of suites. Only a worker imports a suite's module, so PyTorch stays out of the main process."""
 
 import pkgutil
 import shutil

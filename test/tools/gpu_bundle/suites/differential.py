@@ -32,6 +32,7 @@ def _comparisons(makers: Mapping[str, Callable[[], Any]], may_skip: bool) -> Cas
             make().check()
         except (LeftOut, Refused) as reason:
             if may_skip:
+                print(repr(reason.__cause__ or reason)[:300])
                 raise SkipTest("fxc refuses an op" if isinstance(reason, Refused) else "not exported") from None
             raise
         return {}

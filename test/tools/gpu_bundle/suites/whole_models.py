@@ -20,7 +20,9 @@ _CONTENDERS = ("fxc", "eager", "inductor")
 _F32_ERROR = 1e-3
 
 
-def _contender(name: str, module: Any, example: tuple[Any, ...], setting: Setting, **export: Any) -> Any:
+def _contender(
+    name: str, module: Any, example: tuple[Any, ...], setting: Setting, freezing: bool, **export: Any
+) -> Any:
     import torch
 
     if name == "eager":
@@ -29,12 +31,13 @@ def _contender(name: str, module: Any, example: tuple[Any, ...], setting: Settin
         if setting.eager != "cuda":
             raise SkipTest("Inductor's CUDA graphs need tensors on a GPU")
         torch.compiler.reset()
-        # Freezing would make constants of buffers, and a decoder writes its cache.
-        options = {"triton.cudagraphs": True, "freezing": "free" not in export}
+        options = {"triton.cudagraphs": True, "freezing": freezing}
         return torch.compile(module, dynamic=False, options=options)
     with tempfile.TemporaryDirectory() as scratch:
         archive = fxc.export(module, example, Path(scratch, "model.pt2"), **export)
-        return fxc.load(fxc.compile(archive, archive.with_suffix(".so"), target="cuda", arch=setting.architecture), "cuda")
+        return fxc.load(
+            fxc.compile(archive, archive.with_suffix(".so"), target="cuda", arch=setting.architecture), "cuda"
+        )
 
 
 def _judged(got: Any, eager: Any, in_f32: Any) -> Record:
@@ -54,13 +57,18 @@ def _model(make: Callable[[], Any], dtype_name: str, contender: str, setting: Se
 
     torch.manual_seed(0)
     workload, dtype = make(), getattr(torch, dtype_name)
-    module, inputs = workload.module.eval().requires_grad_(False).to(setting.eager, dtype), placed(workload.timed, dtype)
+    module, inputs = (
+        workload.module.eval().requires_grad_(False).to(setting.eager, dtype),
+        placed(workload.timed, dtype),
+    )
     expected = module(*inputs), copy.deepcopy(module).float()(*placed(inputs, torch.float32))
     free = [dict.fromkeys(workload.free, torch.export.Dim.DYNAMIC) for _ in inputs] if workload.free else None
     start = time.perf_counter()
-    run = _contender(contender, module, placed(workload.example or inputs, dtype), setting, dynamic_shapes=free)
+    run = _contender(contender, module, placed(workload.example or inputs, dtype), setting, True, dynamic_shapes=free)
     record = _judged(run(*inputs), *expected) | {"first_call_s": time.perf_counter() - start}
-    return record if record["problems"] else record | {"call_us": time_calls(run, [list(inputs)], setting.effort, False)}
+    return (
+        record if record["problems"] else record | {"call_us": time_calls(run, [list(inputs)], setting.effort, False)}
+    )
 
 
 def _generation(dtype_name: str, contender: str, setting: Setting) -> Record:
@@ -81,7 +89,8 @@ def _generation(dtype_name: str, contender: str, setting: Setting) -> Record:
 
     expected = read(copy.deepcopy(module)), read(copy.deepcopy(module).float())
     start = time.perf_counter()
-    run = _contender(contender, module, tuple(first), setting, free={"tokens": [0], "positions": [0]})
+    free = {"tokens": [0], "positions": [0]}
+    run = _contender(contender, module, tuple(first), setting, freezing=False, free=free)  # it writes its cache
     record = _judged(read(run), *expected) | {"first_call_s": time.perf_counter() - start}
 
     def generate(token: Any) -> None:
