@@ -46,7 +46,8 @@ def build_module(workload: Workload, device: str) -> Any:
 
     for node in workload.nodes:
         target = getattr(torch.ops.aten, node.target)
-        nodes[node.name] = graph.call_function(target, tuple(map(resolve, node.arguments)), node.keywords)
+        keywords = node.keywords | ({"device": torch.device(device)} if node.target == "arange" else {})
+        nodes[node.name] = graph.call_function(target, tuple(map(resolve, node.arguments)), keywords)
     graph.output(tuple(nodes[name] for name in workload.outputs))
     return torch.fx.GraphModule(root, graph)
 

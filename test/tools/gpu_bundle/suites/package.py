@@ -33,6 +33,8 @@ def _exported(module: Any, inputs: list[Any], setting: Setting) -> Results:
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 yield "another stream", model(*(x.clone() for x in inputs))
+            if model.describe()["variants"][0]["waits"]:
+                return
             with torch.cuda.graph(graph):
                 results = model(*inputs)
             graph.replay()
