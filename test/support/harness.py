@@ -44,7 +44,7 @@ def environment(**extra):
     """For a child process: the simulator as the GPU, none of the user's settings for fxc or Make, a cache in the
     build folder, and a sanitizer's report as exit status 3, since its usual 1 would pass for a refusal."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("FXC_", "MAKE", "MFLAGS"))}
-    if any(name.startswith("PTXSIM_") and name != "PTXSIM_SEED" for name in variables | extra):
+    if any(name.startswith("PTXSIM_") and name not in ("PTXSIM_SEED", "PTXSIM_REPORT") for name in variables | extra):
         require_simulator()
     variables.update(
         XDG_CACHE_HOME=str(TEST_CACHES),
@@ -62,6 +62,8 @@ def execute(*words, status=0, env=None, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": TIME_LIMIT_S} | options
     done = subprocess.run(words, env=environment(**(env or {})), text=True, errors="replace", **options)
     assert status in (None, done.returncode), f"{' '.join(words)}\nexited {done.returncode}:\n{done.stderr}"
+    if "PTXSIM_REPORT" in (env or {}):  # only now, since the program's own checks hold on any driver
+        require_simulator()
     return done
 
 
