@@ -87,6 +87,7 @@ static Value narrowed(Builder *b, const Narrower *n, Value x, Slice slice, int *
 {
     if (!is_private(n, x) || --*budget < 0)
         return NULL;
+    b->origin = x->origin; /* and not that of the slice */
     if (x->op == OP_MATMUL)
         return is_attention(x) ? NULL : narrowed_matmul(b, x, slice);
     Slice inner;
@@ -104,6 +105,7 @@ static Value narrowed(Builder *b, const Narrower *n, Value x, Slice slice, int *
     bool found = false;
     for (int k = 0; k < x->operands.count; k++)
         found |= (operands[k] = narrowed(b, n, x->operands.items[k], slice, budget)) != NULL;
+    b->origin = x->origin;
     for (int k = 0; found && k < x->operands.count; k++)
         operands[k] = operands[k] ? operands[k] : sliced(b, x->operands.items[k], slice);
     return found ? ir_rebuild(b, x, operands) : NULL;
@@ -112,9 +114,11 @@ static Value narrowed(Builder *b, const Narrower *n, Value x, Slice slice, int *
 static Value narrow_view(Builder *b, const Narrower *n, Value view)
 {
     Slice slice;
+    const SourceNode *origin = b->origin;
     for (int d = 0; view->op == OP_VIEW && d < view->operands.items[0]->shape.rank; d++) {
         Value source = view->operands.items[0];
         Value part = find_slice(view, d, &slice) ? narrowed(b, n, source, slice, &(int){LONGEST_CHAIN}) : NULL;
+        b->origin = origin;
         if (!part)
             continue;
         Sym *at = COPY_ARRAY(b->arena, Sym, view->map.coordinates, source->shape.rank);

@@ -30,6 +30,11 @@ static FxcStatus resolve_arguments(Executor *executor, PlanRange range, bool *is
     return FXC_OK;
 }
 
+static int64_t saturated(const Sizes *sizes, int32_t value)
+{
+    return sizes->overflowed[value] ? INT64_MAX : sizes->values[value];
+}
+
 static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, ResolvedLaunch *resolved, FxcError *error)
 {
     const Sizes *sizes = &executor->frame->sizes;
@@ -47,7 +52,7 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
         if (bytes > (size_t)INT64_MAX / POOL_MAXIMUM_THREADS)
             return fxc_sizes_too_large(error);
         resolved->scratch_stride = round_up(bytes, SCRATCH_ALIGNMENT);
-        resolved->work = sizes->overflowed[launch->work] ? INT64_MAX : sizes->values[launch->work];
+        resolved->work = saturated(sizes, launch->work);
     } else {
         resolved->grid[0] = 0;
     }
@@ -117,7 +122,8 @@ static FxcStatus run_launch(Executor *executor, int32_t index, FxcError *error)
     return fxc_queue_launch(queue, &request, error);
 }
 
-static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError *error)
+/* `counted` is the kernel whose work was reported last. */
+static FxcStatus run_observed_launch(Executor *executor, int32_t index, int32_t *counted, FxcError *error)
 {
     const PlanLaunch *launch = &executor->frame->variant->launches[index];
     TRY(fxc_queue_wait(&executor->queue, error));
@@ -126,14 +132,24 @@ static FxcStatus run_observed_launch(Executor *executor, int32_t index, FxcError
     TRY(run_launch(executor, index, error));
     TRY(fxc_queue_wait(&executor->queue, error));
     event.end_ns = fxc_host_nanoseconds();
-    if (executor->frame->launches[index].grid[0])
-        executor->observer(&event, executor->observer_context);
+    if (!executor->frame->launches[index].grid[0])
+        return FXC_OK;
+    const Sizes *sizes = &executor->frame->sizes;
+    bool is_first = *counted != launch->described;
+    *counted = launch->described;
+    event.bytes_read = is_first ? saturated(sizes, launch->bytes_read) : -1;
+    event.bytes_written = is_first ? saturated(sizes, launch->bytes_written) : -1;
+    event.weight_bytes = is_first ? saturated(sizes, launch->weight_bytes) : -1;
+    event.products = is_first ? saturated(sizes, launch->products) : -1;
+    event.other_flops = is_first ? saturated(sizes, launch->other_flops) : -1;
+    executor->observer(&event, executor->observer_context);
     return FXC_OK;
 }
 
 FxcStatus fxc_executor_launch(Executor *executor, PlanRange launches, FxcError *error)
 {
+    int32_t counted = PLAN_NONE;
     for (int32_t i = launches.first; i < launches.first + launches.count; i++)
-        TRY((executor->observer ? run_observed_launch : run_launch)(executor, i, error));
+        TRY(executor->observer ? run_observed_launch(executor, i, &counted, error) : run_launch(executor, i, error));
     return FXC_OK;
 }

@@ -12,7 +12,7 @@
 #include "include/fxc.h"
 #endif
 
-#define FXC_PLAN_VERSION 3
+#define FXC_PLAN_VERSION 4
 
 #pragma GCC visibility push(hidden)
 
@@ -114,8 +114,9 @@ typedef struct {
     int32_t kernel;
     PlanRange arguments; /* pointers, then scalars */
     int32_t pointer_count;
-    int32_t condition, grid[3], work, scratch_bytes; /* values */
-    int32_t described;                               /* as FxcLaunchEvent.kernel */
+    int32_t condition, grid[3], work, scratch_bytes;                        /* values */
+    int32_t described;                                                      /* as FxcLaunchEvent.kernel */
+    int32_t bytes_read, bytes_written, weight_bytes, products, other_flops; /* values, for an FxcLaunchEvent */
 } PlanLaunch;
 
 /* Text, and then a tensor, a scalar or nothing. */

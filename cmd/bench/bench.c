@@ -65,7 +65,7 @@ static bool measure(Arena *arena, const Options *options, const Invocation *invo
 /* NULL when there is to be no profile. */
 static const char *trace_path(Arena *arena, const Options *options)
 {
-    if (options->trace_path || !options->profile)
+    if (options->trace_path || !(options->profile || options->lists_all))
         return options->trace_path;
     return path_with_extension(arena, path_base_name(options->operand), ".trace.json");
 }
@@ -95,7 +95,7 @@ void command_bench(Arena *arena, const Options *options, Diagnostics *diagnostic
     const char *trace = trace_path(arena, options);
     Profile *profile = NULL;
     if (trace && (!trace_spares_inputs(arena, trace, options, diagnostics) ||
-                  !(profile = profile_create(arena, library, diagnostics))))
+                  !(profile = profile_create(arena, library, options, diagnostics))))
         return;
     Invocation invocation;
     FOR_EACH (path, options->inputs) {

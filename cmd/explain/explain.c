@@ -20,6 +20,6 @@ void command_explain(Arena *arena, const Options *options, Diagnostics *diagnost
     else if (options->explain_as_dot)
         explanation_print_dot(&text, &explanation);
     else
-        explanation_print_text(&text, &explanation);
+        explanation_print_text(&text, &explanation, options->lists_all);
     print_plainly(stdout, "%s", text_string(&text));
 }

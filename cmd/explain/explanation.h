@@ -3,7 +3,8 @@
 #define FXC_CMD_EXPLAIN_EXPLANATION_H
 
 #include "cmd/driver/pipeline.h"
-#include "codegen/report/kernel_report.h"
+#include "cmd/totals/table.h"
+#include "cmd/totals/totals.h"
 
 /* A row of the graph's table. Every text is printable, and is "" where there is none. */
 typedef struct {
@@ -14,14 +15,17 @@ typedef struct {
 
 /* With every symbol at its typical value, and for one execution. */
 typedef struct {
-    double bytes_read, bytes_written, operations;
-} KernelCost;
+    double bytes_read, bytes_written, flops, integer_operations;
+} TypicalCost;
 
 typedef struct {
     KernelReport report;
     int depth;           /* of the branches and loops around it */
     LIST(NodeRow) nodes; /* those of the report */
-    KernelCost cost;
+    TypicalCost cost;
+    Work work;
+    double executions; /* in a run at the typical sizes */
+    bool is_late;      /* its work is known only when it runs */
     IntList producers; /* the kernels of the same variant whose results it reads */
     StringList inputs, outputs;
 } KernelRow;
@@ -45,13 +49,10 @@ typedef struct {
 } Explanation;
 
 Explanation explanation_create(Arena *arena, const Analysis *analysis);
-KernelCost kernel_cost(const Kernel *kernel);
 
-void explanation_print_text(Text *text, const Explanation *explanation);
+/* Unless it `lists_all`, a large model is abridged. */
+void explanation_print_text(Text *text, const Explanation *explanation, bool lists_all);
 void explanation_print_json(Text *text, const Explanation *explanation);
 void explanation_print_dot(Text *text, const Explanation *explanation);
-
-/* "1.50 MB" */
-const char *quantity_text(Arena *arena, double amount, const char *unit);
 
 #endif

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "cmd/explain/explanation.h"
@@ -173,14 +174,24 @@ static NodeRow origin_row(Gatherer *gatherer, const SourceNode *node)
     return **row;
 }
 
-static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int depth)
+static void count_work(const KernelCost *cost, KernelRow *row)
 {
-    Kernel *kernel = step->kernel;
-    kernel_find_variables(gatherer->arena, kernel);
-    KernelRow row = {kernel_report(gatherer->arena, step, at_load), depth, .cost = kernel_cost(kernel)};
+    double read = (double)sym_typical(cost->bytes_read), written = (double)sym_typical(cost->bytes_written);
+    Work work = {read + written, (double)sym_typical(cost->weight_bytes), (double)sym_typical(cost->products),
+                 (double)sym_typical(cost->other_flops)};
+    row->work = work;
+    row->is_late = cost->bytes_read->late || cost->bytes_written->late || cost->products->late;
+    row->cost = cost->has_integer_products ? (TypicalCost){read, written, work.other_flops, work.products}
+                                           : (TypicalCost){read, written, work.other_flops + work.products};
+}
+
+static void add_kernel(Gatherer *gatherer, const Step *step, bool at_load, int depth, double executions)
+{
+    KernelRow row = {kernel_report(gatherer->arena, step, at_load), depth, .executions = executions};
+    count_work(step->cost, &row);
     FOR_EACH (node, row.report.nodes)
         PUSH(gatherer->arena, row.nodes, origin_row(gatherer, node->source));
-    connect(gatherer, kernel, &row);
+    connect(gatherer, step->kernel, &row);
     PUSH(gatherer->arena, gatherer->variant->kernels, row);
 }
 
@@ -195,17 +206,27 @@ static void pass_through_copy(Gatherer *gatherer, const Step *step)
     }
 }
 
-static void add_steps(Gatherer *gatherer, StepList steps, bool at_load, int depth)
+/* A loop with no known count has one trip, and a branch on data takes both sides. */
+static double typical_entries(const Step *step, bool is_alternative)
+{
+    if (step->kind == STEP_LOOP && step->trips && !step->trips->late)
+        return fmax((double)sym_typical(step->trips), 0);
+    if (step->kind == STEP_IF && !step->condition->late)
+        return (sym_typical(step->condition) != 0) != is_alternative;
+    return 1;
+}
+
+static void add_steps(Gatherer *gatherer, StepList steps, bool at_load, int depth, double executions)
 {
     FOR_EACH (item, steps) {
         const Step *step = *item;
         if (step->kind == STEP_KERNEL)
-            add_kernel(gatherer, step, at_load, depth);
+            add_kernel(gatherer, step, at_load, depth, executions);
         else if (step->kind == STEP_COPY)
             pass_through_copy(gatherer, step);
-        add_steps(gatherer, step->test, at_load, depth + 1);
-        add_steps(gatherer, step->body, at_load, depth + 1);
-        add_steps(gatherer, step->alternative, at_load, depth + 1);
+        add_steps(gatherer, step->test, at_load, depth + 1, executions * typical_entries(step, false));
+        add_steps(gatherer, step->body, at_load, depth + 1, executions * typical_entries(step, false));
+        add_steps(gatherer, step->alternative, at_load, depth + 1, executions * typical_entries(step, true));
     }
 }
 
@@ -224,8 +245,8 @@ Explanation explanation_create(Arena *arena, const Analysis *analysis)
         VariantRows variant = {program->target};
         gatherer.variant = &variant;
         gatherer.writers = NEW_ARRAY(arena, IntList, program->buffers.count);
-        add_steps(&gatherer, program->prepare, true, 0);
-        add_steps(&gatherer, program->run, false, 0);
+        add_steps(&gatherer, program->prepare, true, 0, 1);
+        add_steps(&gatherer, program->run, false, 0, 1);
         PUSH(arena, result.variants, variant);
     }
     return result;

@@ -28,7 +28,7 @@ static void print_box(Text *text, const KernelRow *kernel, const char *identifie
     if (kernel->nodes.count > MOST_NODES_IN_A_BOX)
         text_format(text, "and %d more\\l", kernel->nodes.count - MOST_NODES_IN_A_BOX);
     text_format(text, "%s, %s\\l", quantity_text(arena, kernel->cost.bytes_read + kernel->cost.bytes_written, "B"),
-                quantity_text(arena, kernel->cost.operations, "FLOP"));
+                quantity_text(arena, kernel->cost.flops, "FLOP"));
     if (kernel->report.boundary)
         text_format(text, "boundary: %s\\l", escaped(arena, kernel->report.boundary));
     text_append(text, "\"];\n");

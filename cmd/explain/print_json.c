@@ -37,7 +37,9 @@ static void put_kernel(yajl_gen json, const KernelRow *kernel)
     json_put_integer(json, "depth", kernel->depth);
     put_count(json, "bytes_read", kernel->cost.bytes_read);
     put_count(json, "bytes_written", kernel->cost.bytes_written);
-    put_count(json, "flops", kernel->cost.operations);
+    put_count(json, "flops", kernel->cost.flops);
+    put_count(json, "integer_operations", kernel->cost.integer_operations);
+    json_put_string(json, "product_type", kernel->report.product_type);
     json_put_string(json, "boundary", kernel->report.boundary);
     json_open_array(json, "producers");
     FOR_EACH (producer, kernel->producers)

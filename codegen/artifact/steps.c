@@ -73,7 +73,7 @@ static const char *launch_remark(Arena *arena, const Launch *launch)
     return text_string(&remark);
 }
 
-static void add_launch(Tables *tables, Sequence *sequence, const Launch *launch)
+static void add_launch(Tables *tables, Sequence *sequence, const Launch *launch, const KernelCost *cost)
 {
     const int *kernel = map_find(tables->kernel_of_code, &launch->code, sizeof launch->code);
     REQUIRE(kernel);
@@ -83,6 +83,11 @@ static void add_launch(Tables *tables, Sequence *sequence, const Launch *launch)
         row.grid[axis] = value_or(tables, launch->grid[axis], 1);
     row.work = value_or(tables, launch->work, INT64_MAX);
     row.scratch_bytes = value_or(tables, launch->scratch_bytes, 0);
+    row.bytes_read = value_of(tables, cost->bytes_read);
+    row.bytes_written = value_of(tables, cost->bytes_written);
+    row.weight_bytes = value_of(tables, cost->weight_bytes);
+    row.products = value_of(tables, cost->products);
+    row.other_flops = value_of(tables, cost->other_flops);
     int index = table_push(&tables->launches, &row);
     if (tables->launches.is_readable)
         table_remark(&tables->launches, launch_remark(tables->arena, launch));
@@ -231,7 +236,7 @@ static void add_step(Tables *tables, Sequence *sequence, const Step *step)
             add_allocation(tables, sequence, use_buffer(tables, *temporary));
     if (step->kind == STEP_KERNEL) {
         FOR_EACH (launch, step->launches)
-            add_launch(tables, sequence, launch);
+            add_launch(tables, sequence, launch, step->cost);
         tables->described += step->launches.count > 0;
     } else if (step->kind != STEP_ALLOCATE) {
         add_row(tables, sequence, other_row(tables, step));

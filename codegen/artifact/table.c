@@ -55,9 +55,10 @@ static void print_argument(Text *text, const void *row)
 static void print_launch(Text *text, const void *row)
 {
     const PlanLaunch *launch = row;
-    text_format(text, "{%d, %s, %d, %d, {%d, %d, %d}, %d, %d, %d}", launch->kernel,
+    text_format(text, "{%d, %s, %d, %d, {%d, %d, %d}, %d, %d, %d, %d, %d, %d, %d, %d}", launch->kernel,
                 range_text(text->arena, launch->arguments), launch->pointer_count, launch->condition, launch->grid[0],
-                launch->grid[1], launch->grid[2], launch->work, launch->scratch_bytes, launch->described);
+                launch->grid[1], launch->grid[2], launch->work, launch->scratch_bytes, launch->described,
+                launch->bytes_read, launch->bytes_written, launch->weight_bytes, launch->products, launch->other_flops);
 }
 
 static void print_recipe(Text *text, const void *row)

@@ -29,7 +29,7 @@ const Backend cuda_backend = {
     &cuda_fusion_rules,
     &(const KirRules){.converts_bf16 = true, .expand_math = cuda_expand_math},
     &(const LoweringRules){.prefers_32_bits = true, .gains_by_alignment = true, .shares_error_word = true},
-    &(const ScheduleRules){schedule_for_cuda, sizeof(Tuning)},
+    &(const ScheduleRules){schedule_for_cuda, sizeof(Tuning), .has_tf32 = true},
     &cuda_llvm_rules,
     &code_rules,
 };

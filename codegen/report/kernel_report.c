@@ -21,6 +21,12 @@ KernelReport kernel_report(Arena *arena, const Step *step, bool at_load)
     FOR_EACH (origin, kernel->origins)
         if (*origin)
             PUSH(arena, report.nodes, node_report(*origin));
+    report.main_node = report.nodes.count - 1;
+    for (int k = 0; k < report.nodes.count; k++)
+        if (report.nodes.items[k].source == kernel->main_origin)
+            report.main_node = k;
+    report.product_type = step->cost->product_type;
+    report.skips_keys = step->cost->skips_keys;
     return report;
 }
 
@@ -40,6 +46,14 @@ void kernel_report_write(yajl_gen json, const KernelReport *report)
     json_put_string(json, "phase", report->at_load ? "prepare" : "run");
     json_put_integer(json, "launches", report->launches);
     json_put_string(json, "boundary", report->boundary);
+    if (report->main_node != report->nodes.count - 1)
+        json_put_integer(json, "main_node", report->main_node);
+    if (report->product_type)
+        json_put_string(json, "product_type", report->product_type);
+    if (report->skips_keys) {
+        json_put(json, "skips_keys");
+        yajl_gen_bool(json, true);
+    }
     json_open_array(json, "nodes");
     FOR_EACH (node, report->nodes) {
         yajl_gen_map_open(json);
@@ -63,5 +77,9 @@ KernelReport kernel_report_read(Arena *arena, const Tree *kernel)
         PUSH(arena, report.nodes,
              (NodeReport){string_member(node, "name"), string_member(node, "target"),
                           tree_text(tree_find(node, "origin"))});
+    int64_t place = tree_find(kernel, "main_node") ? integer_member(kernel, "main_node") : -1;
+    report.main_node = place >= 0 && place < nodes.count ? (int)place : nodes.count - 1;
+    report.product_type = tree_text(tree_find(kernel, "product_type"));
+    report.skips_keys = tree_find(kernel, "skips_keys") != NULL;
     return report;
 }

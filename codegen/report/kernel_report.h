@@ -19,6 +19,9 @@ typedef struct {
     bool at_load;
     int64_t launches; /* in one execution at the typical sizes; a description counts the trips of loops too */
     LIST(NodeReport) nodes;
+    int main_node; /* the one that its time is put down to: its matmul, reduction, scan or scatter, or else the last */
+    const char *product_type; /* these two are as in KernelCost */
+    bool skips_keys;
 } KernelReport;
 
 /* Of a STEP_KERNEL. */

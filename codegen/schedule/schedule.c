@@ -1,6 +1,7 @@
 /* Gives every kernel its launches. Those with one key are scheduled once, or not at all if the cache knows the key. */
 #include <math.h>
 
+#include "codegen/report/kernel_cost.h"
 #include "codegen/schedule/launches.h"
 #include "lib/base/stream.h"
 
@@ -124,6 +125,11 @@ bool pass_schedule(Unit *unit)
     for (int k = 0; done && k < census.uses.count; k++) {
         const Use *use = &census.uses.items[k];
         pattern_apply(&use->distinct->pattern, use->arguments, program, use->step);
+    }
+    for (int k = 0; done && k < census.uses.count; k++) {
+        Step *step = census.uses.items[k].step;
+        step->cost =
+            kernel_cost(program, step->kernel, unit->options->tf32 && unit->target->backend->schedule->has_tf32);
     }
     arena_destroy(arena);
     return done;

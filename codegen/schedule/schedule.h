@@ -28,6 +28,7 @@ typedef struct ScheduleRules {
     void (*schedule)(Scheduler *scheduler, Step *step);
     size_t tuning_bytes;
     bool allows_cold; /* whether code may go without LLVM's optimiser */
+    bool has_tf32;    /* --tf32 changes how its matmuls of f32 multiply */
 } ScheduleRules;
 
 /* Starts a launch of `kernel`: the step's, or one that the schedule derived. It need not be finished. */

@@ -45,7 +45,8 @@ Value build_harmless_value(Builder *b)
         Sym *sizes = NEW_ARRAY(b->arena, Sym, 2 * MARGIN);
         for (int d = 0; d < 2 * MARGIN; d++)
             sizes[d] = ir_size(b, 1);
-        Node node = {OP_CONSTANT, b->graph->node_count++, DTYPE_F32, {0, sizes + MARGIN}, .block = b->graph->body};
+        Node node = {OP_CONSTANT, b->graph->node_count++, DTYPE_F32, .shape = {0, sizes + MARGIN},
+                     .block = b->graph->body};
         b->harmless = COPY_ARRAY(b->arena, Node, &node, 1);
     }
     return b->harmless;
@@ -100,6 +101,7 @@ static Value append(Builder *b, Block *block, const Node *pattern)
     node->id = b->graph->node_count++;
     node->block = block;
     node->origin = b->origin;
+    node->is_shared = b->copies_shared;
     node->order = NULL;
     bool is_like_operand = node->operands.count && shape_equal(node->operands.items[0]->shape, node->shape);
     node->shape =

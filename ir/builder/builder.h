@@ -28,6 +28,7 @@ typedef struct {
     Diagnostics *diagnostics;
     Block *block;             /* where nodes go */
     const SourceNode *origin; /* the FX node being translated; may be NULL */
+    bool copies_shared;       /* new nodes stand for one that is shared */
     KnownNodes known;
     Value harmless;  /* what stands for every result after an error */
     jmp_buf *escape; /* when not NULL, the first error jumps here, before its origin is explained */

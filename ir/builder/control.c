@@ -62,7 +62,7 @@ Value ir_carried(Builder *b, Value initial, int position)
 {
     if (builder_failed(b))
         return build_harmless_value(b);
-    Node node = {OP_CARRIED,        b->graph->node_count++, initial->dtype,      initial->shape,
+    Node node = {OP_CARRIED,        b->graph->node_count++, initial->dtype,      .shape = initial->shape,
                  .block = b->block, .origin = b->origin,    .position = position};
     return COPY_ARRAY(b->arena, Node, &node, 1);
 }

@@ -90,6 +90,8 @@ Value build_find_equal(const Builder *b, Value wanted)
     Value found = NULL;
     for (const Block *block = b->block; block && !found; block = block->parent)
         found = find_in_block(&b->known, &key, block);
+    if (found)
+        found->is_shared |= b->copies_shared || found->origin != b->origin;
     return found;
 }
 

@@ -66,6 +66,7 @@ static Block *copy_block(const Copier *copier, const Block *original)
     Block *block = ir_open_block(copier->b);
     copy_nodes(copier, original);
     copier->b->origin = origin;
+    copier->b->copies_shared = false;
     ir_close_block(copier->b, copies_of(copier, original->yields), original->yields.count);
     return block;
 }
@@ -120,6 +121,7 @@ static void copy_nodes(const Copier *copier, const Block *block)
     for (int n = 0; n < block->nodes.count && !builder_failed(copier->b); n++) {
         Value node = block->nodes.items[n];
         copier->b->origin = node->origin;
+        copier->b->copies_shared = node->is_shared;
         copier->copies[node->id] = copy_node(copier, node);
     }
 }

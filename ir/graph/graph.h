@@ -81,6 +81,7 @@ typedef struct Node {
     Op op;
     int id; /* below the graph's node_count */
     DType dtype;
+    bool is_shared; /* the builder gave it to several FX nodes, of which `origin` is only the first */
     Shape shape;
     ValueList operands;
     Block *block;

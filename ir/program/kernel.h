@@ -146,6 +146,7 @@ typedef struct Kernel {
     GuestRole role;           /* of a guest; a host has at most one of each */
 
     LIST(const SourceNode *) origins; /* the FX nodes that it fuses */
+    const SourceNode *main_origin;    /* that of its first matmul, reduction, scan or scatter; may be NULL */
     const char *boundary;             /* why it is not part of the kernel that made its latest operand */
 } Kernel;
 

@@ -39,11 +39,22 @@ typedef struct {
     Sym scratch_bytes; /* CPU: for each thread, aligned to 64 */
 } Launch;
 
+/* The work that one execution of a kernel stands for, whatever its schedule. */
+typedef struct {
+    Sym bytes_read, bytes_written;
+    Sym weight_bytes;         /* of those read, the ones in weights and in what is prepared from them */
+    Sym products;             /* two for each multiply-add of its matmuls */
+    Sym other_flops;          /* outside its matmuls */
+    const char *product_type; /* of the factors: a type's name or "tf32"; NULL without a matmul */
+    bool has_integer_products;
+    bool skips_keys; /* a mask lets it skip a part of this work */
+} KernelCost;
+
 typedef struct Step Step;
 typedef LIST(Step *) StepList;
 
 typedef enum {
-    STEP_KERNEL,   /* kernel; scheduling fills in its launches */
+    STEP_KERNEL,   /* kernel; scheduling fills in its launches and its cost */
     STEP_COPY,     /* all of source to destination */
     STEP_ALLOCATE, /* destination gets memory for its present size */
     STEP_READ,     /* waits, then symbol = source[0], an i64; the run fails if that is outside the symbol's range */
@@ -64,6 +75,7 @@ struct Step {
     StepKind kind;
     Kernel *kernel;
     LIST(Launch) launches;
+    const KernelCost *cost;
     LIST(Buffer *) temporaries; /* that only its launches use */
     Buffer *source, *destination;
     Sym symbol, condition, trips; /* a loop may lack the condition or the trips */

@@ -233,8 +233,16 @@ static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
     return result;
 }
 
+/* A shared value that is inlined, such as a constant or a mask, would name another layer's op. */
 static void note_origin(Outliner *o, Value node)
 {
+    bool is_member = placement_of(o->p, node)->group == o->group;
+    if (node->is_shared && !is_member)
+        return;
+    bool gives_form = node->op == OP_MATMUL || node->op == OP_SCAN || node->op == OP_SCATTER ||
+                      (node->op == OP_REDUCE && !placement_of(o->p, node)->fold);
+    if (gives_form && !o->kernel->main_origin)
+        o->kernel->main_origin = node->origin;
     void **seen = node->origin ? map_slot(o->scratch, &o->origins, &node->origin, sizeof(SourceNode *)) : NULL;
     if (seen && !*seen) {
         *seen = node;

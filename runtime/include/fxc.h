@@ -184,6 +184,11 @@ typedef struct FxcLaunchEvent {
     const char *name;
     int32_t kernel;           /* its place among the "kernels" of the variant's description */
     int64_t start_ns, end_ns; /* by CLOCK_MONOTONIC */
+    /* The kernel's work at the sizes of this run, counted as by `fxc explain`. Of a kernel's several launches, the
+     * first has all of it and the others -1. In a library from fxc 0.1, `struct_size` ends before these. */
+    int64_t bytes_read, bytes_written;
+    int64_t weight_bytes;          /* of those read, the ones in weights */
+    int64_t products, other_flops; /* operations in its matmuls, two for a multiply-add, and outside them */
 } FxcLaunchEvent;
 
 typedef void FxcLaunchObserver(const FxcLaunchEvent *event, void *context);
@@ -214,6 +219,8 @@ typedef struct FxcApi {
      *                  "prepared_bytes", "shared_bytes" (of those, the ones that an earlier entry point holds),
      *                  "launches", "prepare_launches", "distinct_kernels", "has_checks" (in a run's kernels),
      *                  "kernels": [{"name", "form", "phase": "run" or "prepare", "launches", "boundary" (or null),
+     *                               "product_type" (of a matmul's factors), "skips_keys" (only if a mask lets it),
+     *                               "main_node" (its place in "nodes", unless it is the last),
      *                               "nodes": [{"name", "target", "origin" (if known)}]}]}]} */
     const char *(*describe)(void);
 

@@ -52,7 +52,7 @@ def test_the_text_has_the_graph_the_guards_and_the_kernels(tmp_path):
     assert ["opcode", "name", "target", "args", "kwargs", "type"] in rows
     assert ["placeholder", "x", "x", "()", "{}", "f32[batch, 128]"] in rows
     assert ["get_attr", "w", "layer.weight", "()", "{}", "f32[128, 256]"] in rows
-    assert rows[6][:5] == ["call_function", "total", "aten.sum", "(scaled, [1])", "{keepdim: True}"]
+    assert ["call_function", "total", "aten.sum", "(scaled, [1])", "{keepdim: True}"] in [row[:5] for row in rows]
     assert ["batch <= 64"] in rows and ["batch % 2 == 0"] in rows
     assert ["scaled", "aten.mul", "net.py:11, in forward"] in rows
     assert "writes 32.8 kB, 2.11 MFLOP" in text and "boundary: a reduction needs whole rows" in text

@@ -117,5 +117,5 @@ def test_a_node_that_is_part_of_thousands_of_kernels_is_explained_in_little_memo
     names = [f"v{k}" for k in range(4000)]
     pieces = [f"{name} = mul x, {k}.5" for k, name in enumerate(names)]
     (tmp_path / "model").write_text(graph({"x": "f32[n]"}, *pieces, node("whole", "cat", names)))
-    explained = fxc("explain", "model", "--target", "cpu", "--cpu", "native", cwd=tmp_path, preexec_fn=cap).stdout
+    explained = fxc(*"explain model --all --target cpu --cpu native".split(), cwd=tmp_path, preexec_fn=cap).stdout
     assert explained.count("aten.cat") > len(names)

@@ -58,7 +58,7 @@ class Convolution:
     def matmuls_run(self, x, filters=None):
         inputs = save_tensors(self.folder / "x.safetensors", {"x": x})
         words = ["--input", inputs, "--runs", 1, "--trace", self.folder / "trace.json", *self.weights(filters)]
-        return fxc("bench", self.model.library, *words).stdout.count("_matmul_")
+        return fxc("bench", self.model.library, "--all", *words).stdout.count("_matmul_")
 
 
 @pytest.fixture(scope="module", params=[(32, 64, 6, []), (6, 132, 4, NARROW_VECTORS)], ids=["4x4", "2x2"])

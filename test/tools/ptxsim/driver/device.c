@@ -90,9 +90,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         {9, 65536},                              /* constant memory */
         {10, LANES},                             /* warp size */
         {12, 65536},                             /* registers per block */
+        {13, 1410000},                           /* clock, in kHz */
         {16, 108},                               /* multiprocessors */
         {19, 1},                                 /* can map host memory */
         {20, compute_mode()},                    /* compute mode */
+        {36, 1215000},                           /* memory clock, in kHz */
+        {37, 5120},                              /* memory bus, in bits */
         {38, 40 << 20},                          /* L2 cache */
         {39, 2048},                              /* threads per multiprocessor */
         {41, 1},                                 /* unified addressing */
