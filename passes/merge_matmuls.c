@@ -131,8 +131,8 @@ static bool find_families(const Graph *graph, const ValueList *readers, Family *
         uint64_t recipe = node->op == OP_MATMUL && node->matmul.rounds_a;
         if (node->op != OP_MATMUL || node->matmul.batch_rank || node->matmul.k_rank != 1 || node->matmul.chained ||
             node->matmul.computes[0] || partners[node->id] || !frozen[node->operands.items[1]->id] ||
-            !is_simple_weight(node->operands.items[1], &(int){LARGEST_WEIGHT}, &recipe) || columns_of(node)->value % COLUMN_MULTIPLE ||
-            is_tied(readers, node->operands.items[1]))
+            !is_simple_weight(node->operands.items[1], &(int){LARGEST_WEIGHT}, &recipe) ||
+            columns_of(node)->value % COLUMN_MULTIPLE || is_tied(readers, node->operands.items[1]))
             continue;
         Family **family = &latest[node->operands.items[0]->id];
         if (!*family || (*family)->count == MOST_MERGED || (*family)->matmuls[0]->block != node->block ||
