@@ -82,11 +82,11 @@ static const Probe probes[] = {
 
 #else
 
-#define LOOP(name, extension, op, sums, factors)                                                                    \
+#define LOOP(name, extension, op, sums, factors)                                                                       \
     static void name(void)                                                                                             \
     {                                                                                                                  \
         long trips = TRIPS;                                                                                            \
-        __asm__ volatile(".arch_extension " extension "\n" EACH_REGISTER("movi v\\k\\().16b, #0") "1:\n" EACH_CHAIN(          \
+        __asm__ volatile(".arch_extension " extension "\n" EACH_REGISTER("movi v\\k\\().16b, #0") "1:\n" EACH_CHAIN(   \
                              op " v\\k\\()." sums ", v12." factors ", v13." factors) "subs %0, %0, #1\nb.ne 1b"        \
                          : "+r"(trips)                                                                                 \
                          :                                                                                             \
