@@ -1,10 +1,12 @@
 """Instances over one copy of the weights, shared thread pools, and cancelling."""
 
 import contextlib
+import io
 import os
 import platform
 import signal
 import tarfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -48,6 +50,7 @@ PAIRS = """
       - {name: most, target: aten.amax, args: [waves, [1]]}
     outputs: [most]
 """
+PRINTS = "inputs: {x: 'f32[1]'}\nnodes: [{target: aten._print, args: ['hello']}]\noutputs: [x]\n"
 ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 CPU = ("--target", "cpu")
 
@@ -67,6 +70,11 @@ def pairs(tmp_path_factory):
     return compile_to(tmp_path_factory.mktemp("pairs") / "pairs.so", PAIRS, None, CPU)
 
 
+@pytest.fixture(scope="module")
+def prints(tmp_path_factory):
+    return compile_to(tmp_path_factory.mktemp("prints") / "prints.so", PRINTS, None, CPU)
+
+
 def thread_ids():
     return set(os.listdir("/proc/self/task"))
 
@@ -76,11 +84,11 @@ def is_mapped(library):
 
 
 @contextlib.contextmanager
-def ctrl_c_soon():
+def ctrl_c_soon(expected=KeyboardInterrupt):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     start = time.monotonic()
     try:
-        with pytest.raises(KeyboardInterrupt) as caught:
+        with pytest.raises(expected) as caught:
             signal.setitimer(signal.ITIMER_REAL, 0.1)
             yield caught
     finally:
@@ -171,17 +179,52 @@ class TestPython:
         model.close()
         model.cancel()
 
-    def test_an_exception_in_a_print_reaches_the_caller(self, tmp_path, monkeypatch):
+    def test_an_exception_in_a_print_reaches_the_caller(self, prints, monkeypatch):
         class Interrupted:
             def write(self, _text):
                 raise KeyboardInterrupt
 
-        text = "inputs: {x: 'f32[1]'}\nnodes: [{target: aten._print, args: ['hello']}]\noutputs: [x]\n"
-        model = fxc.load(compile_to(tmp_path / "prints.so", text, None, CPU))
+        model = fxc.load(prints)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr("sys.stdout", Interrupted())
             model(ONE)
         assert model(ONE) == 1
+
+    def test_a_second_ctrl_c_leaves_nothing_for_the_next_call(self, tmp_path, monkeypatch):
+        class Interrupted:
+            def write(self, _text):
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                raise ValueError("the first")
+
+        # The signal comes in the last kernel, which is one task, so Python handles it as the run returns.
+        text = PAIRS.replace("nodes:", "nodes:\n      - {target: aten._print, args: ['hello']}")
+        model, row = fxc.load(compile_to(tmp_path / "both.so", text, None, CPU), threads=1), np.ones(10**7, np.float32)
+        with monkeypatch.context() as patch, ctrl_c_soon((KeyboardInterrupt, ValueError)):
+            patch.setattr("sys.stdout", Interrupted())
+            model(ZERO[:, None], row)
+        assert_close(model(ONE[:, None], ZERO), np.sin(ONE))
+
+    def test_a_child_prints_although_the_fork_cut_off_a_print(self, prints, monkeypatch):
+        inside, forked = threading.Event(), threading.Event()
+
+        class Slow:
+            def write(self, _text):
+                inside.set()
+                forked.wait()
+
+        model = fxc.load(prints)
+        monkeypatch.setattr("sys.stdout", Slow())
+        with ThreadPoolExecutor(1) as caller:
+            caller.submit(model, ONE)
+            inside.wait()
+            if not (child := os.fork()):
+                try:
+                    with contextlib.redirect_stdout(io.StringIO()) as printed:
+                        model(ONE)
+                finally:
+                    os._exit(printed.getvalue() != "hello\n")
+            forked.set()
+        assert os.waitpid(child, 0)[1] == 0
 
     @pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored libraries are for x86-64")
     def test_an_older_library_has_instances_and_names_what_it_lacks(self, tmp_path):

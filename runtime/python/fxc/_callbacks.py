@@ -30,10 +30,16 @@ def _catching(function: Callable[[Any], int], raised: list[BaseException]) -> Ge
             raised.append(error)
 
 
-def _callback(function: Callable[[Any], int], raised: list[BaseException]) -> Callable[[Any], int]:
-    generator = _catching(function, raised)
-    next(generator)
-    return generator.send
+class _Callback:
+    """Calling it resumes the generator, with no Python function in between. The library keeps its address."""
+
+    __slots__ = ("__call__",)
+    __call__: Callable[[Any], int]
+
+    def start(self, function: Callable[[Any], int], raised: list[BaseException]) -> None:
+        generator = _catching(function, raised)
+        next(generator)
+        self.__call__ = generator.send
 
 
 def _print(text: bytes) -> int:
@@ -49,9 +55,16 @@ def _should_cancel(raised: list[BaseException], _context: None) -> int:
 
 
 class Callbacks:
-    """Those of one instance. The call must raise what they add to `raised`."""
+    """Those of one instance. The call must raise what they add to `raised`, and empty it."""
 
     def __init__(self) -> None:
         self.raised: list[BaseException] = []
-        self.print = _abi.PrintFunction(_callback(_print, self.raised))
-        self.should_cancel = _abi.CancelPoll(_callback(partial(_should_cancel, self.raised), self.raised))
+        self._print, self._should_cancel = _Callback(), _Callback()
+        self.restart()
+        self.print, self.should_cancel = _abi.PrintFunction(self._print), _abi.CancelPoll(self._should_cancel)
+
+    def restart(self) -> None:
+        """A generator that a fork cut off counts as running for ever."""
+        self.raised.clear()
+        self._print.start(_print, self.raised)
+        self._should_cancel.start(partial(_should_cancel, self.raised), self.raised)

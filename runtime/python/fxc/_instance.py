@@ -16,13 +16,14 @@ from fxc._pool import PoolHandle, ThreadPool, thread_count
 _instances: "weakref.WeakSet[Instance]" = weakref.WeakSet()
 
 
-def _renew_locks() -> None:
+def _recover_from_fork() -> None:
     """In the child of a fork, no thread is left to release a lock. The library repairs a call that was cut off."""
     for instance in _instances:
         instance.lock, instance.lifetime_lock = threading.Lock(), threading.RLock()
+        instance.callbacks.restart()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+os.register_at_fork(after_in_child=_recover_from_fork)
 
 
 def _release_model(library: Library, model: c_void_p) -> None:
@@ -96,7 +97,6 @@ class Instance:
     def check(self, status: int) -> None:
         if raised := self.callbacks.raised:
             first = raised[0]
-            raised.clear()
             if status:
                 first.add_note(f"fxc: {self.message.exception(status)}")
             raise first

@@ -138,9 +138,13 @@ class Model:
                     result = allocate()
                     tensor.data = framework.address(result)
                 results.append(result)
-            status = plan.run(None if self._gpu is None else current_stream(self._gpu), self._error)
-            if status or self._raised:
-                self._check(status)
+            try:
+                status = plan.run(None if self._gpu is None else current_stream(self._gpu), self._error)
+                if status or self._raised:
+                    self._check(status)
+            except BaseException:  # a signal may come before the check, and must leave nothing for the next call
+                self._raised.clear()
+                raise
             if plan.borrows_device_memory:
                 self._check(self._api.synchronize(self._instance, self._error))
             if plan.has_late_sizes:
