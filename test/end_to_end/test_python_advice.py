@@ -31,6 +31,12 @@ def test_training_mode(tmp_path):
     assert warned(tmp_path, module, x).startswith("the submodule 'drop' is in training mode")
 
 
+def test_an_exported_module_has_no_mode(tmp_path):
+    """Its flag is set, and its `eval` raises."""
+    x = torch.ones(4)
+    assert not warned(tmp_path, torch.export.export(nn.Sequential(nn.Linear(4, 4)).eval(), (x,)).module(), x)
+
+
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [

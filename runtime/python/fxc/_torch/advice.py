@@ -33,7 +33,9 @@ def warn(message: str) -> None:
 
 
 def check_training(module: torch.nn.Module) -> None:
-    if names := [name for name, each in module.named_modules() if each.training]:
+    """The module of an exported program, as from PT2E, has a `train` of its own: its graph ignores the flag."""
+    exported = {part for each in module.modules() if "train" in vars(each) for part in each.modules()}
+    if names := [name for name, each in module.named_modules() if each.training and each not in exported]:
         subject = f"the submodule {names[0]!r}" if names[0] else "the module"
         warn(
             f"{subject} is in training mode, so the library would drop out and normalise as in training; "
