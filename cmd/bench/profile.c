@@ -16,7 +16,8 @@ enum { TRACED_RUNS = 10, MOST_KERNEL_ROWS = 16 };
 
 /* Kernels that have the same code and nodes stay apart, as the steps of the model do. */
 typedef struct {
-    const char *code, *label, *origin;
+    const char *code, *label;
+    const char *origin; /* of its last node, for the trace */
     StringList nodes, targets;
     KernelReport report;
     const char *source; /* of its main node */
@@ -195,7 +196,7 @@ static void print_kernels(const Profile *profile, int runs, Text *table)
         }
         text_format(table, "  %10.4f %5.1f%% %8.4g  %-30s %s%s%s", row->seconds * 1e3 / runs,
                     100 * row->seconds / fmax(total, 1e-12), (double)row->launches / runs, account->code,
-                    account->label, *account->origin ? " from " : "", account->origin);
+                    account->label, *account->source ? " from " : "", account->source);
         if (row->count > 1)
             text_format(table, " (%d alike)", row->count);
         text_append(table, "\n");

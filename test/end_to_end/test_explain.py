@@ -127,7 +127,7 @@ def test_the_profile_has_each_kernel_under_its_nodes_and_a_trace(compile_graph, 
         "bench", model.library, "--device", device, "--profile", "--runs", 2, "--warmup", 0, cwd=folder
     ).stdout
     rows = re.findall(r"^ +[\d.]+ +([\d.]+)% +\d+  \w+ +(.*)", printed, re.MULTILINE)
-    assert sorted(label for _, label in rows) == ["product, scaled from net.py:11, in forward", "total"]
+    assert sorted(label for _, label in rows) == ["product, scaled from net.py:10, in forward", "total"]
     assert sum(float(share) for share, _ in rows) == pytest.approx(100, abs=0.11)
 
     events = json.loads((folder / "model.trace.json").read_text())["traceEvents"]
