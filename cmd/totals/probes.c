@@ -82,22 +82,22 @@ static const Probe probes[] = {
 
 #else
 
-#define LOOP(name, extension, op, sums, factors)                                                                       \
+#define LOOP(name, step)                                                                                               \
     static void name(void)                                                                                             \
     {                                                                                                                  \
         long trips = TRIPS;                                                                                            \
-        __asm__ volatile(".arch_extension " extension "\n" EACH_REGISTER("movi v\\k\\().16b, #0") "1:\n" EACH_CHAIN(   \
-                             op " v\\k\\()." sums ", v12." factors ", v13." factors) "subs %0, %0, #1\nb.ne 1b"        \
+        __asm__ volatile(EACH_REGISTER("movi v\\k\\().16b, #0") "1:\n" EACH_CHAIN(step) "subs %0, %0, #1\nb.ne 1b"     \
                          : "+r"(trips)                                                                                 \
                          :                                                                                             \
                          : "cc", REGISTERS("v"));                                                                      \
     }
 
-LOOP(f32_16, "simd", "fmla", "4s", "4s")
-LOOP(f64_16, "simd", "fmla", "2d", "2d")
-LOOP(i16_16, "simd", "smlal", "4s", "4h")
-LOOP(i8_dot, "dotprod", "sdot", "4s", "16b")
-LOOP(i8_matrix, "i8mm", "smmla", "4s", "16b")
+LOOP(f32_16, "fmla v\\k\\().4s, v12.4s, v13.4s")
+LOOP(f64_16, "fmla v\\k\\().2d, v12.2d, v13.2d")
+LOOP(i16_16, "smlal v\\k\\().4s, v12.4h, v13.4h")
+/* Encoded, since GNU as takes these only if the whole file is for Armv8.2. */
+LOOP(i8_dot, ".inst 0x4e8d9580 + \\k")    /* sdot vk.4s, v12.16b, v13.16b */
+LOOP(i8_matrix, ".inst 0x4e8da580 + \\k") /* smmla, likewise */
 
 /* The first that suits is taken. */
 static const Probe probes[] = {

@@ -1,13 +1,13 @@
 """The totals that `fxc explain` and `fxc bench --profile` lead with, and how they fold repeated layers."""
 
 import json
-import platform
 import re
 import tarfile
 from pathlib import Path
 
 import pytest
-from harness import fxc, random_tensor, write_graph
+from harness import ROOT, execute, fxc, random_tensor, write_graph
+from levels import ARM_COMPILER, ON_X86, obstacle
 
 NATIVE = ["--target", "cpu", "--cpu", "native"]
 LAYERS, WIDTH = 30, 64
@@ -140,7 +140,19 @@ def test_a_cpu_holds_integer_products_to_their_own_peak(tmp_path):
     assert re.search(r"arithmetic: i(8|16) [\d.]+ [MGT]OP/s\n", printed) and "524 kOP in integer products" in printed
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored libraries are for x86-64")
+@pytest.mark.skipif(not ON_X86 or bool(obstacle("armv8-a")), reason="needs x86-64, a cross compiler and QEMU")
+def test_the_probes_for_aarch64_assemble_and_run(tmp_path):
+    source, program = tmp_path / "main.c", tmp_path / "main"
+    source.write_text(
+        '#include "cmd/totals/probes.c"\n'
+        "int main(void) { for (int k = 0; k < COUNT_OF(probes); k++) probes[k].run(); }\n"
+    )
+    flags = ["-static", "-D_GNU_SOURCE", "-ffunction-sections", "-Wl,--gc-sections"]
+    execute(ARM_COMPILER, *flags, "-I", ROOT, source, "-o", program)
+    execute("qemu-aarch64", "-cpu", "max", program)
+
+
+@pytest.mark.skipif(not ON_X86, reason="the stored libraries are for x86-64")
 def test_a_library_of_the_first_release_has_totals_without_limits(tmp_path):
     with tarfile.open(Path(__file__).parent / "version_1_stored/written.tar.xz") as archive:
         (tmp_path / "embed.so").write_bytes(archive.extractfile("embed.so").read())
