@@ -46,7 +46,7 @@ struct Profile {
     Arena *arena;
     const Library *library;
     const Options *options;
-    bool counts_work;       /* a library from fxc 0.1 does not */
+    bool counts_work;       /* a first-release library does not */
     LIST(Account) accounts; /* as the kernels of the variant's description */
     LIST(Span) spans;
     bool tracing;

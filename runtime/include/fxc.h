@@ -97,7 +97,7 @@ typedef struct FxcTensorInfo {
     int64_t typical_value;         /* of an FXC_TENSOR_SCALAR */
     uint32_t flags;
     /* What the module calls an output, such as "logits", where `name` is "output_0"; or NULL. The `struct_size` of a
-     * library from fxc 0.1 ends before this. */
+     * first-release library ends before this. */
     const char *label;
 } FxcTensorInfo;
 
@@ -185,7 +185,7 @@ typedef struct FxcLaunchEvent {
     int32_t kernel;           /* its place among the "kernels" of the variant's description */
     int64_t start_ns, end_ns; /* by CLOCK_MONOTONIC */
     /* The kernel's work at the sizes of this run, counted as by `fxc explain`. Of a kernel's several launches, the
-     * first has all of it and the others -1. In a library from fxc 0.1, `struct_size` ends before these. */
+     * first has all of it and the others -1. In a first-release library, `struct_size` ends before these. */
     int64_t bytes_read, bytes_written;
     int64_t weight_bytes;          /* of those read, the ones in weights */
     int64_t products, other_flops; /* operations in its matmuls, two for a multiply-add, and outside them */
@@ -273,7 +273,7 @@ typedef struct FxcApi {
      * not use the instance. On a GPU the run then waits around every launch, so a time includes one launch and wait. */
     FxcStatus (*observe_launches)(FxcInstance *instance, FxcLaunchObserver *observer, void *context, FxcError *error);
 
-    /* A library from fxc 0.1 has one entry point, and its `struct_size` ends before these. They need no model. */
+    /* A first-release library has one entry point, and its `struct_size` ends before these. They need no model. */
     const char *(*entry_name)(void);
     const struct FxcApi *(*entry_at)(int32_t index); /* NULL past the last, like the next for an unknown name */
     const struct FxcApi *(*find_entry)(const char *name);

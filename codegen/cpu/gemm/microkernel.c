@@ -135,7 +135,7 @@ static void multiply_two_steps(Microkernel *kernel, Sym first)
         for (int row = 0; row + 1 < rows; row += 2)
             dot_add_matrices(kernel->accumulator[row][vector], kernel->accumulator[row + 1][vector], a + row,
                              b[vector]);
-        for (int step = 0; rows % 2 && step < 2; step++)
+        for (int step = 0; rows % 2 == 1 && step < 2; step++)
             multiply_into(tiling, kernel->accumulator[rows - 1][vector], a[rows - 1][step], b[vector][step]);
     }
 }
