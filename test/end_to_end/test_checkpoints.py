@@ -229,3 +229,41 @@ def test_state_dicts_of_modules(tmp_path):
     torch.export.save(torch.export.export(fresh, (x,)), tmp_path / "m.pt2")
     with pytest.raises(package.LoadError, match="'high' is missing"):
         swapped(tuned)
+
+
+@pytest.mark.needs_torch
+@pytest.mark.loads_library
+@pytest.mark.parametrize(
+    ("held", "missing"),
+    [("listed", "lifted_tensor_0"), ("row", "lifted_tensor_0"), ("codes", "turned"), ("literal", None), ("ids", None)],
+)
+def test_a_view_is_never_stale_however_it_is_held(tmp_path, held, missing):
+    import fxc as package
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w, self.bias = torch.nn.Parameter(torch.randn(2, 2)), torch.nn.Parameter(torch.zeros(2))
+            self.register_buffer("codes", torch.tensor([[1, 2], [3, 4]], dtype=torch.int8))
+            self.turned, self.ids, listed, row = self.codes.t(), torch.zeros(1).long(), [self.w], self.w.detach()[1]
+            self.term = {
+                "listed": lambda: listed[0],
+                "row": lambda: row,
+                "codes": lambda: self.turned,
+                "literal": lambda: torch.tensor([0.0, 0.0]),  # these two have the bytes of the bias
+                "ids": lambda: self.ids,
+            }[held]
+
+        def forward(self, x):
+            return x @ self.w + self.bias + self.term()
+
+    x, module = torch.randn(2, 2), Net().requires_grad_(False)
+    torch.export.save(torch.export.export(module, (x,)), tmp_path / "m.pt2")
+    library = package.compile(tmp_path / "m.pt2", tmp_path / "m.so", target="cpu", cpu="native")
+    tuned = save_tensors(tmp_path / "tuned", {k: tensor.add_(1).numpy() for k, tensor in module.state_dict().items()})
+    if missing:
+        with pytest.raises(package.LoadError, match=f"'{missing}' is missing"):
+            package.load(library, weights=tuned)
+    else:
+        torch.testing.assert_close(package.load(library, weights=tuned)(x), module(x))

@@ -85,6 +85,8 @@ static bool read_program(Pt2Reader *reader, const Tree *root)
     TreeList output_specs = pt2_field(reader, signature, "output_specs", TREE_LIST)->children;
     read_outputs(reader, output_specs, pt2_field(reader, graph, "outputs", TREE_LIST)->children);
     pt2_read_labels(reader, module);
+    if (!reader->failed)
+        pt2_find_trained_views(reader);
     pt2_resolve_subclasses(reader);
     return !reader->failed;
 }

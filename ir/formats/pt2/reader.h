@@ -66,6 +66,8 @@ const Tree *pt2_read_json(Pt2Reader *reader, const char *name);
 /* `specs` is the signature's list of inputs, here and below. */
 void pt2_read_weights(Pt2Reader *reader, TreeList specs);
 void pt2_add_weight(Pt2Reader *reader, const char *name, const char *key, const StorageView *view);
+/* Once the nodes are read: clears `is_constant` of what may be a view of a trained weight. */
+void pt2_find_trained_views(Pt2Reader *reader);
 /* A plain tensor or a subclass. The checkpoint must last as long as the reader's scratch. */
 void pt2_add_pickled_weight(Pt2Reader *reader, const char *name, const char *key, const Checkpoint *checkpoint,
                             const Pickled *object);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "ir/formats/pt2/reader.h"
-#include "ir/source/weight_values.h"
 
 /* An archive keeps the state dictionary in one group, and other tensors in another. */
 typedef struct {
@@ -127,45 +126,11 @@ static WeightGroup *choose_group(const Tree *spec, const char *key, WeightGroup 
     return map_find_string(&usual->entries, key) ? usual : other;
 }
 
-/* The first weight given with this `seen` whose storage has the same bytes, as a weight of those bytes. */
-static const SourceWeight *first_equal_storage(Pt2Reader *reader, Map *seen, int position)
-{
-    static const int64_t stride = 1;
-    Bytes storage = reader->storages.items[position];
-    Sym size = sym_constant(reader->model->table, (int64_t)storage.length);
-    SourceWeight whole = {.dtype = DTYPE_U8,
-                          .shape = {1, COPY_ARRAY(reader->scratch, Sym, &size, 1)},
-                          .strides = &stride,
-                          .data = storage.bytes,
-                          .is_constant = reader->model->weights.items[position].is_constant};
-    return weight_first_equal(reader->scratch, seen, COPY_ARRAY(reader->scratch, SourceWeight, &whole, 1));
-}
-
-/* A view of a trained weight, such as `self.t = self.w.t()`, changes with it and so is no constant. An archive stores
- * it apart, and then only the bytes tell. An equal one that is no view costs a refused checkpoint, and never a
- * stale value. A literal of the forward code is no view, nor are integers that match a new bias's zeros. */
-static void find_views_of_trained(Pt2Reader *reader)
-{
-    SourceWeight *weights = reader->model->weights.items;
-    Map seen = {0};
-    for (int k = 0; k < reader->storages.count; k++)
-        if (!weights[k].is_constant && dtype_is_float(weights[k].dtype) && weight_bytes(&weights[k]))
-            first_equal_storage(reader, &seen, k);
-    for (int k = 0; k < reader->storages.count; k++) {
-        if (!weights[k].is_constant || !weight_bytes(&weights[k]))
-            continue;
-        const SourceWeight *first = first_equal_storage(reader, &seen, k);
-        bool may_be_view = dtype_is_float(weights[k].dtype) && !after_prefix(weights[k].key, "lifted_tensor_");
-        weights[k].is_constant = first->is_constant || (first->data != reader->storages.items[k].bytes && !may_be_view);
-    }
-}
-
 void pt2_read_weights(Pt2Reader *reader, TreeList specs)
 {
     WeightGroup state = {"weights", "serialized_state_dict.pt"}, constants = {"constants", "serialized_constants.pt"};
     open_group(reader, &state);
     open_group(reader, &constants);
-    bool has_constant = false;
     for (int k = 0; k < specs.count && !reader->failed; k++) {
         const Tree *spec = pt2_variant(reader, &specs.items[k]);
         const char *kind = spec->key;
@@ -174,9 +139,7 @@ void pt2_read_weights(Pt2Reader *reader, TreeList specs)
             int place = reader->model->weights.count; /* a tensor subclass adds none yet */
             read_weight(reader, choose_group(spec, key, &state, &constants), pt2_value_name(reader, spec), key);
             if (place < reader->model->weights.count && !is_in_state_dict(spec))
-                has_constant = reader->model->weights.items[place].is_constant = true;
+                reader->model->weights.items[place].is_constant = true;
         }
     }
-    if (has_constant && !reader->failed)
-        find_views_of_trained(reader);
 }
