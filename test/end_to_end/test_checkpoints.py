@@ -109,6 +109,12 @@ def test_a_constant_that_is_tied_to_a_trained_weight_is_not_kept(tmp_path):
     assert answer(model, save_tensors(tmp_path / "tuned", tuned | {"unread": np.float32([1, 1])})) == [14, 29]
 
 
+def test_a_constant_that_is_a_view_of_a_trained_weight_is_not_kept(tmp_path):
+    text = GRAPH.replace('"f32[2]", persistent', '"f32[2]", data: unused, offset: 1, persistent')
+    model = Model.compile(write_graph(tmp_path, text, COMPILED), devices=["cpu"])
+    assert "'table' is missing" in refusal(model, save_tensors(tmp_path / "tuned", TUNED))
+
+
 def test_external_weights_keep_no_huge_constant(tmp_path):
     count = (4 << 20) + 1
     text = f'weights: {{big: {{type: "f32[{count}]", persistent: false}}}}\n'

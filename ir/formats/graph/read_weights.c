@@ -30,6 +30,11 @@ static const char *optional_text(GraphReader *reader, const Tree *entry, const c
     return tree ? document_text(reader->document, tree, arena_format(reader->arena, "'%s'", key)) : otherwise;
 }
 
+static const char *data_name(GraphReader *reader, const Tree *entry, const SourceWeight *weight)
+{
+    return optional_text(reader, entry, "data", weight->key);
+}
+
 static bool is_persistent(GraphReader *reader, const Tree *entry)
 {
     const Tree *tree = tree_find(entry, "persistent");
@@ -68,7 +73,7 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     const char *text = document_text(reader->document, type, "a weight's type");
     SourceWeight weight = {name, optional_text(reader, entry, "key", name),
                            .location = document_location(reader->document, entry)};
-    const char *data = optional_text(reader, entry, "data", weight.key);
+    const char *data = data_name(reader, entry, &weight);
     graph_define(reader, entry, name);
     weight.storage_offset = document_integer(reader->document, tree_find(entry, "storage_offset"), 0);
     if (weight.storage_offset < 0)
@@ -102,6 +107,18 @@ static void read_weight(GraphReader *reader, const Tree *entry, const char *path
     PUSH(reader->arena, reader->model->weights, weight);
 }
 
+/* A view of a tensor that a checkpoint replaces would be stale if it were kept. */
+static void find_trained_views(GraphReader *reader, TreeList entries)
+{
+    SourceWeight *weights = reader->model->weights.items;
+    Map trained = {0};
+    for (int k = 0; k < entries.count; k++)
+        if (!weights[k].is_constant)
+            *map_slot_string(reader->scope.arena, &trained, data_name(reader, &entries.items[k], &weights[k])) = reader;
+    for (int k = 0; k < entries.count; k++)
+        weights[k].is_constant &= !map_find_string(&trained, data_name(reader, &entries.items[k], &weights[k]));
+}
+
 void graph_read_weights(GraphReader *reader, const Tree *root, Confinement confinement)
 {
     const Tree *section = tree_find(root, "weights"), *file = tree_find(root, "weights_file");
@@ -133,4 +150,6 @@ void graph_read_weights(GraphReader *reader, const Tree *root, Confinement confi
         *map_slot_string(reader->scope.arena, &stored, tensor->name) = tensor;
     for (int k = 0; k < entries.count && !reader->document->failed; k++)
         read_weight(reader, &entries.items[k], path, &stored);
+    if (!reader->document->failed)
+        find_trained_views(reader, entries);
 }
