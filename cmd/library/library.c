@@ -12,11 +12,6 @@
 #include "lib/codecs/tree.h"
 #include "runtime/plan.h"
 
-static bool is_within(Bytes file, uint64_t offset, uint64_t length)
-{
-    return offset <= file.length && length <= file.length - offset;
-}
-
 /* The dynamic loader maps segments without looking at the file's length, and then faults on the missing part. */
 static bool is_whole(Bytes file)
 {
@@ -24,12 +19,12 @@ static bool is_whole(Bytes file)
     if (file.length < sizeof header)
         return false;
     memcpy(&header, file.bytes, sizeof header);
-    if (!is_within(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+    if (!file_has_range(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
         return false;
     for (size_t k = 0; k < header.e_phnum; k++) {
         Elf64_Phdr segment;
         memcpy(&segment, file.bytes + header.e_phoff + k * sizeof segment, sizeof segment);
-        if (segment.p_type == PT_LOAD && !is_within(file, segment.p_offset, segment.p_filesz))
+        if (segment.p_type == PT_LOAD && !file_has_range(file, segment.p_offset, segment.p_filesz))
             return false;
     }
     return true;

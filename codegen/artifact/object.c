@@ -2,14 +2,9 @@
 
 #include <string.h>
 
-static bool is_within(Bytes file, uint64_t offset, uint64_t length)
-{
-    return offset <= file.length && length <= file.length - offset;
-}
-
 static bool read_at(Bytes file, uint64_t offset, void *item, size_t size)
 {
-    return is_within(file, offset, size) && memcpy(item, file.bytes + offset, size);
+    return file_has_range(file, offset, size) && memcpy(item, file.bytes + offset, size);
 }
 
 int object_machine(Bytes object)
@@ -52,7 +47,7 @@ static Elf64_Shdr section_at(SectionTable table, uint64_t index)
     Elf64_Shdr section;
     bool found =
         index < table.count && read_at(table.file, table.offset + index * sizeof section, &section, sizeof section);
-    return found && is_within(table.file, section.sh_offset, section.sh_size) ? section : (Elf64_Shdr){0};
+    return found && file_has_range(table.file, section.sh_offset, section.sh_size) ? section : (Elf64_Shdr){0};
 }
 
 /* Relocations name symbols by number, so a longer string table at the end of the file is all that it takes. */

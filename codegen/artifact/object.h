@@ -7,6 +7,11 @@
 
 #include "lib/base/text.h"
 
+static inline bool file_has_range(Bytes file, uint64_t offset, uint64_t length)
+{
+    return offset <= file.length && length <= file.length - offset;
+}
+
 /* Such as EM_AARCH64. EM_NONE unless the bytes start as a 64-bit ELF file. */
 int object_machine(Bytes object);
 
