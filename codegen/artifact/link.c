@@ -171,7 +171,7 @@ void workspace_add_object(Workspace *workspace, const char *words, const char *o
 {
     Arena *arena = workspace->package->arena;
     StringList arguments = {0};
-    arguments_add(arena, &arguments, "-c -fPIC -pipe");
+    arguments_add(arena, &arguments, "-c -fPIC -pipe -fno-lto"); /* we read and rename its symbols */
     arguments_add(arena, &arguments, words);
     Call call = prepare_call(workspace, &c_compiler, arguments, object);
     PUSH(arena, workspace->early, COPY_ARRAY(arena, Call, &call, 1));

@@ -49,6 +49,12 @@ def test_other_linkers_take_the_old_versions(scale, tmp_path, linker):
 
 
 @not_sanitized
+def test_link_time_optimisation_in_cc_does_not_raise_the_version(scale, tmp_path):
+    fxc("compile", scale, "-o", tmp_path / "m.so", env={"CC": "cc -flto"})
+    assert linked.too_new_for_glibc_2_28(tmp_path / "m.so") == []
+
+
+@not_sanitized
 def test_a_newer_call_in_a_custom_op_is_named(tmp_path):
     (tmp_path / "length.c").write_text(
         "#include <fxc_op.h>\nint gettid(void);\nint length(const FxcOpCall *call) { return !gettid(); }"
