@@ -193,7 +193,7 @@ bool weights_are_equal(const SourceWeight *a, const SourceWeight *b)
     if (!weights_have_one_type(a, b) || !weight_bytes(a))
         return weights_have_one_type(a, b);
     if (!find_run(a, &bytes) && !find_run(b, &bytes))
-        return !memcmp(a->data, b->data, bytes);
+        return a->data == b->data || !memcmp(a->data, b->data, bytes);
     return !memcmp(digest_of(a).bytes, digest_of(b).bytes, sizeof(Digest));
 }
 

@@ -151,7 +151,9 @@ def test_weights_beyond_4_gib(path):
         config["config"][key]["tensor_meta"]["storage_offset"]["as_int"] = hole // 4
     table = f"archive/data/weights/{config['config']['table']['path_name']}"
     write_zip64(path, entries | {WEIGHTS_CONFIG: json.dumps(config).encode()}, holes={table: hole})
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     fxc("convert", path, "-o", path.with_suffix(".graph"), preexec_fn=capped)
+    assert sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before < 2, "seconds: the hole was read"
     path.unlink()
     assert path.with_suffix(".graph").read_text().replace(f", storage_offset: {hole // 4}", "") == expected[0]
     assert load_tensors(path.with_suffix(".graph.safetensors"))["table"].tolist() == [[0, 1, 2], [3, 4, 5]]
