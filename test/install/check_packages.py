@@ -14,8 +14,9 @@ from installed import WHEEL, built, check_installation, write_c_op
 
 def pip_install(environment, requirement):
     execute(sys.executable, "-m", "venv", environment)
-    # With the caller's own CC and CFLAGS, but without FXC_BUILD, which would lend it a finished build.
-    subprocess.run(["env", "-u", "FXC_BUILD", environment / "bin/pip", "install", "--quiet", requirement], check=True)
+    # With the caller's own CC and CFLAGS, but without what would lend it a finished build or an installed package.
+    clean = ["env", "-u", "FXC_BUILD", "-u", "PYTHONPATH"]
+    subprocess.run([*clean, environment / "bin/pip", "install", "--quiet", requirement], check=True)
     return environment / "bin" / "fxc", environment / "bin" / "python"
 
 
