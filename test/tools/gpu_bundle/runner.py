@@ -53,7 +53,8 @@ class Runner:
         self.weights = workload.generate(workload.weights)
         if workload.is_random:
             self.weights[GENERATOR] = Tensor(np.zeros((), np.int64), "i64")  # where the seed 0 starts
-        self._api = api = Library(str(library)).api
+        self._library = Library(str(library))  # which is unloaded once nothing holds it
+        self._api = api = self._library.api
         self._message, self._model, self._instance = _abi.Message(), c_void_p(), c_void_p()
         options = _abi.ModelOptions(sizeof(_abi.ModelOptions), _abi.CUDA, variant=variant and variant.encode())
         with weights_file(self.weights) as path:
