@@ -251,19 +251,13 @@ class Graph:
         return [source for source in self.sources if source.value in needed], nodes[::-1]
 
     def evaluate_on(self, device: str) -> None:
-        """Replaces every value by eager's on that device, unless an op is missing there, such as an integer matmul."""
-        values = [*(source.value for source in self.sources), *(call.result for call in self.nodes)]
-        former = [value.runs for value in values]
-        try:
-            for source in self.sources:
-                with torch.device(device):
-                    source.value.runs = [source.layout.copy_of(tensor) for tensor in source.given]
-            for call in self.nodes:
-                results = [call.evaluate(in_run(call.arguments, run)) for run in range(RUNS)]
-                call.result.runs = [each.to(device) if torch.is_tensor(each) else each for each in results]
-        except RuntimeError:
-            for value, runs in zip(values, former, strict=True):
-                value.runs = runs
+        """Replaces every value by eager's on that device."""
+        for source in self.sources:
+            with torch.device(device):
+                source.value.runs = [source.layout.copy_of(tensor) for tensor in source.given]
+        for call in self.nodes:
+            results = [call.evaluate(in_run(call.arguments, run)) for run in range(RUNS)]
+            call.result.runs = [each.to(device) if torch.is_tensor(each) else each for each in results]
 
     @staticmethod
     def check(runs: list[Tensor]) -> None:

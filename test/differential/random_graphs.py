@@ -24,9 +24,10 @@ from arrays import save_tensors
 from exported import Archive, python_text
 from exported_moves import default_dtype, random_exported_graph
 from generator import RUNS, SYMBOLS, Graph, graph_text
+from harness import FXC
 from levels import LEVELS, obstacle
 from moves import random_graph
-from stored import builds, check_case
+from stored import builds, check_case, compare
 
 BLOCK = 30
 DEFAULT_TYPES = [torch.float32] * 5 + [torch.float64, torch.bfloat16, torch.float16]
@@ -39,6 +40,12 @@ class Outcome:
     text: str = ""
 
 
+def expected_results(graphs: Sequence[Graph], run: int) -> dict[str, np.ndarray]:
+    results = {f"output_{k}": value for k, value in enumerate(value for g in graphs for value in g.outputs)}
+    results |= {source.value.name: source.value for graph in graphs for source in graph.sources}
+    return {name + "~" * (not value.memory.exact): as_array(value.runs[run]) for name, value in results.items()}
+
+
 def write_case(folder: Path, graphs: Sequence[Graph]) -> None:
     """In the layout that stored.py reads."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,20 +53,30 @@ def write_case(folder: Path, graphs: Sequence[Graph]) -> None:
     for run in range(RUNS):
         inputs = {"sizes": np.zeros([sizes[run] for sizes in SYMBOLS.values()], bool)}
         inputs |= {source.value.name: as_array(source.given[run]) for graph in graphs for source in graph.sources}
-        results = {f"output_{k}": value for k, value in enumerate(value for g in graphs for value in g.outputs)}
-        results |= {source.value.name: source.value for graph in graphs for source in graph.sources}
-        expected = {name + "~" * (not value.memory.exact): as_array(value.runs[run]) for name, value in results.items()}
         save_tensors(folder / f"in_{run}.safetensors", inputs)
-        save_tensors(folder / f"expected_{run}.safetensors", expected)
+        save_tensors(folder / f"expected_{run}.safetensors", expected_results(graphs, run))
+
+
+def evaluated_on(device: str, seed: int) -> tuple[Graph, Outcome]:
+    """The host's values stay if eager on the device lacks an op, such as an integer matmul, or gives other results,
+    as for a cast out of range. This is settled before fxc runs, since a second try could hide a race."""
+    on_host, graph = random_graph(seed), random_graph(seed)
+    try:
+        graph.evaluate_on(device)
+        for run in range(RUNS):
+            got = expected_results([graph], run)
+            for key, wanted in expected_results([on_host], run).items():
+                compare(got[key], wanted, not key.endswith("~"), key)
+    except (RuntimeError, AssertionError) as reason:
+        return on_host, Outcome(seed, "agreed with the host only", str(reason))
+    return graph, Outcome(seed, "agreed")
 
 
 def check_text(seeds: Sequence[int], level: str, folder: Path, eager: str | None) -> list[Outcome]:
-    graphs = [random_graph(seed) for seed in seeds]
-    for graph in graphs if eager else []:
-        graph.evaluate_on(eager)
-    write_case(folder, graphs)
+    pairs = [evaluated_on(eager, seed) if eager else (random_graph(seed), Outcome(seed, "agreed")) for seed in seeds]
+    write_case(folder, [graph for graph, _ in pairs])
     check_case(folder, level)
-    return [Outcome(seed, "agreed") for seed in seeds]
+    return [outcome for _, outcome in pairs]
 
 
 def check_exported(seeds: Sequence[int], level: str, folder: Path) -> list[Outcome]:
@@ -90,12 +107,13 @@ def check(seeds: Sequence[int], level: str, options: argparse.Namespace) -> Iter
         except LeftOut as error:
             whole = Outcome(seeds[0], "not exported", str(error))
         except AssertionError as error:
-            _, refused, message = str(error).partition("exited 1:")
-            whole = Outcome(seeds[0], "refused" if refused and not options.text else "failed", message or str(error))
+            command, exited, message = str(error).partition("exited 1:")
+            is_refused = exited and not options.text and command.startswith((f"{FXC} compile ", f"{FXC} convert "))
+            whole = Outcome(seeds[0], "refused" if is_refused else "failed", message or str(error))
     if len(seeds) > 1:
         middle = len(seeds) // 2
         parts = [*check(seeds[:middle], level, options), *check(seeds[middle:], level, options)]
-        if any(part.kind != "agreed" for part in parts):
+        if not all(part.kind.startswith("agreed") for part in parts):
             yield from parts
             return
         yield from parts[1:]
@@ -137,7 +155,7 @@ def main() -> int:
                 if options.keep:
                     keep(outcome.seed, level, options)
     print(", ".join(f"{count} {kind}" for kind, count in counts.most_common()))
-    return int(counts["failed"] > 0 or counts["agreed"] < 0.9 * len(seeds))
+    return int(counts["failed"] > 0 or counts["agreed"] + counts["agreed with the host only"] < 0.9 * len(seeds))
 
 
 if __name__ == "__main__":

@@ -41,14 +41,9 @@ def _comparisons(makers: Mapping[str, Callable[[], Any]], may_skip: bool) -> Cas
 
 
 def _random_block(seeds: range, text: bool, device: str) -> Record:
-    """Eager's own devices may disagree, as on a cast of a value out of range, and then the host's result counts."""
     from random_graphs import check
 
     outcomes = list(check(seeds, "native", Namespace(text=text, eager=device)))
-    for outcome in outcomes:
-        if text and outcome.kind == "failed" and "with the next" not in outcome.text:
-            (on_host,) = check([outcome.seed], "native", Namespace(text=True, eager=None))
-            outcome.kind = "agreed with the host only" if on_host.kind == "agreed" else outcome.kind
     counts = Counter(outcome.kind for outcome in outcomes)
     problems = [f"seed {outcome.seed}: {outcome.text[:500]}" for outcome in outcomes if outcome.kind == "failed"]
     if counts["agreed"] < len(seeds) / 2:
