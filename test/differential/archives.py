@@ -146,7 +146,7 @@ def loop(x: Tensor) -> Tensor:
 def modes(x: Tensor) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         y = x.exp()
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         return y, x.round().t() @ x.round()
 
 
