@@ -1,5 +1,6 @@
 """Checks and times fxc on this machine's GPU, beside PyTorch if it is installed. Each result is saved at once, and the
-same command resumes. Exits with 1 if a case failed, and otherwise with 3 if cases are left."""
+same command resumes. Exits with 1 if a case failed, and otherwise with 3 if cases are left or a whole suite
+was skipped."""
 
 import argparse
 import json
@@ -18,7 +19,7 @@ from gpu_bundle.cases import select
 from gpu_bundle.driver import Driver, DriverError, driver_folder
 from gpu_bundle.isolation import Pool
 from gpu_bundle.journal import Journal
-from gpu_bundle.report import print_timings, print_totals, workload_records
+from gpu_bundle.report import in_suite, print_timings, print_totals, workload_records
 from gpu_bundle.setting import Record, Setting
 from gpu_bundle.suites import SUITES, Suite
 
@@ -184,4 +185,5 @@ def main(bundle: Path) -> int:
         print(f"unfinished: {', '.join(unfinished)}; the same command resumes")
     if any(record["problems"] for record in run.records.values()):
         return _FAILED
-    return _UNFINISHED if unfinished else 0
+    is_untried = any(all("skipped" in record for record in in_suite(run.records, s.name).values()) for s in wanted)
+    return _UNFINISHED if unfinished or is_untried else 0

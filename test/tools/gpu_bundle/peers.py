@@ -1,4 +1,4 @@
-"""The same workloads in PyTorch 2.11 or later: eager, which calls cuBLAS and cuDNN, and Inductor."""
+"""The same workloads in PyTorch: eager, which calls cuBLAS and cuDNN, and Inductor."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -34,8 +34,6 @@ class Setting:
             raise SkipTest("PyTorch is not installed")
         import torch
 
-        if torch.__version__ < "2.11":  # PyTorch's version type compares numbers
-            raise SkipTest(f"PyTorch {torch.__version__} is older than 2.11")
         if self.eager == "cuda" and not torch.cuda.is_available():
             raise SkipTest(f"PyTorch {torch.__version__} sees no GPU")
         torch.backends.cudnn.allow_tf32 = False

@@ -135,6 +135,8 @@ def test_end_to_end_tests_run_on_the_machines_driver(bundle):
     verdicts = {case.partition("::test_")[2]: verdict for verdict, case in ran(done)}
     assert verdicts == {"right": "passed", "wrong": "failed", "counted": "skipped"}
     assert "run 0 on cuda, output_0" in done.stdout
+    only_skipped = run_script(bundle, "end_to_end/test_cuda_planted.py::test_counted", status=3)
+    assert "0 passed, 0 failed, 1 skipped" in only_skipped.stdout
 
 
 def faulty_cases(folder):
