@@ -10,7 +10,7 @@ from ctypes import byref, c_size_t, c_void_p
 
 import numpy as np
 from fxc import _abi
-from harness import SIMULATOR, require_simulator
+from harness import SIMULATOR
 
 NON_BLOCKING = 1
 Device = namedtuple("Device", "type index", defaults=[None])
@@ -92,7 +92,6 @@ class Torch:
     Tensor, float32, int64 = Tensor, "float32", "int64"
 
     def __init__(self):
-        require_simulator()
         self.cuda = self
         context = c_void_p()
         drive("cuInit", 0)

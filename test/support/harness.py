@@ -35,7 +35,7 @@ TIME_LIMIT_S = 300
 # ---- The command ----
 
 
-def require_simulator():
+def _require_simulator():
     if DRIVER:
         raise unittest.SkipTest("the rest of the test needs the simulator")
 
@@ -45,7 +45,7 @@ def environment(**extra):
     build folder, and a sanitizer's report as exit status 3, since its usual 1 would pass for a refusal."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("FXC_", "MAKE", "MFLAGS"))}
     if any(name.startswith("PTXSIM_") and name not in ("PTXSIM_SEED", "PTXSIM_REPORT") for name in variables | extra):
-        require_simulator()
+        _require_simulator()
     variables.update(
         XDG_CACHE_HOME=str(TEST_CACHES),
         LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", DRIVER) if DRIVER else str(SIMULATOR),
@@ -63,7 +63,7 @@ def execute(*words, status=0, env=None, **options):
     done = subprocess.run(words, env=environment(**(env or {})), text=True, errors="replace", **options)
     assert status in (None, done.returncode), f"{' '.join(words)}\nexited {done.returncode}:\n{done.stderr}"
     if "PTXSIM_REPORT" in (env or {}):  # only now, since the program's own checks hold on any driver
-        require_simulator()
+        _require_simulator()
     return done
 
 
