@@ -297,21 +297,26 @@ static KirValue block_factor(const Microkernel *kernel, Point *parent, int which
     return lower_value(point, kernel->tiling->matmul->result->operands[which]);
 }
 
-/* The registers hold one block's integer sums, so the scaled ones add up in the tile's results. */
-static void multiply_blocks(Microkernel *kernel, int alignment)
+static void clear_results(const Microkernel *kernel, int alignment)
 {
+    KirFunction *function = kernel->lowering->function;
+    KirValue zero = kir_splat(kir_real(function, DTYPE_F32, 0), kernel->tiling->lanes);
+    kir_if(kernel->tile->adds ? kir_not(kernel->tile->adds) : kir_integer(function, DTYPE_BOOL, 1));
+    for (int row = 0; row < kernel->tile->rows; row++)
+        for (int vector = 0; vector < kernel->tiling->vectors; vector++)
+            kir_store(accumulator_address(kernel, row, vector), zero, alignment, NULL);
+    kir_end(function);
+}
+
+/* Scales each block's integer sums, and adds them to the accumulators if there are any, or else to the results. */
+static void multiply_blocks(const Microkernel *whole, int alignment)
+{
+    Microkernel block = *whole, *kernel = &block;
     Lowering *lowering = kernel->lowering;
     const Tiling *tiling = kernel->tiling;
     const Tile *tile = kernel->tile;
     Tiling by_column = *tiling;
     by_column.depth = 0;
-    KirValue zero = kir_splat(kir_real(lowering->function, DTYPE_F32, 0), tiling->lanes);
-    kir_if(tile->adds ? kir_not(tile->adds) : kir_integer(lowering->function, DTYPE_BOOL, 1));
-    for (int row = 0; row < tile->rows; row++)
-        for (int vector = 0; vector < tiling->vectors; vector++)
-            kir_store(accumulator_address(kernel, row, vector), zero, alignment, NULL);
-    kir_end(lowering->function);
-
     Sym begin = tile->k_begin, count = tile->k_steps;
     for (int e = 0; e < tiling->k.count; e++) {
         kernel->k[e] = sym_constant(lowering->table, 0);
@@ -338,10 +343,14 @@ static void multiply_blocks(Microkernel *kernel, int alignment)
         KirValue start = block_factor(kernel, kernel->rows[row], BLOCK_STARTS);
         for (int vector = 0; vector < tiling->vectors; vector++) {
             KirValue sums = kir_cast(dot_finish(tiling, kir_get(kernel->accumulator[row][vector]), start), DTYPE_F32);
-            KirValue address = accumulator_address(kernel, row, vector);
-            KirValue earlier = kir_load(address, tiling->lanes, alignment, NULL);
-            kir_store(address, kir_multiply_add(kir_multiply(sums, b_scales[vector]), a_scale, earlier), alignment,
-                      NULL);
+            KirVariable total = whole->accumulator[row][vector];
+            KirValue address = total ? NULL : accumulator_address(kernel, row, vector);
+            KirValue earlier = total ? kir_get(total) : kir_load(address, tiling->lanes, alignment, NULL);
+            KirValue later = kir_multiply_add(kir_multiply(sums, b_scales[vector]), a_scale, earlier);
+            if (total)
+                kir_set(total, later);
+            else
+                kir_store(address, later, alignment, NULL);
         }
     }
     close_loops(lowering, tiling->block_loops);
@@ -355,13 +364,17 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
         kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
     for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
-    if (tiling->has_blocks) {
+    if (tiling->has_blocks && !holds_totals(tiling->target)) {
+        clear_results(&kernel, alignment);
         multiply_blocks(&kernel, alignment);
         return;
     }
 
     start_accumulator(&kernel);
-    multiply_along_k(&kernel);
+    if (tiling->has_blocks)
+        multiply_blocks(&kernel, alignment);
+    else
+        multiply_along_k(&kernel);
 
     if (tile->adds) {
         kir_if(tile->adds);

@@ -17,6 +17,13 @@ static inline bool sums_quads(const Target *target)
     return target->dots & (DOTS_MIXED_QUADS | DOTS_SIGNED_QUADS);
 }
 
+/* Whether a matmul that is scaled in blocks keeps its totals in registers, beside a block's sums. That halves the
+ * tile's width, which pays where a block takes so few instructions. */
+static inline bool holds_totals(const Target *target)
+{
+    return target->dots & DOTS_MIXED_QUADS;
+}
+
 int tile_lanes(const Target *target, DType dtype);
 /* The width that needs the fewest loads for each multiply-add. */
 int best_tile_vectors(const Target *target);

@@ -137,7 +137,8 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
         !tiling->panel && !sym_proves_multiple(columns, sym_constant(columns->table, tiling->lanes));
     int64_t most = divide_up(limits.columns ? limits.columns : larger(columns->range.maximum, 1), tiling->lanes);
     tiling->vectors = tiling->panel ? tiling->panel / tiling->lanes : (int)smaller(best_tile_vectors(target), most);
-    tile_the_rows(tiling, tile_rows(target, tiling->vectors), limits);
+    int sets = tiling->has_blocks && holds_totals(target) ? 2 : 1;
+    tile_the_rows(tiling, tile_rows(target, sets * tiling->vectors), limits);
 
     /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway. */
     int wanted = tiling->height == 1 && tiling->panel ? SUMS_IN_FLIGHT / 2 : SUMS_IN_FLIGHT;
@@ -152,7 +153,8 @@ static int choose_unroll(const Tiling *tiling)
     Sym extent = tiling->k.extents[tiling->k.count - 1];
     if (!sym_is_constant(extent) || tiling->pairs_steps)
         return 2;
-    if (extent->value > 0 && extent->value < 2 * (int64_t)UNROLL)
+    bool is_whole_block = tiling->has_blocks && holds_totals(tiling->target) && extent->value == 2 * (int64_t)UNROLL;
+    if (is_whole_block || (extent->value > 0 && extent->value < 2 * (int64_t)UNROLL))
         return (int)extent->value;
     for (int unroll = UNROLL; unroll > 1; unroll--)
         if (extent->value % unroll == 0)

@@ -95,6 +95,15 @@ static Dot dot_for_blocks(const Target *target, Value codes)
     return WORD_PAIRS;
 }
 
+static Packing packing_for_blocks(const Target *target, Value weight, int batch_rank, int depth)
+{
+    Packing packing = packing_for(target, weight, batch_rank, depth);
+    int widest = best_tile_vectors(target) / 2 * tile_lanes(target, DTYPE_I32);
+    if (holds_totals(target) && packing.width > widest)
+        packing.width = widest;
+    return packing;
+}
+
 /* It has no codes if the weight is not of that form. */
 static Blocks in_blocks(Builder *b, const Target *target, Value weight, int batch_rank)
 {
@@ -124,10 +133,10 @@ static Blocks in_blocks(Builder *b, const Target *target, Value weight, int batc
         blocks.codes = converted(b, blocks.codes, blocks.dot.b);
     }
     blocks.codes = with_last_split(b, blocks.codes, blocks.dot.depth);
-    blocks.codes = packed(b, blocks.codes, packing_for(target, weight, batch_rank, blocks.dot.depth));
+    blocks.codes = packed(b, blocks.codes, packing_for_blocks(target, weight, batch_rank, blocks.dot.depth));
     blocks.block_rank = blocks.codes->shape.rank - first;
     blocks.scales = with_last_split_as(b, affine.scale, blocks.codes->shape, first);
-    blocks.scales = packed_loads(b, blocks.scales, packing_for(target, weight, batch_rank, 0));
+    blocks.scales = packed_loads(b, blocks.scales, packing_for_blocks(target, weight, batch_rank, 0));
     return blocks;
 }
 
