@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #include "lib/base/list.h"
 
 enum { CHAINS = 12, TRIPS = 1 << 18, LINE_BYTES = 64, STREAMS = 4, BYTES_IN_A_ROUND = 1 << 25, FEWEST_ROUNDS = 3 };
+enum { MOST_TEAMS = 5 };
 static const double probe_seconds = 0.02;
 
 /* ---- Multiply-adds ---- */
@@ -123,6 +125,7 @@ typedef struct {
     int count, rounds;
     double start, least;
     bool is_over;
+    bool was_spread; /* in the best round, each thread had a processor of its own */
 } Team;
 
 struct Member {
@@ -130,6 +133,7 @@ struct Member {
     pthread_t thread;
     char *buffer;
     double start, end;
+    int processor;
 };
 
 /* One load moves a whole cache line. Several streams keep the prefetchers busy. */
@@ -148,10 +152,14 @@ static void read_lines(const volatile char *buffer, size_t bytes, size_t passes)
 static void end_round(Team *team)
 {
     double start = INFINITY, end = 0;
+    cpu_set_t used = {0};
     for (int k = 0; k < team->count; k++) {
         start = fmin(start, team->members[k].start);
         end = fmax(end, team->members[k].end);
+        CPU_SET((size_t)team->members[k].processor, &used);
     }
+    if (end - start < team->least)
+        team->was_spread = CPU_COUNT(&used) == team->count;
     team->least = fmin(team->least, end - start);
     if (!team->rounds++)
         team->start = start;
@@ -173,6 +181,7 @@ static void *take_part(void *context)
         else
             team->probe->run();
         member->end = seconds_now();
+        member->processor = sched_getcpu();
         pthread_barrier_wait(&team->barrier);
         if (member == team->members)
             end_round(team);
@@ -181,7 +190,7 @@ static void *take_part(void *context)
 }
 
 /* The rounds that the threads together finish in a second. */
-static double best_rate(Team *team, int threads, char *buffer)
+static double team_rate(Team *team, int threads, char *buffer)
 {
     Arena *arena = arena_create();
     team->members = NEW_ARRAY(arena, Member, threads);
@@ -204,11 +213,23 @@ static double best_rate(Team *team, int threads, char *buffer)
     return team->count == threads && team->least > 0 ? threads / team->least : 0;
 }
 
+/* Soon after a model has run, the system may put new threads on one core and leave them there. */
+static double best_rate(Team job, int threads, char *buffer)
+{
+    double rate = 0;
+    Team team = job;
+    for (int k = 0; k < MOST_TEAMS && !team.was_spread; k++) {
+        team = job;
+        rate = fmax(rate, team_rate(&team, threads, buffer));
+    }
+    return rate;
+}
+
 double probe_products(const Target *target, const char *type, int threads)
 {
     for (const Probe *probe = probes; probe < probes + COUNT_OF(probes); probe++)
         if (!strcmp(probe->type, type) && probe->vector_bytes == target->vector_bytes && !(probe->dots & ~target->dots))
-            return best_rate(&(Team){probe}, threads, NULL) * TRIPS * CHAINS * probe->operations;
+            return best_rate((Team){probe}, threads, NULL) * TRIPS * CHAINS * probe->operations;
     return 0;
 }
 
@@ -218,7 +239,7 @@ double probe_reading(size_t bytes, int threads)
     size_t unit = (size_t)STREAMS * LINE_BYTES, each = (bytes / (size_t)threads / unit | 1) * unit;
     Team team = {.bytes = each, .passes = BYTES_IN_A_ROUND / each + 1};
     char *buffer = aligned_alloc(LINE_BYTES, each * (size_t)threads);
-    double rate = buffer ? best_rate(&team, threads, buffer) * (double)(each * team.passes) : 0;
+    double rate = buffer ? best_rate(team, threads, buffer) * (double)(each * team.passes) : 0;
     free(buffer);
     return rate;
 }
