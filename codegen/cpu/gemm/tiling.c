@@ -140,8 +140,9 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
     int sets = tiling->has_blocks && holds_totals(target) ? 2 : 1;
     tile_the_rows(tiling, tile_rows(target, sets * tiling->vectors), limits);
 
-    /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway. */
-    int wanted = tiling->height == 1 && tiling->panel ? SUMS_IN_FLIGHT / 2 : SUMS_IN_FLIGHT;
+    /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway, and
+     * reads it fastest from a single panel. */
+    int wanted = tiling->height == 1 && tiling->panel ? SUMS_IN_FLIGHT / 2 / sets : SUMS_IN_FLIGHT;
     while (tiling->height * tiling->vectors < wanted && 2 * tiling->vectors <= smaller(most, MOST_TILE_VECTORS) &&
            tiling->height * (2 * tiling->vectors + 1) < target->vector_registers)
         tiling->vectors *= 2;
