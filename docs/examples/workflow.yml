@@ -30,11 +30,11 @@ jobs:
       - name: Run the program
         run: ./digits
       - name: Record what the compiler did
-        run: fxc explain digits.graph > digits.txt
+        run: fxc explain digits.graph --json > digits.json
       - uses: actions/upload-artifact@v4
         with:
           name: digits
           path: |
             digits.so
             digits.h
-            digits.txt
+            digits.json

@@ -73,7 +73,7 @@ def test_the_example_workflow_installs_the_wheel(tmp_path):
         path = ":".join([*added.read_text().splitlines(), "/usr/bin:/bin"])
         runner = {"RUNNER_TEMP": tmp_path, "GITHUB_PATH": added, "PATH": path, "PYTHONPATH": ""}
         printed += execute("bash", "-ec", line or block, cwd=project, env=variables | runner).stdout
-    assert "display 0 shows 2" in printed and (project / "digits.txt").stat().st_size
+    assert "display 0 shows 2" in printed and (project / "digits.json").stat().st_size
 
 
 def test_the_python_package_alone(tmp_path):

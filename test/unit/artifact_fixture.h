@@ -187,6 +187,8 @@ static inline Launch *add_launch(Bench *bench, StepList *steps, const char *kern
         PUSH(arena, launch.scalars, *scalars);
     Step *step = add_step(bench, steps, (Step){STEP_KERNEL, NEW(arena, Kernel)});
     PUSH(arena, step->launches, launch);
+    Sym none = number(bench, 0);
+    step->cost = COPY_ARRAY(arena, KernelCost, (&(KernelCost){none, none, none, none, none}), 1);
     return step->launches.items;
 }
 
