@@ -132,11 +132,12 @@ static void multiply_two_steps(Microkernel *kernel, Sym first)
             b[vector][step] = load_b(kernel, vector);
     }
     for (int vector = 0; vector < tiling->vectors; vector++) {
-        for (int row = 0; row + 1 < rows; row += 2)
+        int row = 0;
+        for (; row + 1 < rows; row += 2)
             dot_add_matrices(kernel->accumulator[row][vector], kernel->accumulator[row + 1][vector], a + row,
                              b[vector]);
-        for (int step = 0; rows % 2 == 1 && step < 2; step++)
-            multiply_into(tiling, kernel->accumulator[rows - 1][vector], a[rows - 1][step], b[vector][step]);
+        for (int step = 0; row < rows && step < 2; step++)
+            multiply_into(tiling, kernel->accumulator[row][vector], a[row][step], b[vector][step]);
     }
 }
 
