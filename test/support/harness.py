@@ -44,6 +44,8 @@ def environment(**extra):
     """For a child process: the simulator as the GPU, none of the user's settings for fxc or Make, a cache in the
     build folder, and a sanitizer's report as exit status 3, since its usual 1 would pass for a refusal."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("FXC_", "MAKE", "MFLAGS"))}
+    if "FXC_LIBDEVICE" in os.environ:  # a part of the machine, and no setting
+        variables["FXC_LIBDEVICE"] = os.environ["FXC_LIBDEVICE"]
     if any(name.startswith("PTXSIM_") and name not in ("PTXSIM_SEED", "PTXSIM_REPORT") for name in variables | extra):
         _require_simulator()
     variables.update(

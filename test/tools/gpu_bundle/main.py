@@ -146,6 +146,10 @@ def _direct_workers(bundle: Path) -> None:
         TEST_CUDA_DRIVER=str(driver_folder()),
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
+    # The machine may have no CUDA toolkit, but a PyTorch for CUDA comes with Triton.
+    for triton in distributions(name="triton"):
+        for libdevice in Path(str(triton.locate_file("triton"))).rglob("libdevice.10.bc"):
+            os.environ["FXC_LIBDEVICE"] = str(libdevice)
 
 
 def main(bundle: Path) -> int:
