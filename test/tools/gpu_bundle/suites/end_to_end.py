@@ -34,9 +34,10 @@ class _Reports:
 
 def _pytest(*words: object) -> _Reports:
     plugin = _Reports()
-    status = pytest.main(["-qq", "--tb=short", "--disable-warnings", *map(str, words)], [plugin])
+    unabridged = ["-o", "verbosity_assertions=2"]
+    status = pytest.main(["-qq", "--tb=short", "--disable-warnings", *unabridged, *map(str, words)], [plugin])
     if failures := [report.longreprtext for report in plugin.reports if report.failed]:
-        if "is written in C" in failures[0] and not ctypes.util.find_library("clang-22"):
+        if "is written in C, which needs" in failures[0] and not ctypes.util.find_library("clang-22"):
             raise SkipTest("an op in C needs Clang")
         raise AssertionError(" ".join(line[1:].strip() for line in failures[0].splitlines() if line.startswith("E ")))
     if status:
