@@ -1,5 +1,6 @@
 """What fxc.export warns of."""
 
+import contextlib
 import warnings
 
 import fxc
@@ -64,3 +65,11 @@ def test_sizes_that_stay_as_free_as_asked(tmp_path):
     assert not warned(tmp_path, layer, torch.ones(3, 5, 16), keywords=keywords, free=free)
     bounded, shapes = Net(lambda _, x: x + 1 if x.shape[0] > 4 else x).eval(), {"x": [Dim("n", min=5), Dim.STATIC]}
     assert not warned(tmp_path, bounded, torch.ones(8, 6), dynamic_shapes=shapes)
+
+
+@pytest.mark.parametrize("release, is_refused", [("2.8.0", True), ("2.9.0a0+git", False), ("2.10.0+cu128", False)])
+def test_a_pytorch_that_loses_guards_is_refused(release, is_refused, monkeypatch, tmp_path):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(release))
+    with pytest.raises(fxc.Error, match="2.9 or later") if is_refused else contextlib.nullcontext():
+        fxc.export(torch.nn.ReLU().eval(), torch.ones(2), tmp_path / "model.pt2")
+    assert (tmp_path / "model.pt2").exists() != is_refused

@@ -45,6 +45,13 @@ def export(
     """
     if not importlib.util.find_spec("torch"):
         raise Error("fxc.export needs PyTorch")
+    import torch
+
+    if torch.__version__ < "2.9.0a0":  # which compares as a version
+        raise Error(
+            f"fxc.export needs PyTorch 2.9 or later, not {torch.__version__}, whose archives lose guards on sizes; "
+            "upgrade it, or use torch.export.save"
+        )
     from fxc._torch.archive import save, trace_entry
 
     if not isinstance(module, Mapping):

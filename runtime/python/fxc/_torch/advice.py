@@ -12,6 +12,7 @@ from torch._export.non_strict_utils import _flatten_dynamic_shapes
 from torch.utils._sympy.printers import PythonPrinter
 
 from fxc._errors import ExportWarning
+from fxc._torch.releases import example_sizes
 from fxc._torch.sizes import expression_of
 
 _SMALL_SIZES = range(2, 34)
@@ -64,7 +65,7 @@ def _nearest_refusal(free: _FreeSize) -> tuple[Any, int] | None:
     shapes, expression = free.size.node.shape_env, expression_of(free.size)
     if not expression.is_Symbol:  # other free sizes decide it
         return None
-    example = dict(shapes.backed_var_to_val)
+    example = dict(example_sizes(shapes))
     low, high = getattr(free.asked, "min", None) or 2, getattr(free.asked, "max", None) or sys.maxsize
     usual = int(example[expression])
     sizes = {n for n in itertools.chain(_SMALL_SIZES, _LARGE_SIZES, (usual - 1, usual + 1)) if max(low, 2) <= n <= high}

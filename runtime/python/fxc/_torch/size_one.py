@@ -22,6 +22,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fxc._torch.advice import warn
 from fxc._torch.at_size import Values, are_same, find_resized_node
+from fxc._torch.releases import example_sizes, source_name
 from fxc._torch.sizes import SYMBOLIC, expression_of
 
 log = logging.getLogger("fxc")
@@ -68,7 +69,8 @@ def _in_exports_terms(shapes: Any, expression: Any) -> tuple[Any, Any]:
     if translator is None or translator.output.shape_env is not shapes:
         return shapes, expression
     sources = {symbol: shapes.var_to_sources.get(symbol) for symbol in expression.free_symbols}
-    sizes = {symbol: translator.output.resolve_source_value(found[0]) for symbol, found in sources.items() if found}
+    scope = {"G": translator.output.root_tx.f_globals, "L": translator.output.root_tx.f_locals}
+    sizes = {symbol: eval(source_name(found[0]), scope) for symbol, found in sources.items() if found}
     outer = [size.node.shape_env for size in sizes.values() if isinstance(size, SYMBOLIC)]
     if not outer or len(sizes) < len(sources):
         return shapes, sympy.true
@@ -81,16 +83,16 @@ def _watch_tests(values: Values) -> Iterator[Tests]:
     tests: Tests = {}
     evaluate = ShapeEnv.evaluate_sym_node
 
-    def watched(shapes: Any, node: Any, size_oblivious: bool = False, fallback_value: bool | None = None) -> Any:
+    def watched(shapes: Any, node: Any, size_oblivious: bool = False, **how: Any) -> Any:
         if not (place := _place_of_test()):
-            return evaluate(shapes, node, size_oblivious, fallback_value)
+            return evaluate(shapes, node, size_oblivious, **how)
         outer, expression = _in_exports_terms(shapes, node.expr)
         guard_count = len(outer.guards)
         if expression.free_symbols & values.keys():
-            answer = outer.evaluate_expr(expression.xreplace(values), fallback_value=fallback_value)
+            answer = outer.evaluate_expr(expression.xreplace(values), **how)
         else:
-            answer = evaluate(shapes, node, size_oblivious, fallback_value)
-        if expression.free_symbols and expression.free_symbols <= outer.backed_var_to_val.keys():
+            answer = evaluate(shapes, node, size_oblivious, **how)
+        if expression.free_symbols and expression.free_symbols <= example_sizes(outer).keys():
             tests.setdefault(expression, _Test(sympy.sympify(answer), place, len(outer.guards) > guard_count))
         return answer
 
@@ -132,13 +134,13 @@ class _Search:
         ones: dict[tuple[Any, Any], _One] = {}
         for symbol, sources in self._shapes.var_to_sources.items():
             size = self._shapes.replace(symbol)
-            if not sources or not sources[0].name.startswith("L[") or len(size.free_symbols) != 1:
+            if not sources or not source_name(sources[0]).startswith("L[") or len(size.free_symbols) != 1:
                 continue
             [root] = size.free_symbols
             slope, offset = (size.xreplace({root: 1}) - size.xreplace({root: 0})), size.xreplace({root: 0})
             if slope and root in self._ranges and self._ranges[symbol].lower == 2 and (1 - offset) % slope == 0:
                 value = sympy.Integer((1 - offset) // slope)
-                ones.setdefault((root, value), _One(sources[0].name, root, value))
+                ones.setdefault((root, value), _One(source_name(sources[0]), root, value))
         return [one for one in ones.values() if one.value > 0 and self._is_possible({one.symbol: one.value})]
 
     def _guards_at(self, values: Values) -> list[Any]:
@@ -164,7 +166,7 @@ class _Search:
 
     def _trace_at(self, values: Values) -> Tests | None:
         """The tests that the module makes at `values`, or None unless it does the same as the program there."""
-        symbols = self._shapes.backed_var_to_val
+        symbols = example_sizes(self._shapes)
         sizes = {symbol: self._shapes.replace(symbol).xreplace(values) for symbol in symbols}
         known = {symbol: size for symbol, size in sizes.items() if size.is_Integer} | dict(values)
         try:
@@ -184,7 +186,7 @@ class _Search:
 
     def check_ops(self, program: Any) -> None:
         """A fact that follows from lower bounds fails first at the least sizes, so one point for each size will do."""
-        example = dict(self._shapes.backed_var_to_val)
+        example = dict(example_sizes(self._shapes))
         least = {
             symbol: max(self._ranges[symbol].lower, sympy.Integer(2)) for symbol in example if symbol in self._ranges
         }
