@@ -37,6 +37,7 @@ typedef struct {
     Sym depth_axis;
     int block_loops; /* the outer K loops, which step from block to block */
     bool has_blocks;
+    bool holds_totals;    /* of the blocks, in registers */
     bool has_narrow_sums; /* of two i16 each, for bytes times nibbles where no instruction sums quads */
     bool pairs_steps;     /* a matrix instruction takes two steps of K and two rows */
     Sym row_count, k_count;

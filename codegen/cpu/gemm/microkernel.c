@@ -365,7 +365,7 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
         kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
     for (int row = 0; row < tile->rows; row++)
         kernel.rows[row] = row_point(&kernel, row);
-    if (tiling->has_blocks && !holds_totals(tiling->target)) {
+    if (tiling->has_blocks && !tiling->holds_totals) {
         clear_results(&kernel, alignment);
         multiply_blocks(&kernel, alignment);
         return;

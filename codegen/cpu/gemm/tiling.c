@@ -137,7 +137,7 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
         !tiling->panel && !sym_proves_multiple(columns, sym_constant(columns->table, tiling->lanes));
     int64_t most = divide_up(limits.columns ? limits.columns : larger(columns->range.maximum, 1), tiling->lanes);
     tiling->vectors = tiling->panel ? tiling->panel / tiling->lanes : (int)smaller(best_tile_vectors(target), most);
-    int sets = tiling->has_blocks && holds_totals(target) ? 2 : 1;
+    int sets = tiling->holds_totals ? 2 : 1;
     tile_the_rows(tiling, tile_rows(target, sets * tiling->vectors), limits);
 
     /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway, and
@@ -154,7 +154,7 @@ static int choose_unroll(const Tiling *tiling)
     Sym extent = tiling->k.extents[tiling->k.count - 1];
     if (!sym_is_constant(extent) || tiling->pairs_steps)
         return 2;
-    bool is_whole_block = tiling->has_blocks && holds_totals(tiling->target) && extent->value == 2 * (int64_t)UNROLL;
+    bool is_whole_block = tiling->holds_totals && extent->value == 2 * (int64_t)UNROLL;
     if (is_whole_block || (extent->value > 0 && extent->value < 2 * (int64_t)UNROLL))
         return (int)extent->value;
     for (int unroll = UNROLL; unroll > 1; unroll--)
@@ -228,6 +228,7 @@ Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, c
                      .depth = matmul->depth,
                      .has_blocks = matmul->result->count == BLOCK_OPERANDS,
                      .has_narrow_sums = matmul->depth == 4 && !sums_quads(target)};
+    tiling.holds_totals = tiling.has_blocks && holds_totals(target);
     tiling = tiling_for(arena, tiling, kernel, matmul);
     find_nests(arena, &tiling, kernel, tiling.column->table);
     tile_the_outputs(&tiling, target, limits);
