@@ -83,15 +83,15 @@ def _watch_tests(values: Values) -> Iterator[Tests]:
     tests: Tests = {}
     evaluate = ShapeEnv.evaluate_sym_node
 
-    def watched(shapes: Any, node: Any, size_oblivious: bool = False, **how: Any) -> Any:
+    def watched(shapes: Any, node: Any, size_oblivious: bool = False, fallback_value: bool | None = None) -> Any:
         if not (place := _place_of_test()):
-            return evaluate(shapes, node, size_oblivious, **how)
+            return evaluate(shapes, node, size_oblivious, fallback_value)
         outer, expression = _in_exports_terms(shapes, node.expr)
         guard_count = len(outer.guards)
         if expression.free_symbols & values.keys():
-            answer = outer.evaluate_expr(expression.xreplace(values), **how)
+            answer = outer.evaluate_expr(expression.xreplace(values), fallback_value=fallback_value)
         else:
-            answer = evaluate(shapes, node, size_oblivious, **how)
+            answer = evaluate(shapes, node, size_oblivious, fallback_value)
         if expression.free_symbols and expression.free_symbols <= example_sizes(outer).keys():
             tests.setdefault(expression, _Test(sympy.sympify(answer), place, len(outer.guards) > guard_count))
         return answer
