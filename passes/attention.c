@@ -17,6 +17,7 @@ typedef struct {
     const FusionRules *rules;
     const ValueList *readers; /* by the original's id */
     const bool *frozen;
+    Map fused; /* for a log-sum-exp in primitives, the one that its attention's kernel gives */
 } Recogniser;
 
 static Value without_roundings(Value x)
@@ -196,9 +197,25 @@ static bool has_private_scores(const Recogniser *recogniser, Value x, Value last
     return false;
 }
 
+/* Both go unused unless the graph goes on to compute the one in primitives. */
+static void offer_log_sum_exp(Builder *b, Recogniser *recogniser, HeadGroup group, Value logits, Value matmul)
+{
+    Value plain = ir_log_sum_exp(b, logits), fused = ir_online_log_sum_exp(b, matmul);
+    fused = ir_reshape(b, fused, shape_with_size(b->arena, matmul->shape, fused->shape.rank, ir_size(b, 1)));
+    *map_slot(b->arena, &recogniser->fused, &plain->id, sizeof plain->id) = as_heads(b, group, fused, plain->shape);
+}
+
+static Value fused_log_sum_exp(Builder *b, const Recogniser *recogniser, Value node, const Value *operands)
+{
+    Value plain = ir_rebuild(b, node, operands), fused = map_find(&recogniser->fused, &plain->id, sizeof plain->id);
+    return fused && fused->block == plain->block ? fused : NULL;
+}
+
 static Value recognise(Builder *b, Value node, const Value *operands, void *context)
 {
-    const Recogniser *recogniser = context;
+    Recogniser *recogniser = context;
+    if (node->op == OP_ADD && (operands[0]->op == OP_LOG || operands[1]->op == OP_LOG))
+        return fused_log_sum_exp(b, recogniser, node, operands);
     if (!is_plain_matmul(node) || !has_one_reader(recogniser, node->operands.items[0]))
         return NULL;
     bool masked = false;
@@ -220,10 +237,12 @@ static Value recognise(Builder *b, Value node, const Value *operands, void *cont
                            logits ? logits : operands[0]);
     if (!scores)
         return NULL;
-    Value weights = logits ? ir_cast(b, ir_online_softmax(b, scores, masked ? 0 : NAN), value->dtype) : scores;
+    Value weights = logits ? ir_cast(b, ir_online_softmax(b, scores, masked ? 0 : NAN, NULL), value->dtype) : scores;
     MatmulForm form = {node->matmul.batch_rank, 1, .computes = {true}};
-    return as_heads(b, group, ir_matmul_as(b, weights, first_of_group(b, group, value), form, node->dtype),
-                    node->shape);
+    Value result = ir_matmul_as(b, weights, first_of_group(b, group, value), form, node->dtype);
+    if (masked && result->op == OP_MATMUL && !shape_is_empty(result->shape))
+        offer_log_sum_exp(b, recogniser, group, logits, result);
+    return as_heads(b, group, result, node->shape);
 }
 
 bool pass_attention(Unit *unit)

@@ -172,6 +172,8 @@ static void inform_operand(Chooser *c, Value node, int position)
     const Facts *facts = &c->facts[node->id];
     Facts *informed = &c->facts[operand->id];
     bool passes = is_transparent(node) && !placement->is_root && position == 0;
+    if (node->op == OP_LOG_SUM_EXP) /* it comes from the matmul's kernel, and not from its result */
+        return;
 
     /* A mask that many layers share is as large as their scores, so each computes it rather than have it stored. */
     if (!facts->in_tile || node->op == OP_MATMUL || !informed->masks_scores)

@@ -155,6 +155,17 @@ static bool lies_across_columns(const Joiner *j, const Group *group, const Sym *
     return sym_likely(columns) >= least && sym_evaluate(offset, value_with_one_index, (void *)&column) - first >= least;
 }
 
+/* A tile kernel's stores for each row run apart from its epilogue, and neither sees the other's values. */
+static bool crosses_epilogue(const Joiner *j, const Group *group, bool per_row)
+{
+    FOR_EACH (access, j->accesses) {
+        const Placement *read = placement_of(j->p, access->node);
+        if (group->form == FORM_TILE && read->group == group && read->per_row != per_row)
+            return true;
+    }
+    return false;
+}
+
 static bool join_at(const Joiner *j, Group *group, const Access *access, const Access *anchor)
 {
     if (j->form == FORM_ROW && group->form == FORM_POINTWISE)
@@ -228,7 +239,7 @@ static const char *join(const Joiner *j, Group *group)
     FOR_EACH (access, j->accesses) {
         for (int k = 0; (access->covers || access->node->op == OP_SPLIT) && k < group->anchors.count; k++) {
             Access anchor = group->anchors.items[k];
-            if (anchor.node != access->node || !anchor.covers ||
+            if (anchor.node != access->node || !anchor.covers || crosses_epilogue(j, group, anchor.per_row) ||
                 !(access->covers ? join_at : join_as_slice)(j, group, access, &anchor))
                 continue;
             if (must_move)
@@ -286,6 +297,11 @@ static void place_root(Partition *p, Scope *scope, Value root)
     Joiner j = {p, root, root_domain(p, root), form_of(p, root), find_accesses(p, root)};
     j.base = root->op == OP_SCATTER ? root->operands.items[0] : NULL;
     j.scope = placement_of(p, root)->frozen ? p->prepare : scope;
+    if (root->op == OP_LOG_SUM_EXP) {
+        Group *attention = placement_of(p, root->operands.items[0])->group;
+        add_member(&j, attention, canonical_indices(p->arena, j.domain), true, NULL);
+        return;
+    }
 
     const char *boundary = NULL;
     Group *candidate = producer_before(&j, p->clock + 1);

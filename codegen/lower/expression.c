@@ -220,7 +220,8 @@ static bool binds_all(const Point *point, SymList axes)
 static bool waits_for_schedule(const Kernel *kernel, const Expression *expression, const bool *waiting)
 {
     bool waits = expression->kind == EXPRESSION_REDUCE || expression->kind == EXPRESSION_SCAN ||
-                 expression->kind == EXPRESSION_MATMUL || expression->kind == EXPRESSION_SOFTMAX;
+                 expression->kind == EXPRESSION_MATMUL || expression->kind == EXPRESSION_SOFTMAX ||
+                 expression->kind == EXPRESSION_LOG_SUM_EXP;
     for (int i = 0; i < expression->count; i++)
         waits |= waiting[expression->operands[i]->id];
     FOR_EACH (lookup, kernel->lookups)

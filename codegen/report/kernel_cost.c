@@ -42,7 +42,8 @@ static void add_traffic(KernelCost *cost, SymTable *table, const Kernel *kernel,
     FOR_EACH (store, kernel->stores) {
         if (store->pointer != pointer)
             continue;
-        Sym count = axes_size(table, kernel->outer);
+        bool lacks_n = kernel->form == FORM_TILE && store->per_row;
+        Sym count = axes_size(table, (SymList){kernel->outer.items, kernel->outer.count - lacks_n});
         if (kernel->form != FORM_TILE && !store->per_row)
             count = sym_multiply(count, axes_size(table, kernel->inner));
         stored = sym_add(stored, count);

@@ -117,7 +117,11 @@ Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumula
 Value ir_block_matmul(Builder *b, const Value *operands, MatmulForm form);
 /* With `masked`, a row that is all -inf gives zeros and not NaN. */
 Value ir_softmax(Builder *b, Value x, Axes axes, bool masked);
-Value ir_online_softmax(Builder *b, Value x, double empty);
+/* Along the last dimension, which stays, with size 1. It shares the reductions of a masked softmax. */
+Value ir_log_sum_exp(Builder *b, Value x);
+/* OP_SOFTMAX and OP_LOG_SUM_EXP. `factors` may be NULL. */
+Value ir_online_softmax(Builder *b, Value x, double empty, Value factors);
+Value ir_online_log_sum_exp(Builder *b, Value matmul);
 
 /* Regions. Open a block, build in it, close it with its yields, then build the node that owns it. */
 Block *ir_open_block(Builder *b);

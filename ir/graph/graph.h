@@ -63,6 +63,7 @@ typedef struct {
     int batch_rank, k_rank;
     /* Its result stays in the tile kernel of a later matmul, whose `a` is elementwise in it, or a softmax of that. */
     bool chained;
+    bool recomputed; /* the attention pass chains it to every matmul that it can, however many those are */
     /* Otherwise the kernel only loads that operand, and may widen it. */
     bool computes[2];
     bool rounds_a;  /* --quantize allows a back end to quantize `a` as it runs */
@@ -70,6 +71,8 @@ typedef struct {
     int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
+/* An f32 attention may drop the weights below 2 to this power, whose products are slow once they are subnormal. */
+enum { LEAST_WEIGHT_EXPONENT = -96 };
 enum { BLOCK_A_SCALES = 2, BLOCK_B_SCALES, BLOCK_STARTS, BLOCK_OPERANDS };
 
 static inline bool may_multiply_codes(MatmulForm form)
@@ -104,6 +107,8 @@ typedef struct Node {
             int rank;
         } reduction;
         /* SOFTMAX(x, empty): along the last dimension, and `empty` in a row that is all -inf. Only a matmul reads it.
+         * A third operand, as of dropout, multiplies the result.
+         * LOG_SUM_EXP(matmul): of each row of the x whose softmax that matmul reads. It lacks the dimension of N.
          * PACK(x): x, stored row-major. Its last dimension is a panel of N, which a matmul may read past N's end.
          * SPLIT(x): x. Each reader takes its own range of the last dimension, and may run where x is computed. */
         MatmulForm matmul;

@@ -99,6 +99,7 @@ static void print_attributes(Printer *printer, Value node)
         text_format(text, " batch %d k %d%s%s%s", node->matmul.batch_rank, node->matmul.k_rank,
                     node->matmul.chained ? " chained" : "", node->matmul.computes[0] ? " computes a" : "",
                     node->matmul.computes[1] ? " computes b" : "");
+        text_append(text, node->matmul.recomputed ? " recomputed" : "");
         text_append(text, node->matmul.rounds_a ? " rounds a" : "");
         text_append(text, node->matmul.a_is_i8 ? " a is i8" : "");
         if (node->matmul.block_rank)

@@ -147,8 +147,17 @@ static const char *check_matmul(Value node)
 
 static const char *check_softmax(Value node)
 {
-    bool agrees = same_type(node->operands.items[0], node) && same_type(node->operands.items[1], node);
+    bool agrees = node->operands.count == 2 || node->operands.count == 3;
+    FOR_EACH (operand, node->operands)
+        agrees &= same_type(*operand, node);
     return agrees && node->dtype == DTYPE_F32 && node->shape.rank ? NULL : "its operands are not f32 rows of its shape";
+}
+
+static const char *check_log_sum_exp(Value node)
+{
+    Value matmul = node->operands.items[0], a = matmul->op == OP_MATMUL ? matmul->operands.items[0] : NULL;
+    bool reads_softmax = a && (a->op == OP_CAST ? a->operands.items[0] : a)->op == OP_SOFTMAX;
+    return reads_softmax && matmul->block == node->block ? NULL : "its operand is no matmul of a softmax in its block";
 }
 
 static bool same_types(ValueList a, ValueList b)
@@ -197,6 +206,7 @@ static const char *check_attributes(const Graph *graph, Value node)
     case OP_SCAN: return check_reduction(node);
     case OP_MATMUL: return check_matmul(node);
     case OP_SOFTMAX: return check_softmax(node);
+    case OP_LOG_SUM_EXP: return check_log_sum_exp(node);
     case OP_IF:
         if (!is_host_condition(node->branch.condition))
             return "the host cannot compute its condition";

@@ -227,7 +227,7 @@ static void find_in_operands(Finder *f, Value node, const Sym *at)
         for (int k = 0; k < node->operands.count; k++)
             find_in(f, operands[k], k % 2 ? column_point(arena, node, at, row_point) : row_point);
         return;
-    } else if (node->op == OP_SCATTER) {
+    } else if (node->op == OP_SCATTER || node->op == OP_LOG_SUM_EXP) {
         first_at_point = 1;
     } else if (placement_of(f->p, node)->fold) {
         at = extend_point(arena, at, node->shape.rank, operands[0]->shape);

@@ -56,6 +56,14 @@ const Expression *kernel_softmax(const Kernel *kernel)
     return a->kind == EXPRESSION_SOFTMAX ? a : NULL;
 }
 
+const Expression *kernel_log_sum_exp(const Kernel *kernel)
+{
+    FOR_EACH (expression, kernel->expressions)
+        if ((*expression)->kind == EXPRESSION_LOG_SUM_EXP)
+            return *expression;
+    return NULL;
+}
+
 bool feeds_matmul(const Kernel *kernel, const Expression *expression)
 {
     FOR_EACH (matmul, kernel->matmuls)
@@ -132,7 +140,8 @@ void kernel_find_variables(Arena *arena, Kernel *kernel)
     FOR_EACH (item, kernel->expressions) {
         Expression *expression = *item;
         bool along_row = expression->kind == EXPRESSION_SCAN || expression->kind == EXPRESSION_SOFTMAX;
-        SymList summed = expression->kind == EXPRESSION_REDUCE ? kernel->inner : expression->axes;
+        bool sums_row = expression->kind == EXPRESSION_REDUCE || expression->kind == EXPRESSION_LOG_SUM_EXP;
+        SymList summed = sums_row ? kernel->inner : expression->axes;
         add_variables_of(arena, kernel, expression, expression->index);
         add_variables_of(arena, kernel, expression, expression->valid);
         for (int k = 0; k < expression->count; k++)

@@ -50,7 +50,12 @@ typedef enum {
     EXPRESSION_REDUCE,    /* FORM_ROW: op over operands[0] along the kernel's inner axes */
     EXPRESSION_SCAN,      /* FORM_SCAN: op over operands[0] up to this point of the inner axis */
     EXPRESSION_MATMUL,    /* FORM_TILE: the sum of operands[0] * operands[1] along `axes`, in its own type */
-    EXPRESSION_SOFTMAX,   /* FORM_TILE: of operands[0] along K; operands[1] in a row that is all -inf */
+    /* FORM_TILE: of operands[0] along K; operands[1] in a row that is all -inf. If there is an operands[2], as of
+     * dropout, it multiplies each weight, and has no part in the row's total. */
+    EXPRESSION_SOFTMAX,
+    /* FORM_TILE: log(sum(exp(x))) along K, for the softmax of x in operands[0]; -inf in a row that is all -inf. Only
+     * the stores that are per_row read it, and they read no matmul. */
+    EXPRESSION_LOG_SUM_EXP,
 } ExpressionKind;
 
 /* Equal expressions in a kernel are one object. Operands, and the values of lookups, have lower ids. */
@@ -84,7 +89,9 @@ typedef struct {
     Expression *value;
     Sym valid; /* where it happens; NULL for everywhere */
     Op combine;
-    bool per_row; /* FORM_ROW: once for each point of the outer axes, not for each of the inner ones too */
+    /* FORM_ROW: once for each point of the outer axes, not for each of the inner ones too.
+     * FORM_TILE: once for each point of the batch and M. */
+    bool per_row;
 } Store;
 
 typedef enum {
@@ -105,9 +112,11 @@ typedef enum {
 /* One matmul of a tile kernel. Its operands are any expressions: `a` of the batch, M and K, and `b` of the batch, N and
  * K. With blocks it has the five operands of the graph's node, and a block is the axes that the last three lack.
  *
- * Those that the epilogue reads have the kernel's K and N, and the same `a`. Before them may come one that is chained:
- * its N is the kernel's K, and their `a` is elementwise in it, or an online softmax of that. It stays in registers or
- * in the scratch. With one of those, M and K are one axis each. */
+ * Those that the epilogue reads have the kernel's K and N, and the same `a`. Before them may come some that are
+ * chained: their N is the kernel's K, and they stay in registers or in the scratch. Then M and K are one axis each, and
+ * either
+ * - there are just two matmuls, and the second's `a` is an online softmax of something elementwise in the first; or
+ * - each later matmul has its own `a`, which is elementwise in the chained ones, as in attention's backward. */
 typedef struct {
     Expression *result; /* its axes are its K */
     Sym n;
@@ -156,6 +165,9 @@ void kernel_find_variables(Arena *arena, Kernel *kernel);
 const Matmul *chained_matmul(const Kernel *kernel);
 /* The online softmax, or NULL. */
 const Expression *kernel_softmax(const Kernel *kernel);
+/* Its log-sum-exp, if a store needs that; otherwise NULL. The schedule defines it at a point that binds the batch and
+ * M, and runs the stores that are per_row there. */
+const Expression *kernel_log_sum_exp(const Kernel *kernel);
 /* Whether it is part of a matmul's operands, and differs along K. */
 bool feeds_matmul(const Kernel *kernel, const Expression *expression);
 /* NULL if it has none in that role. */

@@ -70,6 +70,7 @@ static void print_expression(Printer *p, const Kernel *kernel, const Expression 
         print_axes(p, e->axes);
         break;
     case EXPRESSION_SOFTMAX: text_append(p->text, "softmax"); break;
+    case EXPRESSION_LOG_SUM_EXP: text_append(p->text, "log_sum_exp"); break;
     }
     for (int k = 0; k < e->count; k++)
         text_format(p->text, "%s e%d", k ? "," : "", e->operands[k]->id);

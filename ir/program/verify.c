@@ -62,7 +62,8 @@ static void check_expression(Verifier *v, const Kernel *kernel, const Expression
     static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,
                                         [EXPRESSION_SCAN] = FORM_SCAN,
                                         [EXPRESSION_MATMUL] = FORM_TILE,
-                                        [EXPRESSION_SOFTMAX] = FORM_TILE};
+                                        [EXPRESSION_SOFTMAX] = FORM_TILE,
+                                        [EXPRESSION_LOG_SUM_EXP] = FORM_TILE};
     require(v, e->id == id, "an expression is not at its place");
     require(v, !needed[e->kind] || needed[e->kind] == kernel->form, "an expression does not belong to this form");
     for (int k = 0; k < e->count; k++)
@@ -126,7 +127,8 @@ static void check_kernel(Verifier *v, const Kernel *kernel)
                 has_pointer(kernel, store->pointer) && store->pointer->written &&
                     is_earlier(kernel, store->value, kernel->expressions.count),
                 "a store does not suit its pointer or its kernel");
-        require(v, !store->per_row || kernel->form == FORM_ROW, "a store is for each row of no reduction");
+        require(v, !store->per_row || kernel->form == FORM_ROW || kernel_log_sum_exp(kernel),
+                "a store is for each row of no reduction");
         check_index(v, kernel, store->index);
         check_index(v, kernel, store->valid);
     }

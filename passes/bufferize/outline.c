@@ -233,6 +233,13 @@ static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
     return result;
 }
 
+static Expression *evaluate_log_sum_exp(Outliner *o, Value node)
+{
+    Expression *a = evaluate(o, node->operands.items[0], NULL, o->always)->operands[0];
+    Expression *softmax = a->kind == EXPRESSION_SOFTMAX ? a : a->operands[0];
+    return intern(o, (Expression){EXPRESSION_LOG_SUM_EXP, .dtype = node->dtype, .count = 1, .operands = &softmax});
+}
+
 /* A shared value that is inlined, such as a constant or a mask, would name another layer's op. */
 static void note_origin(Outliner *o, Value node)
 {
@@ -270,6 +277,7 @@ static Expression *compute(Outliner *o, Value node, const Sym *at, Sym valid)
     case OP_REDUCE:
     case OP_SCAN: return evaluate_reduction(o, node, at);
     case OP_MATMUL: return evaluate_matmul(o, node, at);
+    case OP_LOG_SUM_EXP: return evaluate_log_sum_exp(o, node);
     default: return evaluate_elementwise(o, node, at, valid);
     }
 }

@@ -161,6 +161,14 @@ static void score_rows(Attention *attention)
     kir_end(lowering->function);
 }
 
+static void store_log_sum_exp(const Attention *attention, Sym row, KirValue value)
+{
+    Point *point = point_child(attention->batch);
+    nest_bind_flat(point, &attention->scores.rows, sym_add(attention->first_row, row));
+    point_define(point, kernel_log_sum_exp(attention->lowering->kernel), value);
+    lower_stores(point, true);
+}
+
 /* Turns the scores into weights that still lack their row's scale, which replaces the peak in the statistics. */
 static void weigh_rows(const Attention *attention)
 {
@@ -186,6 +194,8 @@ static void weigh_rows(const Attention *attention)
     kir_end(lowering->function);
 
     KirValue sum = kir_reduce(OP_ADD, kir_get(total));
+    if (kernel_log_sum_exp(lowering->kernel))
+        store_log_sum_exp(attention, row, kir_add(peak, kir_unary(OP_LOG, kir_binary(OP_DIVIDE, sum, headroom))));
     kir_store(statistic, kir_select(hidden, zero, kir_binary(OP_DIVIDE, splat_real(attention, 1, 1), sum)), 0, NULL);
     kir_end(lowering->function);
 }

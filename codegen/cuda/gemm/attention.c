@@ -311,11 +311,27 @@ static PartialSums partial_sums(const Attention *a)
     return sums;
 }
 
+/* The first of the threads that share the row stores it. */
+static void store_log_sum_exp(const Attention *a, int row, KirValue total)
+{
+    Lowering *lowering = a->accumulator.grid.lowering;
+    Point *point = point_child(a->place.batch);
+    point_require(point, sym_equal(a->accumulator.columns.thread, sym_constant(lowering->table, 0)));
+    bind_run(lowering, point, a->output.rows, row_of(a, row), 1);
+    total = a->headroom ? kir_multiply(total, kir_unary(OP_EXP2, kir_unary(OP_NEGATE, a->headroom))) : total;
+    KirValue factor = kir_real(lowering->function, DTYPE_F32, a->scale / M_LOG2E);
+    KirValue value = kir_add(kir_multiply(kir_get(a->maxima[row]), factor), kir_unary(OP_LOG, total));
+    point_define(point, kernel_log_sum_exp(a->kernel), value);
+    lower_stores(point, true);
+}
+
 static void finish_tile(const Attention *a)
 {
     Grid grid = a->accumulator.grid;
     for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++) {
         KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
+        if (kernel_log_sum_exp(a->kernel))
+            store_log_sum_exp(a, row, total);
         scale_row(&a->accumulator, row, normaliser(a, grid.lowering, total));
     }
     output_store(&a->output, &a->accumulator, 1, &a->place);
