@@ -26,6 +26,7 @@ static KernelForm form_of(const Partition *p, Value root)
     case OP_MATMUL: return FORM_TILE;
     case OP_REDUCE: return placement_of(p, root)->fold ? FORM_POINTWISE : FORM_ROW;
     case OP_SCAN: return FORM_SCAN;
+    case OP_SORT: return FORM_SORT;
     case OP_SCATTER: return root->scatter.distinct ? FORM_POINTWISE : FORM_SCATTER;
     default: return FORM_POINTWISE;
     }
@@ -222,6 +223,8 @@ static const char *join(const Joiner *j, Group *group)
         return "a control step lies between";
     if (j->form == FORM_TILE)
         return "a matmul reads each element many times";
+    if (j->form == FORM_SORT || group->form == FORM_SORT)
+        return "a sort works from memory to memory";
     if (j->form == FORM_SCAN || j->form == FORM_SCATTER || group->form == FORM_SCATTER)
         return "a scan or an overlapping scatter has its own order";
     if (j->form == FORM_ROW && group->form != FORM_ROW && group->form != FORM_POINTWISE)
@@ -318,7 +321,7 @@ static void place_root(Partition *p, Scope *scope, Value root)
     Group *group = new_group(p, j.scope);
     group->form = j.form;
     group->domain = j.domain;
-    group->inner_rank = j.form == FORM_ROW ? root->reduction.rank : j.form == FORM_SCAN;
+    group->inner_rank = j.form == FORM_ROW ? root->reduction.rank : j.form == FORM_SCAN || j.form == FORM_SORT;
     group->boundary = boundary ? boundary : "its operands are in memory";
     add_member(&j, group, canonical_indices(p->arena, j.domain), false, NULL);
 }

@@ -18,6 +18,7 @@ Sym schedule_windows(Scheduler *scheduler, Step *step);
 void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition);
 void schedule_rows(Scheduler *scheduler, Step *step, Sym condition);
 void schedule_scan(Scheduler *scheduler, Step *step);
+void schedule_sort(Scheduler *scheduler, Step *step);
 void schedule_scatter(Scheduler *scheduler, Step *step);
 void schedule_gemm(Scheduler *scheduler, Step *step);
 void schedule_attention(Scheduler *scheduler, Step *step);

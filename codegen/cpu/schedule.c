@@ -13,6 +13,7 @@ void schedule_for_cpu(Scheduler *scheduler, Step *step)
     case FORM_POINTWISE: schedule_pointwise(scheduler, step, condition); break;
     case FORM_ROW: schedule_rows(scheduler, step, condition); break;
     case FORM_SCAN: schedule_scan(scheduler, step); break;
+    case FORM_SORT: schedule_sort(scheduler, step); break;
     case FORM_SCATTER: schedule_scatter(scheduler, step); break;
     case FORM_TILE: (chained_matmul(step->kernel) ? schedule_attention : schedule_gemm)(scheduler, step); break;
     }

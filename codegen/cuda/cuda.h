@@ -3,6 +3,7 @@
 #define FXC_CODEGEN_CUDA_CUDA_H
 
 #include "codegen/cuda/parameters.h"
+#include "codegen/schedule/merge_sort.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/schedule/sizes.h"
 
@@ -34,6 +35,8 @@ void cuda_pointwise(Scheduler *scheduler, Step *step);
 Sym cuda_transpose(Scheduler *scheduler, Step *step);
 void cuda_rows(Scheduler *scheduler, Step *step);
 void cuda_scan(Scheduler *scheduler, Step *step);
+/* Its launches carry no guest. */
+void cuda_sort(Scheduler *scheduler, Step *step, Sort sort);
 void cuda_scatter(Scheduler *scheduler, Step *step);
 void cuda_gemm(Scheduler *scheduler, Step *step);
 void cuda_attention(Scheduler *scheduler, Step *step);

@@ -11,6 +11,7 @@ static void schedule_kernel(Scheduler *scheduler, Step *step)
     case FORM_POINTWISE: cuda_pointwise(scheduler, step); break;
     case FORM_ROW: cuda_rows(scheduler, step); break;
     case FORM_SCAN: cuda_scan(scheduler, step); break;
+    case FORM_SORT: cuda_sort(scheduler, step, sort_of_kernel(scheduler->table, step->kernel)); break;
     case FORM_SCATTER: cuda_scatter(scheduler, step); break;
     case FORM_TILE: (chained_matmul(step->kernel) ? cuda_attention : cuda_gemm)(scheduler, step); break;
     }

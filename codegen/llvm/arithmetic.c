@@ -148,6 +148,10 @@ static LLVMValueRef emit_lane_test(const Emitter *emitter, KirValue value, LLVMV
 {
     LLVMTypeRef type = LLVMIntTypeInContext(emitter->context, (unsigned)value->operands[0]->lanes);
     LLVMValueRef bits = LLVMBuildBitCast(emitter->builder, mask, type, "");
+    if (value->op == OP_ADD) {
+        bits = LLVMBuildZExtOrBitCast(emitter->builder, bits, emitted_type(emitter, value), "");
+        return emit_intrinsic(emitter, "llvm.ctpop", TYPES(LLVMTypeOf(bits)), ARGUMENTS(bits));
+    }
     return value->op == OP_OR ? LLVMBuildIsNotNull(emitter->builder, bits, "")
                               : LLVMBuildICmp(emitter->builder, LLVMIntEQ, bits, LLVMConstAllOnes(type), "");
 }

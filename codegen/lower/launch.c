@@ -21,14 +21,18 @@ Lowering *lowering_create(Arena *arena, SymTable *table, const Target *target, c
     return lowering;
 }
 
-KirValue lower_argument(Lowering *lowering, Sym value)
+KirValue lower_parameter(Lowering *lowering, Sym value)
 {
     REQUIRE(!value->indices);
+    PUSH(sym_table_arena(lowering->table), lowering->launch.scalars, value);
+    return kir_scalar_parameter(lowering->function);
+}
+
+KirValue lower_argument(Lowering *lowering, Sym value)
+{
     KirValue *slot = (KirValue *)map_slot(lowering->arena, &lowering->state->scalars, &value->id, sizeof value->id);
-    if (!*slot) {
-        *slot = kir_scalar_parameter(lowering->function);
-        PUSH(sym_table_arena(lowering->table), lowering->launch.scalars, value);
-    }
+    if (!*slot)
+        *slot = lower_parameter(lowering, value);
     return *slot;
 }
 

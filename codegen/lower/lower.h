@@ -77,6 +77,10 @@ Sym name_index(Lowering *lowering, Sym value, Sym extent);
 /* Opens a loop over [0, trips), which kir_end closes, and gives its counter. `trips` may hold index variables. */
 Sym lower_for(Lowering *lowering, Sym trips);
 
+/* An i64 parameter of its own for a host expression, even a constant one, so that launches that differ only in such
+ * values share a function. */
+KirValue lower_parameter(Lowering *lowering, Sym value);
+
 /* An expression of such variables and of the host's, as a scalar of index_dtype; a condition, as a scalar bool. */
 KirValue lower_sym(Lowering *lowering, Sym value);
 KirValue lower_condition(Lowering *lowering, Sym condition);

@@ -1,4 +1,4 @@
-/* Reductions, scans and matmuls. */
+/* Reductions, scans, sorts and matmuls. */
 #include "ir/builder/internal.h"
 
 static bool admit_combine(Builder *b, Op *combine, Value x)
@@ -65,6 +65,18 @@ Value ir_scan(Builder *b, Op combine, Value x, int axis)
     Value operand = ir_permute(b, ir_widen(b, x), order);
     Node scan = {OP_SCAN, .dtype = operand->dtype, .shape = operand->shape, .reduction = {combine, 1}};
     return ir_permute(b, ir_cast(b, build_add_node(b, scan, &operand, 1), x->dtype), back);
+}
+
+Value ir_sort(Builder *b, Value x)
+{
+    if (builder_failed(b))
+        return build_harmless_value(b);
+    Sym length = x->shape.sizes[x->shape.rank - 1];
+    ir_require(b, sym_less_equal(length, ir_size(b, INT64_C(1) << SORT_LENGTH_BITS)),
+               "cannot sort along a dimension of more than 2^%d elements", SORT_LENGTH_BITS);
+    if (length->range.maximum <= 1)
+        return x;
+    return build_add_node(b, (Node){OP_SORT, .dtype = x->dtype, .shape = x->shape}, &x, 1);
 }
 
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank)

@@ -64,12 +64,12 @@ bool *find_pinned(const Graph *graph)
         Block *inner[2];
         for (int k = 0, count = node_blocks(node, inner); k < count; k++)
             pin(pinned, inner[k]->yields);
-        pinned[node->id] = node->op == OP_COPY || node->op == OP_PACK || node->op == OP_SCATTER;
+        pinned[node->id] = node->op == OP_COPY || node->op == OP_PACK || node->op == OP_SCATTER || node->op == OP_SORT;
         for (int k = 0; k < node->operands.count; k++) {
             Value operand = node->operands.items[k];
             bool is_base = node->op == OP_SCATTER && k == 0;
             bool is_passed = value_class(node) == CLASS_CONTROL && !is_printed_size(node, operand);
-            pinned[operand->id] |= operand->op != OP_UNDEFINED && (is_base || is_passed);
+            pinned[operand->id] |= operand->op != OP_UNDEFINED && (is_base || is_passed || node->op == OP_SORT);
         }
     }
     pin(pinned, graph_results(graph));

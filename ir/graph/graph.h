@@ -80,6 +80,8 @@ static inline bool may_multiply_codes(MatmulForm form)
     return form.rounds_a || form.a_is_i8;
 }
 
+enum { SORT_LENGTH_BITS = 30 };
+
 typedef struct Node {
     Op op;
     int id; /* below the graph's node_count */
@@ -109,6 +111,7 @@ typedef struct Node {
         /* SOFTMAX(x, empty): along the last dimension, and `empty` in a row that is all -inf. Only a matmul reads it.
          * A third operand, as of dropout, multiplies the result.
          * LOG_SUM_EXP(matmul): of each row of the x whose softmax that matmul reads. It lacks the dimension of N.
+         * SORT(x): the i64 of each row of the matrix x in ascending order. A row has at most 2^SORT_LENGTH_BITS.
          * PACK(x): x, stored row-major. Its last dimension is a panel of N, which a matmul may read past N's end.
          * SPLIT(x): x. Each reader takes its own range of the last dimension, and may run where x is computed. */
         MatmulForm matmul;

@@ -160,6 +160,12 @@ static const char *check_log_sum_exp(Value node)
     return reads_softmax && matmul->block == node->block ? NULL : "its operand is no matmul of a softmax in its block";
 }
 
+static const char *check_sort(Value node)
+{
+    bool agrees = same_type(node->operands.items[0], node) && node->dtype == DTYPE_I64 && node->shape.rank == 2;
+    return agrees ? NULL : "its operand is not an i64 matrix of its shape";
+}
+
 static bool same_types(ValueList a, ValueList b)
 {
     bool same = a.count == b.count;
@@ -204,6 +210,7 @@ static const char *check_attributes(const Graph *graph, Value node)
                    : "it is neither an i64 nor a condition";
     case OP_REDUCE:
     case OP_SCAN: return check_reduction(node);
+    case OP_SORT: return check_sort(node);
     case OP_MATMUL: return check_matmul(node);
     case OP_SOFTMAX: return check_softmax(node);
     case OP_LOG_SUM_EXP: return check_log_sum_exp(node);

@@ -107,6 +107,8 @@ KirValue kir_shuffle(KirValue a, KirValue b, const int *picks, int count);
 KirValue kir_slice(KirValue vector, int first, int count);
 /* Combines the lanes, by halves, with an op that COMBINES. */
 KirValue kir_reduce(Op op, KirValue vector);
+/* CPU: how many of two or more bools are true, as an i64. */
+KirValue kir_count_lanes(KirValue mask);
 
 /* Memory. Offsets count elements and are i32 (within 2^30 of zero) or i64. `alignment` is in bytes, with 0 for the
  * element's own. `mask` is NULL, a scalar bool or one for each lane: where it is false, memory is not touched and a

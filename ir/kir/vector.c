@@ -111,6 +111,12 @@ KirValue kir_reduce(Op op, KirValue vector)
     return lanes % 2 ? kir_binary(op, result, kir_extract(vector, lanes - 1)) : result;
 }
 
+KirValue kir_count_lanes(KirValue mask)
+{
+    REQUIRE(mask->dtype == DTYPE_BOOL && mask->lanes > 1 && mask->lanes <= 64);
+    return kir_append(mask->function, (KirInstruction){KIR_TEST_LANES, OP_ADD, DTYPE_I64, 1, KIR_OPERANDS(mask)});
+}
+
 static KirValue dot(KirValue sums, KirValue a, KirValue b, bool are_matrices)
 {
     REQUIRE(a->lanes == b->lanes && a->lanes * dtype_bytes(a->dtype) == sums->lanes * dtype_bytes(sums->dtype));

@@ -79,6 +79,7 @@ const char *kernel_kind(const Kernel *kernel)
     case FORM_POINTWISE: return "pointwise";
     case FORM_ROW: return "row";
     case FORM_SCAN: return "scan";
+    case FORM_SORT: return "sort";
     case FORM_SCATTER: return "scatter";
     case FORM_TILE: return chained_matmul(kernel) ? "attention" : "matmul";
     }
@@ -139,7 +140,8 @@ void kernel_find_variables(Arena *arena, Kernel *kernel)
 {
     FOR_EACH (item, kernel->expressions) {
         Expression *expression = *item;
-        bool along_row = expression->kind == EXPRESSION_SCAN || expression->kind == EXPRESSION_SOFTMAX;
+        bool along_row = expression->kind == EXPRESSION_SCAN || expression->kind == EXPRESSION_SORT ||
+                         expression->kind == EXPRESSION_SOFTMAX;
         bool sums_row = expression->kind == EXPRESSION_REDUCE || expression->kind == EXPRESSION_LOG_SUM_EXP;
         SymList summed = sums_row ? kernel->inner : expression->axes;
         add_variables_of(arena, kernel, expression, expression->index);

@@ -49,6 +49,7 @@ typedef enum {
     EXPRESSION_FOLD,      /* op over operands[0] along its own `axes`: a serial loop at the place of use */
     EXPRESSION_REDUCE,    /* FORM_ROW: op over operands[0] along the kernel's inner axes */
     EXPRESSION_SCAN,      /* FORM_SCAN: op over operands[0] up to this point of the inner axis */
+    EXPRESSION_SORT,      /* FORM_SORT: the element of the row operands[0] that has this point's rank */
     EXPRESSION_MATMUL,    /* FORM_TILE: the sum of operands[0] * operands[1] along `axes`, in its own type */
     /* FORM_TILE: of operands[0] along K; operands[1] in a row that is all -inf. If there is an operands[2], as of
      * dropout, it multiplies each weight, and has no part in the row's total. */
@@ -102,6 +103,8 @@ typedef enum {
     FORM_ROW,
     /* One inner axis and one EXPRESSION_SCAN. */
     FORM_SCAN,
+    /* One inner axis, and a load, its EXPRESSION_SORT and a store. Both accesses are row-major. */
+    FORM_SORT,
     /* One store. Points of the outer axes are independent; those of the inner axes take effect in order. */
     FORM_SCATTER,
     /* Matmuls, with the stores as their epilogue. The outer axes are batch_rank batch axes, then those of M, then one

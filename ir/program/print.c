@@ -65,6 +65,7 @@ static void print_expression(Printer *p, const Kernel *kernel, const Expression 
         break;
     case EXPRESSION_REDUCE: text_format(p->text, "reduce %s", op_table[e->op].text); break;
     case EXPRESSION_SCAN: text_format(p->text, "scan %s", op_table[e->op].text); break;
+    case EXPRESSION_SORT: text_append(p->text, "sort"); break;
     case EXPRESSION_MATMUL:
         text_append(p->text, "matmul ");
         print_axes(p, e->axes);

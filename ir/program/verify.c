@@ -61,6 +61,7 @@ static void check_expression(Verifier *v, const Kernel *kernel, const Expression
 {
     static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,
                                         [EXPRESSION_SCAN] = FORM_SCAN,
+                                        [EXPRESSION_SORT] = FORM_SORT,
                                         [EXPRESSION_MATMUL] = FORM_TILE,
                                         [EXPRESSION_SOFTMAX] = FORM_TILE,
                                         [EXPRESSION_LOG_SUM_EXP] = FORM_TILE};
@@ -132,6 +133,8 @@ static void check_kernel(Verifier *v, const Kernel *kernel)
         check_index(v, kernel, store->index);
         check_index(v, kernel, store->valid);
     }
+    require(v, kernel->form != FORM_SORT || (kernel->expressions.count == 2 && kernel->stores.count == 1),
+            "something is fused with a sort");
     if (!v->rule)
         check_matmuls(v, kernel);
 }

@@ -246,7 +246,7 @@ static void note_origin(Outliner *o, Value node)
     bool is_member = placement_of(o->p, node)->group == o->group;
     if (node->is_shared && !is_member)
         return;
-    bool gives_form = node->op == OP_MATMUL || node->op == OP_SCAN || node->op == OP_SCATTER ||
+    bool gives_form = node->op == OP_MATMUL || node->op == OP_SCAN || node->op == OP_SORT || node->op == OP_SCATTER ||
                       (node->op == OP_REDUCE && !placement_of(o->p, node)->fold);
     if (gives_form && !o->kernel->main_origin)
         o->kernel->main_origin = node->origin;
@@ -276,6 +276,10 @@ static Expression *compute(Outliner *o, Value node, const Sym *at, Sym valid)
     case OP_GATHER: return evaluate_gather(o, node, at, valid);
     case OP_REDUCE:
     case OP_SCAN: return evaluate_reduction(o, node, at);
+    case OP_SORT: {
+        Expression *row = evaluate(o, node->operands.items[0], at, valid);
+        return intern(o, (Expression){EXPRESSION_SORT, .dtype = node->dtype, .count = 1, .operands = &row});
+    }
     case OP_MATMUL: return evaluate_matmul(o, node, at);
     case OP_LOG_SUM_EXP: return evaluate_log_sum_exp(o, node);
     default: return evaluate_elementwise(o, node, at, valid);

@@ -27,7 +27,8 @@ static bool is_gated(const Kernel *kernel)
 
 static bool can_run_once(const Kernel *host, const Kernel *guest)
 {
-    if (guest->form != FORM_POINTWISE || guest->outer.count || guest->lookups.count || kernel_guest(host, GUEST_ONCE))
+    if (guest->form != FORM_POINTWISE || guest->outer.count || guest->lookups.count || kernel_guest(host, GUEST_ONCE) ||
+        host->form == FORM_SORT)
         return false;
     /* The host may have assumed that its own indices fit 32 bits. */
     FOR_EACH (expression, guest->expressions)

@@ -1,35 +1,29 @@
-/* A stable sort in primitives, parallel over all elements: each one works out where it belongs and goes there.
- *
- * Short runs are sorted by counting, for each element, those that precede it. Pairs of runs are then merged, with a
- * binary search for each element in the other run, until one is left: O(n log^2 n) work in O(log n) kernels. */
+/* Stable sorts of any type, from the primitive that sorts i64 words. A word holds 32 bits of a key above the element's
+ * place, so no two are equal, and the sorted words give the places. */
 #include "passes/decompose/algorithms/places.h"
 #include "passes/decompose/algorithms/rows.h"
-#include "passes/decompose/control/region.h"
 
 enum {
-    SHORT_ROW = 64, /* sorted by counting alone */
-    RUN_BITS = 4,   /* a longer row starts as runs of 2^RUN_BITS */
-    LENGTH_BITS = 30,
+    HALF_WORD = 32,
+    LEAST_CHUNK = 4, /* shorter ones do not repay a second sort */
+    VECTOR_CHUNK = 16,
 };
-
-/* Keys, and the i32 place in the original row from which each came. */
-typedef struct {
-    Value keys, origins;
-} Entries;
 
 static Value highest_key(Builder *b, Value keys)
 {
     return ir_constant(b, keys->dtype, SCALAR_SHAPE, scalar_highest(keys->dtype));
 }
 
-/* Signed integers in the order of the values. */
-static Value sort_keys(Builder *b, Value x)
+static Value with_integer(Builder *b, Op op, Value x, int64_t y)
 {
-    DType dtype = dtype_bytes(x->dtype) == 8 || x->dtype == DTYPE_U32 ? DTYPE_I64 : DTYPE_I32;
-    if (x->dtype == DTYPE_U64) {
-        Value bits = ir_bitcast(b, x, dtype);
-        return ir_binary(b, OP_XOR, bits, ir_integer(b, dtype, INT64_MIN));
-    }
+    return ir_binary(b, op, x, ir_integer(b, x->dtype, y));
+}
+
+Value sort_keys(Builder *b, Value x)
+{
+    DType dtype = dtype_bytes(x->dtype) == 8 ? DTYPE_I64 : DTYPE_I32;
+    if (x->dtype == DTYPE_U32 || x->dtype == DTYPE_U64)
+        return with_integer(b, OP_XOR, ir_bitcast(b, x, dtype), scalar_lowest(dtype).integer);
     if (!dtype_is_float(x->dtype))
         return ir_cast(b, x, dtype);
     x = ir_widen(b, x);
@@ -38,42 +32,39 @@ static Value sort_keys(Builder *b, Value x)
     return ir_select(b, unordered, highest_key(b, keys), keys);
 }
 
-static Value places_i32(Builder *b, Value rows)
+/* The places of a matrix of keys in sorted order, by the keys' low 32 bits as a signed number. */
+static Value order_of_halves(Builder *b, Value keys)
 {
-    return ir_cast(b, row_places(b, rows), DTYPE_I32);
+    Value high = with_integer(b, OP_SHIFT_LEFT, ir_cast(b, keys, DTYPE_I64), HALF_WORD);
+    Value words = ir_sort(b, ir_binary(b, OP_OR, high, row_places(b, keys)));
+    return with_integer(b, OP_AND, words, UINT32_MAX);
 }
 
-/* `places` is a permutation of each row. */
-static Value moved_to(Builder *b, Value rows, Value places)
+/* Wide keys go by their low halves first, whose order the second sort keeps among equal high ones. */
+static Value order_of(Builder *b, Value keys)
 {
-    Places targets = element_places(b, rows->shape, rows->shape.rank - 1, ir_cast(b, places, DTYPE_I64));
-    targets.distinct = true;
-    return write_places(b, ir_undefined(b, rows->dtype, rows->shape), targets, rows, OP_NONE);
+    if (keys->dtype == DTYPE_I32)
+        return order_of_halves(b, keys);
+    Value by_low = order_of_halves(b, with_integer(b, OP_XOR, keys, INT32_MIN));
+    Value high = with_integer(b, OP_SHIFT_RIGHT, row_gather(b, keys, by_low), HALF_WORD);
+    return row_gather(b, by_low, order_of_halves(b, high));
 }
 
-static Entries entries_moved_to(Builder *b, Entries entries, Value places)
+static Value first_in_order(Builder *b, Value keys, Sym count)
 {
-    Value keys = moved_to(b, entries.keys, places);
-    return (Entries){keys, moved_to(b, entries.origins, places)};
+    return sliced(b, order_of(b, keys), 1, ir_size(b, 0), count);
 }
 
-/* How many keys of its row come before each. */
-static Value ranks(Builder *b, Value keys)
-{
-    int last = keys->shape.rank - 1;
-    Value own = unsqueezed(b, keys, last + 1), other = unsqueezed(b, keys, last);
-    Value less = ir_binary(b, OP_LESS, other, own), tied = ir_binary(b, OP_EQUAL, other, own);
-    Sym length = last_size(keys), earlier = sym_less(sym_index(last + 1, length), sym_index(last, length));
-    Value precedes = either(b, less, both(b, tied, ir_index(b, DTYPE_BOOL, tied->shape, earlier)));
-    return summed(b, ir_cast(b, precedes, DTYPE_I32), only_axis(last + 1), false);
-}
+typedef struct {
+    Value keys;
+    Sym count;
+    int64_t chunk_size;
+} Smallest;
 
-/* keys[rows, length] as [rows, count, size]. The filler sorts after every key, being largest and last. */
-static Value in_chunks(Builder *b, Value keys, Sym count, int64_t size)
+static Value sort_whole_rows(Builder *b, const void *context)
 {
-    Sym rows = keys->shape.sizes[0], missing = sym_subtract(sym_multiply_int(count, size), last_size(keys));
-    Value padded = padded_along(b, keys, 1, ir_size(b, 0), missing, highest_key(b, keys));
-    return ir_reshape(b, padded, ir_shape(b, (Sym[]){rows, count, ir_size(b, size)}, 3));
+    const Smallest *smallest = context;
+    return first_in_order(b, smallest->keys, smallest->count);
 }
 
 static Value joined(Builder *b, Value chunks)
@@ -82,101 +73,67 @@ static Value joined(Builder *b, Value chunks)
     return ir_reshape(b, chunks, ir_shape(b, (Sym[]){sizes[0], sym_multiply(sizes[1], sizes[2])}, 2));
 }
 
-/* One loop of merges, of runs that are 2^first_bit to 2^(end_bit - 1) long. */
-typedef struct {
-    Builder *b;
-    int first_bit, end_bit;
-} Merges;
-
-static Datum merge_runs(const Loop *loop, Sym counter, const Datum *carried)
+/* The `count` smallest keys lie in the `count` chunks that have the smallest minima, so only those are sorted. The
+ * filler sorts after every key, being largest and last. */
+static Value sort_best_chunks(Builder *b, const void *context)
 {
-    const Merges *merges = loop->context;
-    Builder *b = merges->b;
-    Entries entries = {datum_value(b, carried[0]), NULL};
-    entries.origins = datum_value(b, carried[1]);
-    Value keys = entries.keys, place = places_i32(b, keys), length = ir_symbolic(b, DTYPE_I32, last_size(keys));
-    Value bit = ir_symbolic(b, DTYPE_I32, sym_add_int(counter, merges->first_bit));
-    Value width = ir_binary(b, OP_SHIFT_LEFT, ir_integer(b, DTYPE_I32, 1), bit);
-    Value own_start = ir_binary(b, OP_AND, place, negated(b, width));
-    Value other_start = ir_binary(b, OP_XOR, own_start, width), wins_ties = ir_binary(b, OP_LESS, place, other_start);
-    Value other_last = add_real(b, ir_binary(b, OP_MINIMUM, ir_add(b, other_start, width), length), -1);
+    const Smallest *smallest = context;
+    Value keys = smallest->keys;
+    Sym count = smallest->count, size = ir_size(b, smallest->chunk_size), length = last_size(keys);
+    Sym sizes[] = {keys->shape.sizes[0], sym_maximum(sym_divide_up(length, size), count), size};
+    Sym missing = sym_subtract(sym_multiply(sizes[1], size), length);
+    Value padded = padded_along(b, keys, 1, ir_size(b, 0), missing, highest_key(b, keys));
+    Value chunks = ir_reshape(b, padded, ir_shape(b, sizes, 3));
 
-    /* The last place in the other run whose key comes before this one. */
-    Value before_other = add_real(b, other_start, -1), found = before_other;
-    for (int step = merges->end_bit - 1; step >= 0; step--) {
-        Value probe = add_real(b, found, (double)((int64_t)1 << step));
-        Value inside = ir_binary(b, OP_LESS_EQUAL, probe, other_last);
-        Value other = row_gather(b, keys, ir_binary(b, OP_MINIMUM, probe, other_last));
-        Value less = ir_binary(b, OP_LESS, other, keys), not_more = ir_binary(b, OP_LESS_EQUAL, other, keys);
-        found = ir_select(b, both(b, inside, ir_select(b, wins_ties, less, not_more)), probe, found);
-    }
-    Value with_own = ir_binary(b, OP_AND, place, ir_unary(b, OP_NOT, width));
-    entries = entries_moved_to(b, entries, ir_add(b, with_own, ir_subtract(b, found, before_other)));
-    return TUPLE(b, entries.keys, entries.origins);
+    Value chosen = first_in_order(b, ir_reduce(b, OP_MINIMUM, chunks, only_axis(2), false), count);
+    chosen = ir_sort(b, chosen); /* back in the row's order, for ties */
+    Value starts = unsqueezed(b, with_integer(b, OP_MULTIPLY, chosen, smallest->chunk_size), 2);
+    Value candidates = joined(b, ir_add(b, starts, ir_iota(b, shape_with_size(b->arena, chunks->shape, 1, count), 2)));
+    return row_gather(b, candidates, first_in_order(b, row_gather(b, padded, candidates), count));
 }
 
-/* The origins of keys[rows, length] in sorted order. Rows of the result may end in filler. */
-static Value sort_all(Builder *b, Value keys)
+/* Chunks of sqrt(length / count) make the two sorts equally long. 0 if there are to be none. */
+static int64_t chunk_size_for(Sym length, Sym count)
 {
-    Sym length = last_size(keys);
-    if (length->range.maximum <= SHORT_ROW) {
-        Value origins = places_i32(b, keys);
-        return moved_to(b, origins, ranks(b, keys));
-    }
-    Entries entries = {in_chunks(b, keys, sym_divide_up_int(length, 1 << RUN_BITS), 1 << RUN_BITS), NULL};
-    entries.origins = ir_reshape(b, places_i32(b, joined(b, entries.keys)), entries.keys->shape);
-    entries = entries_moved_to(b, entries, ranks(b, entries.keys));
-    entries.keys = joined(b, entries.keys);
-    Datum state = TUPLE(b, entries.keys, joined(b, entries.origins));
-
-    /* A loop's search is as deep as its longest runs need, so short runs get loops of their own. */
-    static const int bits[] = {RUN_BITS, 11, 18, LENGTH_BITS};
-    for (int k = 0; k + 1 < COUNT_OF(bits); k++) {
-        Sym trips = powers_below(length, bits[k], bits[k + 1]);
-        Merges merges = {b, bits[k], bits[k] + (int)trips->range.maximum};
-        if (!sym_is(trips, 0))
-            state = run_loop(
-                b, &(Loop){trips, .initial = state.items, .carried_count = 2, .body = merge_runs, .context = &merges});
-    }
-    return datum_value(b, state.items[1]);
-}
-
-static Value sort_first(Builder *b, Value keys, Sym count)
-{
-    return sliced(b, sort_all(b, keys), 1, ir_size(b, 0), count);
-}
-
-/* The `count` smallest keys lie in the `count` chunks that have the smallest minima, so only those are sorted. */
-static Value select_first(Builder *b, Value keys, Sym count, int64_t chunk_size)
-{
-    Sym chunk_count = sym_maximum(sym_divide_up_int(last_size(keys), chunk_size), count);
-    Value chunks = in_chunks(b, keys, chunk_count, chunk_size);
-    Value chosen = sort_first(b, ir_reduce(b, OP_MINIMUM, chunks, only_axis(2), false), count);
-    chosen = row_gather(b, chosen, sort_first(b, chosen, count)); /* back in the row's order, for ties */
-    Value starts = unsqueezed(b, multiply_real(b, chosen, (double)chunk_size), 2);
-    Value offsets = ir_iota(b, shape_with_size(b->arena, chunks->shape, 1, count), 2);
-    Value candidates = joined(b, ir_add(b, starts, ir_cast(b, offsets, DTYPE_I32)));
-    Value candidate_keys = row_gather(b, joined(b, chunks), candidates);
-    return row_gather(b, candidates, sort_first(b, candidate_keys, count));
+    double ratio = (double)sym_likely(length) / fmax((double)sym_typical(count), 1);
+    if (!sym_is_constant(length) && count != length)
+        ratio = fmax(ratio, VECTOR_CHUNK * VECTOR_CHUNK);
+    int64_t size = (int64_t)sqrt(ratio), power = LEAST_CHUNK;
+    while (3 * power <= 2 * size)
+        power *= 2;
+    return size < LEAST_CHUNK ? 0 : power;
 }
 
 Value sorted_places(Builder *b, Value rows, Sym count, bool descending)
 {
-    int last = rows->shape.rank - 1;
-    Shape shape = shape_with_size(b->arena, rows->shape, last, count);
-    Sym length = last_size(rows), sizes[] = {sym_product(b->table, rows->shape.sizes, last), length};
+    Shape shape = shape_with_size(b->arena, rows->shape, rows->shape.rank - 1, count);
+    Sym length = last_size(rows);
     if (shape_is_empty(shape) || length->range.maximum <= 1)
         return zeros_of(b, DTYPE_I64, shape);
-    ir_require(b, sym_less_equal(length, ir_size(b, (int64_t)1 << LENGTH_BITS)),
-               "cannot sort along a dimension of more than 2^%d elements", LENGTH_BITS);
-    Value keys = sort_keys(b, ir_reshape(b, rows, ir_shape(b, sizes, 2)));
-    if (descending)
-        keys = ir_unary(b, OP_NOT, keys);
+    Value keys = sort_keys(b, rows_as_matrix(b, rows));
+    Smallest smallest = {descending ? ir_unary(b, OP_NOT, keys) : keys, count, chunk_size_for(length, count)};
+    Sym has_chunks =
+        smallest.chunk_size ? sym_less_equal(sym_multiply_int(count, 2 * smallest.chunk_size), length) : ir_size(b, 0);
+    return ir_reshape(b, by_method(b, has_chunks, sort_best_chunks, sort_whole_rows, &smallest), shape);
+}
 
-    /* Chunks of sqrt(length / count) make the two sorts of a selection equally long. */
-    int64_t chunk_size = 1;
-    if (sym_is_constant(count) && length->range.maximum > SHORT_ROW)
-        chunk_size = (int64_t)sqrt((double)sym_typical(length) / (double)count->value);
-    Value places = chunk_size >= 4 ? select_first(b, keys, count, chunk_size) : sort_first(b, keys, count);
-    return ir_reshape(b, ir_cast(b, places, DTYPE_I64), shape);
+Value sorted_integers(Builder *b, Value rows)
+{
+    int64_t flipped = rows->dtype == DTYPE_U64 ? INT64_MIN : 0;
+    Value words = with_integer(b, OP_XOR, ir_cast(b, rows_as_matrix(b, rows), DTYPE_I64), flipped);
+    words = with_integer(b, OP_XOR, ir_sort(b, words), flipped);
+    return ir_reshape(b, ir_cast(b, words, rows->dtype), rows->shape);
+}
+
+/* The places take only the bits that they need, which leaves at least 34 random ones. Where those are equal, the places
+ * decide, and so they are scrambled by a product that another undoes. */
+Value shuffled_places(Builder *b, Value bits)
+{
+    const int64_t scrambles = 0x9e3779b9, restores = 0x144cbc89;
+    Value keys = rows_as_matrix(b, ir_bitcast(b, bits, DTYPE_I64));
+    Value width = ir_symbolic(b, DTYPE_I64, powers_below(last_size(bits), 0, SORT_LENGTH_BITS));
+    Value high = ir_binary(b, OP_SHIFT_LEFT, ir_integer(b, DTYPE_I64, -1), width), low = ir_unary(b, OP_NOT, high);
+    Value places = ir_binary(b, OP_AND, with_integer(b, OP_MULTIPLY, row_places(b, keys), scrambles), low);
+    Value words = ir_sort(b, ir_binary(b, OP_OR, ir_binary(b, OP_AND, keys, high), places));
+    return as_vector(b, ir_binary(b, OP_AND, with_integer(b, OP_MULTIPLY, words, restores), low));
 }

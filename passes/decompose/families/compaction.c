@@ -1,5 +1,6 @@
 /* Ops that keep the elements a mask picks. Where the number of those is a size, the plan waits to read it. */
 #include "passes/decompose/algorithms/places.h"
+#include "passes/decompose/algorithms/rows.h"
 #include "passes/decompose/control/region.h"
 
 static Value running_count(Builder *b, Value flags)
@@ -203,6 +204,11 @@ static Datum unique(Builder *b, const Call *call)
     Sym sizes[] = {x->shape.sizes[axis], axes_elements(b, x->shape, ~only_axis(axis))}, zero = ir_size(b, 0);
     Value rows = ir_reshape(b, moved_axis(b, x, axis, 0), ir_shape(b, sizes, 2));
     bool sorts = call->variant != CONSECUTIVE && !shape_is_empty(rows->shape);
+    if (sorts && !by_slices && dtype_is_integer(x->dtype) && !arg_bool(call, "return_inverse")) {
+        x = sorted_integers(b, x); /* nothing asks where they came from */
+        rows = ir_reshape(b, x, rows->shape);
+        sorts = false;
+    }
     Value order = sorts ? lexicographic_order(call, rows) : counting(b, sizes[0]);
 
     Value flags = run_starts(b, read_slices(b, rows, 0, order)), starts = true_positions(b, flags);

@@ -1,5 +1,6 @@
 /* Ops that draw random numbers. They follow PyTorch's distributions, not its sequence. */
 #include "passes/decompose/algorithms/generator.h"
+#include "passes/decompose/algorithms/rows.h"
 #include "passes/decompose/aten.h"
 
 /* A new tensor's type and shape: those of `self`, where the other arguments leave them out. */
@@ -104,8 +105,8 @@ static Datum bernoulli_in_place(Builder *b, const Call *call)
 static Datum permutation(Builder *b, const Call *call)
 {
     Sym length = arg_sym(call, "n");
-    Value keys = ir_bitcast(b, random_bits(b, ir_shape(b, &length, 1)), DTYPE_I64);
-    return fresh(b, ir_cast(b, ATEN_VALUE(call, "argsort", keys), arg_dtype(call, "dtype", DTYPE_I64)));
+    Value order = shuffled_places(b, random_bits(b, ir_shape(b, &length, 1)));
+    return fresh(b, ir_cast(b, order, arg_dtype(call, "dtype", DTYPE_I64)));
 }
 
 /* A race of exponential clocks, each running at its category's rate. */

@@ -76,9 +76,8 @@ static Datum top_k(Builder *b, const Call *call)
 static Datum kth_value(Builder *b, const Call *call)
 {
     Rows self = rows_of_self(b, call);
-    Sym k = checked_k(b, call, self.rows, 1), one = ir_size(b, 1);
-    Value places = sorted_places(b, self.rows, k, false);
-    places = ir_slice(b, places, places->shape.rank - 1, sym_add_int(k, -1), one, one);
+    Sym k = checked_k(b, call, self.rows, 1);
+    Value places = selected_places(b, self.rows, ir_symbolic(b, DTYPE_I64, sym_add_int(k, -1)));
     return values_and_indices(b, call, self, places, arg_bool(call, "keepdim"));
 }
 
@@ -95,7 +94,7 @@ static Value median_places(Builder *b, Value rows, int treatment)
     Value rank = binary_real(b, OP_SHIFT_RIGHT, add_real(b, counted, -1), 1);
     if (treatment == NAN_WINS)
         rank = ir_select(b, ir_binary(b, OP_LESS, numbers, length), numbers, rank);
-    return row_gather(b, in_order(b, rows), rank);
+    return selected_places(b, rows, rank);
 }
 
 static Datum median_along(Builder *b, const Call *call)

@@ -20,13 +20,14 @@ run_benchmark = MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=
     PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
     $(TORCH_PYTHON) test/tools/bench/cpu/$(1).py --build $(BUILD) $(BENCH_FLAGS)
 
-.PHONY: bench bench-peers bench-generation bench-sizes bench-deployment bench-compile bench-reading
-# One recipe, since under -j the three goals would run at once and time each other.
+.PHONY: bench bench-peers bench-generation bench-sizes bench-sorting bench-deployment bench-compile bench-reading
+# One recipe, since under -j the goals would run at once and time each other.
 bench: all $(BUILD)/bench-limits torch-environment
 	@$(call install_peers,openvino gguf llama_cpp)
 	@$(call run_benchmark,compare)
 	@$(call run_benchmark,generation)
 	@$(call run_benchmark,free_sizes)
+	@$(call run_benchmark,sorting)
 
 bench-peers: all $(BUILD)/bench-limits torch-environment
 	@$(call install_peers,openvino)
@@ -38,6 +39,9 @@ bench-generation: all torch-environment
 
 bench-sizes: all torch-environment
 	@$(call run_benchmark,free_sizes)
+
+bench-sorting: all torch-environment
+	@$(call run_benchmark,sorting)
 
 bench-deployment: all $(BUILD)/bench-first-result torch-environment
 	@PYTHONPATH=runtime/python $(TORCH_PYTHON) test/tools/bench/cpu/deployment.py --build $(BUILD) $(BENCH_FLAGS)
