@@ -16,6 +16,7 @@ typedef struct Stream Stream;
 typedef struct Event Event;
 typedef struct Graph Graph;
 typedef struct Work GraphNode;
+typedef struct TensorMap TensorMap;
 
 /* CUDA_KERNEL_NODE_PARAMS_v2 */
 typedef struct {
@@ -82,6 +83,12 @@ int cuMemsetD8_v2(DevicePointer to, unsigned char value, size_t count);
 int cuMemsetD32_v2(DevicePointer to, unsigned value, size_t count);
 int cuMemsetD8Async(DevicePointer to, unsigned char value, size_t count, Stream *stream);
 int cuMemsetD32Async(DevicePointer to, unsigned value, size_t count, Stream *stream);
+
+/* tensor_maps.c */
+int cuTensorMapEncodeTiled(TensorMap *map, unsigned type, unsigned rank, DevicePointer address, const uint64_t *sizes,
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps, unsigned interleave,
+                           unsigned swizzle, unsigned promotion, unsigned fill);
+int cuTensorMapReplaceAddress(TensorMap *map, DevicePointer address);
 
 /* streams.c */
 int cuCtxSynchronize(void);

@@ -78,6 +78,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     ENTER(NEEDS_INIT);
     REQUIRE_POINTER(value);
     TRY(check_device(device));
+    int multiprocessors = (int)setting("PTXSIM_MULTIPROCESSORS", driver.architecture == 90 ? 132 : 108);
     const int attributes[][2] = {
         {1, MAX_THREADS},                        /* threads per block */
         {2, MAX_THREADS},                        /* block x */
@@ -91,7 +92,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         {10, LANES},                             /* warp size */
         {12, 65536},                             /* registers per block */
         {13, 1410000},                           /* clock, in kHz */
-        {16, 108},                               /* multiprocessors */
+        {16, multiprocessors},                   /* multiprocessors */
         {19, 1},                                 /* can map host memory */
         {20, compute_mode()},                    /* compute mode */
         {36, 1215000},                           /* memory clock, in kHz */

@@ -16,14 +16,16 @@ void fault_access(const Request *request, unsigned lane, const Allocation *alloc
                  (int64_t)(address - allocation->address), allocation->size);
     const Launch *launch = request->warp->machine->launch;
     for (uint32_t i = 0; request->space == SPACE_SHARED && i <= launch->kernel->shared_count; i++) {
-        Extent extent = i < launch->kernel->shared_count ? launch->kernel->shared[i]
-                                                         : (Extent){DYNAMIC_SHARED_BASE, launch->dynamic_shared_bytes};
+        Extent extent = i < launch->kernel->shared_count
+                            ? launch->kernel->shared[i]
+                            : (Extent){launch->kernel->dynamic_shared_base, launch->dynamic_shared_bytes};
         if (address + 128 >= extent.offset)
             snprintf(place, sizeof place, " (offset %" PRId64 " in a variable of %u bytes)",
                      (int64_t)(address - extent.offset), extent.size);
     }
-    fault(request->warp, request->instruction, lane, status, "%u-byte %s at %s address 0x%" PRIx64 "%s: %s",
-          request->size, verbs[request->access], spaces[request->space], address, place, cause);
+    fault(request->warp, request->instruction, request->issuer ? first_lane(request->issuer) : lane, status,
+          "%u-byte %s at %s address 0x%" PRIx64 "%s: %s", request->size, verbs[request->access], spaces[request->space],
+          address, place, cause);
 }
 
 VECTORIZED static void compute_addresses(uint64_t *restrict addresses, const void *base, bool is_wide,
@@ -47,6 +49,7 @@ void request_begin(Request *request, Warp *warp, const Instruction *instruction,
     request->mask = mask;
     request->size = size;
     request->is_asynchronous = request->is_collective = false;
+    request->issuer = 0;
     request->values = NULL;
     compute_addresses(request->addresses, slot_of(warp, instruction->address), instruction->address.bits == 64,
                       (uint64_t)instruction->displacement,

@@ -5,10 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "test/tools/ptxsim/machine/races.h"
+#include "test/tools/ptxsim/machine/order.h"
 
 /* A register that was never written holds a NaN, or a wild address. */
 enum { REGISTER_POISON = 0xff };
+
+/* Timers start just below 2^33, so that 32 bits of one wrap at once. */
+#define FIRST_TIME ((1ULL << 33) - 64)
 
 /* Where the next launch's stamps begin. The driver's lock guards it. */
 static Stamp next_stamp = STAMP_HOST + 1;
@@ -38,7 +41,7 @@ void fault(Warp *warp, const Instruction *instruction, unsigned lane, int status
     Machine *machine = warp->machine;
     const uint32_t *sizes = machine->launch->block, *block = machine->block_index;
     uint32_t thread = warp->index * LANES + lane;
-    char cause[400];
+    char cause[2000];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
@@ -48,6 +51,23 @@ void fault(Warp *warp, const Instruction *instruction, unsigned lane, int status
             coordinate(thread, sizes, 0), coordinate(thread, sizes, 1), coordinate(thread, sizes, 2), cause);
     machine->status = status;
     longjmp(machine->escape, 1);
+}
+
+void *make_room(Warp *warp, const Instruction *instruction, void *array, uint32_t count, uint32_t *capacity,
+                size_t element_size)
+{
+    if (count < *capacity)
+        return array;
+    void *grown = realloc(array, (2 * (size_t)count + 8) * element_size);
+    if (!grown)
+        fault(warp, instruction, 0, CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
+    *capacity = 2 * count + 8;
+    return grown;
+}
+
+static size_t claim_bytes(const Kernel *kernel)
+{
+    return (kernel->has_products ? kernel->register_bytes / SLOT_ALIGNMENT + 1 : 1) * sizeof(Claim);
 }
 
 static uint64_t preset_value(const Warp *warp, const Preset *preset, uint32_t lane)
@@ -94,7 +114,9 @@ static bool create_warp(Machine *machine, uint32_t index)
     warp->index = index;
     warp->registers = aligned_alloc(64, register_bytes);
     warp->local = calloc(2, local_bytes + 1);
-    if (!warp->registers || !warp->local)
+    warp->claims = malloc(claim_bytes(kernel));
+    warp->time = FIRST_TIME;
+    if (!warp->registers || !warp->local || !warp->claims)
         return false;
     warp->local_written = warp->local + local_bytes;
     memset(warp->registers, REGISTER_POISON, register_bytes);
@@ -111,7 +133,7 @@ static bool create_shared(Machine *machine)
     uint32_t count = kernel->shared_count, granule = 4;
     memcpy(extents, kernel->shared, count * sizeof(Extent));
     if (launch->dynamic_shared_bytes)
-        extents[count++] = (Extent){DYNAMIC_SHARED_BASE, launch->dynamic_shared_bytes};
+        extents[count++] = (Extent){kernel->dynamic_shared_base, launch->dynamic_shared_bytes};
     for (uint32_t i = 0; i < count; i++)
         granule |= extents[i].offset | extents[i].size;
     *shared = (Allocation){.kind = ALLOCATION_SHARED, .cell_shift = __builtin_ctz(granule)};
@@ -143,6 +165,20 @@ static void note_release(Machine *machine)
     machine->releases[machine->release_count++] = (StampRange){machine->clock.block, machine->clock.interval};
 }
 
+static void start_roles(Machine *machine)
+{
+    const Kernel *kernel = machine->launch->kernel;
+    reset_order(machine);
+    memset(machine->barriers, 0, sizeof machine->barriers);
+    machine->spare_registers = machine->stalls = 0;
+    for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
+        memset(warp->claims, 0, claim_bytes(kernel));
+        warp->product_groups = warp->products_awaited = warp->stores_issued = warp->failed_waits = 0;
+        warp->has_fenced_products = false;
+        warp->register_limit = kernel->register_limit;
+    }
+}
+
 static void start_block(Machine *machine, uint64_t index)
 {
     const Launch *launch = machine->launch;
@@ -161,6 +197,8 @@ static void start_block(Machine *machine, uint64_t index)
         memset(warp->local_written, 0, (size_t)launch->kernel->local_bytes * LANES);
         fill_presets(warp, true);
     }
+    if (launch->kernel->has_roles)
+        start_roles(machine);
 }
 
 /* Copies that nobody waited for must not stay pending into the next block. */
@@ -171,6 +209,8 @@ static void finish_block(Machine *machine)
             warp->committed_groups[lane]++;
         complete_copies(warp, ALL_LANES, 0);
     }
+    if (machine->launch->kernel->has_roles)
+        finish_mbarriers(machine);
 }
 
 /* A bijection of [0, count): scramble within the next power of two until the result is in range. */
@@ -190,6 +230,8 @@ static void run_grid(Machine *machine)
     uint64_t count = (uint64_t)grid[0] * grid[1] * grid[2], seed = mix_bits(setting("PTXSIM_SEED", 0) + next_stamp);
     uint64_t block_limit = setting("PTXSIM_BLOCK_LIMIT", 2000000000);
     Clock *clock = &machine->clock;
+    machine->random = seed;
+    machine->shuffles_warps = machine->launch->kernel->has_roles || setting("PTXSIM_SEED", 0);
     if (next_stamp > 1U << 30) {
         forget_stamps();
         next_stamp = STAMP_HOST + 1;
@@ -222,7 +264,7 @@ int run_launch(const Launch *launch, bool counts_traffic, Counters *out_counters
     machine->counts_traffic = counts_traffic;
     machine->thread_count = launch->block[0] * launch->block[1] * launch->block[2];
     machine->warp_count = (machine->thread_count + LANES - 1) / LANES;
-    bool created = create_shared(machine);
+    bool created = create_shared(machine) && (!launch->kernel->has_roles || create_order(machine));
     for (uint32_t i = 0; created && i < machine->warp_count; i++)
         created = create_warp(machine, i);
     if (created) {
@@ -239,7 +281,12 @@ int run_launch(const Launch *launch, bool counts_traffic, Counters *out_counters
         free(machine->warps[i].registers);
         free(machine->warps[i].local);
         free(machine->warps[i].copies);
+        free(machine->warps[i].stores);
+        free(machine->warps[i].claims);
     }
+    free(machine->pieces);
+    free(machine->word_readers);
+    free(machine->mbarriers);
     allocation_release(&machine->shared);
     free(machine->releases);
     free(machine);

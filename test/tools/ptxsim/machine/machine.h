@@ -60,7 +60,46 @@ typedef struct {
     uint32_t size, offsets[LANES], groups[LANES];
 } AsyncCopy;
 
+/* A bulk store that its thread has not waited for. */
+typedef struct {
+    uint32_t lane, group, time;
+} BulkStore;
+
+/* The latest wgmma to use a register: its group, and its width if the register holds a sum. */
+typedef struct {
+    uint32_t group, columns;
+    int line;
+} Claim;
+
+enum { MAX_WARPS = MAX_THREADS / LANES, WARPGROUP_WARPS = 4, MAX_WARPGROUPS = MAX_WARPS / WARPGROUP_WARPS };
+enum { BARRIERS = 16, MAX_MBARRIERS = 152 };
+
+/* Where each kind of agent starts in a vector clock, and what its time counts. See order.h. */
+enum {
+    AGENT_WARP = 0,                                   /* stamps */
+    AGENT_FENCED = AGENT_WARP + MAX_WARPS,            /* the same, as far as a proxy fence has followed them */
+    AGENT_STORES = AGENT_FENCED + MAX_WARPS,          /* a warp's bulk stores */
+    AGENT_PRODUCTS = AGENT_STORES + MAX_WARPS,        /* a warpgroup's groups of wgmma */
+    AGENT_MBARRIER = AGENT_PRODUCTS + MAX_WARPGROUPS, /* phases */
+    AGENTS = AGENT_MBARRIER + MAX_MBARRIERS,
+};
+
+typedef struct {
+    uint32_t times[AGENTS];
+} VectorClock;
+
+/* One of a block's named barriers, and the arrivals since it last completed. */
+typedef struct {
+    const Instruction *first;
+    uint32_t count; /* 0 for the whole block */
+    uint32_t warps; /* a bit for each */
+    uint32_t threads, votes;
+    VectorClock gathered;
+} Barrier;
+
 typedef struct Machine Machine;
+typedef struct Mbarrier Mbarrier;
+typedef struct Piece Piece;
 
 struct Warp {
     uint8_t *registers;
@@ -73,6 +112,19 @@ struct Warp {
     uint8_t *local, *local_written; /* lane after lane */
     AsyncCopy *copies;
     uint32_t copy_count, copy_capacity, committed_groups[LANES];
+
+    const Barrier *barrier;  /* that it has arrived at and waits for */
+    const Mbarrier *awaited; /* by its latest failed wait */
+    uint32_t failed_waits;   /* in a row */
+    bool yields, gives_up;
+    uint64_t time;
+
+    VectorClock known;
+    BulkStore *stores;
+    uint32_t store_count, store_capacity, stores_issued, bulk_groups[LANES];
+    Claim *claims; /* by slot */
+    uint32_t product_groups, products_awaited, register_limit;
+    bool has_fenced_products;
 };
 
 /* Where stamps of the running launch, block and barrier interval begin. */
@@ -97,7 +149,18 @@ struct Machine {
     size_t release_count, release_capacity;
     Allocation shared, *recent;
     uint32_t block_index[3], thread_count, warp_count;
-    Warp warps[MAX_THREADS / LANES];
+    Warp warps[MAX_WARPS];
+    Barrier barriers[BARRIERS];
+    uint64_t random;
+    bool shuffles_warps;
+    uint32_t stalls; /* waits made to fail since the last arrival at any barrier */
+
+    /* Only for kernels with roles. */
+    Piece *pieces;
+    Stamp *word_readers; /* for each word of shared memory, each warp's latest read */
+    Mbarrier *mbarriers;
+    uint32_t mbarrier_count, spare_registers;
+
     int status;
     jmp_buf escape;
 };
@@ -107,6 +170,9 @@ int run_launch(const Launch *launch, bool counts_traffic, Counters *out_counters
 void run_block(Machine *machine);
 _Noreturn void fault(Warp *warp, const Instruction *instruction, unsigned lane, int status, const char *format, ...)
     PRINTF_LIKE(5);
+/* Returns the array with room for one more element. */
+void *make_room(Warp *warp, const Instruction *instruction, void *array, uint32_t count, uint32_t *capacity,
+                size_t element_size);
 /* The number in an environment variable. */
 uint64_t setting(const char *name, uint64_t otherwise);
 
@@ -128,6 +194,32 @@ INLINE void *slot_of(const Warp *warp, Operand operand)
 INLINE Mask read_predicate(const Warp *warp, Operand operand)
 {
     return *(const Mask *)slot_of(warp, operand) ^ -(Mask)operand.negated;
+}
+
+INLINE uint64_t read_lane(const Warp *warp, Operand operand, unsigned lane)
+{
+    if (operand.bits == 1)
+        return read_predicate(warp, operand) >> lane & 1;
+    const void *slot = slot_of(warp, operand);
+    return operand.bits == 64 ? ((const uint64_t *)slot)[lane] : ((const uint32_t *)slot)[lane];
+}
+
+INLINE uint64_t window_of(Space space)
+{
+    return space == SPACE_SHARED  ? SHARED_WINDOW
+           : space == SPACE_LOCAL ? LOCAL_WINDOW
+           : space == SPACE_PARAM ? PARAM_WINDOW
+                                  : 0;
+}
+
+INLINE uint64_t next_random(Machine *machine)
+{
+    return mix_bits(++machine->random);
+}
+
+INLINE bool toss(Machine *machine)
+{
+    return next_random(machine) & 1;
 }
 
 INLINE void write_predicate(Warp *warp, Operand operand, Mask value, Mask mask)

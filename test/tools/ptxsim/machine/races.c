@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "test/tools/ptxsim/machine/order.h"
+
 /* Four neighbouring cells: a 16-byte access takes one step. Comparisons give all ones or zero. */
 typedef Stamp Cells __attribute__((vector_size(16)));
 
@@ -83,6 +85,10 @@ static _Noreturn void fault_race(const Request *request, unsigned lane, const Al
     unsigned thread = (other & (clock->step - 1)) / STAMPS_PER_WARP * LANES + other % LANES;
     if (other == STAMP_PENDING)
         snprintf(cause, sizeof cause, "a cp.async to it has not been waited for");
+    else if (other == STAMP_MBARRIER)
+        snprintf(cause, sizeof cause, "an mbarrier lies there");
+    else if (other == clock->launch)
+        snprintf(cause, sizeof cause, "a non-coherent load of this launch read it");
     else if (other < clock->block)
         snprintf(cause, sizeof cause, "race: another block of this launch %s it", verb);
     else if (other & STAMP_ATOMIC)
@@ -94,7 +100,7 @@ static _Noreturn void fault_race(const Request *request, unsigned lane, const Al
 
 static bool is_atomic(Stamp stamp)
 {
-    return (stamp & STAMP_ATOMIC) == STAMP_ATOMIC && stamp < STAMP_GUARD;
+    return (stamp & STAMP_ATOMIC) == STAMP_ATOMIC && stamp < STAMP_MBARRIER;
 }
 
 static int compare_with_range(const void *stamp, const void *range)
@@ -110,6 +116,22 @@ static bool was_acquired(const Machine *machine, Stamp stamp)
            bsearch(&stamp, machine->releases, machine->release_count, sizeof(StampRange), compare_with_range);
 }
 
+/* A cell's stamp, or none if fences or barriers for part of a block order its access before this one. Of several warps
+ * that read global memory, only the last is known. */
+static Cells unless_ordered(const Warp *warp, const Stamp *cell)
+{
+    bool ordered = was_acquired(warp->machine, *cell) || (warp->machine->pieces && is_ordered(warp, *cell));
+    return ordered ? (Cells){0} : load_cells(cell, 1);
+}
+
+static Cells unordered_readers(const Warp *warp, const Allocation *allocation, uint64_t offset)
+{
+    const Stamp *cell = &allocation->readers[offset >> allocation->cell_shift];
+    if (!warp->machine->pieces || allocation->kind != ALLOCATION_SHARED || !(*cell & STAMP_WARPS))
+        return unless_ordered(warp, cell);
+    return are_readers_ordered(warp, offset) ? (Cells){0} : load_cells(cell, 1);
+}
+
 /* The complete rules, for one lane. The vector loops below handle only accesses that conflict with nothing. */
 static void check_lane(Request *request, Allocation *allocation, const View *view, unsigned lane)
 {
@@ -123,11 +145,12 @@ static void check_lane(Request *request, Allocation *allocation, const View *vie
             continue;
         Stamp *writer = &allocation->writers[(offset + at) >> allocation->cell_shift];
         Stamp *reader = &allocation->readers[(offset + at) >> allocation->cell_shift];
-        Cells writers = was_acquired(request->warp->machine, *writer) ? (Cells){0} : load_cells(writer, 1);
-        Cells readers = was_acquired(request->warp->machine, *reader) ? (Cells){0} : load_cells(reader, 1);
+        Cells writers = unless_ordered(request->warp, writer);
+        Cells readers = request->access == ACCESS_READ ? load_cells(reader, 1)
+                                                       : unordered_readers(request->warp, allocation, offset + at);
         bool unordered = conflicts(view, writers, mine)[0];
-        bool repeats = unordered && request->access == ACCESS_WRITE && *writer != STAMP_GUARD &&
-                       (*writer != STAMP_PENDING || request->is_asynchronous) &&
+        bool repeats = unordered && request->access == ACCESS_WRITE &&
+                       (*writer < STAMP_MBARRIER || (*writer == STAMP_PENDING && request->is_asynchronous)) &&
                        !memcmp(request->pointers[lane] + at, request->values[lane] + at, cell_size);
         if (unordered && !repeats && !(strong && is_atomic(*writer)))
             fault_race(request, lane, allocation, *writer, "wrote");
@@ -137,7 +160,9 @@ static void check_lane(Request *request, Allocation *allocation, const View *vie
             if (instruction->flags & FLAG_NONCOHERENT && *writer >= request->warp->machine->clock.launch)
                 fault_access(request, lane, allocation, CUDA_ERROR_LAUNCH_FAILED,
                              "a non-coherent load reads what this launch wrote");
-            if (!strong)
+            if (instruction->flags & FLAG_NONCOHERENT)
+                *reader = request->warp->machine->clock.launch;
+            else if (!strong)
                 *reader = join(view, readers, mine)[0];
             continue;
         }
@@ -160,7 +185,8 @@ INLINE bool read_cells(const Request *request, const Allocation *allocation, Vie
     const uint8_t *data = allocation->data;
     int shift = allocation->cell_shift;
     size_t count = step < 4 ? (size_t)step : request->size >> shift;
-    Stamp too_new = request->instruction->flags & FLAG_NONCOHERENT ? request->warp->machine->clock.launch : UINT32_MAX;
+    bool is_noncoherent = request->instruction->flags & FLAG_NONCOHERENT;
+    Stamp too_new = is_noncoherent ? request->warp->machine->clock.launch : UINT32_MAX;
     Cells trouble = {0};
     EACH_LANE (lane, mask) {
         size_t first = (size_t)(request->pointers[lane] - data) >> shift;
@@ -168,7 +194,8 @@ INLINE bool read_cells(const Request *request, const Allocation *allocation, Vie
             Cells written = load_cells(writers + cell, step);
             trouble |=
                 conflicts(&view, written, stamp + lane) | (Cells)(written - view.defined >= too_new - view.defined);
-            Cells read = join(&view, load_cells(readers + cell, step), stamp + lane);
+            Cells read =
+                is_noncoherent ? (Cells){0} + too_new : join(&view, load_cells(readers + cell, step), stamp + lane);
             memcpy(readers + cell, &read, (size_t)step * sizeof(Stamp));
         }
     }
@@ -231,6 +258,8 @@ void check_races(Request *request, Allocation *allocation, Mask mask)
     uint32_t granule = request->size | ((unused & 0x11111111U) * 15 != unused); /* bytes, if a word is partly used */
     if (granule & 3 && !split_cells(allocation, granule))
         fault_access(request, first_lane(mask), allocation, CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
+    if (allocation->kind == ALLOCATION_SHARED && request->warp->machine->pieces)
+        check_pieces(request, mask);
     View view = view_of(request->warp->machine, allocation);
     bool strong = request->instruction->flags & FLAG_STRONG;
     bool whole = !unused && !(request->size & (request->size - 1));
@@ -252,6 +281,7 @@ static void check_stamps_left(Warp *warp, Stamp stamp)
 void advance_warp(Warp *warp)
 {
     warp->stamp += warp->machine->clock.step;
+    warp->known.times[AGENT_WARP + warp->index] = warp->stamp;
     check_stamps_left(warp, warp->stamp);
 }
 
@@ -265,6 +295,9 @@ void advance_interval(Machine *machine)
     check_stamps_left(machine->warps, clock->interval);
     for (uint32_t i = 0; i < machine->warp_count; i++)
         machine->warps[i].stamp = clock->interval + i * STAMPS_PER_WARP;
+    for (uint32_t i = 0; machine->pieces && i < machine->warp_count; i++)
+        for (uint32_t other = 0; other < machine->warp_count; other++)
+            machine->warps[i].known.times[AGENT_WARP + other] = machine->warps[other].stamp;
 }
 
 void complete_copies(Warp *warp, Mask mask, uint32_t groups_left)

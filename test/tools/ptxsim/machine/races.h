@@ -6,7 +6,8 @@
  *
  *     | bar.warp.sync generation | warp | several warps | several lanes | lane |
  *
- * and both "several" bits together mark an atomic write. */
+ * and both "several" bits together mark an atomic write. The launch's first stamp, as a reader, marks a non-coherent
+ * load. Where stamps alone show a conflict, the clocks of order.h may still order the two accesses. */
 #ifndef PTXSIM_RACES_H
 #define PTXSIM_RACES_H
 
@@ -17,6 +18,7 @@ enum { STAMP_LANES = 32, STAMP_WARPS = 64, STAMP_ATOMIC = STAMP_LANES | STAMP_WA
 /* These conflict with every access. */
 #define STAMP_PENDING 0xffffffffU /* the target of a cp.async that has not been waited for */
 #define STAMP_GUARD 0xfffffffeU   /* between shared variables */
+#define STAMP_MBARRIER 0xfffffffdU
 
 typedef enum { ACCESS_READ, ACCESS_WRITE, ACCESS_UPDATE } Access;
 
@@ -30,6 +32,7 @@ typedef struct {
     uint32_t size;
     bool is_asynchronous; /* a write that stays pending */
     bool is_collective;   /* made by the warp as a whole */
+    Mask issuer;          /* the one thread that a bulk copy's lanes stand for, or 0 */
     uint64_t addresses[LANES];
     uint8_t (*values)[WIDEST_ACCESS]; /* what a write stores */
     uint8_t *pointers[LANES];         /* result: where each lane's bytes lie */

@@ -1,7 +1,8 @@
-/* Runs one block: divergence and reconvergence within a warp, and barriers across warps. */
-#include <inttypes.h>
+/* Runs one block: divergence and reconvergence within a warp, and turns among the warps. */
+#include "test/tools/ptxsim/machine/schedule.h"
 
-#include "test/tools/ptxsim/machine/races.h"
+/* Waits that may fail for each warp, with no arrival anywhere between them, before the block counts as deadlocked. */
+enum { STALLS_PER_WARP = 16 };
 
 static void add_path(Warp *warp, const Instruction *at, Mask mask, bool waiting)
 {
@@ -84,6 +85,19 @@ static void branch(Warp *warp, const Instruction *instruction, Mask mask, Mask t
     }
 }
 
+/* A wait that is not over blocks its lanes, so a bounded loop around it hardly counts while other warps work. Some
+ * first attempts fail all the same, to put the loop to use. */
+static bool must_wait(Warp *warp, const Instruction *instruction, Mask mask)
+{
+    if (instruction->flow == FLOW_COLLECTIVE)
+        return missing_members(warp, instruction, mask);
+    if (instruction->flow != FLOW_WAIT)
+        return true;
+    bool gives_up = warp->gives_up || (!warp->failed_waits && toss(warp->machine));
+    warp->gives_up = false;
+    return !gives_up && !instruction->is_ready(warp, instruction, mask);
+}
+
 static void run_path(Warp *warp, const Instruction *at, Mask mask)
 {
     const Instruction *start = at;
@@ -97,7 +111,7 @@ static void run_path(Warp *warp, const Instruction *at, Mask mask)
                 branch(warp, at, mask, enabled);
                 return;
             }
-            waiting = at->flow == FLOW_BARRIER || missing_members(warp, at, enabled);
+            waiting = must_wait(warp, at, enabled);
             if (waiting) {
                 add_path(warp, at + 1, mask & ~enabled, false);
                 mask = enabled;
@@ -112,63 +126,105 @@ static void run_path(Warp *warp, const Instruction *at, Mask mask)
     add_path(warp, at, mask, waiting);
 }
 
-static void check_barrier_path(Warp *warp, const Path *path, const Instruction *barrier)
+static bool stands_at(const Warp *warp, const Instruction *instruction)
 {
-    unsigned lane = first_lane(path->mask);
-    if (path->at->flow != FLOW_BARRIER)
-        fault(warp, path->at, lane, CUDA_ERROR_ILLEGAL_INSTRUCTION,
-              "divergent warp: lanes 0x%08x wait here for lanes that never arrive", path->mask);
-    bool aligned = (path->at->flags | barrier->flags) & FLAG_ALIGNED;
-    if ((aligned && path->at != barrier) || path->at->displacement != barrier->displacement)
-        fault(warp, path->at, lane, CUDA_ERROR_ILLEGAL_INSTRUCTION,
-              "divergent barrier: other threads wait at the barrier on line %d", barrier->line);
+    const Path *path = warp->paths;
+    return warp->path_count == 1 && path->at == instruction && path->mask == ALL_LANES && path->waiting;
 }
 
-/* Every warp has stopped. Lets the block past its barrier, or returns false when it has finished. */
-static bool release_barrier(Machine *machine)
+static bool run_warpgroup(Warp *warp)
 {
-    Warp *first = NULL, *end = machine->warps + machine->warp_count;
-    uint32_t arrived = 0, votes = 0;
-    for (Warp *warp = machine->warps; warp < end; warp++) {
-        for (const Path *path = warp->paths; path < warp->paths + warp->path_count; path++) {
-            first = first ? first : warp;
-            check_barrier_path(warp, path, first->paths[0].at);
-            arrived += (uint32_t)__builtin_popcount(path->mask);
-            if (path->at->lane)
-                votes += (uint32_t)__builtin_popcount(path->mask & read_predicate(warp, path->at->operands[1]));
-        }
-    }
-    if (!first)
+    const Instruction *instruction = warp->paths[0].at;
+    Warp *group = warp - warp->index % WARPGROUP_WARPS;
+    if (!stands_at(warp, instruction) || group->index + WARPGROUP_WARPS > warp->machine->warp_count)
+        fault(warp, instruction, first_lane(warp->paths[0].mask), CUDA_ERROR_ILLEGAL_INSTRUCTION,
+              "divergent warp: the instruction needs all 128 threads of a warpgroup");
+    for (int i = 0; i < WARPGROUP_WARPS; i++)
+        if (!stands_at(group + i, instruction))
+            return false;
+    if (instruction->is_ready && !instruction->is_ready(group, instruction, ALL_LANES))
         return false;
-    const Instruction *barrier = first->paths[0].at;
-    if (arrived != machine->thread_count)
-        fault(first, barrier, first_lane(first->paths[0].mask), CUDA_ERROR_ILLEGAL_INSTRUCTION,
-              "divergent barrier: %u of the block's %u threads exited without reaching it",
-              machine->thread_count - arrived, machine->thread_count);
-    if (barrier->count && barrier->count != machine->warp_count)
-        fault(first, barrier, 0, CUDA_ERROR_ILLEGAL_INSTRUCTION, "a barrier for part of a block is not supported");
-    for (Warp *warp = machine->warps; warp < end; warp++) {
-        for (Path *path = warp->paths; path < warp->paths + warp->path_count; path++) {
-            if (path->at->lane) {
-                uint64_t results[LANES], result = path->at->lane(path->at, (uint64_t[]){votes, arrived});
-                for (int lane = 0; lane < LANES; lane++)
-                    results[lane] = result;
-                write_lanes(warp, path->at->operands[0], results, path->mask);
-            }
-            *path = (Path){path->at + 1, path->mask, false};
-            machine->counters.warp_instructions++;
-        }
+    instruction->run(group, instruction, ALL_LANES);
+    for (int i = 0; i < WARPGROUP_WARPS; i++)
+        group[i].paths[0] = (Path){instruction + 1, ALL_LANES, false};
+    warp->machine->counters.warp_instructions += WARPGROUP_WARPS;
+    return true;
+}
+
+static Path *path_with(Warp *warp, Flow flow)
+{
+    for (Path *path = warp->paths; path < warp->paths + warp->path_count; path++)
+        if (path->at->flow == flow)
+            return path;
+    return NULL;
+}
+
+/* All of the warp's lanes wait. Returns whether it changed anything by joining the other warps. */
+static bool meet(Warp *warp)
+{
+    if (!warp->path_count || path_with(warp, FLOW_WAIT))
+        return false;
+    const Path *stuck = path_with(warp, FLOW_COLLECTIVE);
+    if (!stuck && warp->path_count > 1)
+        stuck = path_with(warp, FLOW_WARPGROUP);
+    if (stuck)
+        fault(warp, stuck->at, first_lane(stuck->mask), CUDA_ERROR_ILLEGAL_INSTRUCTION,
+              "divergent warp: lanes 0x%08x wait here for lanes that never arrive", stuck->mask);
+    if (warp->paths[0].at->flow == FLOW_WARPGROUP)
+        return run_warpgroup(warp);
+    arrive_at_barrier(warp);
+    return true;
+}
+
+/* Runs the warp until it must wait, or yields. Returns false if it could do nothing. */
+static bool take_turn(Warp *warp)
+{
+    if (warp->barrier)
+        return false;
+    for (Path *path = warp->paths; path < warp->paths + warp->path_count; path++)
+        if (path->waiting && path->at->flow == FLOW_WAIT)
+            path->waiting = !warp->gives_up && !path->at->is_ready(warp, path->at, path->mask);
+    bool ran = false;
+    warp->yields = false;
+    for (Path path; take_path(warp, &path); ran = true) {
+        run_path(warp, path.at, path.mask);
+        if (warp->yields)
+            return true;
     }
-    machine->counters.barriers++;
-    advance_interval(machine);
+    return meet(warp) || ran;
+}
+
+/* No warp can run. A wait may only be a look ahead, so one times out: the one that has failed least. Returns false if
+ * the block has finished. */
+static bool end_stall(Machine *machine)
+{
+    Warp *chosen = NULL;
+    bool is_finished = true;
+    for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++) {
+        is_finished &= !warp->path_count;
+        if (path_with(warp, FLOW_WAIT) && (!chosen || warp->failed_waits < chosen->failed_waits))
+            chosen = warp;
+    }
+    if (is_finished)
+        return false;
+    if (!chosen || ++machine->stalls > STALLS_PER_WARP * machine->warp_count)
+        fault_deadlock(machine);
+    chosen->gives_up = true;
     return true;
 }
 
 void run_block(Machine *machine)
 {
+    Warp *order[MAX_WARPS] = {0};
+    bool ran;
     do {
-        for (Warp *warp = machine->warps; warp < machine->warps + machine->warp_count; warp++)
-            for (Path path; take_path(warp, &path);)
-                run_path(warp, path.at, path.mask);
-    } while (release_barrier(machine));
+        for (uint32_t i = 0; i < machine->warp_count; i++) {
+            uint32_t place = machine->shuffles_warps ? (uint32_t)(next_random(machine) % (i + 1)) : i;
+            order[i] = order[place];
+            order[place] = &machine->warps[i];
+        }
+        ran = false;
+        for (uint32_t i = 0; i < machine->warp_count; i++)
+            ran |= take_turn(order[i]);
+    } while (ran || end_stall(machine));
 }

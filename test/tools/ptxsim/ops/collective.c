@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "test/tools/ptxsim/machine/races.h"
+#include "test/tools/ptxsim/machine/schedule.h"
 #include "test/tools/ptxsim/ptx/parser.h"
 
 enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX };
@@ -94,6 +95,17 @@ static void run_active_mask(Warp *warp, const Instruction *instruction, Mask mas
         result[lane] = mask;
 }
 
+static void run_elect(Warp *warp, const Instruction *instruction, Mask mask)
+{
+    uint32_t *leaders = slot_of(warp, instruction->operands[0]);
+    Mask elected = 0;
+    EACH_LANE (lane, mask) {
+        leaders[lane] = first_lane(members_of(warp, instruction, mask, lane));
+        elected |= 1U << leaders[lane];
+    }
+    write_predicate(warp, instruction->operands[1], elected, mask);
+}
+
 static void run_warp_barrier(Warp *warp, const Instruction *instruction, Mask mask)
 {
     (void)instruction;
@@ -115,7 +127,6 @@ static void decode_members(Parser *parser, Instruction *instruction, int index)
     instruction->members = source(parser, index, type_named("b32"));
 }
 
-/* `displacement` names the barrier, and `count` the warps that it expects, if it says. */
 static void decode_barrier(Parser *parser, Instruction *instruction)
 {
     if (take(parser, "warp")) {
@@ -126,15 +137,16 @@ static void decode_barrier(Parser *parser, Instruction *instruction)
     take(parser, "cta");
     instruction->flags |= take(parser, "aligned") || !strcmp(parser->opcode, "bar") ? FLAG_ALIGNED : 0;
     instruction->flow = FLOW_BARRIER;
-    int reduces = require_choice(parser, "sync red");
-    bool has_count = parser->argument_count > 1 + 2 * reduces;
+    if (take(parser, "cluster"))
+        refuse(parser, "clusters are not simulated");
+    int kind = require_choice(parser, "sync red arrive");
+    bool reduces = kind == 1, arrives = kind == 2, has_count = arrives || parser->argument_count > 1 + 2 * reduces;
     expect_arguments(parser, 1 + 2 * reduces + has_count);
-    const Term *name = plain_term(parser, reduces), *threads = plain_term(parser, reduces + has_count);
-    if (name->kind != TERM_INTEGER || name->value > 15 || threads->kind != TERM_INTEGER ||
-        (has_count && (threads->value % LANES || threads->value > MAX_THREADS)))
-        refuse(parser, "a barrier needs a constant name below 16, and a constant count of whole warps");
-    instruction->displacement = (int64_t)name->value;
-    instruction->count = has_count ? (uint8_t)(threads->value / LANES) : 0;
+    instruction->flags |= arrives ? FLAG_ARRIVES : 0;
+    instruction->operands[BARRIER_NAME] = source(parser, reduces, type_named("u32"));
+    if (has_count)
+        instruction->operands[BARRIER_COUNT] = source(parser, reduces + 1, type_named("u32"));
+    parser->kernel->has_roles |= has_count;
     if (reduces) {
         instruction->variant = (uint8_t)require_choice(parser, "popc and or");
         instruction->lane = barrier_result;
@@ -163,6 +175,15 @@ bool decode_collective(Parser *parser, Instruction *instruction)
         require_choice(parser, "b32");
         instruction->operands[0] = destination(parser, 0, type_named("b32"));
         instruction->run = run_active_mask;
+        return true;
+    }
+    if (!strcmp(parser->opcode, "elect")) {
+        require_target(parser, 90);
+        decode_members(parser, instruction, 1);
+        destination_pair(parser, instruction, type_named("b32"));
+        if (!instruction->operands[1].bits)
+            refuse(parser, "'elect' needs a predicate for its result");
+        instruction->run = run_elect;
         return true;
     }
     int index = word_index("shfl vote match redux", parser->opcode);

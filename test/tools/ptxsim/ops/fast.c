@@ -289,7 +289,7 @@ static Handler *find_fast_path(const Instruction *instruction)
         return fast_comparison(instruction);
     if (!strncmp(mnemonic, "selp.", 5) && operands[0].bits > 1)
         return operands[0].bits == 64 ? select64 : select32;
-    if (!strncmp(mnemonic, "mov.", 4) && instruction->variant != MOVE_WHOLE) {
+    if (!strncmp(mnemonic, "mov.", 4) && instruction->count > 1 && instruction->variant != MOVE_WHOLE) {
         bool halves = instruction->count == 2 && instruction->type->bits == 32;
         return !halves ? NULL : instruction->variant == MOVE_PACK ? pack_halves : unpack_halves;
     }

@@ -1,6 +1,5 @@
-/* Loads, stores, atomics, asynchronous copies and fences. */
+/* Loads, stores, atomics and asynchronous copies. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "test/tools/ptxsim/machine/races.h"
 #include "test/tools/ptxsim/ops/float_format.h"
@@ -181,13 +180,8 @@ static void run_copy(Warp *warp, const Instruction *instruction, Mask mask)
     request.is_asynchronous = true;
     request.values = bytes;
     request_perform(&request);
-    if (warp->copy_count == warp->copy_capacity) {
-        AsyncCopy *grown = realloc(warp->copies, (2 * warp->copy_count + 8) * sizeof *grown);
-        if (!grown)
-            fault(warp, instruction, first_lane(mask), CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
-        warp->copies = grown;
-        warp->copy_capacity = 2 * warp->copy_count + 8;
-    }
+    warp->copies =
+        make_room(warp, instruction, warp->copies, warp->copy_count, &warp->copy_capacity, sizeof(AsyncCopy));
     AsyncCopy *copy = &warp->copies[warp->copy_count++];
     copy->mask = mask;
     copy->size = request.size;
@@ -213,13 +207,6 @@ static void run_wait_all(Warp *warp, const Instruction *instruction, Mask mask)
 {
     run_commit(warp, instruction, mask);
     complete_copies(warp, mask, 0);
-}
-
-/* `variant` says whether the fence reaches beyond the block. Hints run as a fence that does not. */
-static void run_fence(Warp *warp, const Instruction *instruction, Mask mask)
-{
-    (void)mask;
-    warp->machine->clock.fenced |= instruction->variant;
 }
 
 void decode_address(Parser *parser, Instruction *instruction, int index)
@@ -321,14 +308,6 @@ static void decode_atomic(Parser *parser, Instruction *instruction, bool has_res
         instruction->operands[i] = source(parser, has_result + i, type);
 }
 
-static uint64_t literal_argument(Parser *parser, int index)
-{
-    const Term *term = plain_term(parser, index);
-    if (term->kind != TERM_INTEGER)
-        refuse(parser, "operand %d of '%s' must be a constant", index + 1, parser->opcode);
-    return term->value;
-}
-
 /* Operands: the source's register and offset, then its size or the predicate that says to ignore it. */
 static void decode_copy(Parser *parser, Instruction *instruction)
 {
@@ -358,7 +337,7 @@ static void decode_copy(Parser *parser, Instruction *instruction)
 static bool decode_asynchronous(Parser *parser, Instruction *instruction)
 {
     static Handler *const handlers[] = {run_wait, run_commit, run_wait_all};
-    if (!take(parser, "async") || take(parser, "bulk mbarrier"))
+    if (!take(parser, "async"))
         return false;
     require_target(parser, 80);
     int index = take_choice(parser, "wait_group commit_group wait_all");
@@ -374,8 +353,8 @@ static bool decode_asynchronous(Parser *parser, Instruction *instruction)
 
 bool decode_memory(Parser *parser, Instruction *instruction)
 {
-    enum { LD, ST, LDU, ATOM, RED, CP, MEMBAR, FENCE, PREFETCH, NANOSLEEP };
-    int index = word_index("ld st ldu atom red cp membar fence prefetch nanosleep", parser->opcode);
+    enum { LD, ST, LDU, ATOM, RED, CP };
+    int index = word_index("ld st ldu atom red cp", parser->opcode);
     switch (index) {
     case LD:
     case ST:
@@ -383,18 +362,6 @@ bool decode_memory(Parser *parser, Instruction *instruction)
     case ATOM:
     case RED: decode_atomic(parser, instruction, index == ATOM); return true;
     case CP: return decode_asynchronous(parser, instruction);
-    case MEMBAR:
-    case FENCE:
-        take_choice(parser, "sc acq_rel acquire release");
-        instruction->variant = require_choice(parser, "cta gl gpu sys") > 0;
-        instruction->run = run_fence;
-        return true;
-    case PREFETCH:
-    case NANOSLEEP:
-        while (take(parser, "global local L1 L2 L2::evict_last L2::evict_normal u32"))
-            continue;
-        instruction->run = run_fence;
-        return true;
     default: return false;
     }
 }

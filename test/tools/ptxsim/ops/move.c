@@ -48,6 +48,10 @@ static void decode_mov(Parser *parser, Instruction *instruction)
     expect_arguments(parser, 2);
     int packed = parser->arguments[1].count, unpacked = parser->arguments[0].count;
     int count = packed > 1 ? packed : unpacked, bits = type->bits / count;
+    if (count == 1 && plain_term(parser, 1)->kind == TERM_TIME) {
+        decode_read_time(parser, instruction);
+        return;
+    }
     if (count == 1) {
         decode_lanewise(parser, instruction, displace, type, (const Type *[]){type, NULL});
         return;
@@ -73,8 +77,8 @@ static void decode_mov(Parser *parser, Instruction *instruction)
 
 static uint64_t take_window(Parser *parser)
 {
-    static const uint64_t windows[] = {0, 0, SHARED_WINDOW, SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW};
-    return windows[require_choice(parser, "global const shared shared::cta local param")];
+    static const uint64_t windows[] = {0, 0, SHARED_WINDOW, SHARED_WINDOW, SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW};
+    return windows[require_choice(parser, "global const shared shared::cta shared::cluster local param")];
 }
 
 static void decode_cvta(Parser *parser, Instruction *instruction)
@@ -84,6 +88,24 @@ static void decode_cvta(Parser *parser, Instruction *instruction)
     require_choice(parser, "u64");
     const Type *type = instruction->type = type_named("u64");
     decode_lanewise(parser, instruction, displace, type, (const Type *[]){type, NULL});
+}
+
+/* Each block is a cluster of its own, so the one rank maps an address to itself. */
+static void run_map_address(Warp *warp, const Instruction *instruction, Mask mask)
+{
+    EACH_LANE (lane, mask)
+        if (read_lane(warp, instruction->operands[2], lane))
+            fault(warp, instruction, lane, CUDA_ERROR_ILLEGAL_ADDRESS, "the cluster has only one block");
+    run_lanewise(warp, instruction, mask);
+}
+
+static void decode_mapa(Parser *parser, Instruction *instruction)
+{
+    require_target(parser, 90);
+    take(parser, "shared::cluster");
+    const Type *type = instruction->type = type_named(require_choice(parser, "u32 u64") ? "u64" : "u32");
+    decode_lanewise(parser, instruction, displace, type, (const Type *[]){type, type_named("u32"), NULL});
+    instruction->run = run_map_address;
 }
 
 static uint64_t is_in_window(const Instruction *instruction, const uint64_t *source)
@@ -271,12 +293,13 @@ static void decode_cvt(Parser *parser, Instruction *instruction)
 
 bool decode_move(Parser *parser, Instruction *instruction)
 {
-    enum { MOV, CVT, SETP, SELP, CVTA, SET, SLCT, ISSPACEP };
-    int index = word_index("mov cvt setp selp cvta set slct isspacep", parser->opcode);
+    enum { MOV, CVT, SETP, SELP, CVTA, SET, SLCT, ISSPACEP, MAPA };
+    int index = word_index("mov cvt setp selp cvta set slct isspacep mapa", parser->opcode);
     switch (index) {
     case MOV: decode_mov(parser, instruction); break;
     case CVT: decode_cvt(parser, instruction); break;
     case CVTA: decode_cvta(parser, instruction); break;
+    case MAPA: decode_mapa(parser, instruction); break;
     case SETP:
     case SET: decode_compare(parser, instruction, index == SETP); break;
     case SELP:

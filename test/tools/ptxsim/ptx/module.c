@@ -6,7 +6,7 @@
 #include "test/tools/ptxsim/machine/machine.h"
 #include "test/tools/ptxsim/ptx/parser.h"
 
-enum { NEWEST_VERSION = 90 };
+enum { NEWEST_VERSION = 90, BLOCK_REGISTERS = 65536, THREAD_REGISTERS = 255, RESERVED_SHARED = 1024 };
 
 static int lowest_version_for(int target)
 {
@@ -20,7 +20,7 @@ static void parse_header(Parser *parser)
     long major = strtol(next_token(parser), &end, 10);
     if (end[0] != '.' || end[1] < '0' || end[1] > '9' || end[2] || major > 99)
         refuse(parser, "malformed .version");
-    int version = (int)major * 10 + (end[1] - '0');
+    int version = parser->version = (int)major * 10 + (end[1] - '0');
     if (version > NEWEST_VERSION) {
         parser->status = CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
         refuse(parser, "PTX %d.%d is newer than this driver", version / 10, version % 10);
@@ -30,9 +30,10 @@ static void parse_header(Parser *parser)
     if (strncmp(target, "sm_", 3) != 0)
         refuse(parser, "unknown target '%s'", target);
     parser->target = (int)strtol(target + 3, &end, 10);
-    if (parser->target > parser->architecture || (*end == 'a' && parser->target != parser->architecture))
+    parser->is_target_specific = *end == 'a';
+    if (parser->target > parser->architecture || (parser->is_target_specific && parser->target != parser->architecture))
         refuse(parser, "code for %s cannot run on sm_%d", target, parser->architecture);
-    if (version < lowest_version_for(parser->target))
+    if (version < lowest_version_for(parser->target) || (parser->is_target_specific && version < 80))
         refuse(parser, "PTX %d.%d does not know the target %s", version / 10, version % 10, target);
     while (accept_token(parser, ","))
         next_token(parser);
@@ -81,6 +82,8 @@ static void parse_kernel_parameters(Parser *parser, Kernel *kernel)
 
 static void parse_launch_bounds(Parser *parser, Kernel *kernel)
 {
+    uint32_t blocks = 0, registers = 0;
+    bool bounds_threads = false;
     while (!token_is(parser->token, "{")) {
         const char *directive = next_token(parser);
         if (!strcmp(directive, ".pragma")) {
@@ -98,7 +101,38 @@ static void parse_launch_bounds(Parser *parser, Kernel *kernel)
             kernel->max_threads = sizes[0] * sizes[1] * sizes[2];
         if (index == 1)
             memcpy(kernel->required_threads, sizes, sizeof sizes);
+        bounds_threads |= index <= 1 && kernel->max_threads;
+        blocks = index == 2 ? sizes[0] : blocks;
+        registers = index == 4 ? sizes[0] : registers;
     }
+    if (!registers && bounds_threads && blocks && kernel->max_threads)
+        registers = (uint32_t)(BLOCK_REGISTERS / (align_up(kernel->max_threads, LANES) * blocks));
+    kernel->register_limit = (registers < THREAD_REGISTERS ? registers : THREAD_REGISTERS + 1) / 8 * 8;
+}
+
+/* A descriptor has 18 bits for an address, so dynamic memory follows the static variables, as on hardware, and is
+ * aligned as it would be there. Where those end is known only once the body has been parsed. */
+static void parse_body_for_descriptors(Parser *parser, Kernel *kernel)
+{
+    const Token *body = parser->token;
+    Kernel fresh = *kernel;
+    kernel->dynamic_shared_base = RESERVED_SHARED;
+    parse_kernel_body(parser);
+    if (!kernel->shared_count)
+        return;
+    Extent last = kernel->shared[kernel->shared_count - 1];
+    uint64_t alignment = parser->dynamic_alignment > 16 ? parser->dynamic_alignment : 16;
+    fresh.dynamic_shared_base = (uint32_t)(align_up(last.offset + last.size + 256, RESERVED_SHARED) +
+                                           align_up(kernel->shared_bytes, alignment) % RESERVED_SHARED);
+    if (!parser->dynamic_alignment) {
+        kernel->dynamic_shared_base = fresh.dynamic_shared_base;
+        return;
+    }
+    free(kernel->code);
+    free(kernel->presets);
+    *kernel = fresh;
+    parser->token = body;
+    parse_kernel_body(parser);
 }
 
 static void parse_kernel(Parser *parser)
@@ -111,7 +145,11 @@ static void parse_kernel(Parser *parser)
     parser->kernel = parser->module->kernels = kernel;
     parse_kernel_parameters(parser, kernel);
     parse_launch_bounds(parser, kernel);
-    parse_kernel_body(parser);
+    kernel->dynamic_shared_base = DYNAMIC_SHARED_BASE;
+    if (parser->is_target_specific)
+        parse_body_for_descriptors(parser, kernel);
+    else
+        parse_kernel_body(parser);
     kernel->dynamic_shared_limit = STATIC_SHARED_LIMIT - kernel->shared_bytes;
     leave_scope(parser, outside);
     parser->kernel = NULL;

@@ -63,6 +63,13 @@ static Operand special_register(Parser *parser, const char *name)
         {"%laneid", SPECIAL_LANE},
         {"%warpid", SPECIAL_WARP},
         {"%lanemask_lt %lanemask_eq %lanemask_le %lanemask_gt - %lanemask_ge", SPECIAL_LANE_MASK},
+        /* Each block is a cluster of its own. */
+        {"%clusterid.x %clusterid.y %clusterid.z", SPECIAL_BLOCK},
+        {"%nclusterid.x %nclusterid.y %nclusterid.z", SPECIAL_GRID_SIZE},
+        {"%cluster_ctarank %cluster_nctarank", SPECIAL_NONE},
+        {"%cluster_ctaid.x %cluster_nctaid.x", SPECIAL_NONE},
+        {"%cluster_ctaid.y %cluster_nctaid.y", SPECIAL_NONE},
+        {"%cluster_ctaid.z %cluster_nctaid.z", SPECIAL_NONE},
         {"%dynamic_smem_size", SPECIAL_DYNAMIC_SHARED},
     };
     for (size_t i = 0; i < COUNT_OF(families); i++) {
@@ -84,6 +91,9 @@ static Term parse_term(Parser *parser)
     bool negated = accept_token(parser, "!");
     const char *name = next_token(parser);
     Term term = {TERM_REGISTER, .symbol = find_symbol(parser, name)};
+    int timer = term.symbol ? -1 : word_index("%globaltimer_hi %globaltimer_lo %globaltimer %clock %clock64", name);
+    if (timer >= 0 && !negated)
+        return (Term){TERM_TIME, .value = timer ? 0 : 32};
     if (!term.symbol) {
         term.slot = special_register(parser, name);
     } else if (term.symbol->slots) {
@@ -108,13 +118,23 @@ static void parse_argument(Parser *parser, Argument *argument)
     argument->kind = accept_token(parser, "{")   ? ARGUMENT_VECTOR
                      : accept_token(parser, "[") ? ARGUMENT_ADDRESS
                                                  : ARGUMENT_PLAIN;
+    if (argument->kind == ARGUMENT_ADDRESS) {
+        argument->terms[argument->count++] = parse_term(parser);
+        if (accept_token(parser, "]"))
+            return;
+        expect_token(parser, ",");
+        expect_token(parser, "{");
+        argument->kind = ARGUMENT_TENSOR;
+    }
     do {
         if (argument->count == MAX_ELEMENTS)
             refuse(parser, "a vector has too many elements");
         argument->terms[argument->count++] = parse_term(parser);
-    } while (argument->kind == ARGUMENT_VECTOR && accept_token(parser, ","));
+    } while (argument->kind != ARGUMENT_PLAIN && accept_token(parser, ","));
     if (argument->kind != ARGUMENT_PLAIN) {
-        expect_token(parser, argument->kind == ARGUMENT_VECTOR ? "}" : "]");
+        expect_token(parser, "}");
+        if (argument->kind == ARGUMENT_TENSOR)
+            expect_token(parser, "]");
     } else if (accept_token(parser, "|")) {
         argument->kind = ARGUMENT_PAIR;
         argument->terms[argument->count++] = parse_term(parser);
@@ -220,6 +240,7 @@ Operand term_source(Parser *parser, const Term *term, const Type *type, bool may
     switch (term->kind) {
     case TERM_REGISTER: return checked_register(parser, term, type, may_be_wider || !term->symbol);
     case TERM_SYMBOL: return constant_slot(parser, symbol_address(parser, term->symbol) + term->value, type->bits);
+    case TERM_TIME: refuse(parser, "only 'mov' can read a timer");
     case TERM_SINK: refuse(parser, "'_' cannot be read");
     default: return constant_slot(parser, literal_bits(parser, term, type), type->bits);
     }
@@ -247,6 +268,14 @@ const Term *vector_terms(Parser *parser, int index, int count)
 const Term *plain_term(Parser *parser, int index)
 {
     return vector_terms(parser, index, 1);
+}
+
+uint64_t literal_argument(Parser *parser, int index)
+{
+    const Term *term = plain_term(parser, index);
+    if (term->kind != TERM_INTEGER)
+        refuse(parser, "operand %d of '%s' must be a constant", index + 1, parser->opcode);
+    return term->value;
 }
 
 Operand source(Parser *parser, int index, const Type *type)

@@ -6,7 +6,7 @@
 
 #include "test/tools/ptxsim/ptx/program.h"
 
-enum { SYMBOL_BUCKETS = 4096, MAX_MODIFIERS = 16, MAX_ARGUMENTS = 6, MAX_ELEMENTS = 8 };
+enum { SYMBOL_BUCKETS = 4096, MAX_MODIFIERS = 16, MAX_ARGUMENTS = 8, MAX_ELEMENTS = 128 };
 
 typedef struct {
     const char *text; /* empty at the end of the input */
@@ -27,16 +27,16 @@ typedef struct Symbol {
     const Token *token; /* a variable's name, a function's signature, or a label's target list */
 } Symbol;
 
-typedef enum { TERM_REGISTER, TERM_INTEGER, TERM_FLOAT, TERM_DOUBLE, TERM_SYMBOL, TERM_SINK } TermKind;
+typedef enum { TERM_REGISTER, TERM_INTEGER, TERM_FLOAT, TERM_DOUBLE, TERM_SYMBOL, TERM_SINK, TERM_TIME } TermKind;
 
 typedef struct {
     TermKind kind;
     Operand slot;
-    uint64_t value; /* a literal's bits, or an offset from the register or symbol */
+    uint64_t value; /* a literal's bits, an offset from the register or symbol, or a timer's lowest bit */
     Symbol *symbol;
 } Term;
 
-typedef enum { ARGUMENT_PLAIN, ARGUMENT_PAIR, ARGUMENT_VECTOR, ARGUMENT_ADDRESS } ArgumentKind;
+typedef enum { ARGUMENT_PLAIN, ARGUMENT_PAIR, ARGUMENT_VECTOR, ARGUMENT_ADDRESS, ARGUMENT_TENSOR } ArgumentKind;
 
 typedef struct {
     ArgumentKind kind;
@@ -58,13 +58,14 @@ typedef struct {
     Module *module;
     struct Chunk *scratch;
     const Token *token;
-    int line, architecture, target;
-    bool use_fast_paths;
+    int line, architecture, version, target;
+    bool is_target_specific, use_fast_paths;
     Symbol *buckets[SYMBOL_BUCKETS], *newest;
 
     /* The kernel being decoded. */
     Kernel *kernel;
     uint32_t code_capacity, preset_capacity, local_top;
+    uint32_t dynamic_alignment; /* 0 until the kernel names dynamic shared memory */
     uint32_t preset_cache[SYMBOL_BUCKETS];
     const Token *shared_names[MAX_SHARED_VARIABLES];
     Fixup *fixups;
@@ -117,6 +118,7 @@ Operand term_source(Parser *parser, const Term *term, const Type *type, bool may
 Operand term_destination(Parser *parser, const Term *term, const Type *type, bool may_be_wider);
 const Term *plain_term(Parser *parser, int index);
 const Term *vector_terms(Parser *parser, int index, int count);
+uint64_t literal_argument(Parser *parser, int index);
 Operand source(Parser *parser, int index, const Type *type);
 Operand destination(Parser *parser, int index, const Type *type);
 /* Decodes `d` or `d|p` into the first two operands. */
@@ -129,6 +131,9 @@ void parse_kernel_body(Parser *parser);
 /* miscompiled.c */
 void refuse_miscompiled(Parser *parser);
 
+/* in_flight.c */
+void watch_product_registers(Parser *parser);
+
 /* Each decoder returns false when the instruction belongs to another family. */
 bool decode_floating(Parser *parser, Instruction *instruction);
 bool decode_integer(Parser *parser, Instruction *instruction);
@@ -136,6 +141,11 @@ bool decode_move(Parser *parser, Instruction *instruction);
 bool decode_memory(Parser *parser, Instruction *instruction);
 bool decode_collective(Parser *parser, Instruction *instruction);
 bool decode_matrix(Parser *parser, Instruction *instruction);
+bool decode_warpgroup(Parser *parser, Instruction *instruction);
+bool decode_mbarrier(Parser *parser, Instruction *instruction);
+bool decode_bulk(Parser *parser, Instruction *instruction);
+bool decode_hint(Parser *parser, Instruction *instruction);
+void decode_read_time(Parser *parser, Instruction *instruction);
 void decode_address(Parser *parser, Instruction *instruction, int index);
 /* Decodes `d, a, b, ...` for a lane function; `sources` ends with NULL. */
 void decode_lanewise(Parser *parser, Instruction *instruction, LaneFunction *lane, const Type *result,

@@ -15,7 +15,8 @@ enum { LANES = 32, MAX_OPERANDS = 14, MAX_THREADS = 1024, PARAMETER_LIMIT = 4096
 
 enum { SLOT_ALIGNMENT = 32, WIDEST_ACCESS = 32 };
 
-/* Static shared variables lie apart below this address, with guards between them; dynamic memory starts here. */
+/* Static shared variables lie apart below this address, with guards between them. Dynamic memory starts here,
+ * unless it must be within reach of wgmma's descriptors. */
 enum { DYNAMIC_SHARED_BASE = 128 * 1024, MAX_SHARED_VARIABLES = 128 };
 
 typedef uint32_t Mask;
@@ -39,6 +40,8 @@ typedef enum {
     FLOW_NEXT,
     FLOW_COLLECTIVE, /* waits for the lanes in `members` */
     FLOW_BARRIER,
+    FLOW_WAIT,      /* waits until `is_ready`, or until the warp is told to give up */
+    FLOW_WARPGROUP, /* runs once for four warps, when all have come and it `is_ready` */
     FLOW_BRANCH,
     FLOW_TABLE,
     FLOW_EXIT,
@@ -65,6 +68,7 @@ enum {
     FLAG_CARRY_OUT = 1 << 17,
     FLAG_UNIFORM = 1 << 18,
     FLAG_LOAD = 1 << 19,
+    FLAG_ARRIVES = 1 << 20, /* at a barrier, without waiting */
 };
 
 /* A slot holds one mask (1 bit), 32 zero-extended 32-bit lanes (8 to 32 bits), or 32 64-bit lanes. */
@@ -77,6 +81,8 @@ typedef struct {
 typedef struct Warp Warp;
 typedef struct Instruction Instruction;
 typedef void Handler(Warp *warp, const Instruction *instruction, Mask mask);
+typedef bool Readiness(Warp *warp, const Instruction *instruction, Mask mask);
+typedef struct Product Product;
 /* Computes one lane from its zero-extended source values. */
 typedef uint64_t LaneFunction(const Instruction *instruction, const uint64_t *source);
 
@@ -93,6 +99,9 @@ struct Instruction {
     Operand address, members;
     int64_t displacement;
     LaneFunction *lane;
+    Readiness *is_ready;
+    Handler *watched;       /* the real handler, if `run` first checks for registers in flight */
+    const Product *product; /* of a wgmma */
     const Type *type, *source_type;
     Space space;
     Rounding rounding;
@@ -137,7 +146,10 @@ typedef struct Kernel {
     uint32_t code_count, preset_count, parameter_count, shared_count;
     uint32_t register_bytes, parameter_bytes, shared_bytes, local_bytes;
     uint32_t max_threads, required_threads[3];
-    uint32_t dynamic_shared_limit;
+    uint32_t dynamic_shared_base, dynamic_shared_limit;
+    uint32_t register_limit; /* of a thread at launch, or 0 if the directives leave it open */
+    bool has_roles;          /* parts of a block synchronise among themselves */
+    bool has_products;
 } Kernel;
 
 typedef struct Variable {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "test/tools/ptxsim/machine/machine.h"
+#include "test/tools/ptxsim/ops/wgmma.h"
 #include "test/tools/ptxsim/ptx/parser.h"
 
 enum { DEPTH_LIMIT = 64, CALL_ARGUMENT_LIMIT = 64, INSTRUCTION_LIMIT = 1 << 22 };
@@ -176,6 +177,19 @@ static Operand parse_guard(Parser *parser)
     return source(parser, 0, type_named("pred"));
 }
 
+static bool decode(Parser *parser, Instruction *instruction)
+{
+    /* Bulk copies and arrivals come before the other kinds of 'cp'. */
+    static bool (*const decoders[])(Parser *, Instruction *) = {
+        decode_move,   decode_bulk,     decode_mbarrier, decode_memory,    decode_control, decode_collective,
+        decode_matrix, decode_floating, decode_integer,  decode_warpgroup, decode_hint,
+    };
+    for (size_t i = 0; i < COUNT_OF(decoders); i++)
+        if (decoders[i](parser, instruction))
+            return true;
+    return false;
+}
+
 static void parse_instruction(Parser *parser)
 {
     Instruction instruction = {.guard = parse_guard(parser)};
@@ -188,10 +202,7 @@ static void parse_instruction(Parser *parser)
     split_mnemonic(parser, instruction.mnemonic);
     parse_arguments(parser);
     expect_token(parser, ";");
-    if (!decode_move(parser, &instruction) && !decode_memory(parser, &instruction) &&
-        !decode_control(parser, &instruction) && !decode_collective(parser, &instruction) &&
-        !decode_matrix(parser, &instruction) && !decode_floating(parser, &instruction) &&
-        !decode_integer(parser, &instruction))
+    if (!decode(parser, &instruction))
         refuse(parser, "unknown instruction '%s'", instruction.mnemonic);
     for (int i = 0; i < parser->modifier_count; i++)
         if (parser->modifiers[i])
@@ -273,6 +284,8 @@ static void find_unused_elements(Parser *parser)
     for (const Instruction *instruction = kernel->code; instruction < end; instruction++) {
         for (int i = 0; i < MAX_OPERANDS; i++)
             mentions[instruction->operands[i].offset / SLOT_ALIGNMENT] += instruction->operands[i].bits > 0;
+        for (uint32_t i = 0; instruction->product && i < instruction->product->columns / 2; i++)
+            mentions[instruction->product->sums[i].offset / SLOT_ALIGNMENT]++;
         mentions[instruction->address.offset / SLOT_ALIGNMENT] += instruction->address.bits > 0;
         mentions[instruction->members.offset / SLOT_ALIGNMENT] += instruction->members.bits > 0;
     }
@@ -294,7 +307,7 @@ static void find_unused_elements(Parser *parser)
 
 void parse_kernel_body(Parser *parser)
 {
-    parser->code_capacity = parser->preset_capacity = parser->local_top = 0;
+    parser->code_capacity = parser->preset_capacity = parser->local_top = parser->dynamic_alignment = 0;
     parser->fixups = NULL;
     parse_scope(parser);
     append(parser, &(Instruction){.flow = FLOW_EXIT, .line = parser->line, .mnemonic = "ret"});
@@ -302,6 +315,8 @@ void parse_kernel_body(Parser *parser)
         *fixup->target = (uint32_t)fixup->label->address;
     find_unused_elements(parser);
     refuse_miscompiled(parser);
+    if (parser->kernel->has_products)
+        watch_product_registers(parser);
     if (!rank_blocks(parser->kernel))
         refuse(parser, "out of memory");
 }

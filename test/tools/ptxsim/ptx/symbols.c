@@ -255,5 +255,9 @@ uint64_t symbol_address(Parser *parser, Symbol *symbol)
         refuse(parser, "the address of '%s' is not supported as a value", symbol->name);
     if (symbol->space != SPACE_SHARED)
         return symbol->address;
-    return symbol->is_dynamic ? DYNAMIC_SHARED_BASE : place_shared(parser, symbol);
+    if (!symbol->is_dynamic)
+        return place_shared(parser, symbol);
+    if (symbol->alignment > parser->dynamic_alignment)
+        parser->dynamic_alignment = (uint32_t)symbol->alignment;
+    return parser->kernel->dynamic_shared_base;
 }
