@@ -1,5 +1,5 @@
 /* Chains two matmuls into one tile kernel: matmul(f(matmul(query, key)), value), for any elementwise f with or without
- * a softmax after it, whether that was one ATen op or written by hand. */
+ * a softmax after it, whether that was one ATen op or written by hand. In attention's backward, f reads two matmuls. */
 #include <math.h>
 
 #include "ir/builder/builder.h"
@@ -8,6 +8,7 @@
 
 enum {
     LONGEST_CHAIN = 16, /* of elementwise nodes between the two matmuls */
+    LARGEST_TREE = 128, /* of those over recomputed matmuls, with a node counted for each use */
     /* Without a softmax the scores are stored only once, so they must dwarf a small head. */
     LARGEST_PLAIN_HEAD = 128,
     LEAST_KEYS_PER_HEAD = 2,
@@ -18,6 +19,7 @@ typedef struct {
     const ValueList *readers; /* by the original's id */
     const bool *frozen;
     Map fused; /* for a log-sum-exp in primitives, the one that its attention's kernel gives */
+    Map trees; /* for a copy that is elementwise in recomputed matmuls or their transposes, an int: its tree's size */
 } Recogniser;
 
 static Value without_roundings(Value x)
@@ -100,16 +102,21 @@ static bool is_shared(HeadGroup group, Value x)
     return x->op == OP_VIEW;
 }
 
-static HeadGroup find_group(Builder *b, Value key, Value value)
+/* The heads that share all these operands. */
+static HeadGroup find_group(Builder *b, const Value *operands, int operand_count)
 {
     enum { LARGEST_GROUP = 128 };
+    Value key = operands[0];
     int heads = key->shape.rank - 3;
     Sym count = heads < 0 ? ir_size(b, 1) : key->shape.sizes[heads];
     bool may_share =
         sym_is_constant(count) && count->value <= LARGEST_GROUP && (key->op == OP_VIEW || value_widens(key));
     for (int64_t size = may_share ? count->value : 1; size > 1; size--) {
         HeadGroup group = {heads, count->value % size ? NULL : ir_size(b, size)};
-        if (group.size && is_shared(group, key) && is_shared(group, value))
+        bool shares = group.size;
+        for (int k = 0; shares && k < operand_count; k++)
+            shares = is_shared(group, operands[k]);
+        if (shares)
             return group;
     }
     return (HeadGroup){heads, ir_size(b, 1)};
@@ -140,15 +147,32 @@ typedef struct {
     int budget;
 } Chain;
 
+static bool can_chain(const FusionRules *rules, Value query, Value value)
+{
+    return (query->dtype == value->dtype || value->dtype == DTYPE_F32) &&
+           !sym_is(query->shape.sizes[query->shape.rank - 1], 1) &&
+           value->shape.sizes[value->shape.rank - 1]->range.maximum > 1 && /* one key leaves nothing to fuse */
+           rules->chains_matmuls(query, value);
+}
+
+static Value chained_product(Builder *b, const Chain *chain, Value query, Value key)
+{
+    MatmulForm form = {query->shape.rank - 2, 1, .chained = true, .computes = {chain->rules->computes_queries}};
+    query = ir_cast(b, as_rows(b, chain->group, query), chain->dtype);
+    return ir_matmul_as(b, query, ir_cast(b, first_of_group(b, chain->group, key), chain->dtype), form, DTYPE_F32);
+}
+
+static Value product_after(Builder *b, const Chain *chain, Value weights, Value value)
+{
+    MatmulForm form = {value->shape.rank - 2, 1, .computes = {true}};
+    return ir_matmul_as(b, weights, first_of_group(b, chain->group, value), form, DTYPE_F32);
+}
+
 /* x, over a chained copy of the first matmul; NULL if that is not beneath it. */
 static Value chained(Builder *b, Chain *chain, Value x)
 {
-    if (x == chain->first) {
-        MatmulForm form = {x->matmul.batch_rank, 1, .chained = true, .computes = {chain->rules->computes_queries}};
-        Value query = ir_cast(b, as_rows(b, chain->group, x->operands.items[0]), chain->dtype);
-        Value key = ir_cast(b, first_of_group(b, chain->group, x->operands.items[1]), chain->dtype);
-        return ir_matmul_as(b, query, key, form, x->dtype);
-    }
+    if (x == chain->first)
+        return chained_product(b, chain, x->operands.items[0], x->operands.items[1]);
     if (!is_link(x) || --chain->budget < 0)
         return NULL;
     Value operands[3];
@@ -211,38 +235,159 @@ static Value fused_log_sum_exp(Builder *b, const Recogniser *recogniser, Value n
     return fused && fused->block == plain->block ? fused : NULL;
 }
 
+/* A bool as a float, times a constant. */
+static bool is_dropout_factor(Value x)
+{
+    for (int k = 0; x->op == OP_MULTIPLY && k < 2; k++) {
+        Value kept = x->operands.items[k];
+        if (x->operands.items[!k]->op == OP_CONSTANT && kept->op == OP_CAST &&
+            kept->operands.items[0]->dtype == DTYPE_BOOL)
+            return true;
+    }
+    return false;
+}
+
+/* Which operand of the weights is dropout's factor, or -1. */
+static int find_dropout(Value weights)
+{
+    for (int k = 0; weights->op == OP_MULTIPLY && k < 2; k++)
+        if (is_dropout_factor(weights->operands.items[k]))
+            return k;
+    return -1;
+}
+
+static Value chain_two(Builder *b, Recogniser *recogniser, Value node, const Value *operands)
+{
+    Value original = without_roundings(node->operands.items[0]), value = operands[1];
+    Value softmax = without_roundings(operands[0]), factors = NULL;
+    int own = find_dropout(original), place = find_dropout(softmax);
+    if (own >= 0 && place >= 0 && has_one_reader(recogniser, original->operands.items[!own])) {
+        factors = softmax->operands.items[place];
+        softmax = without_roundings(softmax->operands.items[!place]);
+    }
+    bool masked = false;
+    Value logits = softmax_operand(b, softmax, &masked);
+    if (!logits && (recogniser->frozen[node->operands.items[1]->id] ||
+                    !has_private_scores(recogniser, node->operands.items[0], node, LONGEST_CHAIN / 2)))
+        return NULL;
+    Value first = first_matmul(logits ? logits : operands[0], &(int){LONGEST_CHAIN});
+    if (!first || !can_chain(recogniser->rules, first->operands.items[0], value) ||
+        (!logits && !scores_are_large(first->operands.items[0], value)))
+        return NULL;
+    HeadGroup group = find_group(b, (Value[]){first->operands.items[1], value}, 2);
+    Chain chain = {recogniser->rules, first, group, value->dtype, LONGEST_CHAIN};
+    Value weights = chained(b, &chain, logits ? logits : operands[0]);
+    if (!weights)
+        return NULL;
+    if (logits) {
+        factors = factors ? ir_cast(b, as_rows(b, group, factors), DTYPE_F32) : NULL;
+        weights = ir_cast(b, ir_online_softmax(b, weights, masked ? 0 : NAN, factors), value->dtype);
+    }
+    Value result = product_after(b, &chain, weights, value);
+    if (masked && result->op == OP_MATMUL && !shape_is_empty(result->shape))
+        offer_log_sum_exp(b, recogniser, group, logits, result);
+    return as_heads(b, group, result, node->shape);
+}
+
+/* Recomputed matmuls. */
+
+static Value transposed_if(Builder *b, Value x, bool turned)
+{
+    int order[MAXIMUM_RANK], rows = x->shape.rank - 2;
+    for (int d = 0; d < x->shape.rank; d++)
+        order[d] = d < rows ? d : 2 * rows + 1 - d;
+    return turned ? ir_permute(b, x, order) : x;
+}
+
+/* 0 if x is not over recomputed matmuls. */
+static int tree_size(const Recogniser *recogniser, Value x)
+{
+    const int *size = map_find(&recogniser->trees, &x->id, sizeof x->id);
+    return size ? *size : 0;
+}
+
+static Value note_tree(Builder *b, Recogniser *recogniser, Value node, const Value *operands)
+{
+    int size = is_plain_matmul(node) && node->matmul.recomputed;
+    for (int k = 0; (is_link(node) || node->op == OP_VIEW) && k < node->operands.count; k++)
+        size += tree_size(recogniser, operands[k]);
+    if (!size || size >= LARGEST_TREE)
+        return NULL;
+    Value copy = ir_rebuild(b, node, operands);
+    bool follows = copy->op == node->op && !tree_size(recogniser, copy) &&
+                   (copy->op != OP_VIEW || copy == transposed_if(b, operands[0], true));
+    if (follows)
+        *map_slot(b->arena, &recogniser->trees, &copy->id, sizeof copy->id) =
+            COPY_ARRAY(b->arena, int, &(int){size + 1}, 1);
+    return copy;
+}
+
+/* The operands of the matmuls beneath a tree, as the matmul above it sees them. */
+typedef struct {
+    Value queries[MOST_CHAINED], keys[MOST_CHAINED + 1]; /* the last key is for that matmul's own */
+    int count;
+} Products;
+
+static bool find_products(const Recogniser *recogniser, Value x, bool turned, Products *found)
+{
+    Value *operands = x->operands.items;
+    if (x->op != OP_MATMUL) {
+        for (int k = 0; k < x->operands.count; k++)
+            if (tree_size(recogniser, operands[k]) &&
+                !find_products(recogniser, operands[k], turned != (x->op == OP_VIEW), found))
+                return false;
+        return true;
+    }
+    for (int k = 0; k < found->count; k++)
+        if (found->queries[k] == operands[turned] && found->keys[k] == operands[!turned])
+            return true;
+    if (found->count == MOST_CHAINED)
+        return false;
+    found->queries[found->count] = operands[turned];
+    found->keys[found->count++] = operands[!turned];
+    return true;
+}
+
+/* x or its transpose, over chained matmuls. (q k^T)^T is k q^T, so only the tree's other leaves are transposed. */
+static Value recomputed(Builder *b, const Recogniser *recogniser, const Chain *chain, Value x, bool turned)
+{
+    Value *operands = x->operands.items, copies[3];
+    if (!tree_size(recogniser, x))
+        return as_rows(b, chain->group, transposed_if(b, x, turned));
+    if (x->op == OP_VIEW)
+        return recomputed(b, recogniser, chain, operands[0], !turned);
+    if (x->op == OP_MATMUL)
+        return chained_product(b, chain, operands[turned], operands[!turned]);
+    for (int k = 0; k < x->operands.count; k++)
+        copies[k] = recomputed(b, recogniser, chain, operands[k], turned);
+    return ir_rebuild(b, x, copies);
+}
+
+static Value chain_recomputed(Builder *b, const Recogniser *recogniser, Value node, const Value *operands)
+{
+    Products products = {0};
+    Value value = operands[1];
+    bool chains = find_products(recogniser, operands[0], false, &products) && products.count;
+    for (int k = 0; k < products.count; k++)
+        chains = chains && can_chain(recogniser->rules, products.queries[k], value);
+    if (!chains)
+        return NULL;
+    products.keys[products.count] = value;
+    Chain chain = {recogniser->rules, .group = find_group(b, products.keys, products.count + 1), .dtype = value->dtype};
+    Value weights = recomputed(b, recogniser, &chain, operands[0], false);
+    return as_heads(b, chain.group, product_after(b, &chain, weights, value), node->shape);
+}
+
 static Value recognise(Builder *b, Value node, const Value *operands, void *context)
 {
     Recogniser *recogniser = context;
     if (node->op == OP_ADD && (operands[0]->op == OP_LOG || operands[1]->op == OP_LOG))
         return fused_log_sum_exp(b, recogniser, node, operands);
-    if (!is_plain_matmul(node) || !has_one_reader(recogniser, node->operands.items[0]))
-        return NULL;
-    bool masked = false;
-    Value logits = softmax_operand(b, without_roundings(operands[0]), &masked), value = operands[1];
-    if (!logits && (recogniser->frozen[node->operands.items[1]->id] ||
-                    !has_private_scores(recogniser, node->operands.items[0], node, LONGEST_CHAIN / 2)))
-        return NULL;
-    Value first = first_matmul(logits ? logits : operands[0], &(int){LONGEST_CHAIN});
-    if (!first)
-        return NULL;
-    Value query = first->operands.items[0];
-    if ((query->dtype != value->dtype && value->dtype != DTYPE_F32) ||
-        sym_is(query->shape.sizes[query->shape.rank - 1], 1) ||
-        value->shape.sizes[value->shape.rank - 1]->range.maximum <= 1 || /* one key leaves nothing to fuse */
-        !recogniser->rules->chains_matmuls(query, value) || (!logits && !scores_are_large(query, value)))
-        return NULL;
-    HeadGroup group = find_group(b, first->operands.items[1], value);
-    Value scores = chained(b, &(Chain){recogniser->rules, first, group, value->dtype, LONGEST_CHAIN},
-                           logits ? logits : operands[0]);
-    if (!scores)
-        return NULL;
-    Value weights = logits ? ir_cast(b, ir_online_softmax(b, scores, masked ? 0 : NAN, NULL), value->dtype) : scores;
-    MatmulForm form = {node->matmul.batch_rank, 1, .computes = {true}};
-    Value result = ir_matmul_as(b, weights, first_of_group(b, group, value), form, node->dtype);
-    if (masked && result->op == OP_MATMUL && !shape_is_empty(result->shape))
-        offer_log_sum_exp(b, recogniser, group, logits, result);
-    return as_heads(b, group, result, node->shape);
+    if (!is_plain_matmul(node) || node->matmul.recomputed)
+        return note_tree(b, recogniser, node, operands);
+    if (tree_size(recogniser, operands[0]))
+        return chain_recomputed(b, recogniser, node, operands);
+    return has_one_reader(recogniser, node->operands.items[0]) ? chain_two(b, recogniser, node, operands) : NULL;
 }
 
 bool pass_attention(Unit *unit)

@@ -1,5 +1,6 @@
-/* Ends the K of the matmul after a softmax at the keys that a mask hides. A comparison of the key's position with the
- * row's, or with data, has one value from some key on. If that value makes the score negligible, those keys can go. */
+/* Bounds the K of the matmuls after chained ones by the keys that a mask hides. A comparison of the key's position with
+ * the row's, or with data, has one value from some key on, or up to it. If that value makes a softmax's score
+ * negligible, or without a softmax makes the operands zero, those keys can go. */
 #include <math.h>
 
 #include "passes/pass.h"
@@ -23,7 +24,8 @@ typedef struct {
     int signs[MOST_TERMS];
 } Linear;
 
-/* A comparison that is `beyond` from the key `end` on. With data in it, that key is the sum of the terms. */
+/* A comparison that is `beyond` from the key `end` on, or for the start of K before that key. With data in it, that key
+ * is the sum of the terms. */
 typedef struct {
     const Expression *comparison;
     bool beyond;
@@ -36,8 +38,15 @@ typedef struct {
     SymTable *table;
     Kernel *kernel;
     Sym key, row;
-    const Expression *score;
+    const Expression *score; /* NULL without a softmax */
+    bool starts;             /* it looks for the start of K, and not for its end */
 } Bounder;
+
+/* Only a softmax's end may come from data, or from a finite fill. */
+static bool is_strict(const Bounder *b)
+{
+    return b->starts || !b->score;
+}
 
 static bool add_term(Linear *sum, Expression *term, Sym index, int sign)
 {
@@ -89,7 +98,7 @@ static bool find_edge_in_data(const Bounder *b, const Expression *e, Edge *edge)
     return (e->op == OP_LESS) != edge->beyond || add_term(sum, NULL, sym_constant(b->table, 1), 1);
 }
 
-/* A limit such that the condition implies `key < limit`; or NULL. */
+/* A limit such that the condition implies `key < limit`, or for the start of K `key >= limit`; or NULL. */
 static Sym limit_in_condition(const Bounder *b, Sym condition)
 {
     Sym limit = NULL, stride, last;
@@ -97,12 +106,12 @@ static Sym limit_in_condition(const Bounder *b, Sym condition)
          k++)
         limit = limit_in_condition(b, condition->operands[k]);
     if (condition->kind != SYM_NONNEGATIVE || !sym_split_linear(condition->operands[0], b->key, &stride, &last) ||
-        !sym_is(stride, -1))
+        !sym_is(stride, b->starts ? 1 : -1))
         return limit;
     FOR_EACH (lookup, b->kernel->lookups)
         if (sym_depends_on(last, lookup->variable) && expression_depends_on(lookup->value, b->key))
             return NULL;
-    return sym_add_int(last, 1);
+    return b->starts ? sym_multiply_int(last, -1) : sym_add_int(last, 1);
 }
 
 static bool find_edge(const Bounder *b, const Expression *e, Edge *edge)
@@ -111,7 +120,7 @@ static bool find_edge(const Bounder *b, const Expression *e, Edge *edge)
     if (e->dtype != DTYPE_BOOL || !expression_depends_on(e, b->key))
         return false;
     if (e->kind != EXPRESSION_INDEX)
-        return find_edge_in_data(b, e, edge);
+        return !is_strict(b) && find_edge_in_data(b, e, edge);
     edge->end = limit_in_condition(b, e->index);
     edge->beyond = !edge->end;
     edge->end = edge->end ? edge->end : limit_in_condition(b, sym_not(e->index));
@@ -180,6 +189,8 @@ static Beyond fold(const Bounder *b, const Expression *e, const Beyond *folded)
     if (x.kind == KNOWN && y.kind == KNOWN &&
         op_evaluate(e->op, e->operands[0]->dtype, e->dtype, x.value, y.value, &result.value))
         return result;
+    if (e->op == OP_EXP && x.kind == KNOWN && x.value.real == -INFINITY)
+        return (Beyond){KNOWN, {.real = 0}};
     if (e->dtype == DTYPE_BOOL && (e->op == OP_AND || e->op == OP_OR)) {
         Beyond known = x.kind == KNOWN ? x : y;
         return known.kind == KNOWN && (known.value.integer != 0) == (e->op == OP_OR) ? known : (Beyond){UNKNOWN};
@@ -206,18 +217,40 @@ static double swamping_fill(const Bounder *b, const Expression *e, const Beyond 
     return rounded == DTYPE_F16 ? ADDED_TO_F16 : ADDED_TO_F32;
 }
 
-/* Whether the score is negligible beyond all these edges. Then the least peak rises to suit it. */
+/* Without a peak to check, only -inf hides what it is added to, and only it is known to be low enough. */
+static Beyond strictly(Beyond x)
+{
+    if (x.kind == LOW)
+        x.kind = x.value.real == -INFINITY ? KNOWN : UNKNOWN;
+    x.swamped_by = -INFINITY;
+    return x;
+}
+
+static bool operands_are_zero(const Kernel *kernel, const Beyond *folded)
+{
+    for (int k = count_chained(kernel); k < kernel->matmuls.count; k++) {
+        Beyond a = folded[kernel->matmuls.items[k].result->operands[0]->id];
+        if (a.kind != KNOWN || a.value.real != 0)
+            return false;
+    }
+    return true;
+}
+
+/* Whether the terms are negligible beyond all these edges. Then the least peak rises to suit them. */
 static bool hides(const Bounder *b, const Edge *edges, int count, Matmul *matmul)
 {
-    Beyond *folded = NEW_ARRAY(b->arena, Beyond, b->score->id + 1);
-    for (int id = 0; id <= b->score->id; id++) {
+    Beyond *folded = NEW_ARRAY(b->arena, Beyond, b->kernel->expressions.count);
+    for (int id = 0; id < b->kernel->expressions.count; id++) {
         folded[id] = fold(b, b->kernel->expressions.items[id], folded);
         folded[id].swamped_by = swamping_fill(b, b->kernel->expressions.items[id], folded);
+        folded[id] = is_strict(b) ? strictly(folded[id]) : folded[id];
         for (int k = 0; k < count; k++)
             if (edges[k].comparison->id == id)
                 folded[id] = (Beyond){KNOWN, {.integer = edges[k].beyond}};
     }
-    if (!is_below(folded[b->score->id], FILLED_BELOW))
+    if (!b->score)
+        return operands_are_zero(b->kernel, folded);
+    if (!is_below(folded[b->score->id], b->starts ? -INFINITY : FILLED_BELOW))
         return false;
     matmul->least_peak = fmax(matmul->least_peak, folded[b->score->id].value.real / 2);
     return true;
@@ -286,39 +319,49 @@ static bool grows(const Bounder *b, Sym end)
     return never_falls(end, b->row);
 }
 
-static void bound(const Bounder *b, Matmul *matmul)
+/* NULL if no key is known to be hidden at that end of K. */
+static Sym find_bound(const Bounder *b, Matmul *matmul)
 {
+    Sym (*tighter)(Sym, Sym) = b->starts ? sym_maximum : sym_minimum;
+    Sym (*looser)(Sym, Sym) = b->starts ? sym_minimum : sym_maximum;
     Edge edges[MOST_COMPARISONS];
-    int count = 0;
-    for (int id = 0; id < b->score->id && count < MOST_COMPARISONS; id++)
-        count += find_edge(b, b->kernel->expressions.items[id], &edges[count]);
-    matmul->least_peak = -INFINITY;
+    int count = 0, last = (b->score ? b->score : matmul->result)->id;
+    for (int id = 0; id < last && count < MOST_COMPARISONS; id++)
+        count += find_edge(b, b->kernel->expressions.items[id], &edges[count]) &&
+                 (!is_strict(b) || grows(b, edges[count].end));
+    Sym bound = NULL;
     for (int k = 0; k < count; k++)
         if (hides(b, &edges[k], 1, matmul))
-            matmul->k_end = matmul->k_end ? sym_minimum(matmul->k_end, end_of(b, &edges[k])) : end_of(b, &edges[k]);
+            bound = bound ? tighter(bound, end_of(b, &edges[k])) : end_of(b, &edges[k]);
     /* A mask may be the product of several. */
-    if (!matmul->k_end && count > 1 && hides(b, edges, count, matmul))
+    if (!bound && count > 1 && hides(b, edges, count, matmul))
         for (int k = 0; k < count; k++)
-            matmul->k_end = k ? sym_maximum(matmul->k_end, end_of(b, &edges[k])) : end_of(b, &edges[k]);
-    matmul->k_end_grows = matmul->k_end && grows(b, matmul->k_end);
+            bound = k ? looser(bound, end_of(b, &edges[k])) : end_of(b, &edges[k]);
+    return bound;
 }
 
 static void bound_k(Step *step, void *context)
 {
     Program *program = context;
     Kernel *kernel = step->kernel;
-    const Expression *softmax = kernel ? kernel_softmax(kernel) : NULL;
-    if (!softmax)
+    if (!kernel || !chained_matmul(kernel))
         return;
+    const Expression *softmax = kernel_softmax(kernel);
     Bounder bounder = {*program->bodies,
                        program->graph->table,
                        kernel,
                        kernel->inner.items[0],
                        kernel->outer.items[kernel->batch_rank],
-                       softmax->operands[0]};
+                       softmax ? softmax->operands[0] : NULL,
+                       .starts = true};
     kernel_find_variables(bounder.arena, kernel);
     sym_restart_indices(bounder.table, kernel->index_count);
-    bound(&bounder, &LAST(kernel->matmuls));
+    Matmul *matmul = &LAST(kernel->matmuls);
+    matmul->least_peak = -INFINITY;
+    matmul->k_begin = find_bound(&bounder, matmul);
+    bounder.starts = false;
+    matmul->k_end = find_bound(&bounder, matmul);
+    matmul->k_end_grows = matmul->k_end && grows(&bounder, matmul->k_end);
     kernel->index_count = sym_restart_indices(bounder.table, 0);
 }
 

@@ -29,11 +29,11 @@ typedef struct {
     bool is_data;        /* read as more than an index */
     bool checked;        /* its inlined tree has an OP_CHECK */
     bool whole;          /* and every element of it is computed */
-    bool in_tile;        /* depends on a chained matmul, so exists only inside its tile kernel */
-    bool masks_scores;   /* such a value reads it */
+    bool masks_scores;   /* a value inside a tile kernel reads it */
     bool in_mask;        /* or reads it through cheap ops */
     bool has_positions;  /* its inlined tree has a generator, */
     bool has_edge;       /* and a condition on that, from which the bound-k pass may learn */
+    bool loads_tensors;  /* its inlined tree reads more than scalars */
     int epilogue_cost;   /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
     int work, loads;     /* of its inlined tree, less what only computes indices */
     int depth;
@@ -149,7 +149,7 @@ static bool must_be_root(const Chooser *c, Value node)
     const Facts *facts = &c->facts[node->id];
     if (value_class(node) == CLASS_CONTROL || (value_class(node) == CLASS_LEAF && node->op != OP_UNDEFINED))
         return false;
-    if (facts->in_tile)
+    if (placement->in_tile)
         return false;
     if (placement->pinned || node->op == OP_SPLIT || value_class(node) == CLASS_STRUCTURED)
         return true;
@@ -176,16 +176,16 @@ static void inform_operand(Chooser *c, Value node, int position)
         return;
 
     /* A mask that many layers share is as large as their scores, so each computes it rather than have it stored. */
-    if (!facts->in_tile || node->op == OP_MATMUL || !informed->masks_scores)
+    if (!placement->in_tile || node->op == OP_MATMUL || !informed->masks_scores)
         placement_of(c->p, operand)->uses += passes ? (placement->uses > 1 ? 2 : 1) : 1;
-    informed->masks_scores |= facts->in_tile && node->op != OP_MATMUL;
-    informed->in_mask |= informed->masks_scores || (facts->in_mask && !placement->is_root && !facts->in_tile);
+    informed->masks_scores |= placement->in_tile && node->op != OP_MATMUL;
+    informed->in_mask |= informed->masks_scores || (facts->in_mask && !placement->is_root && !placement->in_tile);
     informed->needed_at_run |= !placement->frozen || (facts->needed_at_run && !placement->is_root);
     informed->needed_at_load |= placement->frozen;
     informed->is_data |= !is_index_operand(node, position) && (facts->is_data || placement->is_root);
     informed->repeated |= (position == 0 && expands(node)) || (passes && facts->repeated);
     informed->foreign |= operand->block != node->block || (passes && facts->foreign);
-    bool is_multiplied = node->op == OP_MATMUL && !informed->in_tile;
+    bool is_multiplied = node->op == OP_MATMUL && !placement_of(c->p, operand)->in_tile;
     bool is_computed = is_multiplied && (position >= BLOCK_A_SCALES || node->matmul.computes[position]);
     informed->loaded |= (is_multiplied && !is_computed) || (passes && facts->loaded);
     informed->in_operand |= is_computed || (facts->in_operand && !placement->is_root);
@@ -242,6 +242,7 @@ static void look_forwards(Chooser *c, Value node)
         facts->checked |= !source && inlined->checked;
         facts->has_positions |= !source && inlined->has_positions;
         facts->has_edge |= !source && inlined->has_edge;
+        facts->loads_tensors |= source ? likely_elements(operand) > 1 : inlined->loads_tensors;
         if (!is_index_operand(node, k)) {
             facts->work += source ? 0 : inlined->work;
             facts->loads += source ? 1 : inlined->loads;
@@ -251,7 +252,7 @@ static void look_forwards(Chooser *c, Value node)
     }
     facts->has_positions |= node->op == OP_INDEX;
     facts->has_edge |= facts->has_positions && node->dtype == DTYPE_BOOL;
-    if (facts->in_tile)
+    if (placement->in_tile)
         return;
     facts->epilogue_cost = epilogue_cost(c, node);
 
@@ -262,7 +263,10 @@ static void look_forwards(Chooser *c, Value node)
     bool cheap = facts->loads <= 1 && facts->work <= SHARED_COST;
     placement->is_root |= facts->epilogue_cost > 0;
     bool stays_narrow = facts->in_operand || (facts->work <= WIDENING_COST && outgrows_sources(c, node));
-    if ((stays_narrow && placement->frozen) || (facts->in_mask && facts->has_edge && facts->work <= MASK_COST))
+    /* Dropout's factors come from a seed, and are as many as the scores. */
+    bool is_drawn = facts->has_positions && !facts->loads_tensors && !facts->broadcast && !placement->frozen;
+    if ((stays_narrow && placement->frozen) ||
+        (facts->in_mask && (is_drawn || (facts->has_edge && facts->work <= MASK_COST))))
         return;
     placement->is_root |= (placement->uses > 1 || facts->foreign) && !cheap;
     placement->is_root |= facts->repeated && (facts->work > SPREAD_COST || facts->loads > 2);
@@ -287,13 +291,13 @@ static bool reads_whole(const Chooser *c, Value node, int position)
     Value operand = node->operands.items[position];
     if (operand->block != node->block)
         return false;
-    if (c->facts[node->id].in_tile && node->op != OP_MATMUL) /* hidden keys are skipped */
-        return c->facts[operand->id].in_tile;
+    if (placement_of(c->p, node)->in_tile && node->op != OP_MATMUL) /* hidden keys are skipped */
+        return placement_of(c->p, operand)->in_tile;
     if (value_class(node) == CLASS_ELEMENTWISE || is_index_operand(node, position) || node->op == OP_SCAN ||
         node->op == OP_REDUCE || node->op == OP_SCATTER)
         return true;
     if (node->op == OP_MATMUL) /* a chained one's queries are read even where no key is */
-        return position == 0 && (node->matmul.chained || c->facts[operand->id].in_tile) &&
+        return position == 0 && (node->matmul.chained || placement_of(c->p, operand)->in_tile) &&
                node->shape.sizes[node->shape.rank - 1]->range.minimum > 0;
     return node->op == OP_VIEW && covers_operand(c, node);
 }
@@ -313,9 +317,9 @@ static void complete_checks(Chooser *c, Value node)
 
 static void find_in_tile(Chooser *c, Value node)
 {
-    bool *in_tile = &c->facts[node->id].in_tile;
+    bool *in_tile = &placement_of(c->p, node)->in_tile;
     FOR_EACH (operand, node->operands)
-        *in_tile |= c->facts[(*operand)->id].in_tile;
+        *in_tile |= placement_of(c->p, *operand)->in_tile;
     if (node->op == OP_MATMUL)
         *in_tile = node->matmul.chained;
 }

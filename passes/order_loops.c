@@ -209,7 +209,7 @@ static void order_loops(Step *step, void *context)
     }
     merge_all(s, &kernel->outer, head, tail);
     merge_all(s, &kernel->inner, 0, 0);
-    for (int k = is_chain; k < kernel->matmuls.count; k++)
+    for (int k = count_chained(kernel); k < kernel->matmuls.count; k++)
         kernel->matmuls.items[k].result->axes = kernel->inner;
     rebase_all(s);
     kernel->index_count = sym_restart_indices(s->table, 0);

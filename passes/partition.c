@@ -295,6 +295,51 @@ static bool join_gate(const Joiner *j)
     return true;
 }
 
+static void find_chained(const Partition *p, Value x, ValueList *found)
+{
+    for (int k = 0; x->op != OP_MATMUL && k < x->operands.count; k++)
+        if (placement_of(p, x->operands.items[k])->in_tile)
+            find_chained(p, x->operands.items[k], found);
+    if (x->op == OP_MATMUL)
+        PUSH(p->arena, *found, x);
+}
+
+/* The chained matmuls beneath a root, where a second root could share them; some may come twice. */
+static ValueList sharable_chained(const Partition *p, Value root)
+{
+    ValueList found = {0};
+    Value a = root->op == OP_MATMUL ? root->operands.items[0] : NULL;
+    if (a && placement_of(p, a)->in_tile && (a->op == OP_CAST ? a->operands.items[0] : a)->op != OP_SOFTMAX &&
+        root->shape.sizes[root->shape.rank - 1]->range.maximum <= p->rules->most_paired_columns)
+        find_chained(p, a, &found);
+    return found;
+}
+
+/* A matmul that needs only the chained matmuls of an earlier one shares those, as the gradient of attention's values
+ * does with that of its keys. A chained matmul's last reader is the group that offers it. */
+static bool join_chain(const Joiner *j)
+{
+    Partition *p = j->p;
+    ValueList chained = sharable_chained(p, j->root);
+    Group *group = chained.count ? placement_of(p, chained.items[0])->last_reader : NULL;
+    FOR_EACH (each, chained)
+        group = placement_of(p, *each)->last_reader == group ? group : NULL;
+    if (!p->fuse || !group || group->scope != j->scope || group->time < j->scope->barrier ||
+        !shape_equal(group->domain, j->domain) || group->anchors.count + j->accesses.count > GROUP_ANCHORS)
+        return false;
+    int matmuls = 0;
+    FOR_EACH (member, group->members)
+        matmuls += (*member)->op == OP_MATMUL;
+    bool must_move = follows_group(j, group), reads_group = false;
+    FOR_EACH (access, j->accesses)
+        reads_group |= placement_of(p, access->node)->group == group;
+    if (matmuls == MOST_CHAINED || reads_group || (must_move && group->has_readers))
+        return false;
+    add_member(j, group, canonical_indices(p->arena, j->domain), false, NULL);
+    group->time = must_move ? ++p->clock : group->time;
+    return true;
+}
+
 static void place_root(Partition *p, Scope *scope, Value root)
 {
     Joiner j = {p, root, root_domain(p, root), form_of(p, root), find_accesses(p, root)};
@@ -315,7 +360,7 @@ static void place_root(Partition *p, Scope *scope, Value root)
         boundary = boundary ? boundary : reason;
         candidate = producer_before(&j, candidate->time);
     }
-    if (j.scope != p->prepare && (join_sibling(&j) || join_gate(&j)))
+    if (j.scope != p->prepare && (join_sibling(&j) || join_gate(&j) || join_chain(&j)))
         return;
 
     Group *group = new_group(p, j.scope);
@@ -323,6 +368,9 @@ static void place_root(Partition *p, Scope *scope, Value root)
     group->domain = j.domain;
     group->inner_rank = j.form == FORM_ROW ? root->reduction.rank : j.form == FORM_SCAN || j.form == FORM_SORT;
     group->boundary = boundary ? boundary : "its operands are in memory";
+    ValueList chained = sharable_chained(p, root);
+    FOR_EACH (each, chained)
+        placement_of(p, *each)->last_reader = group;
     add_member(&j, group, canonical_indices(p->arena, j.domain), false, NULL);
 }
 

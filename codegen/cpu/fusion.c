@@ -7,4 +7,5 @@ static bool chains_matmuls(Value query, Value value)
     return query->shape.rank < MAXIMUM_RANK;
 }
 
-const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .stops_after_failure = true};
+const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .stops_after_failure = true,
+                                      .most_paired_columns = INT64_MAX};

@@ -9,8 +9,8 @@ static bool is_transposed(const Kernel *kernel, Point *point, const Expression *
         return false;
     /* Not in a fold, nor on an unrolled axis: the point must bind every other axis. */
     FOR_EACH (variable, load->variables)
-        if (*variable != axis &&
-            (!has_axis(kernel->outer, *variable) || point_substitute(point, *variable) == *variable))
+        if (*variable != axis && ((!has_axis(kernel->outer, *variable) && kernel->form != FORM_TILE) ||
+                                  point_substitute(point, *variable) == *variable))
             return false;
     return point_substitute(point, load->index) != point_substitute(point_at_lane(point, 0), load->index);
 }

@@ -9,4 +9,5 @@ static bool chains_matmuls(Value query, Value value)
     return k->range.maximum <= LARGEST_HEAD && n->range.maximum <= LARGEST_HEAD;
 }
 
-const FusionRules cuda_fusion_rules = {chains_matmuls, .computes_queries = true, .splits_axes = true};
+const FusionRules cuda_fusion_rules = {chains_matmuls, .computes_queries = true, .splits_axes = true,
+                                       .most_paired_columns = 128};

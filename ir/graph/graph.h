@@ -71,6 +71,7 @@ typedef struct {
     int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
+enum { MOST_CHAINED = 2 }; /* in one tile kernel, which also has at most so many matmuls that read them */
 /* An f32 attention may drop the weights below 2 to this power, whose products are slow once they are subnormal. */
 enum { LEAST_WEIGHT_EXPONENT = -96 };
 enum { BLOCK_A_SCALES = 2, BLOCK_B_SCALES, BLOCK_STARTS, BLOCK_OPERANDS };

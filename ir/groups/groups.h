@@ -67,10 +67,11 @@ struct Group {
 typedef struct {
     bool frozen;
     bool is_root;
-    bool fold;   /* a reduction that is a short serial loop within a pointwise root */
-    bool pinned; /* stored, row-major, whoever reads it */
-    int uses;    /* counted through views */
-    int cost;    /* of its inlined tree */
+    bool fold;    /* a reduction that is a short serial loop within a pointwise root */
+    bool in_tile; /* depends on a chained matmul, so exists only inside its tile kernel */
+    bool pinned;  /* stored, row-major, whoever reads it */
+    int uses;     /* counted through views */
+    int cost;     /* of its inlined tree */
 
     Scope *scope;
     Group *group;
@@ -92,6 +93,7 @@ typedef struct FusionRules {
     bool splits_axes;      /* an epilogue may store where the digits of a row's number say, as for grouped heads */
     int least_transposing_store; /* an epilogue does not store neighbours along N this far apart; 0 for no limit */
     bool stops_after_failure;    /* a run can end at the kernel in which a check failed */
+    int64_t most_paired_columns; /* of two matmuls that share a tile kernel to share their chained ones */
 } FusionRules;
 
 typedef struct Partition {

@@ -47,6 +47,14 @@ const Matmul *chained_matmul(const Kernel *kernel)
     return kernel->matmuls.count && kernel->matmuls.items[0].n != LAST(kernel->outer) ? kernel->matmuls.items : NULL;
 }
 
+int count_chained(const Kernel *kernel)
+{
+    int count = 0;
+    FOR_EACH (matmul, kernel->matmuls)
+        count += matmul->n != LAST(kernel->outer);
+    return count;
+}
+
 const Expression *kernel_softmax(const Kernel *kernel)
 {
     if (!chained_matmul(kernel))

@@ -123,6 +123,10 @@ typedef enum {
 typedef struct {
     Expression *result; /* its axes are its K */
     Sym n;
+    /* The bounds of K are on a kernel's last matmul, and hold for all of them. Terms before this position may be
+     * skipped, as a mask hides them; NULL if that is not known. It may lie outside K, and never falls as the row grows.
+     */
+    Sym k_begin;
     /* A mask hides the keys from this position of K on, so their terms may be skipped; NULL if that is not known. It
      * may lie outside K, and may come from data through a lookup. */
     Sym k_end;
@@ -164,8 +168,9 @@ typedef struct Kernel {
 
 /* Gives each expression its `variables`, which the passes leave empty. */
 void kernel_find_variables(Arena *arena, Kernel *kernel);
-/* The chained matmul, or NULL. */
+/* The first chained matmul, or NULL. */
 const Matmul *chained_matmul(const Kernel *kernel);
+int count_chained(const Kernel *kernel);
 /* The online softmax, or NULL. */
 const Expression *kernel_softmax(const Kernel *kernel);
 /* Its log-sum-exp, if a store needs that; otherwise NULL. The schedule defines it at a point that binds the batch and

@@ -146,6 +146,7 @@ static void code_kernel(Coder *c, Kernel *kernel)
     FOR_EACH (matmul, kernel->matmuls) {
         refer_to_expression(c, kernel, &matmul->result);
         code_sym(c, &matmul->n);
+        code_sym(c, &matmul->k_begin);
         code_sym(c, &matmul->k_end);
         CODE(c, matmul->k_end_grows);
         CODE(c, matmul->depth);

@@ -59,12 +59,9 @@ static bool has_pointer(const Kernel *kernel, const Pointer *wanted)
 
 static void check_expression(Verifier *v, const Kernel *kernel, const Expression *e, int id)
 {
-    static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,
-                                        [EXPRESSION_SCAN] = FORM_SCAN,
-                                        [EXPRESSION_SORT] = FORM_SORT,
-                                        [EXPRESSION_MATMUL] = FORM_TILE,
-                                        [EXPRESSION_SOFTMAX] = FORM_TILE,
-                                        [EXPRESSION_LOG_SUM_EXP] = FORM_TILE};
+    static const KernelForm needed[] = {[EXPRESSION_REDUCE] = FORM_ROW,   [EXPRESSION_SCAN] = FORM_SCAN,
+                                        [EXPRESSION_SORT] = FORM_SORT,    [EXPRESSION_MATMUL] = FORM_TILE,
+                                        [EXPRESSION_SOFTMAX] = FORM_TILE, [EXPRESSION_LOG_SUM_EXP] = FORM_TILE};
     require(v, e->id == id, "an expression is not at its place");
     require(v, !needed[e->kind] || needed[e->kind] == kernel->form, "an expression does not belong to this form");
     for (int k = 0; k < e->count; k++)
@@ -99,18 +96,19 @@ static bool varies_along(Verifier *v, const Kernel *kernel, const Expression *la
 static void check_matmuls(Verifier *v, const Kernel *kernel)
 {
     require(v, (kernel->form == FORM_TILE) == (kernel->matmuls.count > 0), "only a tile kernel has matmuls");
-    const Matmul *chained = chained_matmul(kernel);
+    int chained = count_chained(kernel), most = kernel_softmax(kernel) ? 1 : MOST_CHAINED;
+    require(v, !chained || (chained <= most && kernel->matmuls.count - chained <= most), "a chain is too wide");
     FOR_EACH (matmul, kernel->matmuls) {
         const Expression *result = matmul->result, *a = result->operands[0];
         require(v, !varies_along(v, kernel, a, matmul->n), "a matmul's first operand depends on N");
         for (int d = kernel->batch_rank; d < kernel->outer.count - 1; d++)
             require(v, !varies_along(v, kernel, result->operands[1], kernel->outer.items[d]),
                     "a matmul's second operand depends on M");
-        if (matmul == chained)
-            require(v, kernel->matmuls.count == 2 && kernel->inner.count == 1 && matmul->n == kernel->inner.items[0],
+        if (matmul < kernel->matmuls.items + chained)
+            require(v, kernel->inner.count == 1 && matmul->n == kernel->inner.items[0],
                     "a chained matmul's N is not the one K of the one after it");
         else
-            require(v, matmul->n == LAST(kernel->outer) && a == LAST(kernel->matmuls).result->operands[0],
+            require(v, matmul->n == LAST(kernel->outer) && (chained || a == LAST(kernel->matmuls).result->operands[0]),
                     "the matmuls that the epilogue reads differ in N or in their first operand");
     }
 }

@@ -384,6 +384,8 @@ Kernel *outline_group(Partition *p, Group *group)
     for (int d = 0; d < outer_rank; d++)
         if (group->form == FORM_TILE || !sym_is_constant(o.point[d]))
             PUSH(arena, kernel->outer, o.point[d]);
+    if (group->form == FORM_TILE && placement_of(p, group->members.items[0]->operands.items[0])->in_tile)
+        evaluate(&o, group->members.items[0], NULL, o.always); /* it has all the chained matmuls, which come first */
     FOR_EACH (member, group->members)
         if (placement_of(p, *member)->storage)
             add_store(&o, *member);

@@ -1,5 +1,8 @@
 """Attention's log-sum-exp and its backward, on both targets."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
 from arrays import TYPES, cast, wide
@@ -37,3 +40,84 @@ def test_the_log_sum_exp_comes_from_the_one_kernel(tmp_path, dtype, rows, keys, 
         return attention(q, k, v, mask), log_sum_exp(attention_scores(q, k, mask))
 
     model.check([inputs], expected, atol=TOLERANCE[dtype])
+
+
+# ---- Backward ----
+
+
+def gradients(seed, q, k, v, mask=None, is_causal=False):
+    """By the softmax's Jacobian, from stored weights."""
+    scores = attention_scores(q, k, mask, is_causal)
+    weights = np.exp(scores - log_sum_exp(scores)[..., None])
+    seed, q, k, v = wide(seed, q, k, v)
+    run = q.shape[1] // k.shape[1]
+    of_weights = seed @ v.repeat(run, 1).swapaxes(2, 3)
+    of_scores = weights * (of_weights - (weights * of_weights).sum(3, keepdims=True)) * q.shape[3] ** -0.5
+    shared = of_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ seed
+    return of_scores @ k.repeat(run, 1), *(x.reshape(*k.shape[:2], run, *x.shape[2:]).sum(2) for x in shared)
+
+
+def step_shapes(rows, keys, depth, shared=1, columns=None):
+    return {"seed": (1, 2, rows, columns or depth)} | shapes_of(rows, keys, depth, shared, columns)
+
+
+def training_step(inputs, options, *first, **keys):
+    forward = f"y, lse = {FLASH} q, k, v; {options}"
+    backward = f"dq, dk, dv = {FLASH}_backward seed, q, k, v, y, lse; dropout_p: 0.0, {options}"
+    return graph(inputs, *first, forward, backward, **keys)
+
+
+def matmul_counts(program):
+    return [kernel.count(" = matmul ") for kernel in tile_kernels(program)]
+
+
+def test_a_causal_step_with_shared_heads_and_free_lengths(tmp_path):
+    symbols = {"rows": {"min": 0, "typical": 300}, "keys": {"min": 0, "typical": 300}}
+    text = training_step(typed("f32", step_shapes("rows", "keys", 12, 2)), "is_causal: true", symbols=symbols)
+    model, dumps = compile_with_dumps(tmp_path, text)
+    for dump in dumps.values():
+        assert matmul_counts(dump) == [2, 3, 4]
+        assert not re.search(r"^b\d+: \w+\[.*(rows\*keys|keys\*rows)", dump, re.MULTILINE)
+        of_queries, of_keys = tile_kernels(dump)[1:]
+        assert " until " in of_queries and " from " in of_keys
+    sizes = [(1, 1), (290, 270), (7, 100), (3, 0), (0, 3)]
+    sets = [random_tensors("f32", step_shapes(*size, 12, 2)) for size in sizes]
+    model.check(sets, partial(gradients, is_causal=True), atol=TOLERANCE["f32"])
+
+
+@pytest.mark.parametrize(("dtype", "columns", "matmuls"), [("f16", 16, [2, 3, 4]), ("bf16", 24, [2, 3, 3, 2])])
+def test_a_step_with_a_mask_that_hides_a_row(tmp_path, dtype, columns, matmuls):
+    shapes = step_shapes(70, 83, 16, columns=columns) | {"mask": (70, 83)}
+    model, dumps = compile_with_dumps(
+        tmp_path, training_step(typed(dtype, shapes), "is_causal: false, attn_mask: mask")
+    )
+    assert [matmul_counts(dump) for dump in dumps.values()] == [matmuls] * 2
+    inputs = random_tensors(dtype, shapes)
+    mask = wide(inputs["mask"])[0]
+    mask[5] = mask[:, 40] = -np.inf
+    mask[20:30, :50] = -100
+    model.check([inputs | {"mask": cast(mask, TYPES[dtype])}], gradients, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
+
+
+def test_a_sliding_window_bounds_both_ends_of_every_kernel(tmp_path):
+    shapes, places = step_shapes(200, 200, 8), np.arange(200)
+    band = ["all = ones [200, 200]; dtype: bool", "near = triu all, -20", "mask = where near, 0.0, -.inf"]
+    text = training_step(typed("f32", shapes), "is_causal: true, attn_mask: mask", *band)
+    model, dumps = compile_with_dumps(tmp_path, text)
+    assert [len(re.findall(" from .* until ", dump)) for dump in dumps.values()] == [3, 3]
+    expected = partial(gradients, mask=places[:, None] - places <= 20, is_causal=True)
+    model.check([random_tensors("f32", shapes)], expected, atol=TOLERANCE["f32"])
+
+
+def test_dropout_is_drawn_inside_the_kernel(tmp_path):
+    shapes = shapes_of(40, 300, 8, 2)
+    text = graph(typed("f32", shapes), "y = scaled_dot_product_attention q, k, v; dropout_p: 0.25, enable_gqa: true")
+    for name in ("fused", "plain"):
+        (tmp_path / name).mkdir()
+    model, dumps = compile_with_dumps(tmp_path / "fused", text)
+    assert not any("[24000]" in dump for dump in dumps.values())
+    plain, _ = compile_with_dumps(tmp_path / "plain", text, flags=["--skip", "attention"], devices=["cpu"])
+    inputs = random_tensors("f32", shapes)
+    (expected,) = plain.run([inputs], "cpu")
+    assert abs(expected["output_0"] - attention(**inputs)).max() > 0.01
+    model.check([inputs], [expected])

@@ -1,77 +1,128 @@
-/* Attention, and any other chain of two matmuls. A task takes a block of queries through both, and any softmax between
- * them, with its scores in the scratch, so they never leave the cache. Keys that a mask hides from the whole
- * block are skipped. Values are read where they lie, and each thread packs the keys that its tasks can see. */
+/* Attention, its backward, and any other chained matmuls. A task takes a block of rows through one block of keys after
+ * another, with the scores in the scratch, so they never leave the cache. Keys that a mask hides from all its rows are
+ * skipped. Each thread packs the keys and values that its tasks have needed so far. */
+#include "codegen/cpu/gemm/attention.h"
+
 #include <math.h>
 
-#include "codegen/cpu/gemm/gemm.h"
-
 enum {
-    BLOCK_TILES = 4,     /* that share each panel of keys or values while it is in the first cache */
-    GRANULE = 32,        /* keys that go through exp at once; a row of scores is padded to that */
-    SOFTMAX_CYCLES = 12, /* for a vector of scores */
+    BLOCK_KEYS = 256,
+    /* Tiles of a task, which share each panel of keys or values while it is in the first cache. */
+    FEWEST_TILES = 4,
+    MOST_TILES = 16,
+    KEYS_PER_ROW = 24, /* under a mask, so that its edge wastes little of a task */
+    ENOUGH_TASKS = 16,
+    WEIGHT_CYCLES = 8, /* for a vector of scores */
 };
 
-typedef struct {
-    Lowering *lowering;
-    const Expression *softmax; /* NULL if the scores are the weights */
-    Tiling scores, values;
-    int block_rows;
-    Sym stride; /* of the scores' rows */
-
-    KirValue panels;                        /* of keys, in the scratch */
-    Sym keeps_panels;                       /* a head has several tasks; otherwise there is room for one panel */
-    KirVariable packed_batch, packed_count; /* whose panels those are, and how many */
-
-    /* Of the task. */
-    Point *batch;
-    Sym first_row, rows, keys;
-    KirValue result, statistics, weights; /* in the scratch: a tile, a value for each row, and the scores */
-
-    /* Of the row. */
-    KirValue line;
-    KirVariable peak;
-    KirVariable needs_all_keys; /* NULL if no row can */
-} Attention;
-
-static void tile_matmuls(Scheduler *scheduler, const Kernel *kernel, int height, Attention *attention)
+static int choose_height(Scheduler *scheduler, const Kernel *kernel, int height)
 {
     const Target *target = scheduler->target;
-    Tiling *tilings[] = {&attention->scores, &attention->values};
-    Sym key = kernel->inner.items[0];
-    for (int k = 0; k < 2; k++) {
-        int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, &kernel->matmuls.items[k]).panel;
+    FOR_EACH (matmul, kernel->matmuls) {
+        int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, matmul).panel;
         height = (int)smaller(
             height, tile_rows(target, panel ? panel / tile_lanes(target, DTYPE_F32) : best_tile_vectors(target)));
     }
     Sym rows = sym_extent(kernel->outer.items[kernel->batch_rank]);
-    if (sym_is_constant(rows))
-        height = (int)divide_up(rows->value, divide_up(rows->value, height));
-    for (int k = 0; k < 2; k++)
-        *tilings[k] = choose_tiling(scheduler->arena, target, kernel, &kernel->matmuls.items[k],
-                                    (TileLimits){height, .height = height});
-    attention->values.unroll = 4; /* divides every count of keys but the whole */
-    attention->block_rows = BLOCK_TILES * height;
-
-    int64_t slack = divide_up(larger(attention->scores.width, GRANULE), GRANULE) * GRANULE + CACHE_LINE_BYTES / 4;
-    attention->stride = sym_add_int(sym_multiply_int(sym_divide_up_int(sym_extent(key), GRANULE), GRANULE), slack);
+    return sym_is_constant(rows) ? (int)divide_up(rows->value, divide_up(rows->value, height)) : height;
 }
 
-static KirValue row_of_weights(const Attention *attention, Sym row)
+static int choose_tiles(const Kernel *kernel, int height)
 {
-    return kir_offset(attention->weights, lower_sym(attention->lowering, sym_multiply(row, attention->stride)));
+    const Matmul *last = &LAST(kernel->matmuls);
+    Sym rows = sym_extent(kernel->outer.items[kernel->batch_rank]);
+    int64_t all = divide_up(likely_size(rows), height), tiles = MOST_TILES;
+    if (last->k_begin || last->k_end)
+        tiles = smaller(tiles, likely_size(sym_extent(kernel->inner.items[0])) / KEYS_PER_ROW / height);
+    double heads = count_points((SymList){kernel->outer.items, kernel->batch_rank}, sym_likely);
+    tiles = larger((int64_t)fmin((double)tiles, heads * (double)all / ENOUGH_TASKS), FEWEST_TILES);
+    return (int)(sym_is_constant(rows) ? divide_up(all, divide_up(all, tiles)) : tiles);
 }
 
-/* Opens the loop over a matmul's strips. */
-static Tile open_strips(const Attention *attention, const Tiling *tiling, Sym columns)
+/* Where it lies, b may be narrow, unaligned, or in rows that meet in the cache. */
+static bool gains_by_packing(const Tiling *tiling)
+{
+    const Expression *b = tiling->b;
+    return b && expression_depends_on(b, tiling->column) && (!tiling->panel || b->dtype != DTYPE_F32);
+}
+
+static void tile_matmuls(Scheduler *scheduler, const Kernel *kernel, int most_height, Attention *attention)
+{
+    int height = choose_height(scheduler, kernel, most_height);
+    bool has_many_rows =
+        most_height > LOW_TILE && likely_size(sym_extent(attention->row_axis)) >= (int64_t)FEWEST_TILES * height;
+    attention->block_rows = choose_tiles(kernel, height) * height;
+    attention->key_unit = GRANULE;
+    for (int k = 0; k < attention->count; k++) {
+        Tiling *tiling = &attention->products[k].tiling;
+        *tiling = choose_tiling(scheduler->arena, scheduler->target, kernel, &kernel->matmuls.items[k],
+                                (TileLimits){height, .height = height});
+        tiling->packs |= has_many_rows && gains_by_packing(tiling);
+        if (k >= attention->chained)
+            tiling->unroll = 4; /* divides every count of keys but the last */
+        for (int step = attention->key_unit; k < attention->chained && attention->key_unit % tiling->width;)
+            attention->key_unit += step;
+    }
+    Sym keys = sym_extent(attention->key_axis);
+    attention->lanes = attention->products[0].tiling.lanes;
+    attention->block_keys = (int)divide_up(BLOCK_KEYS, attention->key_unit) * attention->key_unit;
+    attention->has_one_block = size_at_most(keys, attention->block_keys);
+    int64_t longest = divide_up(smaller(keys->range.maximum, attention->block_keys), attention->key_unit);
+    attention->stride = (int)longest * attention->key_unit + GRANULE + CACHE_LINE_BYTES / 4;
+}
+
+static KirValue take_scratch(Lowering *lowering, Sym *used, Sym elements)
+{
+    KirValue start = kir_offset(kir_scratch(lowering->function, DTYPE_F32), lower_sym(lowering, *used));
+    *used = sym_add(*used, sym_multiply_int(sym_divide_up_int(elements, TILE_STEPS), TILE_STEPS));
+    return start;
+}
+
+static Sym strips_of(const Tiling *tiling)
+{
+    return sym_divide_up_int(sym_extent(tiling->column), tiling->width);
+}
+
+static void lay_out_scratch(Attention *attention)
 {
     Lowering *lowering = attention->lowering;
-    Tile tile = {attention->batch, .rows = tiling->height, .k_begin = sym_constant(lowering->table, 0)};
+    Sym used = sym_constant(lowering->table, 0), rows = sym_constant(lowering->table, attention->block_rows);
+    attention->keeps_panels = sym_less(rows, sym_extent(attention->row_axis));
+    attention->peaks = take_scratch(lowering, &used, rows);
+    attention->earlier_peaks = take_scratch(lowering, &used, rows);
+    attention->totals = take_scratch(lowering, &used, sym_multiply_int(rows, attention->lanes));
+    for (int k = 0; k < larger(attention->chained, attention->count - attention->chained); k++)
+        attention->scores[k] = take_scratch(lowering, &used, sym_multiply_int(rows, attention->stride));
+    for (int k = attention->count - 1; k >= 0; k--) {
+        Product *product = &attention->products[k];
+        const Tiling *tiling = &product->tiling;
+        Sym strips = strips_of(tiling);
+        if (k < attention->chained) {
+            strips = sym_select(attention->keeps_panels, strips, sym_constant(lowering->table, 1));
+        } else {
+            product->sums_stride = sym_multiply_int(strips, tiling->width);
+            product->sums = take_scratch(lowering, &used, sym_multiply(rows, product->sums_stride));
+        }
+        if (!tiling->packs)
+            continue;
+        product->panels = take_scratch(lowering, &used, sym_multiply(strips, panel_elements(tiling, tiling->k_count)));
+        product->packed = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
+    }
+    lowering->launch.scratch_bytes = sym_multiply_int(used, sizeof(float));
+}
+
+/* One block of keys. */
+
+static Tile tile_of(const Attention *attention, const Tiling *tiling, Sym strip)
+{
+    Lowering *lowering = attention->lowering;
+    Tile tile = {attention->batch, strip, .rows = tiling->height, .k_begin = sym_constant(lowering->table, 0),
+                 .k_steps = tiling->k_count};
     tile.may_pass_end = !lower_proves_multiple(lowering, tiling->row_count, tiling->height);
-    tile.column_tile = lower_for(lowering, sym_divide_up_int(columns, tiling->width));
     return tile;
 }
 
-/* Opens the loop over a strip's tiles, and gives the tile's first row within the block. */
+/* Opens the loop over a strip's tiles, and gives the tile's first row within the task. */
 static Sym open_tiles(const Attention *attention, const Tiling *tiling, Tile *tile)
 {
     Lowering *lowering = attention->lowering;
@@ -80,260 +131,234 @@ static Sym open_tiles(const Attention *attention, const Tiling *tiling, Tile *ti
     return row;
 }
 
-static void pack_keys(const Attention *attention, Tile *tile)
+/* The row of a panel for this step of K. */
+static KirValue panel_of(const Attention *attention, const Product *product, Sym place, Sym step)
 {
-    Lowering *lowering = attention->lowering;
-    Sym place = sym_multiply(tile->column_tile, attention->keeps_panels);
-    Sym offset = sym_multiply(place, panel_elements(&attention->scores, tile->k_steps));
-    tile->b_panel = kir_offset(attention->panels, lower_sym(lowering, offset));
-    kir_if(kir_not(kir_less(lower_sym(lowering, tile->column_tile), kir_get(attention->packed_count))));
-    pack_strip(lowering, &attention->scores, tile);
-    kir_set(attention->packed_count, lower_sym(lowering, sym_add(place, attention->keeps_panels)));
-    kir_end(lowering->function);
+    const Tiling *tiling = &product->tiling;
+    Sym offset = sym_multiply(place, panel_elements(tiling, tiling->k_count));
+    offset = sym_add(offset, sym_multiply_int(step, tiling->width));
+    return kir_offset(product->panels, lower_sym(attention->lowering, offset));
 }
 
-static void multiply_keys(const Attention *attention)
+/* Packs the strip, and any before it that a mask has had skipped. */
+static void pack_keys(const Attention *attention, const Product *product, Tile *tile)
 {
     Lowering *lowering = attention->lowering;
-    const Tiling *tiling = &attention->scores;
-    Tile tile = open_strips(attention, tiling, attention->keys);
-    tile.k_steps = tiling->k_count;
+    KirValue own = lower_sym(lowering, tile->column_tile), end = kir_add_int(own, 1), packed = kir_get(product->packed);
+    KirValue first = kir_select(lower_condition(lowering, attention->keeps_panels), packed, own);
+    KirValue strip = kir_for(first, end, kir_integer(lowering->function, DTYPE_I64, 1));
+    Tile missing = tile_of(attention, &product->tiling, lower_index(lowering, strip, strips_of(&product->tiling)));
+    missing.b_panel =
+        panel_of(attention, product, sym_multiply(missing.column_tile, attention->keeps_panels), missing.k_begin);
+    pack_strip(lowering, &product->tiling, &missing);
+    kir_end(lowering->function);
+    kir_set(product->packed, kir_binary(OP_MAXIMUM, packed, end));
+    tile->b_panel =
+        panel_of(attention, product, sym_multiply(tile->column_tile, attention->keeps_panels), tile->k_begin);
+}
+
+static void multiply_keys(const Attention *attention, int which)
+{
+    Lowering *lowering = attention->lowering;
+    const Product *product = &attention->products[which];
+    const Tiling *tiling = &product->tiling;
+    Sym strip = lower_for(lowering, sym_divide_up_int(attention->keys, tiling->width));
+    Sym place = sym_add(sym_divide_int(attention->first_key, tiling->width), strip);
+    Tile tile = tile_of(attention, tiling, name_index(lowering, place, strips_of(tiling)));
     if (tiling->packs)
-        pack_keys(attention, &tile);
-    KirValue line = row_of_weights(attention, open_tiles(attention, tiling, &tile));
-    tile.results = kir_offset(line, lower_sym(lowering, sym_multiply_int(tile.column_tile, tiling->width)));
-    tile.results_stride = attention->stride;
+        pack_keys(attention, product, &tile);
+    KirValue line = row_of_scores(attention, which, open_tiles(attention, tiling, &tile));
+    tile.results = kir_offset(line, lower_sym(lowering, sym_multiply_int(strip, tiling->width)));
+    tile.results_stride = sym_constant(lowering->table, attention->stride);
     multiply_tile(lowering, tiling, &tile);
     close_loops(lowering, 2);
-}
-
-static KirValue splat_real(const Attention *attention, double value, int lanes)
-{
-    return kir_splat(kir_real(attention->lowering->function, DTYPE_F32, value), lanes);
-}
-
-static KirValue fold_to_register(const Attention *attention, Op op, KirValue value)
-{
-    for (int half = kir_lanes(value) / 2; half >= attention->scores.lanes; half /= 2) {
-        KirValue low = kir_slice(value, 0, half);
-        value = kir_binary(op, low, kir_slice(value, half, half));
-    }
-    return value;
-}
-
-static void score_vector(Point *point, Sym start, void *context)
-{
-    const Attention *attention = context;
-    const Expression *reader = attention->softmax ? attention->softmax : attention->values.matmul->result;
-    int lanes = point_lanes(point);
-    KirValue address = kir_offset(attention->line, lower_sym(attention->lowering, start));
-    point_define(point, attention->scores.matmul->result, kir_load(address, lanes, 0, NULL));
-    KirValue score = kir_splat(lower_value(point, reader->operands[0]), lanes), mask = point_mask(point);
-    kir_store(address, score, 0, NULL);
-    score = mask ? kir_select(mask, score, splat_real(attention, -INFINITY, lanes)) : score;
-    score = fold_to_register(attention, OP_MAXIMUM, score);
-    kir_set(attention->peak, kir_binary(OP_MAXIMUM, kir_get(attention->peak), score));
-}
-
-/* Turns the products into scores, and leaves each row's highest in the statistics. */
-static void score_rows(Attention *attention)
-{
-    Lowering *lowering = attention->lowering;
-    const Tiling *tiling = &attention->scores;
-    Sym row = lower_for(lowering, attention->rows);
-    Point *point = point_child(attention->batch);
-    nest_bind_flat(point, &tiling->rows, sym_add(attention->first_row, row));
-    lower_invariants(point);
-    attention->line = row_of_weights(attention, row);
-    attention->peak = kir_variable(splat_real(attention, -INFINITY, tiling->lanes));
-    Span span = {tiling->column, sym_constant(lowering->table, 0), attention->keys};
-    for_each_vector(lowering, point, span, (Stride){tiling->lanes, 2}, score_vector, attention);
-    if (!lower_proves_multiple(lowering, sym_extent(tiling->column), GRANULE)) {
-        KirValue end = kir_offset(attention->line, lower_sym(lowering, attention->keys));
-        kir_store(end, splat_real(attention, -INFINITY, GRANULE), 0, NULL);
-    }
-    KirValue peak = kir_reduce(OP_MAXIMUM, kir_get(attention->peak));
-    kir_store(kir_offset(attention->statistics, lower_sym(lowering, row)), peak, 0, NULL);
-    if (attention->needs_all_keys) {
-        KirValue is_low = kir_less(peak, splat_real(attention, attention->values.matmul->least_peak, 1));
-        kir_set(attention->needs_all_keys, kir_or(kir_get(attention->needs_all_keys), is_low));
-    }
-    kir_end(lowering->function);
-}
-
-static void store_log_sum_exp(const Attention *attention, Sym row, KirValue value)
-{
-    Point *point = point_child(attention->batch);
-    nest_bind_flat(point, &attention->scores.rows, sym_add(attention->first_row, row));
-    point_define(point, kernel_log_sum_exp(attention->lowering->kernel), value);
-    lower_stores(point, true);
-}
-
-/* Turns the scores into weights that still lack their row's scale, which replaces the peak in the statistics. */
-static void weigh_rows(const Attention *attention)
-{
-    Lowering *lowering = attention->lowering;
-    KirValue headroom = kir_unary(OP_EXP2, lower_weight_exponent(lowering));
-    Sym row = lower_for(lowering, attention->rows);
-    KirValue line = row_of_weights(attention, row), zero = splat_real(attention, 0, 1);
-    KirValue statistic = kir_offset(attention->statistics, lower_sym(lowering, row));
-    KirValue peak = kir_load(statistic, 1, 0, NULL);
-    KirValue hidden = lower_condition(lowering, sym_equal(attention->values.k_count, sym_constant(lowering->table, 0)));
-    if (attention->softmax->operands[1]->constant.real == 0)
-        hidden = kir_equal(peak, splat_real(attention, -INFINITY, 1));
-    peak = kir_select(hidden, zero, peak);
-
-    KirVariable total = kir_variable(splat_real(attention, 0, attention->scores.lanes));
-    Sym start = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->keys, GRANULE)), GRANULE);
-    KirValue address = kir_offset(line, lower_sym(lowering, start));
-    KirValue weights = kir_unary(OP_EXP, kir_subtract(kir_load(address, GRANULE, 0, NULL), peak));
-    weights = kir_multiply(weights, headroom);
-    kir_store(address, weights, 0, NULL);
-    weights = fold_to_register(attention, OP_ADD, weights);
-    kir_set(total, kir_add(kir_get(total), weights));
-    kir_end(lowering->function);
-
-    KirValue sum = kir_reduce(OP_ADD, kir_get(total));
-    if (kernel_log_sum_exp(lowering->kernel))
-        store_log_sum_exp(attention, row, kir_add(peak, kir_unary(OP_LOG, kir_binary(OP_DIVIDE, sum, headroom))));
-    kir_store(statistic, kir_select(hidden, zero, kir_binary(OP_DIVIDE, splat_real(attention, 1, 1), sum)), 0, NULL);
-    kir_end(lowering->function);
-}
-
-static void multiply_values(const Attention *attention)
-{
-    Lowering *lowering = attention->lowering;
-    const Tiling *tiling = &attention->values;
-    Tile tile = open_strips(attention, tiling, sym_extent(tiling->column));
-    Sym row = open_tiles(attention, tiling, &tile);
-    tile.a_rows = row_of_weights(attention, row);
-    tile.a_stride = attention->stride;
-    tile.k_steps = attention->keys;
-    tile.results = attention->result;
-    tile.results_stride = sym_constant(lowering->table, tiling->width);
-    tile.scales = attention->softmax ? kir_offset(attention->statistics, lower_sym(lowering, row)) : NULL;
-    multiply_tile(lowering, tiling, &tile);
-    Sym rows = sym_minimum(sym_subtract(attention->rows, row), sym_constant(lowering->table, tiling->height));
-    run_epilogue(lowering, tiling, &tile, rows, 1);
-    close_loops(lowering, 2);
-}
-
-static KirValue end_of_row(const Attention *attention, Sym row)
-{
-    Point *point = point_child(attention->batch);
-    nest_bind_flat(point, &attention->scores.rows, sym_add(attention->first_row, row));
-    return kir_cast(point_sym(point, attention->values.matmul->k_end), DTYPE_I64);
 }
 
 static Sym as_keys(const Attention *attention, KirValue count)
 {
-    return lower_index(attention->lowering, count, sym_add_int(attention->values.k_count, 1));
+    return lower_index(attention->lowering, count, sym_add_int(sym_extent(attention->key_axis), 1));
 }
 
-/* How many keys the block may see: all of them, or whole granules. */
-static KirValue visible_keys(const Attention *attention)
+/* Up to the block's end. */
+static void pack_values(const Attention *attention, const Product *product)
 {
     Lowering *lowering = attention->lowering;
-    KirValue all = lower_sym(lowering, attention->values.k_count), end;
-    if (attention->values.matmul->k_end_grows) {
-        end = end_of_row(attention, sym_add_int(attention->rows, -1));
+    const Tiling *tiling = &product->tiling;
+    KirValue end = lower_sym(lowering, sym_add(attention->first_key, attention->keys));
+    KirValue packed = kir_get(product->packed);
+    kir_if(kir_less(packed, end));
+    Tile missing = tile_of(attention, tiling, lower_for(lowering, strips_of(tiling)));
+    missing.k_begin = as_keys(attention, packed);
+    missing.k_steps = as_keys(attention, kir_subtract(end, packed));
+    missing.b_panel = panel_of(attention, product, missing.column_tile, missing.k_begin);
+    pack_strip(lowering, tiling, &missing);
+    kir_end(lowering->function);
+    kir_set(product->packed, end);
+    kir_end(lowering->function);
+}
+
+static void multiply_values(const Attention *attention, int which)
+{
+    Lowering *lowering = attention->lowering;
+    const Product *product = &attention->products[which];
+    const Tiling *tiling = &product->tiling;
+    if (tiling->packs)
+        pack_values(attention, product);
+    Tile tile = tile_of(attention, tiling, lower_for(lowering, strips_of(tiling)));
+    tile.k_begin = attention->first_key;
+    tile.k_steps = attention->keys;
+    tile.b_panel = tiling->packs ? panel_of(attention, product, tile.column_tile, tile.k_begin) : NULL;
+    Sym row = open_tiles(attention, tiling, &tile);
+    tile.a_rows = row_of_scores(attention, which - attention->chained, row);
+    tile.a_stride = sym_constant(lowering->table, attention->stride);
+    tile.results = kir_offset(row_in(attention, product->sums, product->sums_stride, row),
+                              lower_sym(lowering, sym_multiply_int(tile.column_tile, tiling->width)));
+    tile.results_stride = product->sums_stride;
+    tile.adds = attention->follows;
+    multiply_tile(lowering, tiling, &tile);
+    close_loops(lowering, 2);
+}
+
+/* The keys of a task. */
+
+static KirValue bound_at(const Attention *attention, Sym bound, Sym row)
+{
+    return kir_cast(point_sym(attention_row(attention, row), bound), DTYPE_I64);
+}
+
+static KirValue within_keys(const Attention *attention, KirValue key)
+{
+    KirValue all = lower_sym(attention->lowering, sym_extent(attention->key_axis));
+    return kir_binary(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, key, 0), all);
+}
+
+/* The end of all the keys, or of a granule. */
+static KirValue end_of_visible(const Attention *attention, const Matmul *matmul)
+{
+    Lowering *lowering = attention->lowering;
+    KirValue end;
+    if (matmul->k_end_grows) {
+        end = bound_at(attention, matmul->k_end, sym_add_int(attention->rows, -1));
     } else {
         KirVariable greatest = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
-        end = end_of_row(attention, lower_for(lowering, attention->rows));
+        end = bound_at(attention, matmul->k_end, lower_for(lowering, attention->rows));
         kir_set(greatest, kir_binary(OP_MAXIMUM, kir_get(greatest), end));
         kir_end(lowering->function);
         end = kir_get(greatest);
     }
-    end = kir_binary(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, end, 0), all);
-    return kir_binary(OP_MINIMUM, kir_binary_int(OP_AND, kir_add_int(end, GRANULE - 1), -GRANULE), all);
+    return within_keys(attention,
+                       kir_binary_int(OP_AND, kir_add_int(within_keys(attention, end), GRANULE - 1), -GRANULE));
 }
 
-/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys, so its block goes again. */
-static void find_scores(Attention *attention)
+/* A multiple of the unit, and not past the end. */
+static Sym first_visible(const Attention *attention, Sym end)
 {
     Lowering *lowering = attention->lowering;
-    const Matmul *matmul = attention->values.matmul;
-    attention->keys = attention->values.k_count;
+    Sym begin = LAST(lowering->kernel->matmuls).k_begin, zero = sym_constant(lowering->table, 0);
+    if (!begin)
+        return zero;
+    KirValue first = kir_binary_int(OP_MAXIMUM, bound_at(attention, begin, zero), 0);
+    begin = as_keys(attention, kir_binary(OP_MINIMUM, first, lower_sym(lowering, end)));
+    return sym_multiply_int(sym_divide_int(begin, attention->key_unit), attention->key_unit);
+}
+
+/* With no keys there is still one block, which clears the sums. */
+static void walk_keys(Attention *attention, Sym end)
+{
+    Lowering *lowering = attention->lowering;
+    Sym zero = sym_constant(lowering->table, 0), most = sym_constant(lowering->table, attention->block_keys);
+    attention_start_rows(attention);
+    attention->first_key = first_visible(attention, end);
+    if (!attention->has_one_block) {
+        Sym blocks = sym_divide_up(sym_subtract(end, attention->first_key), most);
+        Sym block = lower_for(lowering, sym_maximum(blocks, sym_constant(lowering->table, 1)));
+        attention->follows = lower_condition(lowering, sym_less(zero, block));
+        attention->first_key = sym_add(attention->first_key, sym_multiply(block, most));
+    }
+    attention->keys = sym_minimum(sym_subtract(end, attention->first_key), most);
+    if (attention->keys->indices)
+        attention->keys = name_index(lowering, attention->keys, sym_add_int(most, 1));
+    for (int k = 0; k < attention->chained; k++)
+        multiply_keys(attention, k);
+    attention_weigh(attention);
+    for (int k = attention->chained; k < attention->count; k++)
+        multiply_values(attention, k);
+    close_loops(lowering, !attention->has_one_block);
+}
+
+/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys, so its task goes again. */
+static void attend(Attention *attention)
+{
+    Lowering *lowering = attention->lowering;
+    const Matmul *matmul = &LAST(lowering->kernel->matmuls);
+    Sym keys = sym_extent(attention->key_axis);
     if (!matmul->k_end || !isfinite(matmul->least_peak)) {
-        attention->keys = matmul->k_end ? as_keys(attention, visible_keys(attention)) : attention->keys;
-        multiply_keys(attention);
-        score_rows(attention);
+        walk_keys(attention, matmul->k_end ? as_keys(attention, end_of_visible(attention, matmul)) : keys);
         return;
     }
-    KirValue all = lower_sym(lowering, attention->keys);
-    KirVariable keys = kir_variable(visible_keys(attention));
+    KirValue all = lower_sym(lowering, keys);
+    KirVariable end = kir_variable(end_of_visible(attention, matmul));
     kir_loop(lowering->function);
-    KirValue tried = kir_get(keys);
-    attention->keys = as_keys(attention, tried);
-    attention->needs_all_keys = kir_variable(kir_integer(lowering->function, DTYPE_BOOL, 0));
-    multiply_keys(attention);
-    score_rows(attention);
-    kir_while(kir_and(kir_get(attention->needs_all_keys), kir_less(tried, all)));
-    kir_set(keys, all);
+    KirValue tried = kir_get(end);
+    walk_keys(attention, as_keys(attention, tried));
+    KirValue is_low = attention_has_peak_below(attention, matmul->least_peak);
+    kir_while(kir_and(is_low, kir_less(tried, all)));
+    kir_set(end, all);
     kir_end(lowering->function);
-    attention->keys = as_keys(attention, kir_get(keys));
 }
 
-static void lay_out_scratch(Attention *attention)
+static void forget_other_heads(const Attention *attention, KirVariable packed_head, KirValue head)
 {
-    Lowering *lowering = attention->lowering;
-    int64_t tile = (int64_t)attention->values.height * attention->values.width;
-    int64_t statistics = divide_up(tile, GRANULE) * GRANULE;
-    int64_t weights = statistics + divide_up(attention->block_rows, GRANULE) * GRANULE;
-    attention->result = kir_scratch(lowering->function, DTYPE_F32);
-    attention->statistics = kir_offset_int(attention->result, statistics);
-    attention->weights = kir_offset_int(attention->result, weights);
-    Sym elements = sym_add_int(sym_multiply_int(attention->stride, attention->block_rows), weights);
-    const Tiling *scores = &attention->scores;
-    if (scores->packs) {
-        Sym one = sym_constant(lowering->table, 1);
-        attention->keeps_panels = sym_less(sym_multiply_int(one, attention->block_rows), scores->row_count);
-        attention->panels = kir_offset(attention->result, lower_sym(lowering, elements));
-        attention->packed_batch = kir_variable(kir_integer(lowering->function, DTYPE_I64, -1));
-        attention->packed_count = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
-        Sym count =
-            sym_select(attention->keeps_panels, sym_divide_up_int(sym_extent(scores->column), scores->width), one);
-        elements = sym_add(elements, sym_multiply(count, panel_elements(scores, scores->k_count)));
+    KirValue same = kir_equal(head, kir_get(packed_head)), none = kir_integer(kir_function(head), DTYPE_I64, 0);
+    for (int k = 0; k < attention->count; k++) {
+        KirVariable packed = attention->products[k].packed;
+        if (packed)
+            kir_set(packed, kir_select(same, kir_get(packed), none));
     }
-    lowering->launch.scratch_bytes = sym_multiply_int(elements, sizeof(float));
+    kir_set(packed_head, head);
 }
 
-static void forget_other_keys(const Attention *attention, KirValue batch)
+static Sym work_of(const Attention *attention, Sym heads)
 {
-    KirValue same = kir_equal(batch, kir_get(attention->packed_batch)), count = kir_get(attention->packed_count);
-    kir_set(attention->packed_count, kir_select(same, count, kir_integer(kir_function(batch), DTYPE_I64, 0)));
-    kir_set(attention->packed_batch, batch);
+    double products = 0;
+    for (int k = 0; k < attention->count; k++) {
+        const Tiling *tiling = &attention->products[k].tiling;
+        products += (double)likely_size(k < attention->chained ? tiling->k_count : sym_extent(tiling->column));
+    }
+    Sym scores = sym_multiply(sym_multiply(heads, sym_extent(attention->row_axis)), sym_extent(attention->key_axis));
+    return launch_work(scores, (products / 2 + WEIGHT_CYCLES) / attention->lanes);
 }
 
 static void launch_attention(Scheduler *scheduler, Step *step, int height, Sym condition)
 {
-    Lowering *lowering = schedule_begin(scheduler, step->kernel);
+    const Kernel *kernel = step->kernel;
+    Lowering *lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, condition);
-    Attention attention = {lowering, kernel_softmax(step->kernel)};
-    tile_matmuls(scheduler, step->kernel, height, &attention);
+    Attention attention = {lowering,
+                           kernel_softmax(kernel),
+                           .chained = count_chained(kernel),
+                           .count = kernel->matmuls.count,
+                           .row_axis = kernel->outer.items[kernel->batch_rank],
+                           .key_axis = kernel->inner.items[0]};
+    tile_matmuls(scheduler, kernel, height, &attention);
     lay_out_scratch(&attention);
-    const Tiling *tiling = &attention.scores;
+    KirVariable packed_head = kir_variable(kir_integer(lowering->function, DTYPE_I64, -1));
 
-    Sym sizes[] = {axes_size(scheduler->table, tiling->batch),
-                   sym_divide_up_int(tiling->row_count, attention.block_rows)};
-    Sym place[2];
+    SymList batch = {kernel->outer.items, kernel->batch_rank};
+    Sym block_rows = sym_constant(scheduler->table, attention.block_rows), place[2];
+    Sym sizes[] = {axes_size(scheduler->table, batch), sym_divide_up(sym_extent(attention.row_axis), block_rows)};
     open_tasks(lowering, sizes, 2, place);
     attention.batch = point_create(lowering);
-    point_bind_flat(attention.batch, tiling->batch.items, tiling->batch.count, place[0]);
-    Span rows = axis_block(tiling->rows.axes[0], place[1], sym_constant(scheduler->table, attention.block_rows));
+    point_bind_flat(attention.batch, batch.items, batch.count, place[0]);
+    Span rows = axis_block(attention.row_axis, place[1], block_rows);
     attention.first_row = rows.begin;
-    attention.rows = name_index(lowering, rows.count, sym_constant(scheduler->table, attention.block_rows + 1));
-    if (tiling->packs)
-        forget_other_keys(&attention, lower_sym(lowering, place[0]));
-    find_scores(&attention);
-    if (attention.softmax)
-        weigh_rows(&attention);
-    multiply_values(&attention);
+    attention.rows = name_index(lowering, rows.count, sym_add_int(block_rows, 1));
+    forget_other_heads(&attention, packed_head, lower_sym(lowering, place[0]));
+    attend(&attention);
+    attention_finish_rows(&attention);
     kir_end(lowering->function);
 
-    Sym scores = sym_multiply(sym_multiply(sizes[0], tiling->row_count), attention.values.k_count);
-    int64_t products = likely_size(tiling->k_count) + likely_size(sym_extent(attention.values.column));
-    lowering->launch.work = launch_work(scores, ((double)products / 2 + SOFTMAX_CYCLES) / tiling->lanes);
+    lowering->launch.work = work_of(&attention, sizes[0]);
     schedule_finish(scheduler, step, lowering, "attention");
 }
 

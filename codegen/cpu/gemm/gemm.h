@@ -91,13 +91,12 @@ typedef struct {
     KirValue upcoming;      /* bytes of b to prefetch meanwhile, or NULL... */
     KirValue upcoming_step; /* ...and how far to move along them in each trip of the innermost loop */
     int upcoming_lines;     /* prefetches in each trip */
-    KirValue a_rows;        /* if not NULL, a is read from here, in rows of `a_stride` that start at the tile's first */
+    KirValue a_rows; /* if not NULL, a is read from here, in rows of `a_stride`, from the tile's first and k_begin */
     Sym a_stride;
     KirValue b_panel; /* if not NULL, b is read from here, where pack_strip has put it */
     KirValue results; /* where the result goes, in rows of `results_stride` that are aligned as vectors */
     Sym results_stride;
-    KirValue adds;   /* whether the result is added to what is there; NULL for never */
-    KirValue scales; /* if not NULL, a factor for each row of the result */
+    KirValue adds; /* whether the result is added to what is there; NULL for never */
 } Tile;
 
 /* The position, or the last one if it is past the end: what a tile computes there is dropped. */

@@ -76,7 +76,8 @@ static KirValue load_a(const Microkernel *kernel, int row)
     const Tile *tile = kernel->tile;
     if (!tile->a_rows)
         return operand_vector(kernel->tiling, at_k(kernel, kernel->rows[row]), 0);
-    KirValue offset = lower_sym(kernel->lowering, sym_add(sym_multiply_int(tile->a_stride, row), kernel->k[0]));
+    Sym step = sym_subtract(kernel->k[0], tile->k_begin);
+    KirValue offset = lower_sym(kernel->lowering, sym_add(sym_multiply_int(tile->a_stride, row), step));
     return kir_splat(kir_load(kir_offset(tile->a_rows, offset), 1, 0, NULL), kernel->tiling->lanes);
 }
 
@@ -387,12 +388,8 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
         }
         kir_end(lowering->function);
     }
-    for (int row = 0; row < tile->rows; row++) {
-        KirValue scale = tile->scales ? kir_load(kir_offset_int(tile->scales, row), 1, 0, NULL) : NULL;
-        for (int vector = 0; vector < tiling->vectors; vector++) {
-            KirValue sum = kir_get(kernel.accumulator[row][vector]);
-            sum = scale ? kir_multiply(sum, scale) : sum;
-            kir_store(accumulator_address(&kernel, row, vector), sum, alignment, NULL);
-        }
-    }
+    for (int row = 0; row < tile->rows; row++)
+        for (int vector = 0; vector < tiling->vectors; vector++)
+            kir_store(accumulator_address(&kernel, row, vector), kir_get(kernel.accumulator[row][vector]), alignment,
+                      NULL);
 }

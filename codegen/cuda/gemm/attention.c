@@ -1,4 +1,4 @@
-/* Flash attention, and any other chain of two matmuls. A block keeps a tile of queries, and walks the keys with a
+/* Flash attention. A block keeps a tile of queries, and walks the keys with a
  * running maximum and total for each row, so the scores never leave its registers. Keys that a mask hides from the
  * whole tile are skipped, and a few tiles are also split along the keys. */
 #include "codegen/cuda/gemm/attention.h"
@@ -18,10 +18,8 @@ static bool is_operation(const Expression *expression, Op op)
 static void peel_score(Attention *a)
 {
     const Kernel *kernel = a->kernel;
-    const Expression *score = a->score = (a->softmax ? a->softmax : a->second->result)->operands[0];
+    const Expression *score = a->softmax->operands[0];
     a->limit = size_of(a, kernel->inner);
-    if (!a->softmax)
-        return;
     if (has_rising_limit(a)) {
         a->limit = sym_minimum(a->limit, a->second->k_end);
         Sym visible = sym_less(kernel->inner.items[0], a->second->k_end);
@@ -122,7 +120,7 @@ static bool keys_follow_rows(const Attention *a)
 static Sym choose_split_k(const Attention *a, Sym condition)
 {
     const CudaParameters *parameters = parameters_of(a->scheduler);
-    if (!a->softmax || keys_follow_rows(a))
+    if (keys_follow_rows(a))
         return sym_constant(condition->table, 1);
     return split_parts(condition, a->place.tiles, size_of(a, a->kernel->inner), parameters->part_keys,
                        parameters->blocks_wanted / a->shape.row_warps);
@@ -167,7 +165,7 @@ static void hide_keys(const Attention *a, const Accumulator *scores, Sym first_k
     if (sym_proves(is_whole))
         return;
     kir_if(kir_not(lower_condition(lowering, is_whole)));
-    KirValue hidden = kir_real(lowering->function, DTYPE_F32, a->softmax ? -INFINITY : 0);
+    KirValue hidden = kir_real(lowering->function, DTYPE_F32, -INFINITY);
     Sym own_first = share_position(&scores->columns, 0);
     for (int i = 0; i < scores->rows.count; i++) {
         KirValue visible = lower_sym(lowering, sym_subtract(limit_at(a, row_of(a, i)), sym_add(first_key, own_first)));
@@ -225,6 +223,16 @@ static void weigh_row(const Attention *a, const Accumulator *scores, int row, Ki
     scale_row(&a->accumulator, row, shrink);
 }
 
+static void apply_factors(const Attention *a, const Accumulator *scores, int row, Sym first_key, KirValue *weights)
+{
+    for (int j = 0; j < scores->columns.count; j++) {
+        Point *point = point_child(a->place.batch);
+        bind_clamped(point, row_axis(a), row_of(a, row));
+        bind_clamped(point, a->kernel->inner.items[0], sym_add(first_key, share_position(&scores->columns, j)));
+        weights[j] = kir_multiply(weights[j], lower_value(point, a->softmax->operands[2]));
+    }
+}
+
 static void share_weights(const Attention *a, const Accumulator *scores, const KirValue *weights)
 {
     Lowering *lowering = scores->grid.lowering;
@@ -247,10 +255,11 @@ static void attend_to_keys(void *context, Sym step, KirValue stage)
 
     KirValue *weights =
         NEW_ARRAY(a->accumulator.grid.lowering->arena, KirValue, scores.rows.count * scores.columns.count);
-    for (int e = 0; e < scores.rows.count * scores.columns.count && !a->softmax; e++)
-        weights[e] = kir_get(scores.entries[e]);
-    for (int row = 0; row < scores.rows.count && a->softmax; row++)
+    for (int row = 0; row < scores.rows.count; row++) {
         weigh_row(a, &scores, row, weights + row * scores.columns.count);
+        if (a->softmax->count > 2)
+            apply_factors(a, &scores, row, first_key, weights + row * scores.columns.count);
+    }
     if (a->value.tensor_cores) {
         accumulate_held(&a->accumulator, weights, &a->value, stage);
     } else {
@@ -328,7 +337,7 @@ static void store_log_sum_exp(const Attention *a, int row, KirValue total)
 static void finish_tile(const Attention *a)
 {
     Grid grid = a->accumulator.grid;
-    for (int row = 0; row < a->accumulator.rows.count && a->softmax; row++) {
+    for (int row = 0; row < a->accumulator.rows.count; row++) {
         KirValue total = warp_reduce(OP_ADD, kir_get(a->totals[row]), a->accumulator.columns.threads, 1);
         if (kernel_log_sum_exp(a->kernel))
             store_log_sum_exp(a, row, total);
@@ -430,6 +439,10 @@ static void launch_by_rows(Attention *a, Sym rest, bool is_general)
 
 void cuda_attention(Scheduler *scheduler, Step *step)
 {
+    if (!kernel_softmax(step->kernel)) {
+        cuda_chain(scheduler, step);
+        return;
+    }
     Attention fast = choose_accesses(scheduler, step, false);
     Sym condition = with_narrow_indices(step->kernel, fast.condition);
     launch_by_rows(&fast, condition, false);

@@ -11,7 +11,7 @@ typedef struct {
     Step *step;
     const Kernel *kernel;
     const Matmul *first, *second;
-    const Expression *softmax; /* NULL if the scores are the weights */
+    const Expression *softmax;
     SymList batch;
     Operand query, key, value;
     Operand weights; /* off the tensor cores, they reach the second matmul through shared memory */
@@ -63,5 +63,8 @@ void share_keys(Attention *a, Grid grid, Pipeline *pipeline);
 /* Runs the pipeline and joins the parts, with the answer of split_join. The block that finishes the tile goes on over
  * the hidden keys, if a row turns out to need them. */
 KirValue walk_keys(const Attention *a, Pipeline pipeline, const PartialSums *sums);
+
+/* Chained matmuls without a softmax (chain.c). */
+void cuda_chain(Scheduler *scheduler, Step *step);
 
 #endif

@@ -31,17 +31,33 @@ static Sym visible_steps(const Attention *a, Grid grid, Sym all)
     return lower_index(lowering, steps, sym_add_int(all, 1));
 }
 
+/* The first step that holds a key which the tile's first row can see, or `end`. */
+static Sym first_step(const Attention *a, Sym end)
+{
+    Sym zero = sym_constant(end->table, 0), begin = a->second->k_begin;
+    if (!begin)
+        return zero;
+    begin = point_substitute(a->place.batch, at_position(begin, row_axis(a), a->place.row));
+    return sym_minimum(sym_divide_int(sym_maximum(begin, zero), a->shape.n), end);
+}
+
 void share_keys(Attention *a, Grid grid, Pipeline *pipeline)
 {
     Lowering *lowering = grid.lowering;
     Sym steps = visible_steps(a, grid, pipeline->extent), one = sym_constant(lowering->table, 1), share, spare;
+    Sym first = first_step(a, steps);
     a->visible_steps = steps;
+    if (first->indices)
+        first = name_index(lowering, first, sym_add_int(pipeline->extent, 1));
+    steps = sym_is(first, 0) ? steps : sym_maximum(sym_subtract(steps, first), sym_constant(lowering->table, 0));
     Sym worthwhile = sym_divide_int(steps, divide_up(grid.parameters->part_keys, a->shape.n));
     a->place.used_parts = sym_minimum(sym_maximum(worthwhile, one), a->place.parts);
     sym_divmod(steps, a->place.used_parts, &share, &spare);
     Sym next = sym_add(a->place.part, one);
     pipeline->first = sym_add(sym_multiply(a->place.part, share), sym_minimum(a->place.part, spare));
     pipeline->end = sym_is(a->place.parts, 1) ? steps : sym_add(sym_multiply(next, share), sym_minimum(next, spare));
+    pipeline->first = sym_add(first, pipeline->first);
+    pipeline->end = sym_add(first, pipeline->end);
 }
 
 /* The parts of rows past the end are not joined, so those have no say. */

@@ -1,0 +1,60 @@
+/* One launch of chained matmuls in the making. attention.c makes its loops and products, and weights.c what lies
+ * between the products and after them. */
+#ifndef FXC_CODEGEN_CPU_GEMM_ATTENTION_H
+#define FXC_CODEGEN_CPU_GEMM_ATTENTION_H
+
+#include "codegen/cpu/gemm/gemm.h"
+
+enum { GRANULE = 32 }; /* keys that go through exp at once; a row of scores is padded to that */
+
+typedef struct {
+    Tiling tiling;
+    KirValue panels;    /* of its b in the scratch, if it packs */
+    KirVariable packed; /* how much of those is there: strips for a chained matmul, and otherwise keys */
+    KirValue sums;      /* of a matmul that the epilogue reads, in rows of `sums_stride` */
+    Sym sums_stride;
+} Product;
+
+typedef struct {
+    Lowering *lowering;
+    const Expression *softmax; /* NULL if the scores are the weights */
+    Product products[2 * MOST_CHAINED];
+    int chained, count; /* the first so many of them are chained */
+    Sym row_axis, key_axis;
+    int lanes, block_rows;
+    int block_keys, key_unit; /* a block of keys starts at a multiple of the unit, where all the strips do */
+    int stride;               /* of the scores' rows */
+    bool has_one_block;
+    Sym keeps_panels; /* a head has several tasks; otherwise there is room for one panel of keys */
+
+    /* In the scratch. The k-th chained matmul's results make way for the weights of the k-th later one. */
+    KirValue scores[MOST_CHAINED];
+    KirValue peaks, earlier_peaks; /* one for each row: up to this block of keys, and before it */
+    KirValue totals;               /* a vector for each row */
+
+    Point *batch;
+    Sym first_row, rows; /* of the task */
+    Sym first_key, keys; /* of the block */
+    KirValue follows;    /* whether a block came before; NULL if there is only one */
+} Attention;
+
+static inline KirValue row_in(const Attention *attention, KirValue matrix, Sym stride, Sym row)
+{
+    return kir_offset(matrix, lower_sym(attention->lowering, sym_multiply(row, stride)));
+}
+
+static inline KirValue row_of_scores(const Attention *attention, int which, Sym row)
+{
+    return row_in(attention, attention->scores[which], sym_constant(row->table, attention->stride), row);
+}
+
+/* At a row of the task. */
+Point *attention_row(const Attention *attention, Sym row);
+void attention_start_rows(const Attention *attention);
+/* Turns a block's products into the weights of the later matmuls, and brings a softmax's sums to its new peaks. */
+void attention_weigh(const Attention *attention);
+KirValue attention_has_peak_below(const Attention *attention, double least);
+/* Runs the kernel's stores. */
+void attention_finish_rows(const Attention *attention);
+
+#endif
