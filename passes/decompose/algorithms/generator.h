@@ -13,4 +13,10 @@ Value random_normal(Builder *b, DType dtype, Shape shape);
 /* True with the probability, a float that is broadcast to the shape. */
 Value random_trial(Builder *b, Value probability, Shape shape);
 
+/* Takes the positions for a tensor of this shape, and gives a 0-d i64 from which it can be drawn again and again. */
+Value random_reserve(Builder *b, Shape shape);
+Value random_trial_at(Builder *b, Value reserved, double probability, Shape shape);
+/* Later draws follow this 0-d i64, and leave the model's own position alone. */
+void random_restart(Builder *b, Value position);
+
 #endif

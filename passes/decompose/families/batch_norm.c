@@ -85,7 +85,8 @@ static Datum batch_norm(Builder *b, const Call *call)
     Shape channels = channels_of(b, x), nothing = shape_with_size(b->arena, channels, 0, ir_size(b, 0));
     Value mean = zeros_of(b, x->dtype, nothing), inverse = mean;
     Datum running[2] = {0};
-    if (call->variant & TRAINS || arg_bool(call, "training")) {
+    bool trains = call->variant & TRAINS || arg_bool(call, "training");
+    if (trains) {
         Standardized standardized = with_own_statistics(b, call, x, all_but_channels(x), running);
         y = standardized.normal;
         mean = ir_reshape(b, standardized.mean, channels);
@@ -102,6 +103,10 @@ static Datum batch_norm(Builder *b, const Call *call)
     int count = 1;
     results[count++] = fresh(b, ir_cast(b, mean, parameter_type(call)));
     results[count++] = fresh(b, ir_cast(b, inverse, parameter_type(call)));
+    if (!trains) {
+        results[1].tensor->on_cuda = arg_like(call, "running_mean", x->dtype, channels);
+        results[2].tensor->on_cuda = running_inverse_deviation(b, call, x);
+    }
     if (call->variant & RESERVE)
         results[count++] = fresh(b, zeros_of(b, DTYPE_U8, nothing));
     for (int k = 0; k < 2 && call->variant & RUNNING; k++)

@@ -51,10 +51,20 @@ static Value checked_product(Builder *b, int form, Datum left, Datum right)
     return product(b, x, y);
 }
 
+/* CUDA's `dtype` overloads may leave a product of half types unrounded. */
+static DType product_type(const Call *call, DType factors)
+{
+    DType dtype = has_arg(call, "out_dtype") ? arg(call, "out_dtype").dtype : factors;
+    if (dtype != factors && !(dtype == DTYPE_F32 && dtype_is_half(factors)))
+        fail(call->b, "out_dtype must be the factors' type, or f32 for f16 and bf16; got %s for %s", dtype_name(dtype),
+             dtype_name(factors));
+    return dtype;
+}
+
 static Datum matmul(Builder *b, const Call *call)
 {
     Value result = checked_product(b, call->variant, call->arguments[0], call->arguments[1]);
-    return fresh(b, ir_cast(b, result, arg_tensor(call, "self")->dtype));
+    return fresh(b, ir_cast(b, result, product_type(call, arg_tensor(call, "self")->dtype)));
 }
 
 static Value scaled(Builder *b, Value x, Datum factor)
@@ -78,8 +88,11 @@ static Datum add_product(Builder *b, const Call *call)
 {
     Value result = checked_product(b, call->variant, call->arguments[1], call->arguments[2]);
     Value self = arg_value(call, "self");
-    require_same_type(b, self, datum_value(b, call->arguments[1]));
-    Datum sum = fresh(b, ir_cast(b, with_bias(call, self, result), self->dtype));
+    Value factor = datum_value(b, call->arguments[1]);
+    DType dtype = product_type(call, factor->dtype);
+    if (self->dtype != dtype)
+        require_same_type(b, self, factor);
+    Datum sum = fresh(b, ir_cast(b, with_bias(call, self, result), dtype));
     if (!has_arg(call, "use_gelu"))
         return sum;
     return ATEN(call, arg_bool(call, "use_gelu") ? "gelu" : "relu", sum);
@@ -182,6 +195,10 @@ const AtenRow matmul_rows[] = {
     {"addmv(Tensor self, Tensor mat, Tensor vec" FACTORS, add_product, MATRIX_VECTOR},
     {"addmm(Tensor self, Tensor mat1, Tensor mat2" FACTORS, add_product, MATRICES},
     {"baddbmm(Tensor self, Tensor batch1, Tensor batch2" FACTORS, add_product, BATCHES},
+    {"mm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype)", matmul, MATRICES},
+    {"bmm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype)", matmul, BATCHES},
+    {"addmm.dtype(Tensor self, Tensor mat1, Tensor mat2, ScalarType out_dtype" FACTORS, add_product, MATRICES},
+    {"baddbmm.dtype(Tensor self, Tensor batch1, Tensor batch2, ScalarType out_dtype" FACTORS, add_product, BATCHES},
     {"_addmm_activation(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1, "
      "bool use_gelu=False)",
      add_product, MATRICES},

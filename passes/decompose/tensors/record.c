@@ -109,12 +109,14 @@ static Value recorded_nothing(Decomposer *decomposer, const SourceType *type)
 }
 
 /* What an op saves for its gradient depends on the device and on the kernel that PyTorch chose: statistics may stay in
- * f32, and a buffer may be left empty. Any other difference is refused once the value is read. */
+ * f32, and a buffer may be left empty or filled. Any other difference is refused once the value is read. */
 static void settle_saved_value(Decomposer *decomposer, Datum result, const SourceType *type)
 {
     Builder *b = decomposer->b;
     Tensor *tensor = result.tensor;
     Value value = recorded_nothing(decomposer, type);
+    if (!value && tensor->on_cuda && has_shape(decomposer, tensor->on_cuda->shape, type))
+        *tensor = *tensor_create(b, tensor->on_cuda, NULL);
     if (!value && dtype_is_float(tensor->dtype) && dtype_is_float(type->dtype) &&
         has_shape(decomposer, tensor->shape, type)) {
         value = tensor_read(b, tensor);

@@ -44,6 +44,7 @@ typedef struct {
     const Sym *strides;     /* NULL when contiguous; see tensor_strides */
     bool overlaps;          /* set by a view whose elements may share places, such as unfold; forbids writes */
     const char *unreadable; /* why a node that reads it is refused */
+    Value on_cuda;          /* what CUDA's kernel saves for the gradient where the CPU's leaves this empty */
     Doubt doubt;
     const Fork *fork; /* the latest op, among those that made this view, that copies for other strides */
     const Overshoot *overshoot;
