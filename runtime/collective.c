@@ -21,6 +21,7 @@ FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error)
     if (!executor->communicating)
         return FXC_OK;
     executor->communicating = false;
+    executor->progress = NULL;
     /* Kernels that were held back would land behind the wait, and no longer overlap the communication. */
     FxcStatus flushed = fxc_queue_flush(&executor->queue, error);
     FxcError reason = {""};
@@ -43,7 +44,8 @@ static FxcStatus start(Executor *executor, const PlanStep *step, FxcError *error
                                 .device = executor->device,
                                 .source = executor->frame->addresses[source->buffer],
                                 .destination = executor->frame->addresses[source[step->items.count - 1].buffer],
-                                .stream = stream_of(executor)};
+                                .stream = stream_of(executor),
+                                .progress = &executor->progress};
     TRY(fxc_sizes_get(&executor->frame->sizes, plan->count, &collective.count, error));
     FxcError reason = {""};
     executor->communicating = true;

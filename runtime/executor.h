@@ -55,7 +55,8 @@ typedef struct {
     FxcDevice device;
     Block call_arguments;
     FxcCollectives collectives;
-    bool communicating; /* one has been started and not awaited */
+    bool communicating;    /* one has been started and not awaited */
+    FxcProgress *progress; /* while one needs calls to move along */
 } Executor;
 
 /* Start from one that is zeroed but for its queue, device, pool and callbacks. Destroy it even after a failure. */

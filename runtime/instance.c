@@ -92,6 +92,15 @@ FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observe
     return FXC_OK;
 }
 
+FxcStatus fxc_lend_workspace(FxcInstance *instance, void *memory, size_t bytes, FxcError *error)
+{
+    TRY(fxc_instance_admit(instance, error));
+    if ((uintptr_t)memory % KERNEL_ALIGNMENT)
+        return FAIL(error, FXC_ERROR_USAGE, "the workspace must be aligned to %d bytes", KERNEL_ALIGNMENT);
+    instance->workspace = (Block){.address = memory, .bytes = bytes};
+    return FXC_OK;
+}
+
 void fxc_cancel(FxcInstance *instance)
 {
     if (instance)

@@ -56,6 +56,7 @@ struct FxcInstance {
     State *states;          /* as the library's */
     Generator generator;
     Block arena;             /* for the temporaries of whichever entry point runs */
+    Block workspace;         /* the caller's, which takes the arena's place unless it has no address */
     Block packed;            /* a strided host tensor on its way to or from a GPU */
     int32_t undefined_count; /* of its state tensors */
     bool running;            /* a thread is inside `run`, */

@@ -304,6 +304,9 @@ FxcStatus fxc_observe_launches(FxcInstance *instance, FxcLaunchObserver *observe
 FxcStatus fxc_create_pool(int32_t threads, FxcPool **result, FxcError *error);
 void fxc_release_pool(FxcPool *pool);
 void fxc_cancel(FxcInstance *instance);
+FxcStatus fxc_workspace_bytes(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs,
+                              int32_t input_count, size_t *bytes, FxcError *error);
+FxcStatus fxc_lend_workspace(FxcInstance *instance, void *memory, size_t bytes, FxcError *error);
 
 #pragma GCC visibility pop
 
@@ -342,6 +345,11 @@ void fxc_cancel(FxcInstance *instance);
     {                                                                                                                  \
         return fxc_run(&(entry), instance, inputs, input_count, outputs, output_count, stream, error);                 \
     }                                                                                                                  \
+    static FxcStatus entry##_workspace_bytes(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count,      \
+                                             size_t *bytes, FxcError *error)                                           \
+    {                                                                                                                  \
+        return fxc_workspace_bytes(&(entry), instance, inputs, input_count, bytes, error);                             \
+    }                                                                                                                  \
     PLAN_DEFINE_ACCESS(entry, get_output, FxcTensor *)                                                                 \
     PLAN_DEFINE_ACCESS(entry, copy_output, const FxcTensor *)                                                          \
     PLAN_DEFINE_ACCESS(entry, get_state, const FxcTensor *)                                                            \
@@ -358,33 +366,15 @@ void fxc_cancel(FxcInstance *instance);
     {                                                                                                                  \
         return fxc_find_entry(&(library), name);                                                                       \
     }                                                                                                                  \
-    static const FxcApi entry##_api = {sizeof(FxcApi),                                                                 \
-                                       FXC_API_VERSION,                                                                \
-                                       entry##_tensor_count,                                                           \
-                                       entry##_tensor_info,                                                            \
-                                       entry##_describe,                                                               \
-                                       entry##_load_model,                                                             \
-                                       fxc_release_model,                                                              \
-                                       fxc_model_device,                                                               \
-                                       fxc_model_variant,                                                              \
-                                       fxc_create_instance,                                                            \
-                                       fxc_destroy_instance,                                                           \
-                                       entry##_infer_outputs,                                                          \
-                                       entry##_run,                                                                    \
-                                       fxc_synchronize,                                                                \
-                                       entry##_get_output,                                                             \
-                                       entry##_copy_output,                                                            \
-                                       entry##_get_state,                                                              \
-                                       entry##_set_state,                                                              \
-                                       fxc_reset_state,                                                                \
-                                       fxc_seed,                                                                       \
-                                       fxc_observe_launches,                                                           \
-                                       entry##_entry_name,                                                             \
-                                       entry##_entry_at,                                                               \
-                                       entry##_find_entry,                                                             \
-                                       fxc_create_pool,                                                                \
-                                       fxc_release_pool,                                                               \
-                                       fxc_cancel};                                                                    \
+    static const FxcApi entry##_api = {                                                                                \
+        sizeof(FxcApi),       FXC_API_VERSION,     entry##_tensor_count, entry##_tensor_info,                          \
+        entry##_describe,     entry##_load_model,  fxc_release_model,    fxc_model_device,                             \
+        fxc_model_variant,    fxc_create_instance, fxc_destroy_instance, entry##_infer_outputs,                        \
+        entry##_run,          fxc_synchronize,     entry##_get_output,   entry##_copy_output,                          \
+        entry##_get_state,    entry##_set_state,   fxc_reset_state,      fxc_seed,                                     \
+        fxc_observe_launches, entry##_entry_name,  entry##_entry_at,     entry##_find_entry,                           \
+        fxc_create_pool,      fxc_release_pool,    fxc_cancel,           entry##_workspace_bytes,                      \
+        fxc_lend_workspace};                                                                                           \
     __attribute__((visibility("default"))) const FxcApi *symbol(uint32_t version)                                      \
     {                                                                                                                  \
         return version <= FXC_API_VERSION ? &entry##_api : NULL;                                                       \

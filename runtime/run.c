@@ -69,6 +69,22 @@ FxcStatus fxc_infer_outputs(const PlanEntry *entry, FxcInstance *instance, const
     return FXC_OK;
 }
 
+static FxcStatus temporary_bytes(const FxcInstance *instance, size_t *bytes, FxcError *error)
+{
+    const Frame *frame = instance->executor.frame;
+    return fxc_sizes_get_bytes(&frame->sizes, frame->variant->temporary_bytes, bytes, error);
+}
+
+FxcStatus fxc_workspace_bytes(const PlanEntry *entry, FxcInstance *instance, const FxcTensor *inputs,
+                              int32_t input_count, size_t *bytes, FxcError *error)
+{
+    TRY(fxc_instance_select(instance, entry, error));
+    if (!bytes)
+        return FAIL(error, FXC_ERROR_USAGE, "the place for the count of bytes is NULL");
+    TRY(check_inputs(instance, inputs, input_count, error));
+    return temporary_bytes(instance, bytes, error);
+}
+
 static inline FxcStatus attach(FxcInstance *instance, Port *port, const FxcTensor *tensor, FxcError *error)
 {
     Footprint footprint = {0};
@@ -111,6 +127,23 @@ static FxcStatus check_apart(FxcInstance *instance, FxcError *error)
                 return FAIL(error, FXC_ERROR_INPUT, "%s '%s' is written, so it must not overlap %s '%s'",
                             fxc_role_name(port->role), port->info->name, fxc_role_name(other->role), other->info->name);
     instance->entry->known_apart = true;
+    return FXC_OK;
+}
+
+static FxcStatus check_workspace(const FxcInstance *instance, FxcError *error)
+{
+    const Block *workspace = &instance->workspace;
+    size_t bytes;
+    TRY(temporary_bytes(instance, &bytes, error));
+    if (bytes > workspace->bytes)
+        return FAIL(error, FXC_ERROR_USAGE, "the workspace has %zu bytes, and this run needs %zu", workspace->bytes,
+                    bytes);
+    uintptr_t begin = (uintptr_t)workspace->address;
+    for (const Port *port = instance->entry->ports[FXC_INPUT]; bytes && port < instance->entry->ports[FXC_STATE];
+         port++)
+        if (overlaps(&port->footprint, begin, begin + bytes))
+            return FAIL(error, FXC_ERROR_USAGE, "the workspace must not overlap %s '%s'", fxc_role_name(port->role),
+                        port->info->name);
     return FXC_OK;
 }
 
@@ -159,13 +192,14 @@ static FxcStatus place_temporaries(FxcInstance *instance, FxcError *error)
     Executor *executor = &instance->executor;
     const Frame *frame = executor->frame;
     Entry *entry = instance->entry;
-    if (entry->placed_revision == frame->sizes.revision && entry->placed_in == instance->arena.address &&
-        entry->placed_bytes == instance->arena.bytes && !executor->queue.checking)
+    Block *arena = instance->workspace.address ? &instance->workspace : &instance->arena;
+    if (entry->placed_revision == frame->sizes.revision && entry->placed_in == arena->address &&
+        entry->placed_bytes == arena->bytes && !executor->queue.checking)
         return FXC_OK;
-    TRY(fxc_executor_place(executor, PLAN_BUFFER_TEMPORARY, frame->variant->temporary_bytes, &instance->arena, error));
+    TRY(fxc_executor_place(executor, PLAN_BUFFER_TEMPORARY, frame->variant->temporary_bytes, arena, error));
     entry->placed_revision = frame->sizes.revision;
-    entry->placed_in = instance->arena.address;
-    entry->placed_bytes = instance->arena.bytes;
+    entry->placed_in = arena->address;
+    entry->placed_bytes = arena->bytes;
     return FXC_OK;
 }
 
@@ -263,6 +297,8 @@ static FxcStatus check_and_run(FxcInstance *instance, const FxcTensor *inputs, i
     for (int32_t i = 0; i < count_of(instance, FXC_OUTPUT); i++)
         TRY(attach_output(instance, &instance->entry->ports[FXC_OUTPUT][i], outputs ? &outputs[i] : NULL, error));
     TRY(check_apart(instance, error));
+    if (instance->workspace.address)
+        TRY(check_workspace(instance, error));
     TRY(decide_staging(instance, error));
 
     TRY(fxc_queue_enter(&instance->executor.queue, error));

@@ -117,6 +117,10 @@ typedef enum FxcReduction {
     FXC_MAXIMUM = 4
 } FxcReduction;
 
+/* Moves started collectives along, without waiting. Returns 0 once all have ended; `wait` reports a failure. */
+typedef int FxcProgress(void *context);
+#define FXC_HAS_PROGRESS 1
+
 typedef struct FxcCollective {
     size_t struct_size;
     FxcCollectiveKind kind;
@@ -130,6 +134,9 @@ typedef struct FxcCollective {
     void *destination;
     int64_t count; /* of elements; where the ranks have shares, in one share */
     void *stream;  /* on a GPU, the CUstream whose work so far makes the source */
+    /* If `start` stores a function here, a run on the CPU calls it on the caller's thread, between pieces of its
+     * kernels, until it returns 0 or the run waits. An older library's `struct_size` ends before this. */
+    FxcProgress **progress;
 } FxcCollective;
 
 /* Each function returns FXC_OK, or else writes the error. */
@@ -289,6 +296,15 @@ typedef struct FxcApi {
     /* Asks the instance's run to stop with FXC_ERROR_CANCELLED, and returns at once. Any thread may call it, and so may
      * a signal handler. It does nothing between runs, or for NULL. State is then as after any failure of `run`. */
     void (*cancel)(FxcInstance *instance);
+
+    /* And before these. The first gives the bytes of temporaries in a run on such inputs, which it reads as
+     * infer_outputs does. */
+    FxcStatus (*workspace_bytes)(FxcInstance *instance, const FxcTensor *inputs, int32_t input_count, size_t *bytes,
+                                 FxcError *error);
+    /* Until it is called with NULL, runs keep their temporaries here, and fail if those do not fit. The memory is on
+     * the model's device, aligned to 16 bytes at least, and apart from the run's tensors. It holds nothing between
+     * runs, so instances that never run at once may share it. */
+    FxcStatus (*lend_workspace)(FxcInstance *instance, void *memory, size_t bytes, FxcError *error);
 } FxcApi;
 
 /* Every library exports this function as fxc_entry, for dlsym, and as fxc_entry_NAME, which its own header declares,

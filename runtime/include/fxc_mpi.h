@@ -8,8 +8,9 @@
  *
  * Include the model's header, or fxc.h, first. f16 and bf16 values are reduced in f32 and rounded once.
  *
- * An instance has threads of its own, which never call MPI, so initialise that with at least MPI_THREAD_FUNNELED. An
- * error ends the program unless the communicator has the handler MPI_ERRORS_RETURN. */
+ * An instance has threads of its own, which never call MPI, so initialise that with at least MPI_THREAD_FUNNELED. The
+ * thread that calls `run` also moves collectives along, between pieces of kernels. An error ends the program unless the
+ * communicator has the handler MPI_ERRORS_RETURN. */
 #ifndef FXC_MPI_H
 #define FXC_MPI_H
 
@@ -33,6 +34,7 @@ typedef struct FxcMpi {
     int ranks;
     FxcMpiPending *pending;
     int count, capacity;
+    int ended, first_failure; /* of those started since the last wait */
 } FxcMpi;
 
 static inline int fxc_mpi_fail(FxcError *error, const char *reason)
@@ -127,7 +129,7 @@ static inline FxcMpiPending *fxc_mpi_add(FxcMpi *adapter, const FxcCollective *c
         adapter->pending = grown;
     }
     FxcMpiPending *pending = &adapter->pending[adapter->count];
-    pending->collective = *c;
+    memcpy(&pending->collective, c, c->struct_size < sizeof *c ? c->struct_size : sizeof *c);
     if (!fxc_mpi_reduces_halves(c))
         return pending;
     size_t count = (size_t)c->count * (size_t)(c->kind == FXC_REDUCE_SCATTER ? adapter->ranks : 1);
@@ -141,6 +143,55 @@ static inline FxcMpiPending *fxc_mpi_add(FxcMpi *adapter, const FxcCollective *c
     for (size_t i = 0; i < count; i++)
         pending->wide[i] = fxc_mpi_widen(((const uint16_t *)c->source)[i], c->dtype.code == FXC_TYPE_BFLOAT);
     return pending;
+}
+
+/* In runs of a constant length, which compilers vectorise at -O2. */
+static inline void fxc_mpi_divide(float *values, int64_t count, float divisor)
+{
+    enum { RUN = 16 };
+    for (; count >= RUN; count -= RUN, values += RUN)
+        for (int i = 0; i < RUN; i++)
+            values[i] /= divisor;
+    for (int64_t i = 0; i < count; i++)
+        values[i] /= divisor;
+}
+
+/* MPI has neither an average nor 16-bit floats. */
+static inline void fxc_mpi_complete(const FxcMpiPending *pending, int ranks)
+{
+    const FxcCollective *c = &pending->collective;
+    int divisor = c->reduction == FXC_AVERAGE ? ranks : 1;
+    if (fxc_mpi_reduces_halves(c))
+        for (int64_t i = 0; i < c->count; i++)
+            ((uint16_t *)c->destination)[i] =
+                fxc_mpi_narrow(pending->wide[i] / (float)divisor, c->dtype.code == FXC_TYPE_BFLOAT);
+    else if (divisor > 1 && c->dtype.bits == 32)
+        fxc_mpi_divide((float *)c->destination, c->count, (float)divisor);
+    else if (divisor > 1)
+        for (int64_t i = 0; i < c->count; i++)
+            ((double *)c->destination)[i] /= divisor;
+}
+
+static inline void fxc_mpi_end_next(FxcMpi *adapter, int status)
+{
+    if (status == MPI_SUCCESS)
+        fxc_mpi_complete(&adapter->pending[adapter->ended], adapter->ranks);
+    else if (adapter->first_failure == MPI_SUCCESS)
+        adapter->first_failure = status;
+    adapter->ended++;
+}
+
+/* MPI works on a request only inside its own calls. */
+static inline int fxc_mpi_progress(void *context)
+{
+    FxcMpi *adapter = (FxcMpi *)context;
+    while (adapter->ended < adapter->count) {
+        int done = 0, status = MPI_Test(&adapter->pending[adapter->ended].request, &done, MPI_STATUS_IGNORE);
+        if (status == MPI_SUCCESS && !done)
+            return 1;
+        fxc_mpi_end_next(adapter, status);
+    }
+    return 0;
 }
 
 static inline int fxc_mpi_start(void *context, const FxcCollective *c, FxcError *error)
@@ -175,39 +226,22 @@ static inline int fxc_mpi_start(void *context, const FxcCollective *c, FxcError 
     default: return fxc_mpi_fail(error, "the MPI adapter does not know this kind of collective");
     }
     adapter->count += status == MPI_SUCCESS;
+#ifdef FXC_HAS_PROGRESS /* a model's header holds the fxc.h of its own release */
+    if (c->struct_size > offsetof(FxcCollective, progress) && c->progress)
+        *c->progress = fxc_mpi_progress;
+#endif
     return fxc_mpi_check(status, error);
-}
-
-/* MPI has neither an average nor 16-bit floats. */
-static inline void fxc_mpi_complete(const FxcMpiPending *pending, int ranks)
-{
-    const FxcCollective *c = &pending->collective;
-    int divisor = c->reduction == FXC_AVERAGE ? ranks : 1;
-    if (fxc_mpi_reduces_halves(c))
-        for (int64_t i = 0; i < c->count; i++)
-            ((uint16_t *)c->destination)[i] =
-                fxc_mpi_narrow(pending->wide[i] / (float)divisor, c->dtype.code == FXC_TYPE_BFLOAT);
-    else if (divisor > 1 && c->dtype.bits == 32)
-        for (int64_t i = 0; i < c->count; i++)
-            ((float *)c->destination)[i] /= (float)divisor;
-    else if (divisor > 1)
-        for (int64_t i = 0; i < c->count; i++)
-            ((double *)c->destination)[i] /= divisor;
 }
 
 static inline int fxc_mpi_wait(void *context, void *stream, FxcError *error)
 {
     FxcMpi *adapter = (FxcMpi *)context;
-    int first_failure = MPI_SUCCESS;
     (void)stream;
-    for (int i = 0; i < adapter->count; i++) {
-        int status = MPI_Wait(&adapter->pending[i].request, MPI_STATUS_IGNORE);
-        if (status == MPI_SUCCESS)
-            fxc_mpi_complete(&adapter->pending[i], adapter->ranks);
-        else if (first_failure == MPI_SUCCESS)
-            first_failure = status;
-    }
-    adapter->count = 0;
+    while (adapter->ended < adapter->count)
+        fxc_mpi_end_next(adapter, MPI_Wait(&adapter->pending[adapter->ended].request, MPI_STATUS_IGNORE));
+    int first_failure = adapter->first_failure;
+    adapter->count = adapter->ended = 0;
+    adapter->first_failure = MPI_SUCCESS;
     return fxc_mpi_check(first_failure, error);
 }
 
@@ -215,8 +249,15 @@ static inline int fxc_mpi_wait(void *context, void *stream, FxcError *error)
  * one instance. NULL if MPI fails, or for an inter-communicator, whose collectives mean something else. */
 static inline const FxcCollectives *fxc_mpi_open(FxcMpi *adapter, MPI_Comm communicator, const char *group)
 {
-    FxcMpi opened = {
-        {sizeof(FxcCollectives), adapter, fxc_mpi_start, fxc_mpi_wait}, communicator, group, 0, NULL, 0, 0};
+    FxcMpi opened = {{sizeof(FxcCollectives), adapter, fxc_mpi_start, fxc_mpi_wait},
+                     communicator,
+                     group,
+                     0,
+                     NULL,
+                     0,
+                     0,
+                     0,
+                     MPI_SUCCESS};
     *adapter = opened;
     int joins_two_groups = 0;
     if (MPI_Comm_test_inter(communicator, &joins_two_groups) != MPI_SUCCESS || joins_two_groups ||

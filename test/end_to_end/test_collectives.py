@@ -122,6 +122,22 @@ def test_a_bucket_starts_before_later_gradients_are_made(compile_graph):
 
 
 @needs_mpi
+def test_a_bucket_is_reduced_during_later_kernels(compile_graph):
+    text = """
+        inputs: {x: "f32[65536]"}
+        nodes:
+          - {name: mean, target: _c10d_functional.all_reduce, args: [x, avg, "0"]}
+          - {name: wide, target: aten.expand, args: [x, [64, 65536]]}
+          - {name: steps, target: aten.cumsum, args: [wide, 1]}
+          - {name: last, target: aten.amax, args: [steps]}
+          - {name: peak, target: _c10d_functional.all_reduce, args: [last, max, "0"]}
+        outputs: [mean, peak]
+    """
+    library = compile_graph(text, flags=["--bucket-megabytes", "0"], devices=["cpu"]).library
+    assert run_over_mpi(library, HERE / "progress.c") == "1.5 before the next start\n"
+
+
+@needs_mpi
 def test_two_ranks_train_to_the_weights_of_one(tmp_path):
     fxc("compile", TRAINING / "step.graph", "-o", tmp_path / "step.so", "--target", "cpu")
     one, two = (run_over_mpi(tmp_path / "step.so", TRAINING / "train.c", ranks) for ranks in (1, 2))

@@ -1,4 +1,5 @@
-/* Instances of two libraries on one pool, and runs that are cancelled. Takes COUNTER's library and ENDLESS's. */
+/* Instances of two libraries on one pool or workspace, and runs that are cancelled. Takes COUNTER's library and
+ * ENDLESS's. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -109,6 +110,34 @@ static int stop_at_second_poll(void *polls)
     return ++*(int *)polls == 2;
 }
 
+static void share_a_workspace(const FxcApi *api)
+{
+    Caller *first = &callers[0], *second = &callers[1];
+    size_t bytes;
+    for (Caller *caller = first; caller <= second; caller++)
+        create(caller, api, "cpu", &(FxcInstanceOptions){.struct_size = sizeof(FxcInstanceOptions)});
+    call_prepare(&first->call, MOST_ROWS, 0);
+    SUCCEEDS(api->workspace_bytes(first->instance, &first->call.input, 1, &bytes, &error));
+    EXPECT(bytes >= sizeof first->call.x);
+    char *memory = calloc(1, bytes);
+    for (Caller *caller = first; caller <= second; caller++) {
+        SUCCEEDS(api->lend_workspace(caller->instance, memory, bytes, &error));
+        run_and_check(api, caller->instance, &caller->call, MOST_ROWS, 1);
+    }
+    EXPECT(memcmp(memory, memory + 1, bytes - 1) != 0);
+
+    EXPECT(api->lend_workspace(first->instance, memory + 1, bytes - 1, NULL) == FXC_ERROR_USAGE);
+    SUCCEEDS(api->lend_workspace(first->instance, memory, bytes - 1, &error));
+    EXPECT(call_run(api, first->instance, &first->call, NULL) == FXC_ERROR_USAGE);
+    SUCCEEDS(api->lend_workspace(first->instance, first->call.x, bytes, &error));
+    EXPECT(call_run(api, first->instance, &first->call, NULL) == FXC_ERROR_USAGE);
+    free(memory);
+    SUCCEEDS(api->lend_workspace(first->instance, NULL, 0, &error));
+    run_and_check(api, first->instance, &first->call, MOST_ROWS, 2);
+    for (Caller *caller = first; caller <= second; caller++)
+        api->destroy_instance(caller->instance);
+}
+
 static void cancel_runs(const FxcApi *api, const char *device)
 {
     pthread_t self = pthread_self();
@@ -135,6 +164,7 @@ int main(int count, char **words)
     EXPECT(count == 3);
     const FxcApi *counter = open_library(words[1]), *looping = open_library(words[2]);
     share_a_pool(counter, looping);
+    share_a_workspace(counter);
     cancel_runs(looping, "cpu");
     cancel_runs(looping, "cuda");
     return 0;

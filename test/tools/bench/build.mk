@@ -51,3 +51,16 @@ bench-compile: all
 
 bench-reading: $(BUILD)/fxc
 	@$(PYTHON) test/tools/bench/reading_scaling.py --fxc $<
+
+# How much of the all-reduces of a backward pass is left at its end. MPIRUN can spread the ranks over machines.
+MPIRUN ?= mpirun -n 2
+.PHONY: bench-overlap
+bench-overlap: $(BUILD)/bench-overlap/ranks
+	@$(MPIRUN) $<
+
+$(BUILD)/bench-overlap/ranks: $(BUILD)/fxc test/tools/bench/overlap/ranks.c test/tools/bench/overlap/step.py \
+                              runtime/include/fxc_mpi.h
+	@mkdir -p $(@D)
+	PYTHONPATH=test/support $(PYTHON) test/tools/bench/overlap/step.py >$(@D)/step.graph
+	$< compile $(@D)/step.graph -o $(@D)/step.so --target cpu --cpu native --bucket-megabytes 4
+	mpicc -O2 -Iruntime/include test/tools/bench/overlap/ranks.c $(abspath $(@D))/step.so -o $@
