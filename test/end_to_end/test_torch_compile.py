@@ -2,11 +2,13 @@
 
 import copy
 import logging
+import re
 from types import SimpleNamespace
 
 import fxc
+import graphs
 import pytest
-from harness import SIMULATOR
+from harness import SIMULATOR, write_graph
 
 pytestmark = [pytest.mark.needs_torch, pytest.mark.loads_library]
 
@@ -106,6 +108,86 @@ def test_a_refused_partition_runs_in_eager_with_a_warning(torch):
         assert compiled(torch, function)(image).equal(function(image))
 
 
+def test_partitions_share_threads_and_temporaries(torch):
+    from fxc._torch.workspace import host_with
+
+    def function(x):
+        for _ in range(2):
+            x = torch.linalg.eigvalsh(((x @ x).tanh() @ x).softmax(0)).diag()
+        return x
+
+    host, x = host_with(torch.get_num_threads()), torch.randn(48, 48) / 4
+    torch.testing.assert_close(compiled(torch, function)(x), function(x))
+    assert len(host.idle) == 1 and host.pool._handles
+
+
+def test_a_partition_follows_strides_that_were_not_traced(torch):
+    from fxc._torch.backend import _Splitter
+    from fxc._torch.partition import Options
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.randn(3, 4)
+    run = _Splitter(make_fx(lambda x: x.exp(), tracing_mode="fake")(x.t()), Options(allow_eager=False)).split()
+    for given in (x.t(), x.t().contiguous(), torch.randn(4, 6)[:, ::2], x.t()):
+        torch.testing.assert_close(run(given), given.exp())
+    with pytest.raises(fxc.InputError, match="f64"):
+        run(x.t().double())
+
+
+def test_a_call_repeats_no_planning_and_makes_no_needless_view(torch, monkeypatch):
+    from fxc._torch.backend import _Splitter
+    from fxc._torch.partition import Options
+    from fxc._torch.runner import Runner
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def function(x, y):
+        return (x @ y).t().unsqueeze(0)
+
+    x, plans, plan = torch.randn(3, 3), [], Runner._plan
+    monkeypatch.setattr(Runner, "_plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    run = _Splitter(make_fx(function, tracing_mode="fake")(x, x + 1), Options(allow_eager=False)).split()
+    for y in (x, x, x + 1):
+        torch.testing.assert_close(run(x, y), function(x, y))
+    assert run(x, x).stride()[1:] == (1, 3)
+    assert len(plans) == 1 and "aten" not in run.code
+
+
+def test_the_backward_graph_frees_what_was_saved_as_it_goes(torch):
+    import weakref
+
+    from fxc._torch.backend import _boxed
+
+    graph = torch.fx.Graph()
+    doubled = graph.call_function(torch.mul, (graph.placeholder("saved"), 2))
+    graph.output(graph.call_function(is_gone, (graph.placeholder("reference"), doubled)))
+    inputs = [torch.ones(3)]
+    inputs.append(weakref.ref(inputs[0]))
+    assert _boxed(torch.fx.GraphModule({}, graph))(inputs)
+
+
+def is_gone(reference, _after):
+    return reference() is None
+
+
+@pytest.mark.parametrize(
+    "capability, arch", [((8, 0), 80), ((9, 0), 90), ((10, 3), 100), ((11, 0), 100), ((12, 1), 120)]
+)
+def test_the_newest_architecture_that_a_card_runs(torch, monkeypatch, capability, arch):
+    from fxc._torch import partition
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _device: capability)
+    assert partition._target_flags(torch.device("cuda", 0)) == ["--target=cuda", f"--arch=sm_{arch}"]
+
+
+def test_every_plain_architecture_can_be_chosen(torch, tmp_path):
+    from fxc._torch import partition
+
+    source = write_graph(tmp_path, graphs.graph({"x": "f32[2]"}, "neg x"))
+    with pytest.raises(fxc.CompileError) as refusal:
+        fxc.compile(source, tmp_path / "model.so", flags=["--target=cuda", "--arch=sm_1"])
+    assert tuple(map(int, re.findall(r"sm_(\d\d+)\b", str(refusal.value)))) == partition.ARCHITECTURES
+
+
 def test_modes(torch):
     from fxc._torch.backend import backend
 
@@ -117,12 +199,16 @@ def test_modes(torch):
         torch.compile(lambda x: x - 1, backend=backend, mode="fastest")(x)
 
 
+def shapes(tensors):
+    return [tensor.shape for tensor in tensors]
+
+
 @pytest.fixture
 def gpu(torch, monkeypatch):
     """PyTorch's fake CUDA tensors make the graph, and the simulator's memory runs it."""
     import cuda_torch
     from fxc import _arrays
-    from fxc._torch import partition
+    from fxc._torch import partition, runner
 
     stand_in = cuda_torch.Torch()
     framework = _arrays.Torch(stand_in)
@@ -131,6 +217,7 @@ def gpu(torch, monkeypatch):
     monkeypatch.setattr("fxc._stream.sys", SimpleNamespace(modules={"torch": stand_in}))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _device: (8, 0))
     monkeypatch.setattr(partition, "_models", {})
+    monkeypatch.setattr(runner, "_matcher", lambda planned: lambda *given: shapes(given) == shapes(planned))
     yield stand_in
     for model in partition._models.values():  # while their stream lives
         model.close()
@@ -174,6 +261,30 @@ def test_a_partition_without_checks_does_not_wait(torch, gpu):
     x = gpu.later([1, 2, 3], gpu.stream)
     result = run(x)
     assert (x.read(gpu.other), result.read(gpu.stream)) == ([0, 0, 0], [2, 4, 6])
+
+
+def test_dropout_on_a_gpu_does_not_wait_and_can_be_captured(torch, gpu, monkeypatch):
+    from fxc._torch import runner
+
+    def function(x):
+        kept = torch.ops.aten.native_dropout(torch.ops.aten.repeat(x, [64]), 0.5, True)[0]
+        return torch.ops.aten.cumsum(kept, 0)
+
+    position, run = gpu.tensor(1, "int64"), on_gpu(torch, function, torch.float32)
+    monkeypatch.setattr(runner, "_fresh_position", lambda _device: position)
+    first = run(gpu.tensor([1, 1, 1])).read(gpu.stream)
+    assert {b - a for a, b in zip(first, first[1:], strict=False)} == {0, 2}
+    x = gpu.later([1, 1, 1], gpu.stream)
+    result = run(x)
+    assert (x.read(gpu.other), result.read(gpu.stream)) == ([0, 0, 0], first)
+
+    gpu.cache += [gpu.tensor([0] * 4096), gpu.tensor([0] * 192)]  # for a workspace, and for the result
+    with gpu.capture() as replay:
+        result = run(x)
+    gpu.cache.clear()
+    position.copy_later(gpu.tensor(1 << 40, "int64"), gpu.stream)
+    replay()
+    assert first != result.read(gpu.stream) == run(x).read(gpu.stream)
 
 
 def test_a_partition_without_inputs_returns_tensors_on_its_gpu(torch, gpu):

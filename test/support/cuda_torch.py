@@ -89,7 +89,7 @@ class Foreign:
 class Torch:
     """Stands in for the modules torch and torch.cuda. Its current stream is `stream`; `other` is another library's."""
 
-    Tensor, float32, int64 = Tensor, "float32", "int64"
+    Tensor, float32, int64, uint8, bool = Tensor, "float32", "int64", "uint8", "bool"
 
     def __init__(self):
         self.cuda = self

@@ -141,6 +141,8 @@ class Api(Structure):
         ("create_pool", CFUNCTYPE(c_int, c_int32, c_void_p, c_void_p)),
         ("release_pool", CFUNCTYPE(None, c_void_p)),
         ("cancel", CFUNCTYPE(None, c_void_p)),
+        ("workspace_bytes", CFUNCTYPE(c_int, c_void_p, c_void_p, c_int32, c_void_p, c_void_p)),
+        ("lend_workspace", CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p)),
     ]
 
     def has(self, function: str) -> bool:

@@ -37,6 +37,10 @@ class Layout(NamedTuple):
         )
 
 
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[d + 1 :]) for d in range(len(shape)))
+
+
 class Kind:
     """`key` and `address` run on every call, and `layout` only the first time that a key is seen."""
 
@@ -83,8 +87,7 @@ class Torch(Framework):
         torch = self._torch
         device = torch.device("cuda", layout.device[1]) if layout.device[0] == _abi.CUDA else torch.device("cpu")
         # empty_strided parses its arguments in half the time that empty takes.
-        shape = tuple(layout.shape)
-        strides = tuple(math.prod(max(size, 1) for size in shape[d + 1 :]) for d in range(len(shape)))
+        shape, strides = tuple(layout.shape), tuple(layout.strides or dense_strides(layout.shape))
         return partial(torch.empty_strided, shape, strides, dtype=getattr(torch, layout.dtype), device=device)
 
 
@@ -190,6 +193,10 @@ def adopt(value: Any) -> Any:
     if numpy and isinstance(value, numpy.generic):
         return adopt(numpy.asarray(value))
     raise TypeError(f"expected a PyTorch tensor, a NumPy array or a DLPack array, got {type(value).__name__}")
+
+
+def kind_of(adopted: Any) -> Kind:
+    return KINDS[type(adopted)]
 
 
 def framework_of(kinds: Sequence[Kind]) -> Framework:

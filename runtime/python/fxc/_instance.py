@@ -61,6 +61,7 @@ class Instance:
         self.lock = threading.Lock()
         self.lifetime_lock = threading.RLock()  # for `cancel`, which cannot wait for a call, and may interrupt `close`
         self.call_plans: list[dict[Any, Any]] = []  # of each entry point; they must go before the library does
+        self.workspace: tuple[int, int] | None = None  # the address and bytes that it was last lent
         self.latest_framework: Framework | None = None
         self.callbacks = Callbacks()
         _instances.add(self)

@@ -102,7 +102,6 @@ class Model:
         self._raised = owner.callbacks.raised
         self._plans: dict[tuple[Hashable, ...], _CallPlan] = {}
         owner.call_plans.append(self._plans)
-        self._result_device = (_abi.CPU, 0)  # when no input decides
         self._entry = entry
         self.path, self.variant = owner.path, owner.variant
         self.device: str = "cpu" if owner.gpu is None else f"cuda:{owner.gpu}"
@@ -288,7 +287,7 @@ class Model:
 
         framework = framework_of(kinds)
         devices = [(t.device.type, t.device.id) for t, kind in zip(described, kinds, strict=True) if kind is framework]
-        device = max(devices, default=self._result_device)
+        device = max(devices, default=(_abi.CPU, 0))
         layouts = [_layout_on(device, output) for output in outputs]
         allocators = [None if -1 in layout.shape else framework.allocator(layout) for layout in layouts]
         for index, layout in enumerate(layouts):
@@ -376,10 +375,9 @@ class _SeveralEntries(Model):
         raise TypeError(f"the model has the entry points {self._signature()}; pick one, as in model[{self._entry!r}]")
 
 
-def keep_results_on_device(model: Model) -> None:
-    """Also in a call that has no tensor to say where they belong."""
-    if model._gpu is not None:
-        model._result_device = (_abi.CUDA, model._gpu)
+def has_late_outputs(model: Model) -> bool:
+    infos = (model._api.tensor_info(_abi.OUTPUT, index).contents for index in range(len(model.outputs)))
+    return any(info.flags & _abi.LATE_SIZES for info in infos)
 
 
 def load(

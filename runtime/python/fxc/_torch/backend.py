@@ -2,20 +2,20 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fxc._errors import CompileError
-from fxc._torch.graph_file import device_for, is_view, value_of
+from fxc._torch.graph_file import device_for, is_view, saves_its_draws, value_of
 from fxc._torch.partition import Options, Partition, log
-from fxc._torch.sizes import SYMBOLIC, Unsupported, expression_of, symbols_in
+from fxc._torch.sizes import SYMBOLIC, Unsupported, expression_of, memory_order, symbols_in
 
 Sources = dict[Any, tuple[Any, int | None]]  # for a symbol: the node that is it, or a tensor and a dimension
 
@@ -63,29 +63,49 @@ class _Builder:
         if not symbols_in(value):
             return value.node.pytype(expression_of(value))
         tensors = [each for each in node.all_input_nodes if isinstance(value_of(each), torch.Tensor)]
-        if node.op == "call_function" and not expression_of(value).is_Symbol and all(t in self.copies for t in tensors):
+        is_computed = node.op == "call_function" and node.target is not operator.getitem
+        if is_computed and not expression_of(value).is_Symbol and all(t in self.copies for t in tensors):
             return self.copy(node)
         for symbol in symbols_in(value):  # the size of a tensor that stays inside a partition
             self.symbol(symbol)
         return sympy_interp(PythonReferenceAnalysis, self._symbols, expression_of(value)).node
 
 
-def _eager_module(symbols: Sequence[Any], inputs: Sequence[Any], nodes: Sequence[Any], outputs: Sequence[Any]) -> Any:
+def _eager_module(
+    sizes: Mapping[Any, Any], inputs: Sequence[Any], nodes: Sequence[Any], outputs: Sequence[Any], options: Options
+) -> Any:
     builder = _Builder({})
-    for symbol in symbols:
-        builder.bind(symbol, builder.graph.placeholder(str(symbol)))
-    builder.copies.update({node: builder.graph.placeholder(node.name) for node in inputs})
+
+    def placeholder(name: str, value: Any) -> Any:
+        node = builder.graph.placeholder(name)
+        node.meta["val"] = value
+        return node
+
+    for symbol, size in sizes.items():
+        builder.bind(symbol, placeholder(str(symbol), size))
+    builder.copies.update({node: placeholder(node.name, value_of(node)) for node in inputs})
     for node in nodes:
         builder.copy(node)
     builder.graph.output([builder.copies[node] for node in outputs])
-    return fx.GraphModule({}, builder.graph)
+    module = fx.GraphModule({}, builder.graph)
+    if any(map(saves_its_draws, nodes)):
+        return _Splitter(module, replace(options, allow_eager=False), saves_its_draws).split()
+    return module
+
+
+def _shows_all(view: Any, base: Any) -> bool:
+    shown, whole = value_of(view), value_of(base)
+    if not isinstance(shown, torch.Tensor) or not isinstance(whole, torch.Tensor):
+        return False
+    is_plain = shown.dtype == whole.dtype and not shown.is_conj() and memory_order(shown) is not None
+    return is_plain and bool(expression_of(shown.numel()) == expression_of(whole.numel()))
 
 
 class _Splitter:
     """Runs follow the graph's order, so effects keep theirs and no cycle can arise."""
 
-    def __init__(self, module: Any, options: Options) -> None:
-        self._module, self._options = module, options
+    def __init__(self, module: Any, options: Options, takes: Callable[[Any], bool] = lambda _node: True) -> None:
+        self._module, self._options, self._takes = module, options, takes
         self._sources: Sources = {}
         self._builder = _Builder(self._sources)
         self._run: list[Any] = []
@@ -119,13 +139,17 @@ class _Splitter:
             if node.args[0] in self._builder.copies:
                 self._keep(node)
             return  # otherwise it joined a run with its tuple
+        if not self._takes(node):
+            self._end_run()
+            self._keep(node)
+            return
         try:
             device = device_for(node)
             if not symbols_in([value_of(each) for each in (node, *node.all_input_nodes)]) <= self._sources.keys():
                 raise Unsupported("a size depends on data")
         except Unsupported as reason:
             message = f"node '{node.name}' ({node.target}) is left to eager PyTorch: {reason}"
-            if not self._options.allow_eager:
+            if not self._options.allow_eager or saves_its_draws(node):
                 raise CompileError(message) from None
             log.info("%s", message)
             self._end_run()
@@ -134,19 +158,22 @@ class _Splitter:
         if device != self._device:
             self._end_run()
         self._device = device
-        self._run += [node, *(user for user in node.users if user.target is operator.getitem)]
+        parts = (user for user in node.users if user.target is operator.getitem)
+        self._run += [node, *(part for part in parts if not self._is_known_size(part))]
 
     def _end_run(self) -> None:
         nodes, self._run = self._run, []
         members = set(nodes)
-        leaving = set()
+        leaving: dict[Any, Any] = {}  # what leaves in each one's place
         for node in reversed(nodes):
             users = (user for user in node.users if not self._is_known_size(user))
-            if any(user not in members or (user in leaving and is_view(user)) for user in users):
-                leaving.add(node)
+            exits = [user for user in users if user not in members or (user in leaving and is_view(user))]
+            if exits:  # a view that alone shows all of a result can be the result, and cost no call
+                is_hidden = len(exits) == 1 and exits[0] in members and _shows_all(exits[0], node)
+                leaving[node] = leaving[exits[0]] if is_hidden else node
         if all(map(is_view, nodes)):
             return
-        outputs = [node for node in nodes if node in leaving and not is_view(node)]
+        outputs = [leaving[node] for node in nodes if node in leaving and not is_view(node)]
         self._builder.copies.update({node: None for node in outputs if value_of(node) is None})
         outputs = [node for node in outputs if value_of(node) is not None]
         operands = dict.fromkeys(each for node in nodes for each in node.all_input_nodes if each not in members)
@@ -156,16 +183,33 @@ class _Splitter:
         for symbol in symbols:
             source, dimension = self._sources[symbol]
             sizes[symbol] = value_of(source) if dimension is None else value_of(source).shape[dimension]
-        make_eager = partial(_eager_module, symbols, inputs, nodes, outputs)
+        make_eager = partial(_eager_module, sizes, inputs, nodes, outputs, self._options)
         partition = Partition(sizes, inputs, nodes, outputs, self._device, self._options, make_eager)
 
         def fxc_partition(*arguments: Any) -> Any:  # FX calls only what has a name
-            return partition(*arguments)
+            return partition.run(arguments)
 
         builder = self._builder
         call = builder.graph.call_function(fxc_partition, (*map(builder.symbol, symbols), *map(builder.copy, inputs)))
         for place, node in enumerate(outputs):
             builder.copies[node] = builder.graph.call_function(operator.getitem, (call, place))
+
+
+def _boxed(module: Any) -> Callable[[list[Any]], Any]:
+    """Takes a list of the inputs and empties it, so that each saved tensor is freed after its last use."""
+    graph, inputs = module.graph, module.graph.find_nodes(op="placeholder")
+    with graph.inserting_before(next(iter(graph.nodes))):
+        box = graph.placeholder("fxc__inputs")
+        for place, node in enumerate(inputs):
+            if node.users:
+                node.replace_all_uses_with(graph.call_function(operator.getitem, (box, place)))
+        graph.call_method("clear", (box,))
+    for node in inputs:
+        graph.erase_node(node)
+    module.recompile()
+    boxed: Any = partial(module.forward)  # a method takes no attributes
+    boxed._boxed_call = True
+    return cast(Callable[[list[Any]], Any], boxed)
 
 
 def backend(
@@ -178,7 +222,7 @@ def backend(
     settings = Options(**(_MODES[mode or "default"] | dict(options or {})))
 
     def compile_graph(graph_module: Any, _inputs: Sequence[Any]) -> Any:
-        return make_boxed_func(_Splitter(graph_module, settings).split().forward)
+        return _boxed(_Splitter(graph_module, settings).split())
 
     compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_graph)(module, example_inputs)
     return compiled

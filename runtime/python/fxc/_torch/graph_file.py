@@ -26,6 +26,8 @@ from fxc._torch.sizes import (
 # A functional graph cannot tell these from a reshape, which does not mind the strides.
 _RESHAPES = ("aten.view.default", "aten._unsafe_view.default")
 
+_POSITION = "fxc__position"  # the last input of a partition that draws random numbers
+
 
 @cache
 def _supported_ops() -> frozenset[str]:
@@ -46,6 +48,23 @@ def is_view(node: Any) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
     return bool(getattr(node.target, "is_view", False))
+
+
+def _parameters(node: Any) -> list[str]:
+    return [each.name for each in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
+
+
+def saves_its_draws(node: Any) -> bool:
+    """Attention with dropout. Its backward op draws the same mask again, so fxc must run both or neither."""
+    given = dict(zip(_parameters(node), node.args, strict=False)) | node.kwargs
+    return bool(given.get("dropout_p")) and str(node.target) in _supported_ops()
+
+
+def draws(node: Any) -> bool:
+    parameters = _parameters(node)
+    if "dropout_p" in parameters:
+        return saves_its_draws(node) and "philox_seed" not in parameters
+    return "generator" in parameters or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def dtype_name(dtype: Any) -> str:
@@ -74,7 +93,8 @@ def _argument(argument: Any) -> Any:
         if _is_computed_float(argument):
             _node_entry(argument)
             return argument.name
-        if not isinstance(value, (*SYMBOLIC, int, float)):
+        is_absent = value is None and argument.target is operator.getitem
+        if not is_absent and not isinstance(value, (*SYMBOLIC, int, float)):
             raise Unsupported(f"its argument {argument.name} is neither a tensor nor a number")
         return _argument(value)
     if isinstance(argument, SYMBOLIC):
@@ -98,11 +118,13 @@ def _argument(argument: Any) -> Any:
 def _node_entry(node: Any) -> dict[str, Any]:
     if node.target is operator.getitem:
         return {"name": node.name, "target": "operator.getitem", "args": [node.args[0].name, node.args[1]]}
-    entry = {
+    entry: dict[str, Any] = {
         "target": "aten.reshape.default" if str(node.target) in _RESHAPES else _target_name(node),
         "args": _argument(node.args),
         "kwargs": {name: _argument(argument) for name, argument in node.kwargs.items()},
     }
+    if "philox_offset" in _parameters(node):  # spares a check, and so a wait, that the forward op was fxc's
+        entry["args"][_parameters(node).index("philox_offset")] = None
     return {"name": node.name} | entry if node.users else entry
 
 
@@ -124,15 +146,17 @@ def device_for(node: Any) -> Any:
     if node.target._schema.is_mutable or node.target.namespace not in ("aten", "prims"):
         raise Unsupported("it has an effect outside the graph")
     _node_entry(node)
-    results = [leaf for leaf in pytree.tree_leaves(value_of(node)) if leaf is not None]
-    if not all(isinstance(result, torch.Tensor) for result in results):
+    leaves = [leaf for leaf in pytree.tree_leaves(value_of(node)) if leaf is not None]
+    results = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if len(results) < len(leaves) and "dropout_p" not in _parameters(node):  # attention repeats its lengths
         raise Unsupported("it returns a number to Python")
     tensors = results + [value for value in map(value_of, node.all_input_nodes) if isinstance(value, torch.Tensor)]
     for tensor in tensors:
         if tensor.layout != torch.strided or tensor.is_neg():
             raise Unsupported("a tensor is sparse or lazily negated")
         _type_text(tensor, range(tensor.dim()))
-    if not is_view(node) and any(memory_order(result) is None for result in results):
+    is_padded = "grad_input_mask" in _parameters(node)  # a bias's gradient, for the sake of CUDA's own kernel
+    if not is_view(node) and not is_padded and any(memory_order(result) is None for result in results):
         raise Unsupported("its result is not dense")
     devices = {tensor.device for tensor in tensors}
     if len(devices) != 1 or next(iter(devices)).type not in ("cpu", "cuda"):
@@ -164,6 +188,9 @@ def graph_text(symbols: Mapping[Any, Any], inputs: Sequence[Any], nodes: Sequenc
         types[name] = _type_text(value_of(node), order or range(value_of(node).dim()))
         if order:
             entries.append({"name": node.name, "target": "aten.permute", "args": [name, inverse(order)]})
+    if any(map(draws, nodes)):
+        types[_POSITION] = "int64[]"
+        entries.append({"target": "fxc.draw_from", "args": [_POSITION]})
     entries += map(_node_entry, _floats_for(nodes, {}))
     entries += (_node_entry(node) | {"type": _recorded_type(value_of(node))} for node in nodes)
     for node in outputs:

@@ -14,11 +14,16 @@ import torch
 
 import fxc
 from fxc._command import run
-from fxc._model import keep_results_on_device
-from fxc._torch.graph_file import dtype_name, graph_text, permutation_of, value_of
-from fxc._torch.sizes import expression_of, inverse
+from fxc._model import has_late_outputs
+from fxc._torch.graph_file import draws, dtype_name, graph_text, permutation_of, value_of
+from fxc._torch.runner import Runner
+from fxc._torch.sizes import expression_of
+from fxc._torch.workspace import Host, host_with
 
 log = logging.getLogger("fxc")
+
+# A card runs the PTX of any of these up to its own. Those with a suffix, such as sm_90a, are for those who ask.
+ARCHITECTURES = (80, 86, 87, 89, 90, 100, 120)
 
 # Equal partitions share a library for as long as a compiled function uses it.
 _models: weakref.WeakValueDictionary[tuple[str, ...], fxc.Model] = weakref.WeakValueDictionary()
@@ -49,12 +54,14 @@ def _target_flags(device: Any) -> list[str]:
     if device.type == "cpu":
         return ["--target=cpu", "--cpu=native"]
     major, minor = torch.cuda.get_device_capability(device)
-    return ["--target=cuda", f"--arch=sm_{major}{minor}"]
+    own = 10 * major + minor
+    newest = max((number for number in ARCHITECTURES if number <= own), default=own)  # the compiler refuses that
+    return ["--target=cuda", f"--arch=sm_{newest}"]
 
 
-def _compile(text: str, device: Any, options: Options) -> fxc.Model:
+def _compile(text: str, device: Any, options: Options, host: Host) -> fxc.Model:
     flags = [*_target_flags(device), "--emit=so", "--weights=embed", *options.flags]
-    key = (text, str(device), str(options.autotune), *flags)
+    key = (text, str(device), str(options.autotune), str(host.pool.threads), *flags)
     with _compiling, tempfile.TemporaryDirectory(prefix="fxc-") as scratch:
         if (model := _models.get(key)) is None:
             source = Path(scratch, "partition.graph")
@@ -63,14 +70,13 @@ def _compile(text: str, device: Any, options: Options) -> fxc.Model:
             library = fxc.compile(
                 source, source.with_suffix(".so"), flags=flags + _tuning_flags(source, device, options)
             )
-            model = _models[key] = fxc.load(library, str(device), torch.get_num_threads())
-            keep_results_on_device(model)
+            model = _models[key] = fxc.load(library, str(device), pool=host.pool)
             log.info("compiled a partition with %d inputs and %d outputs", len(model.inputs), len(model.outputs))
     return model
 
 
 class Partition:
-    """Takes the symbols' values and then the input tensors, and returns a list of tensors."""
+    """Takes the symbols' values and then the input tensors, as one tuple, and returns a list of tensors."""
 
     def __init__(
         self,
@@ -84,36 +90,32 @@ class Partition:
     ) -> None:
         self._text = graph_text(symbols, inputs, nodes, outputs)
         self._device, self._options, self._make_eager = device, options, make_eager
-        self._symbol_count = len(symbols)
-        orders = enumerate(map(permutation_of, inputs), len(symbols))
-        self._input_orders = [(place, order) for place, order in orders if order]
-        orders = enumerate(map(permutation_of, outputs))
-        self._output_orders = [(place, inverse(order)) for place, order in orders if order]
-        self._outputs = outputs
-        self._run: Callable[..., Any] | None = None
+        self._inputs, self._outputs, self._draws = inputs, outputs, any(map(draws, nodes))
+        self.run: Callable[[tuple[Any, ...]], Any] = self._first_run
 
-    def __call__(self, *arguments: Any) -> Any:
-        if self._run is None:
-            self._run = self._prepare()
-        return self._run(*arguments)
+    def _first_run(self, arguments: tuple[Any, ...]) -> Any:
+        self.run = self._prepare()
+        return self.run(arguments)
 
-    def _prepare(self) -> Callable[..., Any]:
+    def _prepare(self) -> Callable[[tuple[Any, ...]], Any]:
+        host = host_with(torch.get_num_threads())
         try:
-            self._model = _compile(self._text, self._device, self._options)
-            self._check_outputs()
+            model = _compile(self._text, self._device, self._options, host)
+            self._check_outputs(model)
         except fxc.CompileError as refusal:
             if not self._options.allow_eager:
                 raise
             warnings.warn(f"fxc refused a partition, which runs in eager PyTorch: {refusal}", stacklevel=2)
-            return self._make_eager()
-        self._is_random = any(info.name == "fxc.generator" for info in self._model.state)
-        variants = self._model.describe()["variants"]
-        self._must_wait = any(variant["device"] == "cuda" and variant["has_checks"] for variant in variants)
-        return self._run_compiled
+            eager = self._make_eager()
+            return lambda arguments: eager(*arguments)
+        inputs, outputs = ([*map(permutation_of, nodes)] for nodes in (self._inputs, self._outputs))
+        return Runner(model, host, self._device, inputs, outputs, self._draws).run
 
-    def _check_outputs(self) -> None:
+    def _check_outputs(self, model: fxc.Model) -> None:
         """Some values that are saved for a backward op are fxc's own, and the rest of the graph expects PyTorch's."""
-        for node, info in zip(self._outputs, self._model.outputs, strict=True):
+        if has_late_outputs(model):
+            raise fxc.CompileError("the size of a result depends on data")
+        for node, info in zip(self._outputs, model.outputs, strict=True):
             tensor = value_of(node)
             sizes = [expression_of(tensor.shape[d]) for d in permutation_of(node) or range(tensor.dim())]
             expected = [int(size) if size.is_Integer else None for size in sizes]
@@ -122,19 +124,3 @@ class Partition:
             )
             if not agree or info.dtype != dtype_name(tensor.dtype):
                 raise fxc.CompileError(f"'{node.name}' is {info.dtype}{list(info.shape)}, and in PyTorch {sizes}")
-
-    def _run_compiled(self, *arguments: Any) -> list[Any]:
-        inputs = list(arguments)
-        for place, order in self._input_orders:
-            inputs[place] = inputs[place].permute(order)
-        if self._device.type == "cuda":  # PyTorch's copy draws on its caching allocator, and ours would stay
-            inputs[self._symbol_count :] = [tensor.contiguous() for tensor in inputs[self._symbol_count :]]
-        if self._is_random:  # so that torch.manual_seed decides
-            self._model.seed(int(torch.randint(2**62, (), device="cpu")))
-        results = self._model(*inputs)
-        if self._must_wait:  # a GPU clamps a bad index, and nobody else would ask whether it did
-            self._model.synchronize()
-        outputs = list(results) if type(results) is tuple else [results]
-        for place, order in self._output_orders:
-            outputs[place] = outputs[place].permute(order).detach()  # autograd must not take it for a view
-        return outputs
