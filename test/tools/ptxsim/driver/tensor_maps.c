@@ -5,7 +5,7 @@
 #include "test/tools/ptxsim/driver/driver.h"
 #include "test/tools/ptxsim/machine/tensor_map.h"
 
-enum { GRANULE = 16, BOX_LIMIT = 256, STEP_LIMIT = 8, SWIZZLE_128 = 3, TYPE_COUNT = 16 };
+enum { GRANULE = 16, BOX_LIMIT = 256, STEP_LIMIT = 8, SWIZZLE_128 = 3, TYPE_TF32 = 11, TYPE_COUNT = 16 };
 
 static int check_placement(const TensorMap *map, DevicePointer address)
 {
@@ -38,18 +38,18 @@ int cuTensorMapEncodeTiled(TensorMap *map, unsigned type, unsigned rank, DeviceP
                            const uint64_t *strides, const uint32_t *box, const uint32_t *steps, unsigned interleave,
                            unsigned swizzle, unsigned promotion, unsigned fill)
 {
-    /* The types after these change values on the way, or are packed. */
-    static const uint8_t element_sizes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+    /* The other types flush subnormals, or are packed. */
+    static const uint8_t element_sizes[TYPE_COUNT] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, [TYPE_TF32] = 4};
     ENTER(NEEDS_CONTEXT);
     TRY(check_placement(map, address));
     REQUIRE(rank && rank <= MAX_RANK, CUDA_ERROR_INVALID_VALUE, "the rank %u is not 1 to 5", rank);
     REQUIRE(sizes && (strides || rank == 1) && box && steps, CUDA_ERROR_INVALID_VALUE, "an array is null");
     REQUIRE(type < TYPE_COUNT && interleave <= 2 && swizzle <= SWIZZLE_128 && promotion <= 3 && fill <= 1,
             CUDA_ERROR_INVALID_VALUE, "unknown type, interleave, swizzle, L2 promotion or fill");
-    REQUIRE(type < COUNT_OF(element_sizes), CUDA_ERROR_NOT_SUPPORTED, "element type %u is not simulated", type);
+    REQUIRE(element_sizes[type], CUDA_ERROR_NOT_SUPPORTED, "element type %u is not simulated", type);
     REQUIRE(!interleave && !fill, CUDA_ERROR_NOT_SUPPORTED, "interleaving and NaN fill are not simulated");
     TensorMap encoded = {address, .magic = TENSOR_MAP_MAGIC, .rank = (uint8_t)rank,
-                         .swizzle_bytes = (uint8_t)(GRANULE << swizzle)};
+                         .swizzle_bytes = (uint8_t)(GRANULE << swizzle), .rounds_to_tf32 = type == TYPE_TF32};
     uint64_t box_bytes = element_sizes[type];
     for (unsigned axis = 0; axis < rank; axis++) {
         TRY(encode_axis(&encoded, axis, sizes[axis], axis ? strides[axis - 1] : element_sizes[type], box[axis],

@@ -2,6 +2,7 @@
 #ifndef PTXSIM_TENSOR_MAP_H
 #define PTXSIM_TENSOR_MAP_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64, TENSOR_MAP_MAGIC = 0x70616d74, MAX_RANK = 5 };
@@ -15,6 +16,7 @@ typedef struct TensorMap {
     uint16_t box[MAX_RANK]; /* in elements moved */
     uint8_t steps[MAX_RANK];
     uint8_t rank, swizzle_bytes;
+    bool rounds_to_tf32;
 } TensorMap;
 
 _Static_assert(sizeof(TensorMap) <= TENSOR_MAP_BYTES, "a map must fit the driver's type");

@@ -16,6 +16,7 @@ typedef struct {
     Mbarrier *mbarrier; /* of a load */
     Request global;
     uint32_t places[LANES], count, bytes;
+    bool rounds_to_tf32;
 } Transfer;
 
 static uint64_t address_in(const Transfer *transfer, int operand)
@@ -28,6 +29,19 @@ static uint64_t address_in(const Transfer *transfer, int operand)
 #define fault_transfer(transfer, ...)                                                                                  \
     fault((transfer)->shared.warp, (transfer)->shared.instruction, (transfer)->shared.lane, __VA_ARGS__)
 
+/* To nearest even. That is assumed: NVIDIA says only that TMA rounds. */
+static void round_to_tf32(uint8_t *piece)
+{
+    enum { DROPPED = 13, INFINITE = 0x7f800000 };
+    uint32_t words[PIECE_BYTES / 4];
+    memcpy(words, piece, sizeof words);
+    for (size_t k = 0; k < COUNT_OF(words); k++) {
+        uint32_t nudge = (1U << (DROPPED - 1)) - 1 + (words[k] >> DROPPED & 1);
+        words[k] = ((words[k] & INT32_MAX) > INFINITE ? INT32_MAX : words[k] + nudge) >> DROPPED << DROPPED;
+    }
+    memcpy(piece, words, sizeof words);
+}
+
 static void flush(Transfer *transfer)
 {
     Request *request = &transfer->global;
@@ -39,8 +53,11 @@ static void flush(Transfer *transfer)
     for (uint32_t i = 0; !transfer->mbarrier && i < transfer->count; i++)
         memcpy(values[i], shared + transfer->places[i], PIECE_BYTES);
     request_perform(request);
-    for (uint32_t i = 0; transfer->mbarrier && i < transfer->count; i++)
+    for (uint32_t i = 0; transfer->mbarrier && i < transfer->count; i++) {
         memcpy(shared + transfer->places[i], request->pointers[i], request->size);
+        if (transfer->rounds_to_tf32)
+            round_to_tf32(shared + transfer->places[i]);
+    }
     request->values = NULL;
     transfer->count = 0;
 }
@@ -110,6 +127,7 @@ static void move_box(Transfer *transfer, uint32_t place)
     TensorMap map = read_map(transfer);
     int64_t corner[MAX_RANK] = {0}, element = (int64_t)map.strides[0];
     uint32_t rows = 1;
+    transfer->rounds_to_tf32 = map.rounds_to_tf32;
     for (int axis = 0; axis < map.rank; axis++) {
         corner[axis] =
             (int32_t)read_lane(access->warp, access->instruction->operands[COORDINATES + axis], access->lane);
