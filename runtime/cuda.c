@@ -28,12 +28,12 @@ static FxcStatus open_driver(Cuda *cuda, FxcError *error)
         size_t offset;
     } entries[] = {
 #define ENTRY(name, suffix, parameters) {#name suffix, offsetof(Cuda, name)},
-        DRIVER_FUNCTIONS(ENTRY) GRAPH_FUNCTIONS(ENTRY)
+        DRIVER_FUNCTIONS(ENTRY) GRAPH_FUNCTIONS(ENTRY) TENSOR_MAP_FUNCTIONS(ENTRY)
 #undef ENTRY
     };
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++) {
         void *function = dlsym(cuda->driver, entries[i].name);
-        cuda->lacks_graphs |= !function;
+        cuda->lacks_graphs |= !function && entries[i].offset <= offsetof(Cuda, cuGraphDestroy);
         if (!function && entries[i].offset < offsetof(Cuda, cuGraphCreate))
             return FAIL(error, FXC_ERROR_UNAVAILABLE, "the CUDA driver is too old: it lacks %s", entries[i].name);
         memcpy((char *)cuda + entries[i].offset, (const void *)&function, sizeof function);

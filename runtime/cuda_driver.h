@@ -31,6 +31,8 @@ enum {
     STREAM_PER_THREAD = 2,
     EVENT_WITHOUT_TIMING = 2,
     CAPTURE_MODE_RELAXED = 2,
+    MAP_SWIZZLE_128_BYTES = 3,
+    MAP_PROMOTE_128_BYTES = 2,
 };
 
 /* CUDA_KERNEL_NODE_PARAMS_v2 */
@@ -39,6 +41,11 @@ typedef struct {
     unsigned grid[3], block[3], shared_bytes;
     void **parameters, **extra, *library_kernel, *context;
 } KernelNode;
+
+/* CUtensorMap */
+typedef struct {
+    _Alignas(128) uint64_t words[16];
+} TensorMap;
 
 /* Name, suffix and parameters. The driver also exports the names without their suffix, with an older ABI.
  * A device address is a 64-bit integer there, which is passed as a pointer is. */
@@ -87,19 +94,31 @@ typedef struct {
     X(cuGraphExecDestroy, "", (void *))                                                                                \
     X(cuGraphDestroy, "", (void *))
 
+/* Only a variant with wgmma needs these, which came with CUDA 12. */
+#define TENSOR_MAP_FUNCTIONS(X)                                                                                        \
+    X(cuDriverGetVersion, "", (int *))                                                                                 \
+    X(cuTensorMapEncodeTiled, "",                                                                                      \
+      (TensorMap *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,     \
+       int, int, int, int))
+
 struct Cuda {
 #define DECLARE(name, suffix, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
     DRIVER_FUNCTIONS(DECLARE)
     GRAPH_FUNCTIONS(DECLARE)
+    TENSOR_MAP_FUNCTIONS(DECLARE)
 #undef DECLARE
     void *driver, *context, *module, **functions;
     const PlanKernel *kernels;
     int device, capability, shared_bytes;
+    int multiprocessors, driver_version; /* known only if the variant has wgmma */
     uint32_t generation;
     bool lacks_graphs;
 };
 
 void fxc_cuda_unload(Cuda *cuda);
+/* `words` are a PlanTensorMap, among the launch's arguments. */
+FxcStatus fxc_cuda_encode_map(const Cuda *cuda, const CudaLaunch *launch, const int64_t *words, TensorMap *map,
+                              FxcError *error);
 FxcStatus fxc_cuda_check(const Cuda *cuda, int result, const char *what, FxcError *error);
 
 #define CALL(function, ...) fxc_cuda_check(cuda, cuda->function(__VA_ARGS__), #function, error)

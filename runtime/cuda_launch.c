@@ -1,8 +1,28 @@
 /* Launches kernels, one by one or as the nodes of a graph. */
 #include "cuda_driver.h"
 
-/* `parameters` has room for PARAMETER_LIMIT addresses, and the compiler refuses a kernel with more. */
-static FxcStatus describe(const Cuda *cuda, const CudaLaunch *launch, void **parameters, KernelNode *node,
+/* What a node points to. The compiler refuses a kernel with more. */
+typedef struct {
+    TensorMap maps[PLAN_MOST_MAPS];
+    void *addresses[PARAMETER_LIMIT];
+} Parameters;
+
+/* A map holds its tensor's address, so it is made anew whenever a launch or a node is. */
+static FxcStatus list_parameters(const Cuda *cuda, const CudaLaunch *launch, Parameters *parameters, FxcError *error)
+{
+    int32_t maps = cuda->kernels[launch->kernel].tensor_maps;
+    int32_t count = launch->argument_count - maps * PLAN_MAP_ARGUMENTS;
+    const int64_t *words = launch->arguments + count;
+    for (int32_t i = 0; i < maps; i++, words += PLAN_MAP_ARGUMENTS) {
+        TRY(fxc_cuda_encode_map(cuda, launch, words, &parameters->maps[i], error));
+        parameters->addresses[i] = &parameters->maps[i];
+    }
+    for (int32_t i = 0; i < count; i++)
+        parameters->addresses[maps + i] = (void *)&launch->arguments[i];
+    return FXC_OK;
+}
+
+static FxcStatus describe(const Cuda *cuda, const CudaLaunch *launch, Parameters *parameters, KernelNode *node,
                           FxcError *error)
 {
     const PlanKernel *code = &cuda->kernels[launch->kernel];
@@ -12,13 +32,13 @@ static FxcStatus describe(const Cuda *cuda, const CudaLaunch *launch, void **par
                     "the inputs are too large: kernel %s would need %" PRId64 " x %" PRId64 " x %" PRId64
                     " blocks, which is more than a GPU launches",
                     code->name, grid[0], grid[1], grid[2]);
-    for (int32_t i = 0; i < launch->argument_count; i++)
-        parameters[i] = (void *)&launch->arguments[i];
+    TRY(list_parameters(cuda, launch, parameters, error));
+    int64_t blocks = code->is_persistent && grid[0] > cuda->multiprocessors ? cuda->multiprocessors : grid[0];
     *node = (KernelNode){.function = cuda->functions[launch->kernel],
-                         .grid = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
+                         .grid = {(unsigned)blocks, (unsigned)grid[1], (unsigned)grid[2]},
                          .block = {(unsigned)code->threads, 1, 1},
                          .shared_bytes = (unsigned)code->shared_bytes,
-                         .parameters = parameters};
+                         .parameters = parameters->addresses};
     return FXC_OK;
 }
 
@@ -31,20 +51,21 @@ static FxcStatus name_kernel(const Cuda *cuda, const CudaLaunch *launch, FxcStat
 
 FxcStatus fxc_cuda_launch(Cuda *cuda, const CudaLaunch *launch, void *stream, FxcError *error)
 {
-    void *parameters[PARAMETER_LIMIT];
+    Parameters parameters;
     KernelNode node;
-    TRY(describe(cuda, launch, parameters, &node, error));
+    TRY(describe(cuda, launch, &parameters, &node, error));
     FxcStatus status = CALL(cuLaunchKernel, node.function, node.grid[0], node.grid[1], node.grid[2], node.block[0], 1,
-                            1, node.shared_bytes, stream, parameters, NULL);
+                            1, node.shared_bytes, stream, node.parameters, NULL);
     return name_kernel(cuda, launch, status, error);
 }
 
 FxcStatus fxc_cuda_graph_append(Cuda *cuda, CudaGraph *graph, const CudaLaunch *launch, void *previous, void **node,
                                 FxcError *error)
 {
-    void *parameters[PARAMETER_LIMIT], *definition = graph->definition;
+    Parameters parameters;
+    void *definition = graph->definition;
     KernelNode described;
-    TRY(describe(cuda, launch, parameters, &described, error));
+    TRY(describe(cuda, launch, &parameters, &described, error));
     if (!definition)
         TRY(CALL(cuGraphCreate, &definition, 0));
     graph->definition = definition;
@@ -64,9 +85,9 @@ FxcStatus fxc_cuda_graph_instantiate(Cuda *cuda, CudaGraph *graph, FxcError *err
 FxcStatus fxc_cuda_graph_update(Cuda *cuda, const CudaGraph *graph, void *node, const CudaLaunch *launch,
                                 FxcError *error)
 {
-    void *parameters[PARAMETER_LIMIT];
+    Parameters parameters;
     KernelNode described;
-    TRY(describe(cuda, launch, parameters, &described, error));
+    TRY(describe(cuda, launch, &parameters, &described, error));
     return name_kernel(cuda, launch, CALL(cuGraphExecKernelNodeSetParams, graph->executable, node, &described), error);
 }
 

@@ -63,10 +63,23 @@ void fxc_cuda_unload(Cuda *cuda)
     cuda->functions = NULL;
 }
 
+static FxcStatus prepare_for_wgmma(Cuda *cuda, const PlanVariant *variant, FxcError *error)
+{
+    if (variant->compute_capability != cuda->capability)
+        return FAIL(error, FXC_ERROR_UNAVAILABLE, "this GPU is sm_%d, and only sm_%d runs that code", cuda->capability,
+                    variant->compute_capability);
+    if (!cuda->cuTensorMapEncodeTiled || !cuda->cuDriverGetVersion)
+        return FAIL(error, FXC_ERROR_UNAVAILABLE, "the CUDA driver is too old: tensor maps need CUDA 12");
+    TRY(CALL(cuDriverGetVersion, &cuda->driver_version));
+    return fxc_cuda_multiprocessors(cuda, &cuda->multiprocessors, error);
+}
+
 FxcStatus fxc_cuda_load(Cuda *cuda, const PlanVariant *variant, FxcError *error)
 {
     if (variant->compute_capability > cuda->capability)
         return FAIL(error, FXC_ERROR_UNAVAILABLE, "this GPU is only sm_%d", cuda->capability);
+    if (variant->has_wgmma)
+        TRY(prepare_for_wgmma(cuda, variant, error));
     for (int32_t i = 0; i < variant->kernel_count; i++) /* before the driver spends time on compiling */
         TRY(check_shared_bytes(cuda, &variant->kernels[i], 0, error));
     if (!variant->kernel_count)

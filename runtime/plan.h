@@ -12,7 +12,7 @@
 #include "include/fxc.h"
 #endif
 
-#define FXC_PLAN_VERSION 4
+#define FXC_PLAN_VERSION 5
 
 #pragma GCC visibility push(hidden)
 
@@ -102,8 +102,22 @@ typedef void PlanFunction(void *const *pointers, const int64_t *scalars, int64_t
 typedef struct {
     const char *name;
     PlanFunction *function;        /* CPU */
-    int32_t threads, shared_bytes; /* CUDA */
+    int32_t threads, shared_bytes; /* CUDA, like the rest */
+    int32_t tensor_maps;           /* its first parameters, which the last of a launch's arguments describe */
+    bool is_persistent; /* its blocks share the work however many they are, and each fills a multiprocessor */
 } PlanKernel;
+
+enum { PLAN_MAP_RANK = 5 };
+
+/* The scalar arguments that describe one tensor map, with the innermost dimension first. */
+typedef struct {
+    int64_t address; /* which of the launch's pointers */
+    int64_t type;    /* CUtensorMapDataType */
+    int64_t rank, sizes[PLAN_MAP_RANK], box[PLAN_MAP_RANK];
+    int64_t strides[PLAN_MAP_RANK]; /* in bytes */
+} PlanTensorMap;
+
+enum { PLAN_MAP_ARGUMENTS = sizeof(PlanTensorMap) / sizeof(int64_t), PLAN_MOST_MAPS = 3 };
 
 /* The buffer's address plus the value. */
 typedef struct {
@@ -185,6 +199,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int32_t device_type, compute_capability;
+    bool has_wgmma; /* and tensor maps, so it needs just that capability */
     const char *ptx;
     const char *cubin; /* the PTX as ptxas assembled it, or NULL */
 

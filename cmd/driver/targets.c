@@ -12,7 +12,15 @@ static int by_preference(const void *left, const void *right)
     const Target *a = *(const Target *const *)left, *b = *(const Target *const *)right;
     if (a->backend != b->backend)
         return a->backend == &cuda_backend ? -1 : 1;
-    return b->rank - a->rank;
+    return a->rank != b->rank ? b->rank - a->rank : b->has_wgmma - a->has_wgmma;
+}
+
+static void add_once(Arena *arena, TargetList *targets, const Target *target)
+{
+    FOR_EACH (chosen, *targets)
+        if (!strcmp((*chosen)->name, target->name))
+            return;
+    PUSH(arena, *targets, target);
 }
 
 /* Names are checked even for a device that is not wanted, so that a mistake does not lie hidden. */
@@ -29,11 +37,8 @@ static bool add_targets(Arena *arena, TargetList *targets,
         if (strcmp(first->triple, target->triple) != 0)
             return refuse_usage(diagnostics, "'%s' and '%s' are different kinds of processor; build a library for each",
                                 first->name, target->name);
-        bool is_new = true;
-        FOR_EACH (chosen, *targets)
-            is_new &= strcmp((*chosen)->name, target->name) != 0;
-        if (wanted && is_new)
-            PUSH(arena, *targets, target);
+        if (wanted)
+            add_once(arena, targets, target);
     }
     return true;
 }
@@ -75,6 +80,10 @@ bool choose_targets(Arena *arena, const Options *options, bool with_dots, Target
         return refuse_usage(diagnostics, "--emit ptx needs cuda in --target");
     if (only_ptx && targets->count > 1)
         return refuse_usage(diagnostics, "--emit ptx writes one module, so it takes one --arch");
+    /* No later card runs such a variant. */
+    for (int k = 0; k < targets->count && !only_ptx; k++)
+        if (targets->items[k]->has_wgmma)
+            add_once(arena, targets, portable_cuda_target);
     qsort((void *)targets->items, (size_t)targets->count, sizeof(const Target *), by_preference);
     return true;
 }

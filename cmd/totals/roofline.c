@@ -70,7 +70,8 @@ static bool read_gpu(Roofline *roofline)
     if (fxc_cuda_open(0, &cuda, &error) != FXC_OK)
         return false;
     int clock = 0, memory_clock = 0, bus = 0;
-    bool is_known = cuda->capability >= roofline->target->rank &&
+    const Target *target = roofline->target;
+    bool is_known = (target->has_wgmma ? cuda->capability == target->rank : cuda->capability >= target->rank) &&
                     fxc_cuda_multiprocessors(cuda, &roofline->multiprocessors, &error) == FXC_OK &&
                     !cuda->cuDeviceGetAttribute(&clock, ATTRIBUTE_CLOCK_KHZ, cuda->device) &&
                     !cuda->cuDeviceGetAttribute(&memory_clock, ATTRIBUTE_MEMORY_CLOCK_KHZ, cuda->device) &&

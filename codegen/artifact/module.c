@@ -13,6 +13,8 @@ static bool include_gpu_code(Package *package, Source *source, const Variant *va
     else
         define_included(source, "char", ptx, (NamedFile){arena_format(arena, "%s.ptx", stem), variant->text});
     text_format(members, "    .compute_capability = %d,\n    .ptx = %s,\n", target->rank, ptx);
+    if (target->has_wgmma)
+        text_append(members, "    .has_wgmma = true,\n");
     if (!package->artifact->cubins || !variant->program->codes.count)
         return true;
     Bytes assembled;
@@ -32,7 +34,8 @@ static Table kernel_rows(const Program *program, Source *source, Module *module)
         const char *name = c_string(arena, code->name);
         int index;
         if (program->target->backend->code->is_one_module) {
-            index = table_add(&rows, NULL, "{%s, NULL, %d, %d}", name, code->threads, code->shared_bytes);
+            index = table_add(&rows, NULL, "{%s, NULL, %d, %d, %d, %d}", name, code->threads, code->shared_bytes,
+                              code->tensor_maps, code->is_persistent);
         } else {
             index = table_add(&rows, NULL, "{%s, %s}", name, code->name);
             text_format(&source->text, "HIDDEN PlanFunction %s;\n", code->name);
@@ -40,7 +43,7 @@ static Table kernel_rows(const Program *program, Source *source, Module *module)
         *map_slot(arena, &module->kernel_of_code, item, sizeof *item) = COPY_ARRAY(arena, int, &index, 1);
     }
     if (rows.count)
-        text_append(&source->text, "\n/* name, function, threads, shared bytes */\n");
+        text_append(&source->text, "\n/* name, function, threads, shared bytes, tensor maps, whether persistent */\n");
     return rows;
 }
 

@@ -35,10 +35,16 @@ const Backend cuda_backend = {
 };
 
 /* Each asks for the lowest PTX version that it allows, since a driver refuses versions newer than itself. */
-#define SM(number, ptx)                                                                                                \
-    {&cuda_backend, "sm_" #number, "nvptx64-nvidia-cuda", "sm_" #number, "+ptx" #ptx, number, 16, 0, true, true, 4}
+#define SM(name, ptx, rank)                                                                                            \
+    &cuda_backend, "sm_" #name, "nvptx64-nvidia-cuda", "sm_" #name, "+ptx" #ptx, rank, 16, 0, true, true, 4
 
-static const Target targets[] = {SM(80, 70), SM(86, 71), SM(87, 74), SM(89, 78), SM(90, 78), SM(100, 86), SM(120, 87)};
+static const Target targets[] = {
+    {SM(80, 70, 80)},   {SM(86, 71, 86)},   {SM(87, 74, 87)},
+    {SM(89, 78, 89)},   {SM(90, 78, 90)},   {SM(90a, 84, 90), .has_wgmma = true},
+    {SM(100, 86, 100)}, {SM(120, 87, 120)},
+};
+
+const Target *const portable_cuda_target = targets;
 
 const Target *cuda_target(const char *name, Diagnostics *diagnostics)
 {

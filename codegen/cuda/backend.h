@@ -8,5 +8,7 @@ extern const Backend cuda_backend;
 
 /* An architecture such as "sm_80". NULL after a usage error. */
 const Target *cuda_target(const char *name, Diagnostics *diagnostics);
+/* Every supported card runs it. */
+extern const Target *const portable_cuda_target;
 
 #endif

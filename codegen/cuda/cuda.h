@@ -28,6 +28,7 @@ typedef struct {
     Lowering *lowering;
     const CudaParameters *parameters;
     Sym block, thread; /* index variables */
+    int threads;       /* that `thread` counts: the block's, or those of one role in it */
 } Grid;
 
 void cuda_pointwise(Scheduler *scheduler, Step *step);

@@ -45,7 +45,7 @@ Grid grid_open(Scheduler *scheduler, const Kernel *kernel, Sym condition, Sym bl
         exists = kir_less(block, lower_sym(lowering, blocks));
     }
     kir_if(exists);
-    Grid grid = {lowering, parameters_of(scheduler), lower_index(lowering, block, blocks)};
+    Grid grid = {lowering, parameters_of(scheduler), lower_index(lowering, block, blocks), .threads = threads};
     grid.thread = lower_index(lowering, kir_thread_id(function), sym_constant(lowering->table, threads));
     return grid;
 }

@@ -1,5 +1,5 @@
 /* Chosen from the hardware's documented sizes, the simulator's counts and ptxas's reports; none comes from a timing.
- * No shape needs more than the 99 KB of shared memory that every supported card has. */
+ * Outside `wgmma`, no shape needs more than the 99 KB of shared memory that every supported card has. */
 #include "codegen/cuda/parameters.h"
 
 const CudaParameters built_in_cuda_parameters = {
@@ -73,6 +73,30 @@ const CudaParameters built_in_cuda_parameters = {
                     {32, 32, 128, 4, 1, 2},
                     {16, 16, 256, 4, 1, 2},
                     {4, 16, 256, 1, 1, 2},
+                },
+        },
+    .wgmma =
+        {
+            .operand_cost = 64,
+            .products =
+                {
+                    {128, 256, 64, 8, 1, 4},
+                    {128, 224, 64, 8, 1, 4},
+                    {128, 192, 64, 8, 1, 4},
+                    {128, 160, 64, 8, 1, 5},
+                    {128, 128, 64, 8, 1, 6},
+                    {128, 112, 64, 8, 1, 6},
+                    {128, 96, 64, 8, 1, 6},
+                    {128, 64, 64, 8, 1, 8},
+                    {128, 32, 64, 8, 1, 8},
+                    {64, 128, 64, 4, 1, 8},
+                    {64, 64, 64, 4, 1, 8},
+                },
+            .attentions =
+                {
+                    {128, 128, 64, 8, 1, 4},
+                    {128, 128, 128, 8, 1, 2},
+                    {128, 64, 256, 8, 1, 2},
                 },
         },
 };

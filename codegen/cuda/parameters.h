@@ -3,7 +3,8 @@
 #define FXC_CODEGEN_CUDA_PARAMETERS_H
 
 /* What a block computes of a matmul, and how much K each stage of its pipeline holds. All but `stages` are
- * powers of two. A warp's share is at least 16 x 16 on tensor cores, and 4 x 8 off them. */
+ * powers of two, except that wgmma takes any multiple of 16 for `n`. A warp's share is at least 16 x 16 on tensor
+ * cores, and 4 x 8 off them. */
 typedef struct {
     int m, n, k;
     int row_warps, column_warps;
@@ -46,7 +47,7 @@ typedef struct CudaParameters {
     int part_depth;      /* and each part gets at least this much */
     int part_keys;       /* likewise for attention */
 
-    TileFamily tensor_cores, multiply_adds;
+    TileFamily tensor_cores, multiply_adds, wgmma;
 } CudaParameters;
 
 /* What a tuning starts from. */

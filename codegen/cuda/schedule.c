@@ -38,7 +38,8 @@ void launch_apart(Scheduler *scheduler, Step *step, Kernel *guest, Sym condition
 void schedule_for_cuda(Scheduler *scheduler, Step *step)
 {
     Kernel *once = kernel_guest(step->kernel, GUEST_ONCE);
-    CudaScheduler cuda = {tuned_parameters(scheduler->tuning), once, sym_constant(scheduler->table, 1)};
+    CudaScheduler cuda = {tuned_parameters(scheduler->target, scheduler->tuning), once,
+                          sym_constant(scheduler->table, 1)};
     scheduler->own = &cuda;
     schedule_kernel(scheduler, step);
     Sym points = sym_multiply(axes_size(scheduler->table, step->kernel->outer),

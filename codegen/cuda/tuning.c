@@ -64,9 +64,12 @@ bool tunable_allows(int tunable, int64_t value)
     return tunable == TUNABLE_MULTIPROCESSORS && value >= 1 && value <= MOST_MULTIPROCESSORS;
 }
 
-CudaParameters tuned_parameters(const Tuning *tuning)
+CudaParameters tuned_parameters(const Target *target, const Tuning *tuning)
 {
+    enum { H100_MULTIPROCESSORS = 132 };
     CudaParameters parameters = built_in_cuda_parameters;
+    if (target->has_wgmma)
+        set_multiprocessors(&parameters, H100_MULTIPROCESSORS);
     for (int i = 0; tuning && i < TUNABLE_COUNT; i++) {
         int value = tuning->values[i];
         if (value && tunables[i].set)

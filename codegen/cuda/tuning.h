@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "codegen/cuda/parameters.h"
+#include "ir/core/target.h"
 
 enum { TUNABLE_COUNT = 13, MOST_CHOICES = 6 };
 
@@ -24,6 +25,6 @@ const int *tunable_choices(int tunable);
 bool tunable_allows(int tunable, int64_t value);
 
 /* The built-in ones, with the values of the tuning, which may be NULL, in their place. */
-CudaParameters tuned_parameters(const Tuning *tuning);
+CudaParameters tuned_parameters(const Target *target, const Tuning *tuning);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "codegen/llvm/emitter.h"
+#include "ir/kir/hopper.h"
 
 LLVMTypeRef emitted_scalar_type(const Emitter *emitter, DType dtype)
 {
@@ -118,7 +119,8 @@ static LLVMValueRef emit_array(const Emitter *emitter, KirValue value)
     }
     const char *name = arena_format(emitter->arena, "%s_shared_%d", emitter->name, value->number);
     LLVMValueRef array = LLVMAddGlobalInAddressSpace(emitter->module, type, name, emitter->rules->shared_addresses);
-    LLVMSetAlignment(array, 128);
+    bool holds_wgmma_tiles = value->kind == KIR_DYNAMIC_SHARED && emitter->source->target->has_wgmma;
+    LLVMSetAlignment(array, holds_wgmma_tiles ? SWIZZLE_PERIOD : 128);
     if (value->kind == KIR_ARRAY) {
         LLVMSetLinkage(array, LLVMInternalLinkage);
         LLVMSetInitializer(array, LLVMGetUndef(type));

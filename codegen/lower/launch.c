@@ -53,6 +53,11 @@ KirValue lower_pointer(Lowering *lowering, const Pointer *pointer)
     return pointer_argument(lowering, pointer->buffer, pointer->buffer->dtype, pointer->base, pointer->written);
 }
 
+int lower_pointer_position(Lowering *lowering, const Pointer *pointer)
+{
+    return (int)lower_pointer(lowering, pointer)->immediate;
+}
+
 KirValue lower_error_word(Lowering *lowering)
 {
     return pointer_argument(lowering, NULL, DTYPE_I32, NULL, true);

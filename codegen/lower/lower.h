@@ -41,6 +41,8 @@ typedef struct {
     Launch launch;
     int threads, shared_bytes; /* CUDA, set by the schedule: as in KernelCode */
     int resident_blocks;       /* CUDA, optional: as in kir_set_launch_bounds */
+    bool is_persistent;        /* CUDA, optional: as in PlanKernel */
+    SymList map_arguments;     /* CUDA: a PlanTensorMap for each kir_tensor_map_parameter */
     bool is_cold;              /* short code is better than fast code */
     struct LoweringState *state;
 } Lowering;
@@ -87,6 +89,8 @@ KirValue lower_condition(Lowering *lowering, Sym condition);
 
 /* One of the kernel's pointers, at its base. A Pointer made by the schedule, as for a temporary, serves too. */
 KirValue lower_pointer(Lowering *lowering, const Pointer *pointer);
+/* Which of the launch's pointers that is. */
+int lower_pointer_position(Lowering *lowering, const Pointer *pointer);
 /* CUDA: PLAN_COUNTERS i32, which are 0 when a launch starts and must be when it ends. */
 KirValue lower_counters(Lowering *lowering);
 /* Whether a store through the pointer may happen now; NULL for always. lower_write asks this itself. */

@@ -20,9 +20,12 @@ KernelCode *code_create(Arena *arena, KirFunction *function, const char *kind, i
     kir_finish(function);
     kir_encode(&text, function);
     KernelCode *code = NEW(arena, KernelCode);
-    *code =
-        (KernelCode){kind, .function = {arena_copy(arena, text.bytes, text.length, 1), text.length},
-                     .instructions = function->live_count, .threads = function->threads, .shared_bytes = shared_bytes};
+    *code = (KernelCode){kind,
+                         .function = {arena_copy(arena, text.bytes, text.length, 1), text.length},
+                         .instructions = function->live_count,
+                         .threads = function->threads,
+                         .shared_bytes = shared_bytes,
+                         .tensor_maps = function->map_count};
     put_integer(&text, shared_bytes);
     FOR_EACH (op, function->applied) {
         PUSH(arena, code->applied, *op);
@@ -42,6 +45,10 @@ void schedule_finish(Scheduler *scheduler, Step *step, Lowering *lowering, const
         return;
     kir_set_launch_bounds(lowering->function, lowering->threads, lowering->resident_blocks);
     launch->code = code_create(scheduler->keeping, lowering->function, kind, lowering->shared_bytes);
+    FOR_EACH (argument, lowering->map_arguments)
+        PUSH(scheduler->arena, launch->scalars, *argument);
+    if ((launch->code->is_persistent = lowering->is_persistent))
+        launch->code->digest = digest_string(launch->code->digest, "persistent");
     if ((launch->code->is_cold = scheduler->is_cold))
         launch->code->digest = digest_string(launch->code->digest, "cold");
     PUSH(scheduler->arena, step->launches, *launch);
@@ -170,6 +177,8 @@ void pattern_store(Cache *cache, const Target *target, Digest key, const LaunchP
         put_integer(&text, code->instructions);
         put_integer(&text, code->threads);
         put_integer(&text, code->shared_bytes);
+        put_integer(&text, code->tensor_maps);
+        put_integer(&text, code->is_persistent);
     }
     cache_store(cache, cache_key(target, key), text_bytes(&text));
     arena_destroy(text.arena);
@@ -190,6 +199,8 @@ bool pattern_find(Arena *arena, Cache *cache, const Target *target, Digest key, 
         code->instructions = take_int(&rest);
         code->threads = take_int(&rest);
         code->shared_bytes = take_int(&rest);
+        code->tensor_maps = take_int(&rest);
+        code->is_persistent = take_int(&rest);
         if (cache_find(cache, arena, cache_key(target, code->digest), &code->compiled) != CACHE_FOUND)
             return false;
         PUSH(arena, pattern.codes, code);

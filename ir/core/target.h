@@ -42,6 +42,7 @@ typedef struct {
     int nan_maximum_bytes; /* for floats up to this size, a maximum in which NaN wins is one instruction */
     const char *tuning;    /* LLVM's name of the CPU to tune for, or NULL; it adds no instructions */
     unsigned dots;
+    bool has_wgmma; /* and TMA. Only cards of just this rank run such code. */
 } Target;
 
 /* NULL after a usage error that calls the name a `what`, and lists `others` and then the targets. */

@@ -33,7 +33,8 @@ static void encode_scope(Text *text, const KirFunction *function, const KirScope
 void kir_encode(Text *text, const KirFunction *function)
 {
     const int fields[] = {function->pointer_count,   function->scalar_count, function->threads,
-                          function->resident_blocks, function->uses_stack,   function->live_count};
+                          function->resident_blocks, function->uses_stack,   function->live_count,
+                          function->map_count};
     for (int k = 0; k < COUNT_OF(fields); k++)
         put_integer(text, fields[k]);
     encode_scope(text, function, function->root);
@@ -97,6 +98,7 @@ KirFunction *kir_decode(Arena *arena, Bytes encoded, const Target *target, const
     function->resident_blocks = take_int(&d.rest);
     function->uses_stack = take_int(&d.rest);
     function->live_count = take_int(&d.rest);
+    function->map_count = take_int(&d.rest);
     d.instructions = NEW_ARRAY(arena, KirInstruction, function->live_count + 1);
     function->root = function->current = decode_scope(&d, NULL);
     return function;

@@ -60,7 +60,7 @@ struct KirFunction {
     KirScope *root, *current;
     Map shared; /* the latest instruction of each form that can be shared */
     KirValueList effects;
-    int pointer_count, scalar_count;
+    int pointer_count, scalar_count, map_count;
     int threads, resident_blocks;
     bool has_half_results;
     /* Set by kir_finish. */

@@ -16,7 +16,9 @@ typedef struct KernelCode {
     int instructions;
     int threads;      /* on a GPU: in a block, along x */
     int shared_bytes; /* on a GPU: dynamic shared memory */
-    bool is_cold;     /* it does too little work to repay LLVM's optimiser */
+    int tensor_maps;  /* on a GPU, and as in PlanKernel, like the next */
+    bool is_persistent;
+    bool is_cold; /* it does too little work to repay LLVM's optimiser */
     LIST(const CustomOp *) applied;
     const char *library_call; /* the first that it makes to the maths library, as "sin of f64"; or NULL */
 } KernelCode;
@@ -26,7 +28,8 @@ typedef struct {
     Sym offset;     /* in bytes */
 } PointerArgument;
 
-/* A CUDA kernel takes the pointers, then the scalars as 64-bit integers. A CPU kernel is
+/* A CUDA kernel takes its tensor maps, the pointers, and as 64-bit integers the scalars that come before those which
+ * describe the maps. A CPU kernel is
  *     void kernel(void *const *pointers, const int64_t *scalars, int64_t first_task, int64_t end_task, void *scratch)
  * and threads share the tasks below grid[0]. A launch with an empty grid is skipped. */
 typedef struct {

@@ -194,7 +194,7 @@ static KirValue weight_of(const Attention *a, KirValue score, KirValue reference
     return kir_approximate_exp2(exponent ? kir_multiply_add(gap, scale, exponent) : kir_multiply(gap, scale));
 }
 
-static void scale_row(const Accumulator *accumulator, int row, KirValue factor)
+void scale_row(const Accumulator *accumulator, int row, KirValue factor)
 {
     for (int j = 0; j < accumulator->columns.count; j++) {
         KirVariable entry = accumulator->entries[row * accumulator->columns.count + j];
@@ -202,8 +202,8 @@ static void scale_row(const Accumulator *accumulator, int row, KirValue factor)
     }
 }
 
-/* Turns one row's scores into weights, and brings what the row has so far to its new maximum. */
-static void weigh_row(const Attention *a, const Accumulator *scores, int row, KirValue *weights)
+/* Turns one row's scores into weights, and gives the factor that brings what the row has so far to its new maximum. */
+static KirValue weigh_row(const Attention *a, const Accumulator *scores, int row, KirValue *weights)
 {
     int width = scores->columns.count;
     KirValue before = kir_get(a->maxima[row]), maximum = before;
@@ -220,7 +220,7 @@ static void weigh_row(const Attention *a, const Accumulator *scores, int row, Ki
         total = kir_add(total, weights[j]);
     }
     kir_set(a->totals[row], total);
-    scale_row(&a->accumulator, row, shrink);
+    return shrink;
 }
 
 static void apply_factors(const Attention *a, const Accumulator *scores, int row, Sym first_key, KirValue *weights)
@@ -231,6 +231,20 @@ static void apply_factors(const Attention *a, const Accumulator *scores, int row
         bind_clamped(point, a->kernel->inner.items[0], sym_add(first_key, share_position(&scores->columns, j)));
         weights[j] = kir_multiply(weights[j], lower_value(point, a->softmax->operands[2]));
     }
+}
+
+KirValue *weigh_keys(const Attention *a, const Accumulator *scores, Sym first_key, bool may_hide, KirValue *shrinks)
+{
+    evaluate_scores(a, scores, first_key);
+    if (may_hide)
+        hide_keys(a, scores, first_key);
+    KirValue *weights = NEW_ARRAY(scores->grid.lowering->arena, KirValue, scores->rows.count * scores->columns.count);
+    for (int row = 0; row < scores->rows.count; row++) {
+        shrinks[row] = weigh_row(a, scores, row, weights + row * scores->columns.count);
+        if (a->softmax->count > 2)
+            apply_factors(a, scores, row, first_key, weights + row * scores->columns.count);
+    }
+    return weights;
 }
 
 static void share_weights(const Attention *a, const Accumulator *scores, const KirValue *weights)
@@ -250,16 +264,10 @@ static void attend_to_keys(void *context, Sym step, KirValue stage)
     Sym first_key = sym_multiply_int(step, a->shape.n);
     Accumulator scores = accumulator_create(a->accumulator.grid, a->shape, &a->query, &a->key);
     accumulate_tiles(&scores, &a->query, NULL, &a->key, stage);
-    evaluate_scores(a, &scores, first_key);
-    hide_keys(a, &scores, first_key);
-
-    KirValue *weights =
-        NEW_ARRAY(a->accumulator.grid.lowering->arena, KirValue, scores.rows.count * scores.columns.count);
-    for (int row = 0; row < scores.rows.count; row++) {
-        weigh_row(a, &scores, row, weights + row * scores.columns.count);
-        if (a->softmax->count > 2)
-            apply_factors(a, &scores, row, first_key, weights + row * scores.columns.count);
-    }
+    KirValue *shrinks = NEW_ARRAY(scores.grid.lowering->arena, KirValue, scores.rows.count);
+    KirValue *weights = weigh_keys(a, &scores, first_key, true, shrinks);
+    for (int row = 0; row < scores.rows.count; row++)
+        scale_row(&a->accumulator, row, shrinks[row]);
     if (a->value.tensor_cores) {
         accumulate_held(&a->accumulator, weights, &a->value, stage);
     } else {
@@ -334,7 +342,7 @@ static void store_log_sum_exp(const Attention *a, int row, KirValue total)
     lower_stores(point, true);
 }
 
-static void finish_tile(const Attention *a)
+void finish_rows(const Attention *a)
 {
     Grid grid = a->accumulator.grid;
     for (int row = 0; row < a->accumulator.rows.count; row++) {
@@ -343,13 +351,12 @@ static void finish_tile(const Attention *a)
             store_log_sum_exp(a, row, total);
         scale_row(&a->accumulator, row, normaliser(a, grid.lowering, total));
     }
-    output_store(&a->output, &a->accumulator, 1, &a->place);
 }
 
 /* The launches. */
 
 /* Under a causal mask the last rows have the most keys, so they start first. */
-static void place_tile(Attention *a, Grid grid)
+void place_rows(Attention *a, Grid grid)
 {
     Lowering *lowering = grid.lowering;
     Sym tiles = sym_divide_up_int(size_of(a, a->output.rows), a->shape.m), rest = grid.block;
@@ -380,14 +387,13 @@ static Pipeline choose_pipeline(Attention *a, Lowering *lowering)
     return pipeline;
 }
 
-static void start_rows(Attention *a, Grid grid)
+void start_rows(Attention *a, Grid grid)
 {
     Lowering *lowering = grid.lowering;
     TileShape result = a->shape;
     result.n = a->columns;
     a->headroom = a->value.tile.dtype == DTYPE_F16 ? NULL : lower_weight_exponent(lowering);
     a->accumulator = accumulator_create(grid, result, &a->query, &a->value);
-    accumulator_reserve_registers(&a->accumulator, a->shape.m * a->shape.n / lowering->threads);
     a->maxima = NEW_ARRAY(lowering->arena, KirVariable, a->accumulator.rows.count);
     a->totals = NEW_ARRAY(lowering->arena, KirVariable, a->accumulator.rows.count);
     for (int row = 0; row < a->accumulator.rows.count; row++) {
@@ -407,14 +413,16 @@ static void launch_attention(Attention *a, TileShape shape, Sym condition, bool 
     a->place.parts = may_split ? choose_split_k(a, condition) : sym_constant(scheduler->table, 1);
     Grid grid = grid_open(scheduler, a->kernel, condition, sym_multiply(a->place.tiles, a->place.parts),
                           shape.row_warps * WARP_THREADS);
-    place_tile(a, grid);
+    place_rows(a, grid);
     Pipeline pipeline = choose_pipeline(a, grid.lowering);
     share_keys(a, grid, &pipeline);
     kir_if(lower_condition(grid.lowering, sym_less(a->place.part, a->place.used_parts)));
     start_rows(a, grid);
+    accumulator_reserve_registers(&a->accumulator, shape.m * shape.n / grid.threads);
     PartialSums sums = partial_sums(a);
     kir_if(walk_keys(a, pipeline, &sums));
-    finish_tile(a);
+    finish_rows(a);
+    output_store(&a->output, &a->accumulator, 1, &a->place);
     kir_end(grid.lowering->function);
     kir_end(grid.lowering->function);
     grid_close(scheduler, a->step, grid, "attention");
@@ -445,9 +453,12 @@ void cuda_attention(Scheduler *scheduler, Step *step)
     }
     Attention fast = choose_accesses(scheduler, step, false);
     Sym condition = with_narrow_indices(step->kernel, fast.condition);
-    launch_by_rows(&fast, condition, false);
-    if (sym_is(condition, 1))
+    Sym rest = sym_constant(scheduler->table, 1);
+    if (scheduler->target->has_wgmma)
+        launch_wgmma_attention(fast, &rest);
+    launch_by_rows(&fast, take_sizes(&rest, condition), false);
+    if (sym_is(rest, 0))
         return;
     Attention general = choose_accesses(scheduler, step, true);
-    launch_by_rows(&general, sym_not(condition), true);
+    launch_by_rows(&general, rest, true);
 }

@@ -58,6 +58,28 @@ static inline Sym limit_at(const Attention *a, Sym row)
     return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
 }
 
+/* The parts of a launch, in their order (attention.c). */
+
+void place_rows(Attention *a, Grid grid);
+/* Also starts to fetch the queries. */
+void start_rows(Attention *a, Grid grid);
+/* The weights of one step's products. Each row's sums so far must still be scaled by its entry of `shrinks`. */
+KirValue *weigh_keys(const Attention *a, const Accumulator *scores, Sym first_key, bool may_hide, KirValue *shrinks);
+void scale_row(const Accumulator *accumulator, int row, KirValue factor);
+/* Leaves the results in the accumulator. */
+void finish_rows(const Attention *a);
+
+/* Takes the sizes that suit wgmma off `rest` (hopper/attention.c). */
+void launch_wgmma_attention(Attention a, Sym *rest);
+
+/* Which keys are walked (key_range.c). */
+
+/* The steps that hold a key which some row of the tile can see. Threads that are a warp need no shared memory. */
+Sym visible_steps(const Attention *a, Grid grid, Sym all);
+/* The first step that holds a key which the tile's first row can see, or `end`. */
+Sym first_step(const Attention *a, Sym end);
+/* Whether one of the thread's rows is hidden altogether by finite scores, so that it weighs all the keys. */
+KirValue has_low_peak(const Attention *a);
 /* Deals the visible steps evenly to as many parts as they can keep busy, and gives the pipeline this block's. */
 void share_keys(Attention *a, Grid grid, Pipeline *pipeline);
 /* Runs the pipeline and joins the parts, with the answer of split_join. The block that finishes the tile goes on over

@@ -1,77 +1,18 @@
 /* Matmuls and convolutions. A block computes one tile of the result, walking K through a pipeline. A
  * thin result is also split along K over several blocks. */
-#include <math.h>
-
-#include "codegen/cuda/gemm/tile.h"
+#include "codegen/cuda/gemm/gemm.h"
 
 enum {
     MOST_COPIES = 16,              /* of an operand, by one thread in one step */
     MOST_WIDE_SUMS = 32,           /* of eight bytes, in one thread */
-    NARROWEST_HALVED = 64,         /* columns of one warp */
     OPERAND_REGISTERS = 32,        /* for the addresses of a further operand */
-    FILLED_SIZE = 1 << 16,         /* stands for a free size when it is large */
-    AREA_STEP = 4,                 /* between the tiles of one matmul's launches */
     MOST_SHARED_BYTES = 99 * 1024, /* that a block may have on every supported card */
 };
-
-typedef struct {
-    Scheduler *scheduler;
-    Step *step;
-    const Kernel *kernel;
-    SymList batch, k;
-    int count; /* of matmuls */
-    Operand a, *b;
-    Output output;
-    Sym condition; /* that the operands and the output ask for */
-    TileShape shape;
-    TilePlace place;
-    Accumulator *accumulator;
-    NarrowFetch *narrow; /* for each `b` */
-    Sym end_step;
-} Gemm;
-
-/* `proved` is for the operands and `output_proved` for the epilogue, as in choose_vectors. */
-static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool output_proved)
-{
-    const Kernel *kernel = step->kernel;
-    Gemm c = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank),
-              kernel->inner};
-    c.output = output_for(scheduler, kernel, output_proved);
-    c.a =
-        operand_for(kernel, scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
-    c.a.tensor_cores |= scheduler->allows_tf32 && c.a.tile.dtype == DTYPE_F32;
-    c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
-    c.count = kernel->matmuls.count;
-    c.b = NEW_ARRAY(scheduler->arena, Operand, c.count);
-    c.narrow = NEW_ARRAY(scheduler->arena, NarrowFetch, c.count);
-    c.accumulator = NEW_ARRAY(scheduler->arena, Accumulator, c.count);
-    for (int i = 0; i < c.count; i++) {
-        c.b[i] = operand_for(kernel, scheduler->table, kernel->matmuls.items[i].result->operands[1], c.output.columns,
-                             c.k, proved);
-        c.b[i].tensor_cores = c.a.tensor_cores;
-        c.condition = sym_and(c.condition, c.b[i].vectors.condition);
-    }
-    return c;
-}
-
-static Sym size_of(const Gemm *c, SymList axes)
-{
-    return axes_size(c->scheduler->table, axes);
-}
-
-static Sym tile_count(const Gemm *c, TileShape shape)
-{
-    Sym rows = sym_divide_up_int(size_of(c, c->output.rows), shape.m);
-    Sym columns = sym_divide_up_int(size_of(c, c->output.columns), shape.n);
-    return sym_multiply(sym_multiply(size_of(c, c->batch), rows), columns);
-}
 
 static int thread_count(TileShape shape)
 {
     return shape.row_warps * shape.column_warps * WARP_THREADS;
 }
-
-/* Choosing a tile. */
 
 /* Of the second operands. */
 static int fewest_lanes(const Gemm *c)
@@ -82,51 +23,6 @@ static int fewest_lanes(const Gemm *c)
     return lanes;
 }
 
-static bool shape_suits(const Gemm *c, TileShape shape)
-{
-    int threads = thread_count(shape);
-    return shape.m * shape.k <= MOST_COPIES * threads * c->a.vectors.lanes &&
-           shape.n * shape.k <= MOST_COPIES * threads * fewest_lanes(c) &&
-           (dtype_bytes(c->a.tile.dtype) < 8 || shape.m * shape.n <= MOST_WIDE_SUMS * threads);
-}
-
-typedef enum { AT_FEWEST, AT_LIKELY, AT_MOST } Sizes;
-
-static double expected_size(Sym size, Sizes sizes)
-{
-    if (sizes == AT_FEWEST)
-        return (double)(may_be_few(size, FILLED_SIZE) ? larger(size->range.minimum, 1) : typical_size(size));
-    return (double)(sizes == AT_MOST ? clamped(FILLED_SIZE, likely_size(size), size->range.maximum)
-                                     : likely_size(size));
-}
-
-static double whole_units(double size, int unit)
-{
-    return ceil(size / unit);
-}
-
-/* For each element of K. */
-static int64_t tile_cost(const Gemm *c, TileShape shape)
-{
-    return shape.m * shape.n + tile_family(parameters_of(c->scheduler), &c->a)->operand_cost * (shape.m + shape.n);
-}
-
-/* The work of the busiest multiprocessor. */
-static double shape_cost(const Gemm *c, TileShape shape, Sizes sizes)
-{
-    double tiles = expected_size(size_of(c, c->batch), sizes) *
-                   whole_units(expected_size(size_of(c, c->output.rows), sizes), shape.m) *
-                   whole_units(expected_size(size_of(c, c->output.columns), sizes), shape.n);
-    double waves = whole_units(tiles, parameters_of(c->scheduler)->multiprocessors);
-    double k = whole_units(expected_size(size_of(c, c->k), sizes == AT_FEWEST ? AT_LIKELY : sizes), shape.k) * shape.k;
-    return waves * k * (double)tile_cost(c, shape);
-}
-
-static int area_of(TileShape shape)
-{
-    return shape.m * shape.n;
-}
-
 /* The listed K is for elements of two bytes on tensor cores, and of four off them. Bytes that are copied one by one
  * would take too many copies at twice that. */
 static int step_depth(const Gemm *c, int listed)
@@ -135,65 +31,19 @@ static int step_depth(const Gemm *c, int listed)
     return fewest_lanes(c) > 1 && c->a.vectors.lanes > 1 ? k : (int)smaller(k, listed);
 }
 
-/* The best with an area in this range; it has no rows if there is none. */
-static TileShape choose_between(const Gemm *c, Sizes sizes, int least, int most)
+static bool fit_shape(const Gemm *c, TileShape *shape)
 {
-    TileShape best = {0};
-    for (const TileShape *listed = tile_family(parameters_of(c->scheduler), &c->a)->products; listed->m; listed++) {
-        TileShape shape = *listed;
-        shape.k = step_depth(c, shape.k);
-        /* Two matmuls share the listed tile's registers and shared memory. */
-        if (c->count > 1 && shape.n >= NARROWEST_HALVED * shape.column_warps)
-            shape.n /= 2;
-        if (shape_suits(c, shape) && area_of(shape) >= least && area_of(shape) <= most &&
-            (!best.m || shape_cost(c, shape, sizes) < shape_cost(c, best, sizes)))
-            best = shape;
-    }
-    return best;
-}
-
-static TileShape choose_shape(const Gemm *c, Sizes sizes)
-{
-    TileShape best = choose_between(c, sizes, 0, INT32_MAX);
-    REQUIRE(best.m);
-    return best;
+    int threads = thread_count(*shape);
+    shape->k = step_depth(c, shape->k);
+    return shape->m * shape->k <= MOST_COPIES * threads * c->a.vectors.lanes &&
+           shape->n * shape->k <= MOST_COPIES * threads * fewest_lanes(c) &&
+           (dtype_bytes(c->a.tile.dtype) < 8 || shape->m * shape->n <= MOST_WIDE_SUMS * threads);
 }
 
 static Sym choose_split_k(const Gemm *c, Sym condition)
 {
     const CudaParameters *parameters = parameters_of(c->scheduler);
     return product_parts(parameters, condition, tile_count(c, c->shape), size_of(c, c->k), parameters->multiprocessors);
-}
-
-/* The launches. */
-
-/* Blocks go down a few rows of tiles before moving right, so that those running together share both operands. */
-static void place_tile(Gemm *c, Grid grid)
-{
-    Lowering *lowering = grid.lowering;
-    Sym rows = sym_divide_up_int(size_of(c, c->output.rows), c->shape.m);
-    Sym columns = sym_divide_up_int(size_of(c, c->output.columns), c->shape.n);
-    Sym rest = grid.block, row, column;
-    c->place.part = take_coordinate(lowering, &rest, c->place.parts);
-    c->place.tile = rest = name_index(lowering, rest, c->place.tiles);
-    Sym tile = take_coordinate(lowering, &rest, sym_multiply(rows, columns));
-    int group = parameters_of(c->scheduler)->grouped_rows;
-    if (size_at_most(rows, group)) {
-        sym_divmod(tile, rows, &column, &row);
-    } else if (size_at_most(columns, group)) {
-        sym_divmod(tile, columns, &row, &column);
-    } else {
-        Sym within = take_coordinate(lowering, &tile, sym_multiply_int(columns, group));
-        Sym first = sym_multiply_int(tile, group);
-        Sym height = sym_minimum(sym_subtract(rows, first), sym_constant(lowering->table, group));
-        KirValue position = lower_sym(lowering, within), divisor = lower_sym(lowering, height);
-        column = lower_index(lowering, kir_divide_unsigned(position, divisor), columns);
-        row = sym_add(first, lower_index(lowering, kir_remainder_unsigned(position, divisor), rows));
-    }
-    c->place.row = sym_multiply_int(name_index(lowering, row, rows), c->shape.m);
-    c->place.column = sym_multiply_int(name_index(lowering, column, columns), c->shape.n);
-    c->place.batch = point_create(lowering);
-    bind_run(lowering, c->place.batch, c->batch, name_index(lowering, rest, size_of(c, c->batch)), 1);
 }
 
 static void fetch_operands(void *context, Sym step, KirValue stage)
@@ -258,25 +108,12 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     int others = (c->count - 1) * c->accumulator->rows.count * c->accumulator->columns.count;
     others = others * dtype_bytes(c->accumulator->dtype) / 4 + (c->count - 1) * OPERAND_REGISTERS;
     for (int i = 0; i < c->count; i++)
-        others += c->narrow[i].registers;
+        others += c->narrow[i].copies ? c->narrow[i].registers : passing_registers(grid, &c->b[i]);
+    others += passing_registers(grid, &c->a);
     accumulator_reserve_registers(c->accumulator, others);
     pipeline_run(grid.lowering, &pipeline);
     finish_tile(c, grid);
     grid_close(scheduler, c->step, grid, "matmul");
-}
-
-/* Whether the smaller tiles take longer than one wave of the larger, and those are not mostly empty. */
-static Sym outgrows(const Gemm *c, TileShape small, TileShape large)
-{
-    SymTable *table = c->scheduler->table;
-    int64_t enough = parameters_of(c->scheduler)->multiprocessors * (tile_cost(c, large) / tile_cost(c, small));
-    Sym condition = sym_less(sym_constant(table, enough), tile_count(c, small));
-    Sym rows = size_of(c, c->output.rows), columns = size_of(c, c->output.columns);
-    if (large.m > small.m && !sym_is_constant(rows))
-        condition = sym_and(condition, sym_less(sym_constant(table, large.m / 2), rows));
-    if (large.n > small.n && !sym_is_constant(columns))
-        condition = sym_and(condition, sym_less(sym_constant(table, large.n / 2), columns));
-    return condition;
 }
 
 /* Under the usual tiles, a few rows would be read again about as much as a narrow weight is read. So those get a wide
@@ -284,7 +121,7 @@ static Sym outgrows(const Gemm *c, TileShape small, TileShape large)
 static void launch_few_rows(Gemm *c, Sym *rest)
 {
     const CudaParameters *parameters = parameters_of(c->scheduler);
-    TileShape shape = tile_family(parameters, &c->a)->few_rows;
+    TileShape shape = c->family->few_rows;
     shape.k = step_depth(c, shape.k);
     shape.n /= c->count;
     Sym tiles = sym_multiply(size_of(c, c->batch), sym_divide_up_int(size_of(c, c->output.columns), shape.n));
@@ -296,20 +133,37 @@ static void launch_few_rows(Gemm *c, Sym *rest)
         launch_tiles(c, shape, take_sizes(rest, are_few), true);
 }
 
-/* Free sizes get up to three tiles: for the least that they allow, for large ones, and for those between. */
-static void launch_by_size(Gemm *c, Sym rest)
+/* `proved` is for the operands and `output_proved` for the epilogue, as in choose_vectors. */
+static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool output_proved)
+{
+    const Kernel *kernel = step->kernel;
+    Gemm c = {scheduler, step, kernel, varying_axes(scheduler->arena, kernel->outer.items, kernel->batch_rank),
+              kernel->inner};
+    c.output = output_for(scheduler, kernel, output_proved);
+    c.a =
+        operand_for(kernel, scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
+    c.a.tensor_cores |= scheduler->allows_tf32 && c.a.tile.dtype == DTYPE_F32;
+    c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
+    c.count = kernel->matmuls.count;
+    c.b = NEW_ARRAY(scheduler->arena, Operand, c.count);
+    c.narrow = NEW_ARRAY(scheduler->arena, NarrowFetch, c.count);
+    c.accumulator = NEW_ARRAY(scheduler->arena, Accumulator, c.count);
+    for (int i = 0; i < c.count; i++) {
+        c.b[i] = operand_for(kernel, scheduler->table, kernel->matmuls.items[i].result->operands[1], c.output.columns,
+                             c.k, proved);
+        c.b[i].tensor_cores = c.a.tensor_cores;
+        c.condition = sym_and(c.condition, c.b[i].vectors.condition);
+    }
+    c.family = tile_family(parameters_of(scheduler), &c.a);
+    c.fit = fit_shape;
+    c.launch = launch_tiles;
+    return c;
+}
+
+static void launch_aligned(Gemm *c, Sym rest)
 {
     launch_few_rows(c, &rest);
-    TileShape small = choose_shape(c, AT_FEWEST), large = choose_shape(c, AT_MOST);
-    if (area_of(large) < AREA_STEP * area_of(small)) {
-        launch_tiles(c, choose_shape(c, AT_LIKELY), rest, true);
-        return;
-    }
-    TileShape middle = choose_between(c, AT_LIKELY, AREA_STEP * area_of(small), area_of(large) / AREA_STEP);
-    launch_tiles(c, large, take_sizes(&rest, outgrows(c, middle.m ? middle : small, large)), false);
-    if (middle.m)
-        launch_tiles(c, middle, take_sizes(&rest, outgrows(c, small, middle)), false);
-    launch_tiles(c, small, rest, true);
+    launch_by_size(c, rest);
 }
 
 void cuda_gemm(Scheduler *scheduler, Step *step)
@@ -318,12 +172,14 @@ void cuda_gemm(Scheduler *scheduler, Step *step)
     if (sym_is(rest, 0))
         return;
     Gemm fast = choose_accesses(scheduler, step, false, false);
-    launch_by_size(&fast, take_sizes(&rest, with_narrow_indices(step->kernel, fast.condition)));
+    if (scheduler->target->has_wgmma)
+        launch_wgmma_products(fast, &rest);
+    launch_aligned(&fast, take_sizes(&rest, with_narrow_indices(step->kernel, fast.condition)));
     if (sym_is(rest, 0))
         return;
     /* A free N is seldom a whole number of vectors, which need not narrow the operands' copies. */
     Gemm ragged = choose_accesses(scheduler, step, false, true), general = choose_accesses(scheduler, step, true, true);
     if (ragged.condition != fast.condition && ragged.condition != general.condition)
-        launch_by_size(&ragged, take_sizes(&rest, with_narrow_indices(step->kernel, ragged.condition)));
-    launch_tiles(&general, choose_shape(&general, AT_LIKELY), rest, true);
+        launch_aligned(&ragged, take_sizes(&rest, with_narrow_indices(step->kernel, ragged.condition)));
+    launch_tiles(&general, likely_shape(&general), rest, true);
 }

@@ -4,35 +4,41 @@
 /* Shared memory must be free, and is so again afterwards. */
 static KirValue block_maximum(Grid grid, KirValue value)
 {
-    ThreadGroup block = group_create(grid, grid.block, grid.lowering->threads, 1, 1);
+    ThreadGroup block = group_create(grid, grid.block, grid.threads, 1, 1);
     value = group_reduce(&block, OP_MAXIMUM, value);
     if (block.exchanges)
         kir_barrier(grid.lowering->function);
     return value;
 }
 
-/* The steps that hold a key which some row of the tile can see. Where data decides, a thread looks at each row. */
-static Sym visible_steps(const Attention *a, Grid grid, Sym all)
+/* 0 for a row that does not exist. */
+static KirValue key_end_of(const Attention *a, Lowering *lowering, Sym row_in_tile)
+{
+    Point *row = point_child(a->place.batch);
+    point_require(row, sym_less(row_in_tile, sym_constant(lowering->table, a->shape.m)));
+    bind_run(lowering, row, a->output.rows, sym_add(a->place.row, row_in_tile), 1);
+    KirValue end = point_sym(row, sym_minimum(a->second->k_end, size_of(a, a->kernel->inner)));
+    KirValue zero = kir_integer(lowering->function, kir_dtype(end), 0), exists = point_mask(row);
+    return kir_binary(OP_MAXIMUM, exists ? kir_select(exists, end, zero) : end, zero);
+}
+
+/* Where data decides, a thread looks at each row. */
+Sym visible_steps(const Attention *a, Grid grid, Sym all)
 {
     Lowering *lowering = grid.lowering;
     if (!a->second->k_end || has_rising_limit(a)) {
         Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
         return sym_maximum(steps, sym_constant(lowering->table, 0));
     }
-    REQUIRE(a->shape.m <= lowering->threads);
-    Point *row = point_child(a->place.batch);
-    point_require(row, sym_less(grid.thread, sym_constant(lowering->table, a->shape.m)));
-    bind_run(lowering, row, a->output.rows, sym_add(a->place.row, grid.thread), 1);
-    KirValue end = point_sym(row, sym_minimum(a->second->k_end, size_of(a, a->kernel->inner)));
-    KirValue zero = kir_integer(lowering->function, kir_dtype(end), 0), exists = point_mask(row);
-    end = kir_binary(OP_MAXIMUM, exists ? kir_select(exists, end, zero) : end, zero);
+    KirValue end = key_end_of(a, lowering, grid.thread);
+    for (int first = grid.threads; first < a->shape.m; first += grid.threads)
+        end = kir_binary(OP_MAXIMUM, end, key_end_of(a, lowering, sym_add_int(grid.thread, first)));
     end = kir_add_int(block_maximum(grid, end), a->shape.n - 1);
     KirValue steps = kir_divide_unsigned(end, kir_integer(lowering->function, kir_dtype(end), a->shape.n));
     return lower_index(lowering, steps, sym_add_int(all, 1));
 }
 
-/* The first step that holds a key which the tile's first row can see, or `end`. */
-static Sym first_step(const Attention *a, Sym end)
+Sym first_step(const Attention *a, Sym end)
 {
     Sym zero = sym_constant(end->table, 0), begin = a->second->k_begin;
     if (!begin)
@@ -61,7 +67,7 @@ void share_keys(Attention *a, Grid grid, Pipeline *pipeline)
 }
 
 /* The parts of rows past the end are not joined, so those have no say. */
-static KirValue has_low_peak(const Attention *a)
+KirValue has_low_peak(const Attention *a)
 {
     Lowering *lowering = a->accumulator.grid.lowering;
     KirFunction *function = lowering->function;
@@ -73,7 +79,7 @@ static KirValue has_low_peak(const Attention *a)
             own = kir_and(own, lower_condition(lowering, sym_less(row_of(a, row), size_of(a, a->output.rows))));
         is_low = kir_or(is_low, own);
     }
-    return kir_cast(block_maximum(a->accumulator.grid, kir_cast(is_low, DTYPE_I32)), DTYPE_BOOL);
+    return is_low;
 }
 
 /* Where hidden scores are finite, a row that is hidden altogether weighs all the keys. Only the joined parts tell that
@@ -100,7 +106,7 @@ KirValue walk_keys(const Attention *a, Pipeline pipeline, const PartialSums *sum
     KirVariable needs_all = kir_variable(no);
     kir_if(kir_not(kir_get(finishes)));
     kir_set(finishes, split_join(a->scheduler, grid, &a->place, sums));
-    KirValue is_low = has_low_peak(a);
+    KirValue is_low = kir_cast(block_maximum(grid, kir_cast(has_low_peak(a), DTYPE_I32)), DTYPE_BOOL);
     kir_set(needs_all, kir_and(is_low, kir_get(finishes)));
     kir_end(function);
     kir_while(kir_get(needs_all));

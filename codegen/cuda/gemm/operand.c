@@ -86,9 +86,16 @@ void operand_shape(Operand *operand, int breadth, int k)
     tile->length = operand->transposed ? breadth : k;
     /* Without ldmatrix to transpose it, a warp reads a transposed tile four lines at a time for TF32, and otherwise
      * one. */
-    tile->swizzle = SWIZZLE_LINES;
+    tile->swizzle = operand->feeds_wgmma ? SWIZZLE_PANELS : SWIZZLE_LINES;
     if (operand->transposed && !dtype_is_half(tile->dtype))
         tile->swizzle = operand->tensor_cores ? SWIZZLE_SUMS : SWIZZLE_NONE;
+}
+
+int passing_registers(Grid grid, const Operand *operand)
+{
+    const SharedTile *tile = &operand->tile;
+    bool is_async = operand->vectors.lanes * dtype_bytes(tile->dtype) >= NARROWEST_ASYNC_BYTES;
+    return is_async ? 0 : tile->lines * tile->length / operand->vectors.lanes / grid.threads;
 }
 
 typedef struct {
@@ -123,11 +130,14 @@ static Copy start_copy(const Fetch *fetch, Sym number)
     bind_run(lowering, point, operand->transposed ? operand->breadth : operand->k, sym_add(fetch->first_run, run),
              lanes);
     const Expression *value = operand->value;
-    if (value != operand->load || value->dtype != tile->dtype || bytes < NARROWEST_ASYNC_BYTES) {
+    bool rounds = operand->feeds_wgmma && tile->dtype == DTYPE_F32; /* wgmma itself would truncate */
+    if (value != operand->load || value->dtype != tile->dtype || bytes < NARROWEST_ASYNC_BYTES || rounds) {
         copy.value = kir_splat(kir_cast(lower_value(point, value), tile->dtype), lanes);
         KirValue mask = operand->load ? NULL : point_mask(point);
         if (mask)
             copy.value = kir_select(mask, copy.value, kir_integer(lowering->function, tile->dtype, 0));
+        if (rounds)
+            copy.value = kir_round_tf32(copy.value);
         return copy;
     }
     Point *first = point_child(lanes > 1 ? point_at_lane(point, 0) : point);
@@ -144,12 +154,11 @@ static Copy start_copy(const Fetch *fetch, Sym number)
 
 static void run_copies(const Fetch *fetch, Sym first, int count)
 {
-    Lowering *lowering = fetch->grid.lowering;
     int bytes = fetch->operand->vectors.lanes * dtype_bytes(fetch->operand->tile.dtype);
     Copy copies[MOST_UNROLLED_COPIES];
     for (int e = 0; e < count; e++)
-        copies[e] =
-            start_copy(fetch, sym_add(sym_multiply_int(sym_add_int(first, e), lowering->threads), fetch->grid.thread));
+        copies[e] = start_copy(
+            fetch, sym_add(sym_multiply_int(sym_add_int(first, e), fetch->grid.threads), fetch->grid.thread));
     for (int e = 0; e < count; e++)
         if (copies[e].value)
             kir_store(copies[e].destination, copies[e].value, bytes, copies[e].exists);
@@ -165,7 +174,7 @@ void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth,
                    operand->transposed ? k : breadth,
                    sym_divide_int(operand->transposed ? breadth : k, lanes),
                    stage};
-    int64_t count = divide_up(operand->tile.lines * operand->tile.length / lanes, lowering->threads);
+    int64_t count = divide_up(operand->tile.lines * operand->tile.length / lanes, grid.threads);
     int per_trip = operand->load ? COPIES_PER_TRIP : COMPUTED_PER_TRIP;
     if (count <= (operand->load ? MOST_UNROLLED_COPIES : per_trip)) {
         run_copies(&fetch, sym_constant(lowering->table, 0), (int)count);

@@ -25,7 +25,7 @@ void tile_place(SharedTile *tile, int *end)
 /* What a chunk's number is XORed with. It is below `period`. */
 static Sym swizzle_key(const SharedTile *tile, Sym line, Sym chunk, int period)
 {
-    if (tile->swizzle == SWIZZLE_LINES)
+    if (tile->swizzle == SWIZZLE_LINES || tile->swizzle == SWIZZLE_PANELS)
         return sym_modulo_int(sym_divide_int(line, BANK_CHUNKS / period), period);
     Sym pass = line_chunks(tile) == BANK_CHUNKS ? line : sym_divide_int(chunk, BANK_CHUNKS);
     Sym written = tile->swizzle == SWIZZLE_PAIRS ? sym_divide_int(line, 2) : line;
@@ -42,13 +42,15 @@ static KirValue narrow_index(Lowering *lowering, Sym value)
  * instruction adds it. */
 KirValue tile_address(Lowering *lowering, const SharedTile *tile, Sym line, Sym element, KirValue stage)
 {
-    int chunks = line_chunks(tile), period = (int)smaller(chunks, BANK_CHUNKS);
+    bool has_panels = tile->swizzle == SWIZZLE_PANELS;
+    int chunks = has_panels ? BANK_CHUNKS : line_chunks(tile), period = (int)smaller(chunks, BANK_CHUNKS);
+    int period_bytes = period * CHUNK_BYTES * (has_panels ? tile->lines : 1);
     Sym bytes = sym_multiply_int(element, dtype_bytes(tile->dtype));
     KirValue moved = kir_integer(lowering->function, DTYPE_I32, 0);
     if (tile->swizzle != SWIZZLE_NONE) {
         Sym chunk = sym_divide_int(element, chunk_elements(tile->dtype));
         Sym within = sym_multiply_int(sym_modulo_int(element, chunk_elements(tile->dtype)), dtype_bytes(tile->dtype));
-        bytes = sym_add(sym_multiply_int(sym_divide_int(chunk, period), period * CHUNK_BYTES), within);
+        bytes = sym_add(sym_multiply_int(sym_divide_int(chunk, period), period_bytes), within);
         KirValue key = narrow_index(lowering, swizzle_key(tile, line, chunk, period));
         KirValue swizzled = kir_binary(OP_XOR, key, narrow_index(lowering, sym_modulo_int(chunk, period)));
         moved = kir_multiply_int(swizzled, CHUNK_BYTES);

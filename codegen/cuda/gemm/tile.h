@@ -10,9 +10,10 @@
 /* How the 16-byte chunks of a line are permuted, so that the accesses to it meet no bank twice. */
 typedef enum {
     SWIZZLE_NONE,
-    SWIZZLE_LINES, /* for reading the same chunk of eight lines */
-    SWIZZLE_SUMS,  /* for writing two chunks of four lines, and reading every other chunk of one */
-    SWIZZLE_PAIRS, /* the same, where the four are every other line */
+    SWIZZLE_LINES,  /* for reading the same chunk of eight lines */
+    SWIZZLE_SUMS,   /* for writing two chunks of four lines, and reading every other chunk of one */
+    SWIZZLE_PAIRS,  /* the same, where the four are every other line */
+    SWIZZLE_PANELS, /* as SWIZZLE_LINES, in panels of eight chunks that each have all the lines: for TMA and wgmma */
 } Swizzle;
 
 /* Lines of elements, at `start` bytes into the block's dynamic memory. */
@@ -56,6 +57,8 @@ typedef struct {
     Vectors vectors;        /* of one copy */
     bool tensor_cores;      /* bytes, the half types, and f32 as TF32 if the schedule then sets it */
     SharedTile tile;
+    bool feeds_wgmma;
+    const struct TensorLayout *layout; /* NULL unless TMA copies it */
 } Operand;
 
 Sym at_position(Sym value, Sym axis, Sym position);
@@ -65,6 +68,8 @@ const TileFamily *tile_family(const CudaParameters *parameters, const Operand *o
 Operand operand_for(const Kernel *kernel, SymTable *table, const Expression *value, SymList breadth, SymList k,
                     bool proved);
 void operand_shape(Operand *operand, int breadth, int k);
+/* That a thread needs for elements which are too small for cp.async. */
+int passing_registers(Grid grid, const Operand *operand);
 /* Starts to copy the tile at these first positions, with zeros past the ends. `batch` binds the other axes. */
 void operand_fetch(Grid grid, const Operand *operand, Point *batch, Sym breadth, Sym k, KirValue stage);
 
@@ -119,6 +124,11 @@ typedef struct {
 
 /* Runs the kernel's stores on the accumulators of its last `count` matmuls. */
 void output_store(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place);
+/* The same where each warp has 16 whole rows. It waits for no other warp, and uses only its own WARP_EPILOGUE_BYTES of
+ * those from `start` on. */
+enum { WARP_EPILOGUE_BYTES = 4096 };
+void output_store_by_warps(const Output *output, const Accumulator *accumulator, int count, const TilePlace *place,
+                           int start);
 
 /* Operands that are computed from narrower loads (narrow.c). */
 

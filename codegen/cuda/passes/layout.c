@@ -127,6 +127,36 @@ static bool suits_matvec(const Target *target, Operands operands)
            in_whole_vectors(target, operands.b) == k && value_stride(operands.b, 1) == 1;
 }
 
+static Value along_k(Builder *b, Value x, int batch_rank)
+{
+    int last = x->shape.rank - 1;
+    return value_stride(x, last) > 1 ? stored_along_k(b, x, batch_rank, x->shape.sizes[last]) : x;
+}
+
+/* The 8-bit floats that a half type widens, if wgmma takes them; otherwise NULL. */
+static Value float8_source(Builder *b, Value x)
+{
+    Value cast = beneath_view(x), source = cast->op == OP_CAST ? cast->operands.items[0] : NULL;
+    if (!source || !dtype_is_half(x->dtype) || (source->dtype != DTYPE_F8_E4M3 && source->dtype != DTYPE_F8_E5M2))
+        return NULL;
+    return cast == x ? source : ir_rebuild(b, x, &source);
+}
+
+/* Both are stored as they are, along K, and widened only by a kernel that has no wgmma. */
+static Value of_float8(Builder *b, Operands operands)
+{
+    Value *each[] = {&operands.a, &operands.b};
+    for (int k = 0; k < 2; k++) {
+        Value source = float8_source(b, *each[k]);
+        Value stored = lies_along_k(source) ? source
+                                            : stored_along_k(b, source, operands.batch_rank,
+                                                             source->shape.sizes[source->shape.rank - 1]);
+        *each[k] = ir_cast(b, stored, (*each[k])->dtype);
+        operands.form.computes[k] = true;
+    }
+    return rebuilt_matmul(b, operands);
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
@@ -139,15 +169,34 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     if (operands.k_rank != 1)
         return NULL;
     bool of_bytes = dtype_is_byte(operands.a->dtype) && dtype_is_byte(operands.b->dtype);
-    if (of_bytes && value_stride(operands.a, operands.a->shape.rank - 1) > 1)
-        operands.a =
-            stored_along_k(b, operands.a, operands.batch_rank, operands.a->shape.sizes[operands.a->shape.rank - 1]);
+    if (of_bytes)
+        operands.a = along_k(b, operands.a, operands.batch_rank);
+    if (target->has_wgmma && float8_source(b, operands.a) && float8_source(b, operands.b))
+        return of_float8(b, operands);
     if (is_narrow)
         return with_narrow_weight(b, operands);
     return operands.is_weight || of_bytes ? with_prepared_weight(b, target, operands) : NULL;
 }
 
+/* wgmma cannot transpose TF32. A copy is repaid once each of its elements is used this often. */
+static Value lay_out_for_tf32_wgmma(Builder *b, const Target *target, Operands operands)
+{
+    enum { MANY_USES = 512 };
+    Value laid_out = lay_out_matmul(b, target, operands);
+    int batch_rank = operands.batch_rank;
+    if (laid_out || operands.form.chained || operands.form.computes[0] || operands.k_rank != 1 ||
+        operands.a->dtype != DTYPE_F32 ||
+        likely_product(operands.a->shape.sizes + batch_rank, operands.row_rank) < MANY_USES ||
+        likely_size(operands.b->shape.sizes[batch_rank]) < MANY_USES)
+        return laid_out;
+    operands.a = along_k(b, operands.a, batch_rank);
+    operands.b = along_k(b, operands.b, batch_rank);
+    return rebuilt_matmul(b, operands);
+}
+
 bool pass_cuda_layout(Unit *unit)
 {
-    return assign_layouts(unit, (LayoutRules){lay_out_matmul, as_tied_weight});
+    bool has_tf32_wgmma = unit->target->has_wgmma && unit->options->tf32;
+    return assign_layouts(unit,
+                          (LayoutRules){has_tf32_wgmma ? lay_out_for_tf32_wgmma : lay_out_matmul, as_tied_weight});
 }

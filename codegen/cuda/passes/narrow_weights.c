@@ -8,10 +8,10 @@ static bool is_in_memory(Value x)
     x = beneath_view(x);
     while (x->op == OP_BITCAST)
         x = beneath_view(x->operands.items[0]);
-    return x->op == OP_WEIGHT || x->op == OP_COPY;
+    return x->op == OP_WEIGHT || x->op == OP_INPUT || x->op == OP_COPY;
 }
 
-static bool lies_along_k(Value x)
+bool lies_along_k(Value x)
 {
     return is_in_memory(x) && value_stride(x, x->shape.rank - 1) == 1;
 }

@@ -9,5 +9,7 @@ bool has_narrow_weight(Builder *b, Operands operands);
 Value with_narrow_weight(Builder *b, Operands operands);
 /* As in LayoutRules. */
 Value as_tied_weight(Builder *b, const Target *target, Value weight, Value matmul);
+/* Whether it is in memory already, and runs along its last dimension. */
+bool lies_along_k(Value x);
 
 #endif

@@ -119,6 +119,6 @@ LLVMValueRef emit_gpu(const Emitter *emitter, KirValue value)
         return emit_intrinsic(emitter, "llvm.nvvm.cp.async.wait.group", NULL,
                               ARGUMENTS(emit_i32(emitter, value->immediate)));
     case KIR_MMA: return emit_mma(emitter, value, operands);
-    default: internal_fault("cannot emit '%s'", kir_kinds[value->kind].text);
+    default: return emit_hopper(emitter, value);
     }
 }

@@ -4,15 +4,34 @@
 
 #include "codegen/cuda/ptx/ptx.h"
 
+/* Without nvvm.grid_constant, the map would be copied to local memory, where TMA cannot read it. */
+static void declare_tensor_map(const Emitter *emitter, int position)
+{
+    enum { MAP_BYTES = 128, MAP_ALIGNMENT = 64 };
+    static const char constant[] = "nvvm.grid_constant";
+    LLVMContextRef context = emitter->context;
+    LLVMAttributeRef attributes[] = {
+        LLVMCreateTypeAttribute(context, LLVMGetEnumAttributeKindForName("byval", strlen("byval")),
+                                LLVMArrayType2(LLVMInt8TypeInContext(context), MAP_BYTES)),
+        LLVMCreateEnumAttribute(context, LLVMGetEnumAttributeKindForName("align", strlen("align")), MAP_ALIGNMENT),
+        LLVMCreateStringAttribute(context, constant, sizeof constant - 1, "", 0),
+    };
+    for (int k = 0; k < COUNT_OF(attributes); k++)
+        LLVMAddAttributeAtIndex(emitter->function, (unsigned)position + 1, attributes[k]);
+}
+
 static void declare_kernel(Emitter *emitter)
 {
     const KirFunction *source = emitter->source;
-    int count = source->pointer_count + source->scalar_count;
+    int first_scalar = source->map_count + source->pointer_count, count = first_scalar + source->scalar_count;
     LLVMTypeRef *parameters = NEW_ARRAY(emitter->arena, LLVMTypeRef, count);
     for (int i = 0; i < count; i++)
-        parameters[i] =
-            i < source->pointer_count ? pointer_type(emitter, SPACE_GLOBAL) : LLVMInt64TypeInContext(emitter->context);
+        parameters[i] = i < source->map_count ? LLVMPointerTypeInContext(emitter->context, 0)
+                        : i < first_scalar    ? pointer_type(emitter, SPACE_GLOBAL)
+                                              : LLVMInt64TypeInContext(emitter->context);
     add_function(emitter, parameters, count);
+    for (int i = 0; i < source->map_count; i++)
+        declare_tensor_map(emitter, i);
     LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
     add_attribute(emitter, "convergent", NULL);
     if (source->threads)
@@ -23,10 +42,15 @@ static void declare_kernel(Emitter *emitter)
 
 static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
 {
-    if (value->kind != KIR_POINTER_PARAMETER && value->kind != KIR_SCALAR_PARAMETER)
-        return emit_gpu(emitter, value);
-    int first = value->kind == KIR_SCALAR_PARAMETER ? emitter->source->pointer_count : 0;
-    return LLVMGetParam(emitter->function, (unsigned)(first + value->immediate));
+    const KirFunction *source = emitter->source;
+    unsigned position = (unsigned)value->immediate;
+    switch (value->kind) {
+    case KIR_MAP_PARAMETER: return LLVMGetParam(emitter->function, position);
+    case KIR_POINTER_PARAMETER: return LLVMGetParam(emitter->function, source->map_count + position);
+    case KIR_SCALAR_PARAMETER:
+        return LLVMGetParam(emitter->function, source->map_count + source->pointer_count + position);
+    default: return emit_gpu(emitter, value);
+    }
 }
 
 static void tidy_applied(Arena *arena, LLVMModuleRef module, LLVMTargetMachineRef machine, const char *name)

@@ -7,6 +7,7 @@
 extern const LlvmRules cuda_llvm_rules;
 
 LLVMValueRef emit_gpu(const Emitter *emitter, KirValue value);
+LLVMValueRef emit_hopper(const Emitter *emitter, KirValue value);
 
 /* As in BitcodeLibrary. */
 bool find_libdevice(Arena *arena, Bytes *bitcode, Diagnostics *diagnostics);
