@@ -95,11 +95,11 @@ static void find_common_loads(const RowKernel *rows, RowTiling *tiling)
     tiling->rounds = (int)divide_up(per_block * tiling->size, tiling->threads);
 }
 
-/* The tiling's condition is only that the row fits. */
-static bool tile_as_resident(const RowKernel *rows, RowTiling *tiling)
+/* With at most so many elements in a thread. The tiling's condition is only that the row fits. */
+static bool tile_as_resident(const RowKernel *rows, RowTiling *tiling, int elements)
 {
     const CudaParameters *parameters = parameters_of(rows->scheduler);
-    int most = (int)smaller(parameters->resident_elements / tiling->lanes, 2 * parameters->loads_per_trip);
+    int most = (int)clamped(elements / tiling->lanes, 1, 2 * parameters->loads_per_trip);
     int copies = affordable_copies(rows, tiling->lanes, most);
     size_group(rows, tiling, copies, tiling->across ? parameters->threads : parameters->resident_threads);
     int64_t needed = divide_up(tiling->runs, tiling->size);
@@ -212,9 +212,14 @@ static void offer_few_columns(Choice *choice, RowTiling tiling)
     offer(choice, tiling, with_narrow_indices(rows->kernel, sym_and(are_few, gains_by_split(rows, &tiling))));
 }
 
+/* Blocks that share loads are large, so their threads take half as much of a row, or only one would be resident. */
 static void offer_resident(Choice *choice, RowTiling tiling, Sym condition)
 {
-    if (tile_as_resident(choice->rows, &tiling))
+    int elements = parameters_of(choice->rows->scheduler)->resident_elements;
+    RowTiling lean = tiling;
+    if (tile_as_resident(choice->rows, &lean, elements / 2) && lean.common.count)
+        offer(choice, lean, sym_and(condition, lean.condition));
+    else if (tile_as_resident(choice->rows, &tiling, elements))
         offer(choice, tiling, sym_and(condition, tiling.condition));
 }
 

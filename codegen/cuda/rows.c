@@ -219,9 +219,10 @@ static void launch_passes(Rows *rows, int first_pass, int last_pass)
     Lowering *lowering = rows->lowering = grid.lowering;
     Sym block = grid.block;
     rows->part = take_coordinate(lowering, &block, parts);
-    lowering->resident_blocks = (int)larger(grid.parameters->resident_threads / tiling->threads, 1);
     if (tiling->common.count)
         copy_common_loads(rows, grid);
+    else /* for a large block, ptxas would read this as leave to take all the registers */
+        lowering->resident_blocks = (int)larger(grid.parameters->resident_threads / tiling->threads, 1);
     block = sym_multiply_int(name_index(lowering, block, blocks), tiling->rounds);
     if (tiling->rounds > 1)
         block = sym_add(block, lower_for(lowering, sym_constant(lowering->table, tiling->rounds)));

@@ -78,6 +78,15 @@ def test_ptxas_needs_no_spills(workload, tmp_path, name, architecture):
     assert set(re.findall(r"(\d+) bytes spill", log.stderr)) == {"0"}
 
 
+@pytest.mark.needs_ptxas
+def test_three_blocks_of_a_layer_norm_fit_a_multiprocessor(workload, tmp_path):
+    ptx = workload("layer_norm")[0].emit("ptx", "--arch", "sm_80")
+    (tmp_path / "kernels.ptx").write_text(ptx)
+    log = execute("ptxas", "-v", "-arch", "sm_80", tmp_path / "kernels.ptx", "-o", tmp_path / "kernels.cubin").stderr
+    (registers,), (threads,) = re.findall(r"Used (\d+) registers", log), re.findall(r"ntid (\d+)", ptx)
+    assert 3 * int(threads) * int(registers) <= 65536
+
+
 @pytest.mark.parametrize("dtype, name", [(np.float16, "f16"), (np.float32, "f32")])
 def test_a_gated_layer_is_one_kernel(compile_graph, dtype, name):
     text = f"""
