@@ -233,6 +233,7 @@ static LLVMAtomicRMWBinOp atomic_operation(Op op, DType dtype)
     case OP_MAXIMUM: return is_signed ? LLVMAtomicRMWBinOpMax : LLVMAtomicRMWBinOpUMax;
     case OP_MINIMUM: return is_signed ? LLVMAtomicRMWBinOpMin : LLVMAtomicRMWBinOpUMin;
     case OP_AND: return LLVMAtomicRMWBinOpAnd;
+    case OP_XOR: return LLVMAtomicRMWBinOpXor;
     default: return LLVMAtomicRMWBinOpOr;
     }
 }

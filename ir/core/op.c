@@ -14,6 +14,7 @@ Scalar op_identity(Op op, DType dtype)
 {
     switch (op) {
     case OP_ADD:
+    case OP_XOR:
     case OP_OR: return scalar_cast((Scalar){.integer = 0}, DTYPE_I64, dtype);
     case OP_MULTIPLY: return scalar_cast((Scalar){.integer = 1}, DTYPE_I64, dtype);
     case OP_AND: return scalar_cast((Scalar){.integer = -1}, DTYPE_I64, dtype);

@@ -46,13 +46,13 @@ def test_training_at_any_batch_compiles_each_direction_once(torch, caplog):
 def test_unsupported_nodes_run_in_eager_between_partitions(torch, caplog):
     def function(x):
         first, second = (x.sin() + 1).chunk(2)
-        return torch.linalg.svdvals(first) * second.sum()
+        return torch.ormqr(first, first[0], first) * second.sum()
 
     x = torch.randn(6, 3)
     torch.testing.assert_close(compiled(torch, function)(x), function(x))
     assert (caplog.text.count("left to eager"), caplog.text.count("compiled a partition")) == (1, 2)
     torch.compiler.reset()
-    with pytest.raises(Exception, match=r"aten._linalg_svd.default\) is left to eager PyTorch: 'fxc ops' does not"):
+    with pytest.raises(Exception, match=r"aten.ormqr.default\) is left to eager PyTorch: 'fxc ops' does not"):
         compiled(torch, function, allow_eager=False)(x)
 
 

@@ -327,3 +327,85 @@ Value bessel_j_or_y(Builder *b, Value x, int order, bool second_kind)
     Value result = ir_select(b, is_below(b, size, by_precision(x, 9, 18)), near, far), negative = is_below(b, x, 0);
     return order && !second_kind ? ir_select(b, negative, negated(b, result), result) : result;
 }
+
+enum { AIRY_REACH = 10, AIRY_START = 16 };
+
+/* Ai and its slope at the integers from -AIRY_REACH on. Towards the left Ai outgrows every other solution of
+ * y'' = x y, so Taylor steps from any start far to the right give it, up to the factor that Ai(0) fixes. */
+static void tabulate_airy(double values[], double slopes[])
+{
+    double y = 1, slope = 0;
+    for (int x = AIRY_START; x > -AIRY_REACH; x--) {
+        double terms[MOST_TERMS] = {y, -slope, x * y / 2};
+        y = slope = 0;
+        for (int k = 3; k < MOST_TERMS; k++)
+            terms[k] = (x * terms[k - 2] - terms[k - 3]) / (k * (k - 1));
+        for (int k = MOST_TERMS - 1; k >= 0; k--) {
+            y += terms[k];
+            slope -= k * terms[k];
+        }
+        if (x - 1 <= AIRY_REACH) {
+            values[x - 1 + AIRY_REACH] = y;
+            slopes[x - 1 + AIRY_REACH] = slope;
+        }
+    }
+    double factor = 0.35502805388781724 / values[AIRY_REACH];
+    for (int k = 0; k <= 2 * AIRY_REACH; k++) {
+        values[k] *= factor;
+        slopes[k] *= factor;
+    }
+}
+
+/* Taylor's series about the nearest integer. */
+static Value airy_by_series(Builder *b, Value x)
+{
+    double values[2 * AIRY_REACH + 1], slopes[2 * AIRY_REACH + 1];
+    tabulate_airy(values, slopes);
+    Value centre = ir_unary(b, OP_RINT, x), h = ir_subtract(b, x, centre), zero = ir_real(b, x->dtype, 0);
+    Value terms[MOST_TERMS] = {zero, zero};
+    for (int k = 0; k < COUNT_OF(values); k++) {
+        Value is_nearest = is_exactly(b, centre, k - AIRY_REACH);
+        terms[0] = except_where(b, terms[0], is_nearest, values[k]);
+        terms[1] = except_where(b, terms[1], is_nearest, slopes[k]);
+    }
+    int count = by_precision(x, 14, 24);
+    for (int k = 2; k < count; k++)
+        terms[k] = multiply_real(b, ir_multiply_add(b, centre, terms[k - 2], k > 2 ? terms[k - 3] : zero),
+                                 1.0 / (k * (k - 1)));
+    Value sum = zero;
+    for (int k = count - 1; k >= 0; k--)
+        sum = ir_multiply_add(b, sum, h, terms[k]);
+    return sum;
+}
+
+/* In powers of 1/z, where z = 2/3 |x|^(3/2). To the right Ai decays as exp(-z), and to the left z is its phase. */
+static Value airy_by_expansion(Builder *b, Value x)
+{
+    double ratios[MOST_TERMS], even[MOST_TERMS / 2], odd[MOST_TERMS / 2];
+    int count = by_precision(x, 3, 11);
+    for (int k = 0; k < MOST_TERMS; k++)
+        ratios[k] = (6 * k + 1) * (6 * k + 5) / (72.0 * (k + 1));
+    for (int k = 0; k < 2 * count; k += 2) {
+        even[k / 2] = ratios[k] * ratios[k + 1];
+        odd[k / 2] = ratios[k + 1] * ratios[k + 2];
+    }
+    Value size = absolute(b, x), root = ir_unary(b, OP_SQRT, size);
+    Value z = multiply_real(b, ir_multiply(b, size, root), 2.0 / 3), inverse = reciprocal(b, z);
+    Value square = ir_binary(b, OP_COPYSIGN, squared(b, inverse), x), p = series(b, square, even, count);
+    Value q = series(b, square, odd, count);
+    q = ir_multiply(b, q, multiply_real(b, inverse, ratios[0]));
+    Value plus = ir_add(b, p, q), minus = ir_subtract(b, p, q);
+    Value decay = multiply_real(b, ir_multiply(b, minus, exponential(b, negated(b, z))), 0.5);
+    Value wave = ir_multiply(b, minus, ir_unary(b, OP_COS, z));
+    wave = multiply_real(b, ir_multiply_add(b, plus, ir_unary(b, OP_SIN, z), wave), M_SQRT1_2);
+    Value shape = ir_select(b, is_below(b, x, 0), wave, decay);
+    return ir_multiply(b, shape, reciprocal_root(b, multiply_real(b, root, M_PI)));
+}
+
+/* PyTorch gives NaN at both infinities. */
+Value airy_ai(Builder *b, Value x)
+{
+    Value near = airy_by_series(b, x), far = airy_by_expansion(b, x);
+    Value result = ir_select(b, is_below(b, absolute(b, x), AIRY_REACH + 0.5), near, far);
+    return except_where(b, result, is_infinite(b, x), NAN);
+}

@@ -24,5 +24,6 @@ Value bessel_i(Builder *b, Value x, int order, bool scaled);
 Value bessel_k(Builder *b, Value x, int order, bool scaled);
 /* The Bessel functions J and Y of order 0 or 1. */
 Value bessel_j_or_y(Builder *b, Value x, int order, bool second_kind);
+Value airy_ai(Builder *b, Value x);
 
 #endif

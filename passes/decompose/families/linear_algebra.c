@@ -1,26 +1,6 @@
 /* Factorizations, and the determinants, inverses and solutions that follow from them. */
 #include "passes/decompose/algorithms/factorization.h"
 
-enum { ANY_SHAPE, SQUARE };
-
-static Value matrices_in(Builder *b, Datum argument, int form)
-{
-    Value x = datum_value(b, argument);
-    if (x->dtype != DTYPE_F32 && x->dtype != DTYPE_F64)
-        fail(b, "takes f32 or f64, got %s", dtype_name(x->dtype));
-    require_rank(b, x, "the matrix", 2, MAXIMUM_RANK);
-    if (form == ANY_SHAPE)
-        return x;
-    require_equal(b, row_count(x), column_count(x), "the numbers of rows and columns");
-    return ir_broadcast(b, x, matrices_shape(b, batch_of(x), row_count(x), row_count(x)));
-}
-
-/* Results are column-major, as LAPACK's are. */
-static Datum column_major(const Call *call, Value x)
-{
-    return ATEN(call, "mT", transposed(call->b, x));
-}
-
 static Value transposed_if(Builder *b, bool condition, Value x)
 {
     return condition ? transposed(b, x) : x;
@@ -67,7 +47,7 @@ static Value pivots_from_one(Builder *b, Factors lu)
     return ir_cast(b, add_real(b, lu.steps, 1), DTYPE_I32);
 }
 
-static Factors factors_in(Builder *b, Datum packed, Datum pivots, int form)
+static Factors factors_in(Builder *b, Datum packed, Datum pivots, MatrixForm form)
 {
     Value x = matrices_in(b, packed, form), steps = datum_value(b, pivots);
     Shape shape = {x->shape.rank - 1, x->shape.sizes};
@@ -235,6 +215,31 @@ static Datum cholesky_solve(Builder *b, const Call *call)
     return column_major(call, solve_triangular(call, transposed(b, lower), x, true, false));
 }
 
+static Datum ldl_factor(Builder *b, const Call *call)
+{
+    Factors ldl = factor_ldl(call, matrices_in(b, arg(call, "self"), SQUARE));
+    Value is_zero = is_exactly(b, ATEN_VALUE(call, "linalg_diagonal", ldl.packed), 0);
+    Value info = checked_info(call, both(b, is_zero, is_above(b, ldl.steps, 0)), "the matrix is singular");
+    Value pivots = ir_cast(b, ldl.steps, DTYPE_I32);
+    Datum packed = column_major(call, ldl.packed);
+    return returns_info(call) ? TUPLE(b, packed, pivots, info) : TUPLE(b, packed, pivots);
+}
+
+static Datum ldl_solve(Builder *b, const Call *call)
+{
+    Value x = matrices_in(b, arg(call, "LD"), SQUARE), right = matrices_in(b, arg(call, "B"), ANY_SHAPE);
+    require_same_type(b, x, right);
+    require_equal(b, row_count(x), row_count(right), "the sizes of the matrix and the right-hand side");
+    Shape batch = ir_broadcast_shape(b, batch_of(x), batch_of(right));
+    Value pivots = ir_broadcast(b, arg_integers(call, "pivots"), shape_appended(b, batch, row_count(x)));
+    Value rows = add_real(b, checked_index(b, add_real(b, absolute(b, pivots), -1), row_count(x), false), 1);
+    Value is_block = is_below(b, pivots, 0);
+    Factors ldl = {with_batch(b, x, batch)};
+    ldl.steps = ir_select(b, is_block, negated(b, rows), rows);
+    right = ir_broadcast(b, right, matrices_shape(b, batch, row_count(x), column_count(right)));
+    return column_major(call, solve_ldl(call, ldl, right));
+}
+
 static Datum triangular(Builder *b, const Call *call)
 {
     bool flips = !arg_bool(call, "left"), upper = arg_bool(call, "upper") != flips;
@@ -364,6 +369,9 @@ const AtenRow linear_algebra_rows[] = {
     {"linalg_cholesky_ex(Tensor self, *, bool upper=False, " CHECKS, cholesky},
     {"cholesky_solve(Tensor self, Tensor input2, bool upper=False)", cholesky_solve},
     {"cholesky_inverse(Tensor self, bool upper=False)", cholesky_solve},
+    {"linalg_ldl_factor(Tensor self, *, bool hermitian=False)", ldl_factor},
+    {"linalg_ldl_factor_ex(Tensor self, *, bool hermitian=False, " CHECKS, ldl_factor},
+    {"linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False)", ldl_solve},
     {"linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False)",
      triangular},
     {"triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False)",

@@ -1,7 +1,7 @@
 /* Ops that draw random numbers. They follow PyTorch's distributions, not its sequence. */
 #include "passes/decompose/algorithms/generator.h"
 #include "passes/decompose/algorithms/rows.h"
-#include "passes/decompose/aten.h"
+#include "passes/decompose/algorithms/samplers.h"
 
 /* A new tensor's type and shape: those of `self`, where the other arguments leave them out. */
 static Tensor drawn_like(const Call *call, DType fallback)
@@ -77,6 +77,92 @@ static Datum draw_exponential(Builder *b, const Call *call)
     return drawn(call, &like, multiply_real(b, unit_exponential(b, dtype_widened(like.dtype), like.shape), 1 / rate));
 }
 
+static Datum cauchy(Builder *b, const Call *call)
+{
+    Tensor like = drawn_floats(call);
+    if (!(arg_real(call, "sigma") > 0))
+        fail(b, "'sigma' must be positive, got %g", arg_real(call, "sigma"));
+    DType wide = dtype_widened(like.dtype);
+    Value centred = add_real(b, random_uniform(b, wide, like.shape), -0.5);
+    centred = add_real(b, centred, wide == DTYPE_F64 ? 0x1p-54 : 0x1p-25); /* half a step, so both tails are alike */
+    Value x = multiply_real(b, ir_unary(b, OP_TAN, multiply_real(b, centred, M_PI)), arg_real(call, "sigma"));
+    return drawn(call, &like, add_real(b, x, arg_real(call, "median")));
+}
+
+/* The trial that first succeeds. In f32, a small p would give some counts more than their share. */
+static Datum geometric(Builder *b, const Call *call)
+{
+    Tensor like = drawn_like(call, DTYPE_I64);
+    double p = arg_real(call, "p");
+    if (!(p > 0 && p < 1))
+        fail(b, "'p' must be between 0 and 1, got %g", p);
+    Value wait = multiply_real(b, unit_exponential(b, DTYPE_F64, like.shape), -1 / log1p(-p));
+    return drawn(call, &like, ir_unary(b, OP_CEIL, wait));
+}
+
+static Value not_negative(Builder *b, Value x, const char *message)
+{
+    return ir_check(b, x, is_between(b, x, 0, INFINITY), message);
+}
+
+enum { GAMMA, DIRICHLET };
+
+/* As in PyTorch, no draw is 0, nor a share 1, so that its logarithm is finite. */
+static Datum draw_gamma(Builder *b, const Call *call)
+{
+    Tensor like = drawn_floats(call);
+    GammaDraw draw = random_gamma(b, not_negative(b, arg_wide(call, "self"), "a concentration is negative or NaN"));
+    double least = like.dtype == DTYPE_F64 ? 0x1p-1022 : like.dtype == DTYPE_F16 ? 0x1p-14 : 0x1p-126;
+    if (call->variant == GAMMA) {
+        Value x = ir_multiply(b, draw.body, exponential(b, draw.log_factor));
+        return drawn(call, &like, binary_real(b, OP_MAXIMUM, x, least));
+    }
+    require_rank(b, draw.body, "self", 1, MAXIMUM_RANK);
+    Axes categories = last_axis(draw.body);
+    Value log_factor = binary_real(b, OP_MAXIMUM, draw.log_factor, -1 / least);
+    log_factor = ir_subtract(b, log_factor, ir_reduce(b, OP_MAXIMUM, log_factor, categories, true));
+    Value x = ir_multiply(b, draw.body, exponential(b, log_factor));
+    x = ir_divide(b, x, summed(b, x, categories, true));
+    return drawn(call, &like, clamp_real(b, x, least, 1 - ldexp(1, -1 - dtype_format(like.dtype).fraction_bits)));
+}
+
+static Datum poisson(Builder *b, const Call *call)
+{
+    Tensor like = drawn_floats(call);
+    Value rate = not_negative(b, arg_as(call, "self", DTYPE_F64), "a rate is negative or NaN");
+    return drawn(call, &like, random_poisson(b, rate));
+}
+
+static Datum binomial(Builder *b, const Call *call)
+{
+    Value count = arg_float(call, "count"), p = ir_cast(b, arg_float(call, "prob"), DTYPE_F64);
+    Value successes = random_binomial(b, ir_cast(b, count, DTYPE_F64), p);
+    return fresh(b, ir_cast(b, successes, count->dtype));
+}
+
+enum { WRITES_NOISE, RETURNS_NOISE };
+
+/* A leaky ReLU whose slopes are drawn in training, and otherwise are their mean. */
+static Datum random_slope(Builder *b, const Call *call)
+{
+    double lower = arg_real(call, "lower"), upper = arg_real(call, "upper");
+    if (!(lower <= upper))
+        fail(b, "'lower' must not be above 'upper', got %g and %g", lower, upper);
+    if (!arg_bool(call, "training")) {
+        Datum result = ATEN(call, "leaky_relu", arg(call, "self"), (lower + upper) / 2);
+        return call->variant == RETURNS_NOISE ? TUPLE(b, result, arg_value(call, "noise")) : result;
+    }
+    Value x = arg_float(call, "self"), slope = random_uniform(b, dtype_widened(x->dtype), x->shape);
+    slope = ir_cast(b, add_real(b, multiply_real(b, slope, upper - lower), lower), x->dtype);
+    slope = only_where(b, slope, binary_real(b, OP_LESS_EQUAL, x, 0), 1);
+    Datum result = pointwise(call, ir_multiply(b, x, slope));
+    if (call->variant == RETURNS_NOISE)
+        return TUPLE(b, result, pointwise(call, slope));
+    if (has_arg(call, "noise"))
+        ATEN(call, "copy_", arg(call, "noise"), slope);
+    return result;
+}
+
 static Datum integers(Builder *b, const Call *call)
 {
     Tensor like = drawn_like(call, DTYPE_I64);
@@ -131,6 +217,7 @@ static Datum multinomial(Builder *b, const Call *call)
 }
 
 #define GENERATOR "Generator? generator=None"
+#define SLOPES "Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, " GENERATOR ")"
 #define NEW_TENSOR "*, " GENERATOR ", " TENSOR_OPTIONS
 
 const AtenRow random_rows[] = {
@@ -144,6 +231,15 @@ const AtenRow random_rows[] = {
     {"normal normal_functional(Tensor self, float mean=0.0, float std=1.0, *, " GENERATOR ")", normal},
     {"log_normal(Tensor self, float mean=1.0, float std=2.0, *, " GENERATOR ")", normal, LOG_NORMAL},
     {"exponential(Tensor self, float lambd=1.0, *, " GENERATOR ")", draw_exponential},
+    {"cauchy(Tensor self, float median=0.0, float sigma=1.0, *, " GENERATOR ")", cauchy},
+    {"geometric(Tensor self, float p, *, " GENERATOR ")", geometric},
+    {"_standard_gamma(Tensor self, " GENERATOR ")", draw_gamma, GAMMA},
+    {"_sample_dirichlet(Tensor self, " GENERATOR ")", draw_gamma, DIRICHLET},
+    {"poisson(Tensor self, " GENERATOR ")", poisson},
+    {"binomial(Tensor count, Tensor prob, " GENERATOR ")", binomial},
+    {"rrelu(Tensor self, " SLOPES, random_slope},
+    {"rrelu_with_noise(Tensor self, Tensor noise, " SLOPES, random_slope, WRITES_NOISE},
+    {"rrelu_with_noise_functional(Tensor self, Tensor noise, " SLOPES, random_slope, RETURNS_NOISE},
     {"randint.default|generator(SymInt high, SymInt[] size, " NEW_TENSOR ")", integers},
     {"randint.low|low_generator(SymInt low, SymInt high, SymInt[] size, " NEW_TENSOR ")", integers},
     {"randint_like(Tensor self, SymInt high, " NEW_TENSOR ", " MEMORY_FORMAT ")", integers},

@@ -29,6 +29,15 @@ static Datum any_or_all(Builder *b, const Call *call)
     return fresh(b, arg_tensor(call, "self")->dtype == DTYPE_U8 ? ir_cast(b, x, DTYPE_U8) : x);
 }
 
+/* The XOR of the elements' bits, as f64 or as 64-bit integers. */
+static Datum hash_tensor(Builder *b, const Call *call)
+{
+    if (arg_int(call, "mode"))
+        fail(b, "there is no hash of mode %d", (int)arg_int(call, "mode"));
+    Value x = arg_as(call, "self", dtype_is_float(arg_tensor(call, "self")->dtype) ? DTYPE_F64 : DTYPE_I64);
+    return fresh(b, reduce(b, call, OP_XOR, ir_bitcast(b, x, DTYPE_U64)));
+}
+
 static Value nonempty_self(Builder *b, const Call *call)
 {
     Value x = arg_value(call, "self");
@@ -176,6 +185,7 @@ const AtenRow reduction_rows[] = {
     {"nanmean" DIMENSIONS TYPED, mean_of_numbers},
     {"count_nonzero.default|dim_IntList(Tensor self, int[1]? dim=None)", count_nonzero},
     {"logsumexp special_logsumexp(Tensor self, int[1] dim, bool keepdim=False)", log_sum_exp},
+    {"hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0)", hash_tensor},
     {"_is_any_true(Tensor self)", any_or_all, OP_OR},
     {"_is_all_true(Tensor self)", any_or_all, OP_AND},
     {"value_selecting_reduction_backward(Tensor grad, int dim, Tensor indices, SymInt[] sizes, bool keepdim)",

@@ -122,44 +122,70 @@ static Datum histc(Builder *b, const Call *call)
     return fresh(b, ir_cast(b, tally(b, bins, bin, ir_cast(b, lies_within(b, x, range), DTYPE_I64)), dtype));
 }
 
-static Value histogram_edges(const Call *call, Value x)
+/* Along coordinate d of `dimensions`, whose values are x. */
+static Value histogram_edges(const Call *call, Value x, Datum bins, int d, int dimensions)
 {
     Builder *b = call->b;
-    if (arg(call, "bins").kind == DATUM_TENSOR)
-        return arg_value(call, "bins");
+    if (bins.kind == DATUM_TENSOR) {
+        Value edges = datum_value(b, bins);
+        require_rank(b, edges, "bins", 1, 1);
+        require_same_type(b, x, edges);
+        return edges;
+    }
     Interval range = data_range(b, x);
     if (has_arg(call, "range")) {
         Datum ends = arg(call, "range");
-        if (ends.count != 2)
-            fail(b, "'range' must have 2 entries, got %d", ends.count);
-        range.low = datum_as(b, ends.items[0], x->dtype);
-        range.high = datum_as(b, ends.items[1], x->dtype);
+        if (ends.count != 2 * dimensions)
+            fail(b, "'range' must have %d entries, got %d", 2 * dimensions, ends.count);
+        range.low = datum_as(b, ends.items[d + d], x->dtype);
+        range.high = datum_as(b, ends.items[d + d + 1], x->dtype);
     }
     range = usable_range(b, range, 0.5);
-    return ATEN_VALUE(call, "linspace", range.low, range.high, sym_add_int(arg_sym(call, "bins"), 1),
+    return ATEN_VALUE(call, "linspace", range.low, range.high, sym_add_int(bins.integer, 1),
                       with_keyword("dtype", of_dtype(x->dtype)));
 }
 
+enum { OF_NUMBERS, OF_POINTS, ONLY_EDGES, ONLY_COUNTS };
+
+/* A point's coordinates are the last dimension. */
 static Datum histogram(Builder *b, const Call *call)
 {
-    Value x = as_vector(b, arg_float(call, "self")), edges = histogram_edges(call, x);
-    require_rank(b, edges, "bins", 1, 1);
-    require_same_type(b, x, edges);
-    Sym zero = ir_size(b, 0), one = ir_size(b, 1), bins = sym_subtract(edges->shape.sizes[0], one);
-    ir_require(b, sym_less(zero, bins), "the number of bins must be positive");
-    Interval range = {sliced(b, edges, 0, zero, one)};
-    range.high = sliced(b, edges, 0, bins, one);
-    Value inside = lies_within(b, x, range), weights = as_vector(b, arg_or(call, "weight", dtype_widened(x->dtype), 1));
-    weights = zero_unless(b, inside, weights);
-    Value bin = clamped_index(b, add_real(b, search_sorted(b, edges, x, SEARCH_RIGHT), -1), bins);
-    Value totals = tally(b, bins, bin, weights);
-    if (arg_bool(call, "density")) {
-        totals = ir_divide(b, totals, summed(b, totals, only_axis(0), false));
-        totals = ir_divide(b, totals, ir_widen(b, ATEN_VALUE(call, "diff", edges)));
+    Value points = with_trailing(b, arg_float(call, "self"), call->variant == OF_NUMBERS);
+    require_rank(b, points, "self", call->variant == OF_NUMBERS ? 1 : 2, MAXIMUM_RANK);
+    Datum given = arg(call, "bins");
+    int64_t dimensions = constant_of(b, last_size(points), "the number of coordinates");
+    if (dimensions < 1 || dimensions > MAXIMUM_RANK || (given.kind == DATUM_LIST && given.count != dimensions))
+        fail(b, "needs bins for each of 1 to %d coordinates, and the points have %lld", MAXIMUM_RANK,
+             (long long)dimensions);
+    Domain grid = {0};
+    Datum all_edges[MAXIMUM_RANK];
+    Value weights = as_vector(b, arg_or(call, "weight", dtype_widened(points->dtype), 1));
+    Value cell = ir_integer(b, DTYPE_I64, 0), volume = ir_real(b, weights->dtype, 1);
+    for (int d = 0; d < dimensions; d++) {
+        Value x = as_vector(b, selected(b, points, points->shape.rank - 1, ir_size(b, d)));
+        Value edges = histogram_edges(call, x, given.kind == DATUM_LIST ? given.items[d] : given, d, (int)dimensions);
+        Sym zero = ir_size(b, 0), one = ir_size(b, 1), bins = sym_subtract(edges->shape.sizes[0], one);
+        ir_require(b, sym_less(zero, bins), "the number of bins must be positive");
+        Interval range = {sliced(b, edges, 0, zero, one)};
+        range.high = sliced(b, edges, 0, bins, one);
+        weights = zero_unless(b, lies_within(b, x, range), weights);
+        Value bin = clamped_index(b, add_real(b, search_sorted(b, edges, x, SEARCH_RIGHT), -1), bins);
+        cell = ir_add(b, ir_multiply(b, cell, ir_symbolic(b, DTYPE_I64, bins)), bin);
+        volume = with_trailing(b, volume, 1);
+        volume = ir_multiply(b, volume, ir_widen(b, ATEN_VALUE(call, "diff", edges)));
+        domain_add(b, &grid, bins);
+        all_edges[d] = fresh(b, edges);
     }
-    return TUPLE(b, ir_cast(b, totals, x->dtype), edges);
+    Shape shape = domain_shape(b, &grid);
+    Value totals = ir_reshape(b, tally(b, shape_elements(b->table, shape), cell, weights), shape);
+    if (arg_bool(call, "density"))
+        totals = ir_divide(b, ir_divide(b, totals, summed(b, totals, axes_from(0, shape.rank), false)), volume);
+    Datum counts = fresh(b, ir_cast(b, totals, points->dtype));
+    Datum edges = call->variant == OF_NUMBERS ? all_edges[0] : of_list(b, all_edges, shape.rank);
+    return call->variant == ONLY_EDGES ? edges : call->variant == ONLY_COUNTS ? counts : TUPLE(b, counts, edges);
 }
 
+#define HISTOGRAM_OPTIONS "float[]? range=None, Tensor? weight=None, bool density=False)"
 #define SEARCH_OPTIONS "*, bool out_int32=False, bool right=False"
 #define SET_OPTIONS "*, bool assume_unique=False, bool invert=False)"
 
@@ -176,5 +202,12 @@ const AtenRow search_rows[] = {
     {"histogram.bin_ct(Tensor self, int bins=100, *, float[]? range=None, Tensor? weight=None, bool density=False)",
      histogram},
     {"histogram.bins_tensor(Tensor self, Tensor bins, *, Tensor? weight=None, bool density=False)", histogram},
+    {"histogramdd(Tensor self, int[] bins, " HISTOGRAM_OPTIONS, histogram, OF_POINTS},
+    {"histogramdd.int_bins(Tensor self, int bins, " HISTOGRAM_OPTIONS, histogram, OF_POINTS},
+    {"histogramdd.TensorList_bins(Tensor self, Tensor[] bins, " HISTOGRAM_OPTIONS, histogram, OF_POINTS},
+    {"_histogramdd_bin_edges(Tensor self, int[] bins, *, " HISTOGRAM_OPTIONS, histogram, ONLY_EDGES},
+    {"_histogramdd_from_bin_cts(Tensor self, int[] bins, *, " HISTOGRAM_OPTIONS, histogram, ONLY_COUNTS},
+    {"_histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, Tensor? weight=None, bool density=False)", histogram,
+     ONLY_COUNTS},
     {0},
 };

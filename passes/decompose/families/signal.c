@@ -1,12 +1,23 @@
 /* The windows and the frequency tables of signal processing. */
-#include "passes/decompose/aten.h"
+#include "passes/decompose/algorithms/special.h"
 
-enum { HANN, HAMMING, BLACKMAN, BARTLETT };
+enum { HANN, HAMMING, BLACKMAN, BARTLETT, KAISER };
+
+/* I0(beta sqrt(1 - x^2)) / I0(beta) over [-1, 1], from the scaled function, which a large beta does not overflow. */
+static Value kaiser_height(Builder *b, Value place, Value beta)
+{
+    Value circle = ir_unary(b, OP_SQRT, ir_multiply(b, place, real_minus(b, 1, place)));
+    Value x = ir_multiply(b, beta, multiply_real(b, circle, 2)), peak = bessel_i(b, beta, 0, true);
+    Value ratio = ir_divide(b, bessel_i(b, x, 0, true), peak);
+    return ir_multiply(b, ratio, exponential(b, ir_subtract(b, x, beta)));
+}
 
 /* `place` runs from 0 to 1 over the window. */
 static Value window_height(const Call *call, Value place)
 {
     Builder *b = call->b;
+    if (call->variant == KAISER)
+        return kaiser_height(b, place, absolute(b, arg_as(call, "beta", place->dtype)));
     if (call->variant == BARTLETT) {
         Value rising = multiply_real(b, place, 2);
         return ir_binary(b, OP_MINIMUM, rising, add_real(b, negated(b, rising), 2));
@@ -56,6 +67,7 @@ const AtenRow signal_rows[] = {
      signal_window, HAMMING},
     {"blackman_window.default|periodic" WINDOW OPTIONS, signal_window, BLACKMAN},
     {"bartlett_window.default|periodic" WINDOW OPTIONS, signal_window, BARTLETT},
+    {"kaiser_window.default|periodic|beta" WINDOW "float beta=12.0, " OPTIONS, signal_window, KAISER},
     {"fft_fftfreq(int n, float d=1.0, " OPTIONS, frequencies, BOTH_SIGNS},
     {"fft_rfftfreq(int n, float d=1.0, " OPTIONS, frequencies, NONNEGATIVE},
     {0},

@@ -95,6 +95,12 @@ static Datum bessel(Builder *b, const Call *call)
     return finish(call, bessel_j_or_y(b, widened_self(call), call->variant & FIRST_ORDER, call->variant & SECOND_KIND));
 }
 
+static Datum airy(Builder *b, const Call *call)
+{
+    DType dtype = float_type(b, arg_tensor(call, "x")->dtype);
+    return pointwise(call, ir_cast(b, airy_ai(b, arg_as(call, "x", dtype_widened(dtype))), dtype));
+}
+
 static Datum spherical_bessel_j0(Builder *b, const Call *call)
 {
     DType dtype = float_type(b, arg_tensor(call, "x")->dtype);
@@ -198,6 +204,7 @@ const AtenRow special_rows[] = {
     {"special_modified_bessel_k1(Tensor self)", modified_bessel, SECOND_KIND | FIRST_ORDER},
     {"special_scaled_modified_bessel_k0(Tensor x)", modified_bessel, SECOND_KIND | SCALED},
     {"special_scaled_modified_bessel_k1(Tensor x)", modified_bessel, SECOND_KIND | SCALED | FIRST_ORDER},
+    {"special_airy_ai(Tensor x)", airy},
     {"special_spherical_bessel_j0(Tensor x)", spherical_bessel_j0},
     {"special_chebyshev_polynomial_t" POLYNOMIAL, CHEBYSHEV_T},
     {"special_chebyshev_polynomial_u" POLYNOMIAL, CHEBYSHEV_U},

@@ -1,6 +1,7 @@
 /* Ops that see a tensor's memory as PyTorch lays it out. Of an input's or a weight's storage, there is only the part
  * that the tensor itself covers. */
 #include "passes/decompose/control/region.h"
+#include "passes/decompose/decomposer.h"
 
 /* The storage as a tensor. */
 static Tensor whole_storage(Builder *b, const Tensor *tensor)
@@ -148,6 +149,66 @@ static Datum resize(Builder *b, const Call *call)
     return of_tensor(b, self);
 }
 
+static Storage **weight_slot(Decomposer *decomposer, const Storage *storage)
+{
+    FOR_EACH (slot, decomposer->weight_storages)
+        if (*slot == storage)
+            return slot;
+    return NULL;
+}
+
+/* A weight that is given other memory is state with that value. Its earlier views keep the old one. */
+static const Tensor *rebound_weight(Builder *b, const Tensor *weight, const Tensor *source)
+{
+    Decomposer *decomposer = decomposer_of(b);
+    Storage **slot = weight_slot(decomposer, weight->storage);
+    int names = 0;
+    FOR_EACH (other, decomposer->model->weights)
+        names += lookup_name(decomposer, other->name).tensor->storage == weight->storage;
+    if (!slot || names > 1 || weight->coordinates || weight_slot(decomposer, original_storage(source->storage)))
+        fail(b, "a weight that shares memory with another cannot be given new memory; use copy_");
+    if (source->dtype != weight->dtype || !shape_equal(source->shape, weight->shape))
+        fail(b, "a weight cannot change its type or shape");
+    Tensor *rebound = duplicate_of(b, source, tensor_read(b, source), "a set_ of a weight");
+    rebound->doubt.sizes = tensor_has_strides(b, source, NULL) ? NULL : ir_size(b, 1);
+    *slot = rebound->storage;
+    return rebound;
+}
+
+static bool is_named(Decomposer *decomposer, const char *name, const Tensor *tensor)
+{
+    Datum named;
+    return find_name(decomposer, name, &named) && named.kind == DATUM_TENSOR && named.tensor == tensor;
+}
+
+/* The tensor becomes a view of the source's memory, or an empty one. Its other views stay as they are. */
+static Datum set_memory(Builder *b, const Call *call)
+{
+    Decomposer *decomposer = call->decomposer;
+    Tensor *self = arg_tensor(call, "self");
+    const Tensor *source = has_arg(call, "source")
+                               ? arg_tensor(call, "source")
+                               : tensor_create(b, ir_cast(b, counting(b, ir_size(b, 0)), self->dtype), NULL);
+    if (source->dtype != self->dtype)
+        fail(b, "cannot set a tensor of type %s to one of %s", dtype_name(self->dtype), dtype_name(source->dtype));
+    if (has_arg(call, "size")) {
+        Shape shape = arg_shape(call, "size");
+        const Sym *strides = arg_syms(call, "stride").count ? arg_strides(call, shape) : dense_strides(b, shape, NULL);
+        Sym offset = sym_add(storage_offset(b, source), arg_sym(call, "storage_offset"));
+        source = strided_view(b, memory_of(b, source), shape, strides, offset);
+    }
+    if (call->variant == COPIES)
+        return fresh_like(b, tensor_read(b, source), source);
+    FOR_EACH (input, decomposer->model->inputs)
+        if (is_named(decomposer, input->name, self))
+            fail(b, "an input cannot be given other memory; use copy_");
+    FOR_EACH (weight, decomposer->model->weights)
+        if (is_named(decomposer, weight->name, self))
+            source = rebound_weight(b, self, source);
+    tensor_replace(b, self, source);
+    return of_tensor(b, self);
+}
+
 static DType unsigned_like(DType dtype)
 {
     static const DType by_bytes[] = {[1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
@@ -234,6 +295,11 @@ const AtenRow storage_rows[] = {
     {"resize_(Tensor self, SymInt[] size, *, " MEMORY_FORMAT ")", resize, IN_PLACE},
     {"resize_as(Tensor self, Tensor the_template, *, " MEMORY_FORMAT ")", resize, COPIES},
     {"resize_as_(Tensor self, Tensor the_template, *, " MEMORY_FORMAT ")", resize, IN_PLACE},
+    {"set.default|source_Tensor(Tensor self, Tensor? source=None)", set_memory, COPIES},
+    {"set_.default|source_Tensor(Tensor self, Tensor? source=None)", set_memory, IN_PLACE},
+    {"set_.source_Tensor_storage_offset(Tensor self, Tensor source, SymInt storage_offset, SymInt[] size, "
+     "SymInt[] stride=[])",
+     set_memory, IN_PLACE},
     {"sym_stride.int|default stride.int|default(Tensor self, int? dim=None)", stride_of},
     {"sym_storage_offset storage_offset(Tensor self)", offset_of},
     {"sym_is_contiguous is_contiguous.default|memory_format(Tensor self, MemoryFormat memory_format=contiguous_format)",

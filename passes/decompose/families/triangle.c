@@ -98,6 +98,31 @@ static Datum diagflat(Builder *b, const Call *call)
     return ATEN(call, "diag_embed", as_vector(b, arg_value(call, "self")), arg(call, "offset"));
 }
 
+/* With `wrap`, a tall matrix's diagonal starts again after a row's gap. */
+static Datum fill_diagonal(Builder *b, const Call *call)
+{
+    Tensor *self = arg_tensor(call, "self");
+    int rank = self->shape.rank;
+    if (rank < 2)
+        fail(b, "needs at least 2 dimensions, got %d", rank);
+    const Sym *sizes = self->shape.sizes;
+    for (int d = 1; rank > 2 && d < rank; d++)
+        require_equal(b, sizes[0], sizes[d], "the sizes of the dimensions");
+    Value fill = arg_as(call, "fill_value", self->dtype);
+    Sym length = sym_minimum(sizes[0], sizes[1]), at[MAXIMUM_RANK];
+    if (rank == 2 && arg_bool(call, "wrap")) {
+        shape_indices(self->shape, at);
+        Sym on_diagonal = sym_equal(sym_modulo(at[0], sym_add_int(sizes[1], 1)), at[1]);
+        Value mask = ir_index(b, DTYPE_BOOL, self->shape, on_diagonal);
+        tensor_write(b, self, ir_select(b, mask, fill, tensor_read(b, self)));
+    } else {
+        for (int d = 0; d < rank; d++)
+            at[d] = sym_index(0, length);
+        tensor_write(b, tensor_view(b, self, ir_shape(b, &length, 1), at), fill);
+    }
+    return arg(call, "self");
+}
+
 static Datum trace(Builder *b, const Call *call)
 {
     require_rank(b, arg_value(call, "self"), "self", 2, 2);
@@ -143,6 +168,7 @@ const AtenRow triangle_rows[] = {
     {"diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1)", diag_embed},
     {"diag(Tensor self, int diagonal=0)", diag},
     {"diagflat(Tensor self, int offset=0)", diagflat},
+    {"fill_diagonal_(Tensor self, Scalar fill_value, bool wrap=False)", fill_diagonal},
     {"trace(Tensor self)", trace},
     {"trace_backward(Tensor grad, SymInt[] sizes)", trace_backward},
     {"block_diag(Tensor[] tensors)", block_diag},

@@ -54,7 +54,20 @@ static Datum sum_of_powers(Builder *b, const Call *call)
     return finish(b, call, power_sum(b, x, order_of(call), axes, arg_bool(call, "keepdim")));
 }
 
-/* Frobenius's norm, or the largest or smallest absolute sum of a column (order 1) or of a row (order infinity). */
+/* The sum of the singular values (order 1), or the largest or the smallest. */
+static Value singular_norm(const Call *call, Value x, Axes axes, double order)
+{
+    Builder *b = call->b;
+    int first = __builtin_ctzll(axes), second = 63 - __builtin_clzll(axes), last = x->shape.rank - 1;
+    Value values = ATEN_VALUE(call, "linalg_svdvals", moved_axis(b, moved_axis(b, x, second, last), first, last - 1));
+    Value norm = order == INFINITY
+                     ? binary_real(b, OP_MAXIMUM, ir_reduce(b, OP_MAXIMUM, values, last_axis(values), false), 0)
+                     : norm_over(b, values, order, last_axis(values), false);
+    return arg_bool(call, "keepdim") ? unsqueezed(b, unsqueezed(b, norm, first), second) : norm;
+}
+
+/* Those, Frobenius's norm, or the largest or smallest absolute sum of a column (order 1) or of a row (order infinity).
+ */
 static Datum matrix_norm(Builder *b, const Call *call)
 {
     Value x = widened_self(b, call);
@@ -68,7 +81,7 @@ static Datum matrix_norm(Builder *b, const Call *call)
         return finish(b, call, norm_over(b, x, 2, axes, keeps));
     double order = named ? 2 : order_of(call);
     if (fabs(order) == 2)
-        fail(b, "this matrix norm needs singular values, which are not supported");
+        return finish(b, call, singular_norm(call, x, axes, named ? 1 : order * INFINITY));
     if (fabs(order) != 1 && !isinf(order))
         fail(b, "there is no matrix norm of order %g", order);
     int inner = isinf(order) != 0;
