@@ -1,5 +1,6 @@
 #!/bin/bash
-# Rewrites ptx/ from the sources here. Needs nvcc and a Python with Triton 3.6 in $TRITON_PYTHON.
+# Rewrites ptx/ from the sources here. Needs nvcc, a Python with Triton 3.6 in $TRITON_PYTHON, and the headers of
+# CUTLASS 4.3.5 in $CUTLASS_INCLUDE.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -15,3 +16,15 @@ done
 for name in matmul_f16 matmul_bf16 matmul_tf32 matmul_i8 softmax; do
     "${TRITON_PYTHON:-python3}" triton_kernels.py "$name" | save "triton_$name"
 done
+
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+"${TRITON_PYTHON:-python3}" triton_hopper.py "$scratch"
+for file in "$scratch"/triton_*; do
+    save "${file##*/}" <"$file"
+done
+
+cutlass=(nvcc -arch=sm_90a -std=c++17 --expt-relaxed-constexpr -DNDEBUG -I"$CUTLASS_INCLUDE" cutlass_gemm.cu)
+"${cutlass[@]}" -DDESCRIBE -DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL -o "$scratch/describe"
+"${cutlass[@]}" -ptx -o "$scratch/gemm.ptx"
+"$scratch/describe" | cat - "$scratch/gemm.ptx" | save cutlass_gemm

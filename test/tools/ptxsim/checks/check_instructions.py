@@ -143,27 +143,37 @@ def test_fast_paths_match_the_general_code(random, monkeypatch):
         np.testing.assert_array_equal(*results, mnemonic)
 
 
+def ulp(values):
+    return np.spacing(np.float32(abs(values)))
+
+
 @pytest.mark.parametrize(
-    ("mnemonic", "exact", "relative", "absolute"),
+    ("statement", "start", "exact", "bound"),
     [
-        ("ex2.approx.f32", np.exp2, 2**-22, 0),
-        ("rcp.approx.f32", np.reciprocal, 2**-23, 0),
-        ("sqrt.approx.f32", np.sqrt, 2**-23, 0),
-        ("rsqrt.approx.f32", lambda x: x**-0.5, 2**-22.9, 0),
-        ("tanh.approx.f32", np.tanh, 2**-11, 0),
-        ("lg2.approx.f32", np.log2, 0, 2**-22),
-        ("sin.approx.f32", np.sin, 0, 2**-20.5),
+        ("ex2.approx.f32 %r0, %r0", 0.5, lambda x: np.float32(np.exp2(x)), lambda y: 2 * ulp(y)),
+        ("rcp.approx.f32 %r0, %r0", 0.5, np.reciprocal, ulp),
+        ("div.approx.f32 %r0, 3.0, %r0", 0.5, lambda x: 3 / x, lambda y: 2 * ulp(y)),
+        ("div.full.f32 %r0, 3.0, %r0", 0.5, lambda x: 3 / x, lambda y: 2 * ulp(y)),
+        ("sqrt.approx.f32 %r0, %r0", 0.5, np.sqrt, lambda y: y * 2**-23),
+        ("rsqrt.approx.f32 %r0, %r0", 0.5, lambda x: x**-0.5, lambda y: y * 2**-22.9),
+        ("tanh.approx.f32 %r0, %r0", 0.5, np.tanh, lambda y: y * 2**-11),
+        ("lg2.approx.f32 %r0, %r0", 0.5, np.log2, lambda y: 2**-22),
+        ("lg2.approx.f32 %r0, %r0", 64, np.log2, lambda y: y * 2**-22),
+        ("sin.approx.f32 %r0, %r0", 0.5, np.sin, lambda y: 2**-20.5),
+        ("cos.approx.f32 %r0, %r0", 64, np.cos, lambda y: 2**-14.7),
     ],
 )
-def test_approximations_err_within_their_bounds_and_repeat(mnemonic, exact, relative, absolute, random):
-    x = np.float32(random.uniform(0.5, 2, 1024))
-    kernel = load(wrap(f"ld.global.f32 %r0, [%mine]; {mnemonic} %r0, %r0; st.global.f32 [%mine], %r0;"))
+def test_approximations_err_by_their_full_bounds_and_repeat(statement, start, exact, bound, random):
+    x = np.float32(random.uniform(start, 4 * start, 1024))
+    kernel = load(wrap(f"ld.global.f32 %r0, [%mine]; {statement}; st.global.f32 [%mine], %r0;"))
     first, second = x.copy(), x.copy()
     run(kernel, first, threads=1024)
     run(kernel, second, threads=1024)
-    np.testing.assert_allclose(first, exact(np.float64(x)), relative, absolute)
     np.testing.assert_array_equal(first, second)
-    assert (first != np.float32(exact(np.float64(x)))).mean() > 0.05
+    expected = np.float64(exact(np.float64(x)))
+    errors = (first - expected) / bound(expected)
+    assert -1 <= errors.min() < -0.85
+    assert 0.85 < errors.max() <= 1
 
 
 LANE = np.arange(32)

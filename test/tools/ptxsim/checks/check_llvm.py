@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from arrays import BFLOAT16, from_bfloat16, to_bfloat16
-from simulator import interesting_values, result_of, run
+from simulator import download, interesting_values, launch, load, result_of, run, tensor_map, upload
 
 INTEGERS = {"i8": np.uint8, "i16": np.uint16, "i32": np.uint32, "i64": np.uint64}
 FLOATS = {"half": np.float16, "float": np.float32, "double": np.float64}
@@ -89,11 +89,14 @@ def function_text(name, operand, result, body, on_gpu):
     return "\n".join([f"define {head} {{", *lines, "ret void }\n"])
 
 
-def compile_cases(cases, on_gpu, *flags):
-    text = "".join(function_text(f"case{i}", *case, on_gpu) for i, case in enumerate(cases))
+def compile_ir(text, *flags):
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     command = [os.environ.get("CLANG", "clang-22"), "-w", "-x", "ir", "-", *flags]
     return subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True, env=environment).stdout
+
+
+def compile_cases(cases, on_gpu, *flags):
+    return compile_ir("".join(function_text(f"case{i}", *case, on_gpu) for i, case in enumerate(cases)), *flags)
 
 
 def kernels_for(cases, architecture):
@@ -141,3 +144,64 @@ def test_bfloat(architecture, random):
         inputs, actual = to_bfloat16(random.normal(0, 9, (3, COUNT))), np.zeros(COUNT, BFLOAT16)
         run(kernel, inputs, actual, threads=COUNT)
         np.testing.assert_array_equal(actual, to_bfloat16(reference(*from_bfloat16(inputs[:2]))), body)
+
+
+# Loads a box, transposes its four 8 x 8 matrices, and stores it. `NV.` starts an intrinsic; `S` is a shared pointer.
+HOPPER = """
+@tile = external addrspace(3) global [0 x i8], align 1024
+define ptx_kernel void @test(ptr byval([128 x i8]) align 64 "nvvm.grid_constant" %map, i32 %name)
+    "nvvm.maxntid"="128" "nvvm.minctasm"="1" {
+  %full = getelementptr i8, S @tile, i32 512
+  %cluster = addrspacecast S @tile to ptr addrspace(7)
+  %thread = call i32 NV.read.ptx.sreg.tid.x()
+  call void NV.setmaxnreg.dec.sync.aligned.u32(i32 40)
+  %works = icmp ult i32 %thread, 32
+  br i1 %works, label %elect, label %done
+elect:
+  %election = call {i32, i1} NV.elect.sync(i32 -1)
+  %leads = extractvalue {i32, i1} %election, 1
+  br i1 %leads, label %load, label %meet
+load:
+  call void NV.prefetch.tensormap.p0(ptr %map)
+  call void NV.mbarrier.init.shared(S %full, i32 2)
+  call void NV.fence.mbarrier_init.release.cluster()
+  call i64 NV.mbarrier.arrive.expect.tx.scope.cta.space.cta(S %full, i32 512)
+  call void NV.cp.async.bulk.tensor.g2s.tile.2d(ptr addrspace(7) %cluster, S %full, ptr %map, i32 0, i32 0,
+                                               i16 0, i64 0, i1 0, i1 0, i32 0)
+  call i64 NV.mbarrier.arrive.scope.cta.space.cta(S %full, i32 1)
+  br label %meet
+meet:
+  call void NV.barrier.cta.sync.aligned.count(i32 %name, i32 32)
+  br label %wait
+wait:
+  %ready = call i1 NV.mbarrier.try.wait.parity.scope.cta.space.cta(S %full, i32 0)
+  br i1 %ready, label %turn, label %wait
+turn:
+  %row = getelementptr [16 x i8], S @tile, i32 %thread
+  %all = call {i32, i32, i32, i32} NV.ldmatrix.sync.aligned.m8n8.x4.b16.p3(S %row)
+  %a = extractvalue {i32, i32, i32, i32} %all, 0
+  %b = extractvalue {i32, i32, i32, i32} %all, 1
+  %c = extractvalue {i32, i32, i32, i32} %all, 2
+  %d = extractvalue {i32, i32, i32, i32} %all, 3
+  call void NV.stmatrix.sync.aligned.m8n8.x4.trans.b16.p3(S %row, i32 %a, i32 %b, i32 %c, i32 %d)
+  call void NV.fence.proxy.async.shared_cta()
+  call void NV.barrier.cta.sync.aligned.count(i32 %name, i32 32)
+  br i1 %leads, label %store, label %done
+store:
+  call void NV.cp.async.bulk.tensor.s2g.tile.2d(S @tile, ptr %map, i32 0, i32 0, i64 0, i1 0)
+  call void NV.cp.async.bulk.commit.group()
+  call void NV.cp.async.bulk.wait.group.read(i32 0)
+  br label %done
+done:
+  ret void
+}"""
+
+
+@pytest.mark.parametrize("architecture", [90], indirect=True)
+def test_hopper_intrinsics():
+    text = HOPPER.replace("NV.", "@llvm.nvvm.").replace("S ", "ptr addrspace(3) ")
+    flags = ["--target=nvptx64-nvidia-cuda", "-march=sm_90a", "--cuda-feature=+ptx80", "-O2", "-S", "-o", "-"]
+    values = np.arange(256, dtype=np.uint16).reshape(32, 8)
+    address, kernel = upload(values), load(compile_ir(text, *flags).decode())
+    launch(kernel, tensor_map(address, values, (32, 8)), np.int32(3), threads=128, shared=520)
+    np.testing.assert_array_equal(download(address, values), values.reshape(4, 8, 8).swapaxes(1, 2).reshape(32, 8))

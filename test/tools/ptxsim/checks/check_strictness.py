@@ -82,6 +82,12 @@ FAULTS = {
         "non-coherent",
         "@%p2 mad.wide.u32 %d0, %r11, 4, %data; @%p2 st.global.u32 [%d0], 1;@%p2 ld.global<.nc|>.u32 %r0, [%d0];",
     ),
+    "write under a stale cache": (
+        719,
+        "a non-coherent load of this launch read it",
+        "mad.wide.u32 %d0, %r11, 4, %data; @%p2 ld.global<.nc|>.u32 %r0, [%d0];"
+        "bar.sync 0; @%p2 st.global.u32 [%d0], 1;",
+    ),
     "copy not awaited": (719, "cp.async", f"{COPY} <bar.sync 0|cp.async.wait_group 0>; ld.shared.u32 %r0, [%r8];"),
     "wrong group awaited": (
         719,
@@ -210,9 +216,10 @@ def test_bad_ptx_is_refused(body, message, capfd):
     assert re.search(f"kernel 'test', PTX line 8: .*{message}", capfd.readouterr().err)
 
 
+@pytest.mark.parametrize("architecture", [90], indirect=True)
 def test_damaged_ptx_loads_or_is_refused(random):
     statuses = set()
-    for name in ["nvcc_threads", "triton_matmul_f16"]:
+    for name in ["nvcc_threads", "triton_matmul_f16", "triton_mapped_matmul", "triton_attention"]:
         tokens = re.findall(r"[\w$%.:]+|\W", calibration(name))
         for _ in range(150):
             damaged = list(tokens)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from simulator import call, result_of
+from simulator import close_context, open_context
 
 
 @pytest.fixture
@@ -14,12 +14,9 @@ def architecture(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def context(architecture):
-    call("cuInit", 0)
-    call("cuCtxSetCurrent", result_of("cuDevicePrimaryCtxRetain", 0))
+    open_context()
     yield
-    call("cuCtxSetCurrent", 0)
-    call("cuDevicePrimaryCtxRelease_v2", 0)
-    call("ptxsim_forget_fault")
+    close_context()
 
 
 @pytest.fixture

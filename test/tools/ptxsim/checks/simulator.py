@@ -38,6 +38,18 @@ def result_of(name: str, *arguments: object, position: int = 0) -> int:
     return result.value
 
 
+def open_context() -> None:
+    call("cuInit", 0)
+    call("cuCtxSetCurrent", result_of("cuDevicePrimaryCtxRetain", 0))
+
+
+def close_context() -> None:
+    """Also forgets a sticky fault."""
+    call("cuCtxSetCurrent", 0)
+    call("cuDevicePrimaryCtxRelease_v2", 0)
+    call("ptxsim_forget_fault")
+
+
 def upload(array: np.ndarray) -> int:
     address = result_of("cuMemAlloc_v2", array.nbytes)
     call("cuMemcpyHtoD_v2", address, np.ascontiguousarray(array), array.nbytes)
@@ -76,7 +88,24 @@ def run(kernel: int, *values: object, grid: tuple[int, ...] = (1,), threads: int
             call("cuMemFree_v2", addresses[i])
 
 
-def wrap(body: str, declarations: str = "", target: int = 80) -> str:
+def empty_map() -> np.ndarray:
+    """128 bytes, aligned as a CUtensorMap must be."""
+    room = np.zeros(192, np.uint8)
+    return room[-room.ctypes.data % 64 :][:128]
+
+
+def tensor_map(
+    address: int, like: np.ndarray, box: tuple[int, ...], swizzle: int = 0, steps: tuple[int, ...] = ()
+) -> np.void:
+    """A map of device memory that has the shape and strides of `like`, as a kernel's parameter. Axes are NumPy's."""
+    result, kind = empty_map(), {1: 0, 2: 1, 4: 2, 8: 4}[like.itemsize]
+    sizes, strides = np.array(like.shape[::-1], np.uint64), np.array(like.strides[-2::-1], np.uint64)
+    sides, skips = np.array(box[::-1], np.uint32), np.array(steps[::-1] or [1] * like.ndim, np.uint32)
+    call("cuTensorMapEncodeTiled", result, kind, like.ndim, address, sizes, strides, sides, skips, 0, swizzle, 0, 0)
+    return np.void(result.tobytes())
+
+
+def wrap(body: str, declarations: str = "", target: int | str = 80) -> str:
     """A kernel in which %t is the thread, %data the one parameter, and %mine the thread's word in it."""
     return f""".version 8.6
 .target sm_{target}

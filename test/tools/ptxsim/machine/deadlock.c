@@ -47,6 +47,8 @@ static void check_divergence(Machine *machine, Warp *first)
 {
     const Barrier *barrier = first->barrier;
     const Warp *end = machine->warps + machine->warp_count;
+    if (!barrier)
+        return;
     for (const Warp *warp = first; warp < end; warp++)
         if (warp->path_count && (!warp->barrier || warp->barrier->count))
             return;

@@ -186,6 +186,7 @@ static void run_copy(Warp *warp, const Instruction *instruction, Mask mask)
         (instruction->count ? move_box : move_run)(&transfer, (uint32_t)place);
         flush(&transfer);
         if (is_load) {
+            release_to(warp, &transfer.mbarrier->gathered); /* its reads of global memory carry the warp's stamp */
             transfer.mbarrier->loaded = transfer.mbarrier->time + 1;
             update_mbarrier(warp, instruction, lane, transfer.mbarrier, 0, -(int64_t)transfer.bytes);
         }

@@ -88,7 +88,30 @@ static double exact(const Instruction *instruction, const double *values)
     return evaluate(operation, a, b, c);
 }
 
-/* Errs within the bound that the PTX ISA gives. The error depends on the operands alone, so that runs repeat;
+/* The largest error that the PTX ISA allows an approximation. */
+static double error_bound(Operation operation, const Type *type, double operand, double result)
+{
+    bool is_single = type->fraction_bits == 23, is_half = type->fraction_bits == 10;
+    double size = fabs(result), ulp = fmax(double_from_bits(bits_of_double(size) >> 52 << 52), 0x1p-126) * 0x1p-23;
+    switch (operation) {
+    case SINE:
+    case COSINE: return exp2(fabs(operand) <= 2 * M_PI ? -20.5 : -14.7);
+    case LOG2: return 0x1p-22 * (operand > 0.5 && operand < 2 ? 1 : size);
+    case TANH: return is_single ? size * 0x1p-11 : is_half ? exp2(-10.987) : 0x1p-8;
+    case EXP2: return is_single ? 2 * ulp : size * (is_half ? exp2(-9.9) : 0x1p-7);
+    case DIVIDE: return 2 * ulp;
+    case RECIPROCAL: return ulp;
+    case ROOT: return size * 0x1p-23;
+    default: return size * exp2(-22.9);
+    }
+}
+
+static double nearest(double value, const Type *type)
+{
+    return float_decode(float_encode(value, type, ROUND_NEAREST), type);
+}
+
+/* Errs by up to the bound. The error depends on the operands alone, so that runs repeat;
  * results that the format holds exactly, such as ex2(0), stay exact. */
 static double approximate(const Instruction *instruction, const double *values)
 {
@@ -102,19 +125,18 @@ static double approximate(const Instruction *instruction, const double *values)
     if (operation == DIVIDE && !(instruction->flags & FLAG_WIDE) && fabs(values[1]) > 0x1p126)
         return values[0] * copysign(0, values[1]);
     double result = evaluate(operation, values[0], values[1], 0);
-    if (!isfinite(result) || result == float_decode(float_encode(result, type, ROUND_NEAREST), type))
+    double rounded = nearest(result, type);
+    if (!isfinite(rounded) || rounded == result || rounded == 0)
         return result;
+    if (operation == EXP2 && type->fraction_bits == 23)
+        result = rounded; /* its bound counts from there */
     double noise = (double)(int64_t)mix_bits(bits_of_double(values[0]) + 3 * bits_of_double(values[1])) * 0x1p-63;
-    double half_ulp = 0.5 / (double)(1ULL << type->fraction_bits);
-    switch (operation) {
-    case SINE:
-    case COSINE: return fmax(-1, fmin(1, result + noise * 0x1p-21));
-    case LOG2: return result + noise * 0x1p-23;
-    case TANH: return fmax(-1, fmin(1, result * (1 + noise * 0x1p-12)));
-    case EXP2:
-    case DIVIDE: return result * (1 + noise * (type->fraction_bits == 23 ? half_ulp : half_ulp / 2));
-    default: return result * (1 + noise * half_ulp / 2);
-    }
+    double bound = error_bound(operation, type, values[0], result), erring = nearest(result + noise * bound, type);
+    if (operation == SINE || operation == COSINE || operation == TANH)
+        erring = fmax(-1, fmin(1, erring));
+    else if (operation != LOG2 && signbit(erring) != signbit(result))
+        return result;
+    return fabs(erring - result) <= bound ? erring : result;
 }
 
 static double extremum(const Instruction *instruction, double a, double b)

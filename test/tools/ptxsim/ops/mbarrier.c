@@ -42,7 +42,7 @@ static void run_arrive(Warp *warp, const Instruction *instruction, Mask mask)
     EACH_LANE (lane, mask) {
         Mbarrier *mbarrier = mbarrier_of(warp, instruction, lane);
         uint32_t value = (uint32_t)read_lane(warp, instruction->operands[1], lane);
-        if (instruction->flags & FLAG_RELEASE && mbarrier != released)
+        if (instruction->flags & FLAG_RELEASE && (!released || mbarrier != released))
             release_to(warp, &mbarrier->gathered);
         released = mbarrier;
         phases[lane] = mbarrier->time - mbarrier->start;
