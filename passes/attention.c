@@ -308,7 +308,9 @@ static int tree_size(const Recogniser *recogniser, Value x)
 
 static Value note_tree(Builder *b, Recogniser *recogniser, Value node, const Value *operands)
 {
-    int size = is_plain_matmul(node) && node->matmul.recomputed;
+    const FusionRules *rules = recogniser->rules;
+    int size = is_plain_matmul(node) && node->matmul.recomputed &&
+               (!rules->recomputes || rules->recomputes(operands[0], operands[1]));
     for (int k = 0; (is_link(node) || node->op == OP_VIEW) && k < node->operands.count; k++)
         size += tree_size(recogniser, operands[k]);
     if (!size || size >= LARGEST_TREE)

@@ -7,5 +7,14 @@ static bool chains_matmuls(Value query, Value value)
     return query->shape.rank < MAXIMUM_RANK;
 }
 
-const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .stops_after_failure = true,
+/* The backward's two kernels take seven products for five, which scores no larger than this do not repay. */
+static bool recomputes(Value query, Value key)
+{
+    enum { ROWS_PER_HEAD = 2 };
+    int rows = query->shape.rank - 2;
+    int64_t few = ROWS_PER_HEAD * query->shape.sizes[rows + 1]->range.minimum;
+    return query->shape.sizes[rows]->range.maximum > few || key->shape.sizes[rows]->range.maximum > few;
+}
+
+const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .recomputes = recomputes, .stops_after_failure = true,
                                       .most_paired_columns = INT64_MAX};

@@ -1,4 +1,6 @@
 /* A CPU kernel's signature and its dot instructions in LLVM IR. */
+#include <string.h>
+
 #include "codegen/cpu/rules.h"
 
 enum { PARAMETER_POINTERS, PARAMETER_SCALARS, PARAMETER_FIRST_TASK, PARAMETER_END_TASK, PARAMETER_SCRATCH };
@@ -51,6 +53,19 @@ static LLVMValueRef emit_dot(const Emitter *emitter, KirValue value)
     return emitter->source->target->vector_registers > 16 ? sums : pinned(emitter, sums);
 }
 
+static LLVMValueRef clobber_vectors(const Emitter *emitter)
+{
+    const Target *target = emitter->source->target;
+    const char *prefix = strstr(target->triple, "x86") ? "xmm" : "v";
+    Text clobbers = {emitter->arena};
+    for (int k = 0; k < target->vector_registers; k++)
+        text_format(&clobbers, "%s~{%s%d}", k ? "," : "", prefix, k);
+    LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(emitter->context), NULL, 0, false);
+    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, clobbers.bytes, clobbers.length, true, false,
+                                            LLVMInlineAsmDialectATT, false);
+    return LLVMBuildCall2(emitter->builder, signature, nothing, NULL, 0, "");
+}
+
 static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
 {
     switch (value->kind) {
@@ -60,6 +75,7 @@ static LLVMValueRef emit_own(const Emitter *emitter, KirValue value)
     case KIR_END_TASK: return LLVMGetParam(emitter->function, PARAMETER_END_TASK);
     case KIR_SCRATCH: return LLVMGetParam(emitter->function, PARAMETER_SCRATCH);
     case KIR_DOT: return emit_dot(emitter, value);
+    case KIR_FREE_REGISTERS: return clobber_vectors(emitter);
     default: internal_fault("a CPU has no '%s'", kir_kinds[value->kind].text);
     }
 }

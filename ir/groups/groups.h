@@ -89,6 +89,8 @@ typedef struct {
 typedef struct FusionRules {
     /* Whether a tile kernel would beat separate ones on matmul(f(matmul(query, key)), value). */
     bool (*chains_matmuls)(Value query, Value value);
+    /* The same for a recomputed matmul, which several kernels would compute; NULL for always. */
+    bool (*recomputes)(Value query, Value key);
     bool computes_queries; /* a tile kernel reads them once, so it may as well compute them */
     bool splits_axes;      /* an epilogue may store where the digits of a row's number say, as for grouped heads */
     int least_transposing_store; /* an epilogue does not store neighbours along N this far apart; 0 for no limit */

@@ -211,6 +211,11 @@ void kir_prefetch(KirValue pointer, int locality)
     kir_append(pointer->function, (KirInstruction){KIR_PREFETCH, .immediate = locality, KIR_OPERANDS(pointer)});
 }
 
+void kir_free_registers(KirFunction *function)
+{
+    kir_append(function, (KirInstruction){KIR_FREE_REGISTERS});
+}
+
 KirValue kir_atomic(Op op, KirValue pointer, KirValue value)
 {
     REQUIRE(pointer->space == SPACE_GLOBAL || pointer->space == SPACE_SHARED);

@@ -7,36 +7,64 @@
 
 enum {
     BLOCK_KEYS = 256,
-    /* Tiles of a task, which share each panel of keys or values while it is in the first cache. */
-    FEWEST_TILES = 4,
-    MOST_TILES = 16,
+    /* Of a task. They share each panel of keys or values while it is in the first cache. */
+    FEWEST_ROWS = 24,
+    MOST_ROWS = 96,
     KEYS_PER_ROW = 24, /* under a mask, so that its edge wastes little of a task */
     ENOUGH_TASKS = 16,
     WEIGHT_CYCLES = 8, /* for a vector of scores */
 };
 
-static int choose_height(Scheduler *scheduler, const Kernel *kernel, int height)
+/* The tallest tile that the registers hold. Few columns leave room for more rows, and need them to keep enough sums under
+ * way; but each row of a chained matmul also takes an address. */
+static int tallest_tile(Scheduler *scheduler, const Kernel *kernel, const Matmul *matmul)
 {
     const Target *target = scheduler->target;
-    FOR_EACH (matmul, kernel->matmuls) {
-        int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, matmul).panel;
-        height = (int)smaller(
-            height, tile_rows(target, panel ? panel / tile_lanes(target, DTYPE_F32) : best_tile_vectors(target)));
-    }
-    Sym rows = sym_extent(kernel->outer.items[kernel->batch_rank]);
-    return sym_is_constant(rows) ? (int)divide_up(rows->value, divide_up(rows->value, height)) : height;
+    int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, matmul).panel, lanes = tile_lanes(target, DTYPE_F32);
+    int64_t vectors = panel ? panel / lanes : best_tile_vectors(target);
+    if (!panel && matmul->n == LAST(kernel->outer))
+        vectors = smaller(vectors, divide_up(larger(sym_extent(matmul->n)->range.maximum, 1), lanes));
+    return tile_rows(target, (int)vectors);
 }
 
-static int choose_tiles(const Kernel *kernel, int height)
+/* The height that drops the fewest rows, if it is not much lower than the tallest. */
+static int fitted_height(int64_t rows, int tallest)
+{
+    int best = (int)divide_up(rows, divide_up(rows, tallest));
+    for (int height = best - 1; height > LOW_TILE && 4 * height >= 3 * tallest; height--)
+        if (divide_up(rows, height) * height * 21 < divide_up(rows, best) * best * 20)
+            best = height;
+    return best;
+}
+
+static int choose_block_rows(const Kernel *kernel, int unit)
 {
     const Matmul *last = &LAST(kernel->matmuls);
     Sym rows = sym_extent(kernel->outer.items[kernel->batch_rank]);
-    int64_t all = divide_up(likely_size(rows), height), tiles = MOST_TILES;
-    if (last->k_begin || last->k_end)
-        tiles = smaller(tiles, likely_size(sym_extent(kernel->inner.items[0])) / KEYS_PER_ROW / height);
     double heads = count_points((SymList){kernel->outer.items, kernel->batch_rank}, sym_likely);
-    tiles = larger((int64_t)fmin((double)tiles, heads * (double)all / ENOUGH_TASKS), FEWEST_TILES);
-    return (int)(sym_is_constant(rows) ? divide_up(all, divide_up(all, tiles)) : tiles);
+    int64_t wanted = (int64_t)fmin(MOST_ROWS, heads * (double)likely_size(rows) / ENOUGH_TASKS);
+    if (last->k_begin || last->k_end)
+        wanted = smaller(wanted, likely_size(sym_extent(kernel->inner.items[0])) / KEYS_PER_ROW);
+    int64_t all = divide_up(likely_size(rows), unit), units = larger(larger(wanted, FEWEST_ROWS) / unit, 1);
+    return unit * (int)(sym_is_constant(rows) ? divide_up(all, divide_up(all, units)) : units);
+}
+
+/* Gives each matmul its height, and the tasks rows that all of those divide, unless a task has all the rows. */
+static void choose_heights(Scheduler *scheduler, Attention *attention, int most_rows, int *heights)
+{
+    const Kernel *kernel = attention->lowering->kernel;
+    Sym rows = sym_extent(attention->row_axis);
+    int lowest = most_rows, unit = 0;
+    for (int k = 0; k < attention->count; k++) {
+        heights[k] = (int)smaller(tallest_tile(scheduler, kernel, &kernel->matmuls.items[k]), most_rows);
+        lowest = (int)smaller(lowest, heights[k]);
+    }
+    for (int k = 0; k < attention->count; k++)
+        unit = (int)larger(unit, heights[k] >= 2 * lowest ? 2 * lowest : lowest);
+    attention->block_rows = choose_block_rows(kernel, unit);
+    bool is_one_task = sym_is_constant(rows) && rows->value <= attention->block_rows;
+    for (int k = 0; k < attention->count; k++)
+        heights[k] = is_one_task ? fitted_height(rows->value, heights[k]) : heights[k] >= unit ? unit : lowest;
 }
 
 /* Where it lies, b may be narrow, unaligned, or in rows that meet in the cache. */
@@ -48,15 +76,14 @@ static bool gains_by_packing(const Tiling *tiling)
 
 static void tile_matmuls(Scheduler *scheduler, const Kernel *kernel, int most_height, Attention *attention)
 {
-    int height = choose_height(scheduler, kernel, most_height);
-    bool has_many_rows =
-        most_height > LOW_TILE && likely_size(sym_extent(attention->row_axis)) >= (int64_t)FEWEST_TILES * height;
-    attention->block_rows = choose_tiles(kernel, height) * height;
+    int heights[COUNT_OF(attention->products)];
+    choose_heights(scheduler, attention, most_height, heights);
+    bool has_many_rows = most_height > LOW_TILE && likely_size(sym_extent(attention->row_axis)) >= FEWEST_ROWS;
     attention->key_unit = GRANULE;
     for (int k = 0; k < attention->count; k++) {
         Tiling *tiling = &attention->products[k].tiling;
         *tiling = choose_tiling(scheduler->arena, scheduler->target, kernel, &kernel->matmuls.items[k],
-                                (TileLimits){height, .height = height});
+                                (TileLimits){heights[k], .height = heights[k]});
         tiling->packs |= has_many_rows && gains_by_packing(tiling);
         if (k >= attention->chained)
             tiling->unroll = 4; /* divides every count of keys but the last */
@@ -88,6 +115,7 @@ static void lay_out_scratch(Attention *attention)
     Lowering *lowering = attention->lowering;
     Sym used = sym_constant(lowering->table, 0), rows = sym_constant(lowering->table, attention->block_rows);
     attention->keeps_panels = sym_less(rows, sym_extent(attention->row_axis));
+    rows = sym_add_int(rows, MOST_TILE_ROWS); /* a last tile may reach past them */
     attention->peaks = take_scratch(lowering, &used, rows);
     attention->earlier_peaks = take_scratch(lowering, &used, rows);
     attention->totals = take_scratch(lowering, &used, sym_multiply_int(rows, attention->lanes));
@@ -126,6 +154,7 @@ static Tile tile_of(const Attention *attention, const Tiling *tiling, Sym strip)
 static Sym open_tiles(const Attention *attention, const Tiling *tiling, Tile *tile)
 {
     Lowering *lowering = attention->lowering;
+    kir_free_registers(lowering->function);
     Sym row = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->rows, tiling->height)), tiling->height);
     tile->first_row = name_index(lowering, sym_add(attention->first_row, row), tiling->row_count);
     return row;
