@@ -16,5 +16,5 @@ static bool recomputes(Value query, Value key)
     return query->shape.sizes[rows]->range.maximum > few || key->shape.sizes[rows]->range.maximum > few;
 }
 
-const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .recomputes = recomputes, .stops_after_failure = true,
-                                      .most_paired_columns = INT64_MAX};
+const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .recomputes = recomputes,
+                                      .stops_after_failure = true, .most_paired_columns = INT64_MAX};

@@ -125,8 +125,8 @@ KirValue kir_gather(KirValue pointer, KirValue offsets, KirValue mask);
 void kir_scatter(KirValue pointer, KirValue offsets, KirValue value, KirValue mask);
 /* Never faults. `locality` runs from 0 (used once) to 3 (wanted in the nearest cache). Nothing on CUDA. */
 void kir_prefetch(KirValue pointer, int locality);
-/* CPU: no vector register keeps its value past here. LLVM hoists the constants of a function's other loops, and may then
- * spill a register tile's sums rather than those. */
+/* CPU: no vector register keeps its value past here. LLVM hoists the constants of a function's other loops, and may
+ * then spill a register tile's sums rather than those. */
 void kir_free_registers(KirFunction *function);
 /* *pointer = op(*pointer, value) for a scalar of 32 or 64 bits, with relaxed order; gives the old value. The op is
  * OP_ADD or, for integers, OP_MAXIMUM, OP_MINIMUM, OP_AND or OP_OR. */

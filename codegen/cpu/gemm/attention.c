@@ -15,16 +15,18 @@ enum {
     WEIGHT_CYCLES = 8, /* for a vector of scores */
 };
 
-/* The tallest tile that the registers hold. Few columns leave room for more rows, and need them to keep enough sums under
- * way; but each row of a chained matmul also takes an address. */
+/* The tallest tile that the registers hold. Few columns leave room for more rows, and need them to keep enough sums
+ * under way; but each row of a chained matmul also takes an address. */
 static int tallest_tile(Scheduler *scheduler, const Kernel *kernel, const Matmul *matmul)
 {
     const Target *target = scheduler->target;
     int panel = tiling_for(scheduler->arena, (Tiling){0}, kernel, matmul).panel, lanes = tile_lanes(target, DTYPE_F32);
     int64_t vectors = panel ? panel / lanes : best_tile_vectors(target);
-    if (!panel && matmul->n == LAST(kernel->outer))
+    if (matmul->n != LAST(kernel->outer))
+        return tile_rows(target, (int)vectors);
+    if (!panel)
         vectors = smaller(vectors, divide_up(larger(sym_extent(matmul->n)->range.maximum, 1), lanes));
-    return tile_rows(target, (int)vectors);
+    return rows_in_registers(target, (int)vectors);
 }
 
 /* The height that drops the fewest rows, if it is not much lower than the tallest. */

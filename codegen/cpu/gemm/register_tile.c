@@ -11,10 +11,16 @@ int best_tile_vectors(const Target *target)
 }
 
 /* Beside the accumulators, registers hold one row of b and one element of a. */
-int tile_rows(const Target *target, int vectors)
+int rows_in_registers(const Target *target, int vectors)
 {
     int rows = (target->vector_registers - vectors - 1) / vectors;
     return rows < MOST_TILE_ROWS ? rows : MOST_TILE_ROWS;
+}
+
+int tile_rows(const Target *target, int vectors)
+{
+    int rows = rows_in_registers(target, vectors);
+    return rows < MOST_ADDRESSED_ROWS ? rows : MOST_ADDRESSED_ROWS;
 }
 
 /* A wide panel needs fewer loads for each multiply-add, and a narrow one less padding. */

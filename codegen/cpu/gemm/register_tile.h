@@ -6,8 +6,8 @@
 #include "ir/core/target.h"
 #include "ir/sym/sym.h"
 
-/* Each row of a tile may need a general register for its address. */
-enum { MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 8 };
+/* Each row of a tile may need a general register for its address. Rows in the scratch do not, so there may be more. */
+enum { MOST_ADDRESSED_ROWS = 8, MOST_TILE_ROWS = 12, MOST_TILE_VECTORS = 8 };
 
 /* A nibble's products with so many bytes still add up within the 16-bit halves of a sum. */
 enum { NARROW_SUM_TERMS = 32 };
@@ -28,6 +28,8 @@ int tile_lanes(const Target *target, DType dtype);
 /* The width that needs the fewest loads for each multiply-add. */
 int best_tile_vectors(const Target *target);
 /* How many rows of that many vectors the registers hold. */
+int rows_in_registers(const Target *target, int vectors);
+/* The same, with their addresses. */
 int tile_rows(const Target *target, int vectors);
 /* In columns, for sums of `dtype`. */
 int choose_panel_width(const Target *target, DType dtype, Sym columns);
