@@ -5,6 +5,7 @@
  * argument, so a hash can only make us miss a loop. */
 #include "passes/pass.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -161,6 +162,9 @@ static bool argument_repeats(const Finder *f, const Repetition *r, Occurrences o
                !__builtin_mul_overflow(step, trip, &expected) &&
                !__builtin_add_overflow(expected, o.first->integer, &expected) && o.present->integer == expected;
     case ARGUMENT_REAL: return o.present->integer == o.second->integer; /* bit for bit */
+    case ARGUMENT_COMPLEX:
+        return o.present->integer == o.second->integer && o.present->imaginary == o.second->imaginary &&
+               !signbit(o.present->imaginary) == !signbit(o.second->imaginary);
     case ARGUMENT_STRING: return same_text(o.present->text, o.second->text);
     case ARGUMENT_DTYPE: return o.present->dtype == o.second->dtype;
     case ARGUMENT_SIZE: return o.present->size == o.second->size;

@@ -7,15 +7,18 @@ enum { DEVICE_CUDA_PINNED = 3, DEVICE_CUDA_MANAGED = 13 };
 
 TypeName fxc_type_name(FxcDataType dtype)
 {
-    static const char *const prefixes[] = {
-        [FXC_TYPE_INT] = "i", [FXC_TYPE_UINT] = "u", [FXC_TYPE_FLOAT] = "f", [FXC_TYPE_BFLOAT] = "bf"};
+    static const char *const prefixes[] = {[FXC_TYPE_INT] = "i",
+                                           [FXC_TYPE_UINT] = "u",
+                                           [FXC_TYPE_FLOAT] = "f",
+                                           [FXC_TYPE_BFLOAT] = "bf",
+                                           [FXC_TYPE_COMPLEX] = "c"};
     static const char *const bytes[] = {[FXC_TYPE_BOOL] = "bool",
                                         [FXC_TYPE_FLOAT8_E4M3FN] = "f8_e4m3",
                                         [FXC_TYPE_FLOAT8_E4M3FNUZ] = "f8_e4m3fnuz",
                                         [FXC_TYPE_FLOAT8_E5M2] = "f8_e5m2",
                                         [FXC_TYPE_FLOAT8_E5M2FNUZ] = "f8_e5m2fnuz"};
     TypeName name;
-    if (dtype.lanes == 1 && dtype.code <= FXC_TYPE_BFLOAT && prefixes[dtype.code])
+    if (dtype.lanes == 1 && dtype.code <= FXC_TYPE_COMPLEX && prefixes[dtype.code])
         snprintf(name.text, sizeof name.text, "%s%d", prefixes[dtype.code], dtype.bits);
     else if (dtype.lanes == 1 && dtype.bits == 8 && dtype.code <= FXC_TYPE_FLOAT8_E5M2FNUZ && bytes[dtype.code])
         snprintf(name.text, sizeof name.text, "%s", bytes[dtype.code]);

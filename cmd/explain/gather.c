@@ -31,6 +31,7 @@ static const char *argument_text(Arena *arena, const Argument *argument)
     case ARGUMENT_BOOL: return argument->integer ? "True" : "False";
     case ARGUMENT_INTEGER: return arena_format(arena, "%" PRId64, argument->integer);
     case ARGUMENT_REAL: return format_real(arena, argument->real);
+    case ARGUMENT_COMPLEX: return arena_format(arena, "(%g%+gj)", argument->real, argument->imaginary);
     case ARGUMENT_DTYPE: return dtype_name(argument->dtype);
     case ARGUMENT_SIZE: return sym_string(argument->size);
     case ARGUMENT_LIST: return arena_format(arena, "[%s]", arguments_text(arena, argument->list, false));

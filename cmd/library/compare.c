@@ -40,7 +40,8 @@ const char *tolerance_remark(Arena *arena, const Options *options)
 
 bool is_left_out(const Options *options, const StoredTensor *got, const StoredTensor *expected)
 {
-    return options->ignore_non_float && !dtype_is_float(got->dtype) && !dtype_is_float(expected->dtype);
+    return options->ignore_non_float && !dtype_is_float(dtype_part(got->dtype)) &&
+           !dtype_is_float(dtype_part(expected->dtype));
 }
 
 typedef struct {
@@ -61,8 +62,29 @@ static Distance distance_between(Scalar got, Scalar expected, DType dtype, Toler
     return (Distance){fabs(got.real - expected.real), tolerance.absolute + tolerance.relative * fabs(expected.real)};
 }
 
+/* A complex number's error is the length of its parts' errors, and is held against its magnitude. */
+static Distance distance_at(const StoredTensor *got, const StoredTensor *expected, size_t position, Tolerance tolerance)
+{
+    DType dtype = dtype_part(got->dtype);
+    if (dtype == got->dtype)
+        return distance_between(tensor_get(got, position), tensor_get(expected, position), dtype, tolerance);
+    double error = 0, magnitude = 0;
+    for (size_t k = 2 * position; k < 2 * position + 2; k++) {
+        Scalar part = tensor_get(expected, k);
+        error = hypot(error, distance_between(tensor_get(got, k), part, dtype, tolerance).error);
+        magnitude = hypot(magnitude, isfinite(part.real) ? part.real : 0);
+    }
+    return (Distance){error, tolerance.absolute + tolerance.relative * magnitude};
+}
+
 static void print_element(Text *text, const StoredTensor *tensor, size_t position)
 {
+    if (dtype_is_complex(tensor->dtype)) {
+        int digits = tensor->dtype == DTYPE_C128 ? 17 : 9;
+        text_format(text, "%.*g%+.*gj", digits, tensor_get(tensor, 2 * position).real, digits,
+                    tensor_get(tensor, 2 * position + 1).real);
+        return;
+    }
     Scalar value = tensor_get(tensor, position);
     if (dtype_is_float(tensor->dtype))
         text_format(text, "%.*g", tensor->dtype == DTYPE_F64 ? 17 : 9, value.real);
@@ -90,10 +112,10 @@ bool tensors_agree(const StoredTensor *got, const StoredTensor *expected, Tolera
         text_format(summary, "is %s, expected %s", type, expected_type);
         return false;
     }
-    size_t count = tensor_elements(got), wrong = 0, worst = 0;
+    size_t count = got->bytes / (size_t)dtype_bytes(got->dtype), wrong = 0, worst = 0;
     double largest_error = 0, largest_excess = 0;
     for (size_t k = 0; k < count; k++) {
-        Distance distance = distance_between(tensor_get(got, k), tensor_get(expected, k), got->dtype, tolerance);
+        Distance distance = distance_at(got, expected, k, tolerance);
         double excess = distance.error - distance.allowed;
         largest_error = fmax(largest_error, distance.error);
         wrong += excess > 0;
@@ -104,7 +126,7 @@ bool tensors_agree(const StoredTensor *got, const StoredTensor *expected, Tolera
     }
     if (!wrong) {
         text_format(summary, "matches: %s, largest error %.3g", type, largest_error);
-        if (dtype_is_float(got->dtype))
+        if (dtype_is_float(dtype_part(got->dtype)))
             text_format(summary, " (%s)", tolerance.text);
         return true;
     }
@@ -113,7 +135,7 @@ bool tensors_agree(const StoredTensor *got, const StoredTensor *expected, Tolera
     print_element(summary, got, worst);
     text_append(summary, ", expected ");
     print_element(summary, expected, worst);
-    if (dtype_is_float(got->dtype))
+    if (dtype_is_float(dtype_part(got->dtype)))
         text_format(summary, " (%s)", tolerance.text);
     return false;
 }

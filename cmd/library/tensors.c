@@ -54,21 +54,21 @@ StoredTensor tensor_allocate(Arena *arena, const char *name, DType dtype, int ra
 
 size_t tensor_elements(const StoredTensor *tensor)
 {
-    return tensor->bytes / (size_t)dtype_bytes(tensor->dtype);
+    return tensor->bytes / (size_t)dtype_bytes(dtype_part(tensor->dtype));
 }
 
 Scalar tensor_get(const StoredTensor *tensor, size_t position)
 {
-    size_t bytes = (size_t)dtype_bytes(tensor->dtype);
+    size_t bytes = (size_t)dtype_bytes(dtype_part(tensor->dtype));
     uint64_t bits = 0;
     memcpy(&bits, (const char *)tensor->data + position * bytes, bytes);
-    return scalar_from_bits(bits, tensor->dtype);
+    return scalar_from_bits(bits, dtype_part(tensor->dtype));
 }
 
 void tensor_set(StoredTensor *tensor, size_t position, Scalar value)
 {
-    size_t bytes = (size_t)dtype_bytes(tensor->dtype);
-    uint64_t bits = scalar_to_bits(value, tensor->dtype);
+    size_t bytes = (size_t)dtype_bytes(dtype_part(tensor->dtype));
+    uint64_t bits = scalar_to_bits(value, dtype_part(tensor->dtype));
     memcpy((char *)tensor->data + position * bytes, &bits, bytes);
 }
 
@@ -76,8 +76,8 @@ void tensor_fill(StoredTensor *tensor, int64_t integer, unsigned short random_st
 {
     for (size_t k = 0; k < tensor_elements(tensor); k++) {
         Scalar value = {.integer = integer};
-        if (dtype_is_float(tensor->dtype))
-            value = scalar_cast((Scalar){.real = 2 * erand48(random_state) - 1}, DTYPE_F64, tensor->dtype);
+        if (dtype_is_float(dtype_part(tensor->dtype)))
+            value = scalar_cast((Scalar){.real = 2 * erand48(random_state) - 1}, DTYPE_F64, dtype_part(tensor->dtype));
         tensor_set(tensor, k, value);
     }
 }

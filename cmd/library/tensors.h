@@ -13,6 +13,7 @@ FxcTensor api_tensor_of(const StoredTensor *tensor);
 /* Zeroed and writable, with its own copy of the sizes. Its data is NULL when there is not enough memory. */
 StoredTensor tensor_allocate(Arena *arena, const char *name, DType dtype, int rank, const int64_t *sizes);
 
+/* These three count the real and the imaginary part of a complex number as an element each. */
 size_t tensor_elements(const StoredTensor *tensor);
 Scalar tensor_get(const StoredTensor *tensor, size_t position);
 /* Only for a tensor from tensor_allocate. */

@@ -74,6 +74,7 @@ const char *c_data_type(Arena *arena, FxcDataType type)
                                         [FXC_TYPE_UINT] = "UINT",
                                         [FXC_TYPE_FLOAT] = "FLOAT",
                                         [FXC_TYPE_BFLOAT] = "BFLOAT",
+                                        [FXC_TYPE_COMPLEX] = "COMPLEX",
                                         [FXC_TYPE_BOOL] = "BOOL",
                                         [FXC_TYPE_FLOAT8_E4M3FN] = "FLOAT8_E4M3FN",
                                         [FXC_TYPE_FLOAT8_E4M3FNUZ] = "FLOAT8_E4M3FNUZ",

@@ -9,25 +9,22 @@ static void describe_tensor(Text *text, const char *role, int index, const char 
     text_format(text, " *   %s\n", c_comment(text->arena, line));
 }
 
-static const char *type_of(Arena *arena, Value value)
-{
-    return type_string(arena, value->dtype, value->shape);
-}
-
 static void describe_tensors(const Entry *entry, Text *text)
 {
     Arena *arena = text->arena;
     const Graph *graph = entry->graph;
     int index = 0;
     FOR_EACH (input, graph->inputs)
-        describe_tensor(text, "input", index++, input->name, input->scalar ? "i64[]" : type_of(arena, input->value),
+        describe_tensor(text, "input", index++, input->name,
+                        input->scalar ? "i64[]" : type_string(arena, INTERFACE_DTYPE(input), INTERFACE_SHAPE(input)),
                         input->scalar   ? ", in host memory"
                         : input->update ? ", written"
                                         : "");
     index = 0;
     FOR_EACH (output, graph->outputs) {
         const char *name = output->label ? arena_format(arena, "%s (%s)", output->label, output->name) : output->name;
-        describe_tensor(text, "output", index++, name, type_of(arena, output->value), "");
+        describe_tensor(text, "output", index++, name,
+                        type_string(arena, INTERFACE_DTYPE(output), INTERFACE_SHAPE(output)), "");
     }
     index = 0;
     FOR_EACH (weight, graph->weights)

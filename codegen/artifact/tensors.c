@@ -69,8 +69,9 @@ static void define_input_orders(const Entry *entry, Source *source, Text *member
     FOR_EACH (input, entry->graph->inputs) {
         Text order = {source->text.arena};
         for (int d = 0; input->order && d < input->value->shape.rank; d++)
-            text_format(&order, "%s%d", d ? ", " : "(const int32_t[]){", input->order[d]);
-        table_add(&rows, input->name, "%s%s", text_string(&order), input->order ? "}" : "NULL");
+            if (input->order[d] != INTERFACE_SHAPE(input).rank) /* a complex element's parts have no stride */
+                text_format(&order, "%s%d", order.length ? ", " : "(const int32_t[]){", input->order[d]);
+        table_add(&rows, input->name, "%s%s", text_string(&order), order.length ? "}" : "NULL");
         is_needed |= input->order != NULL;
     }
     if (is_needed)
@@ -88,11 +89,11 @@ void tensors_define(const Package *package, const Entry *entry, States *states, 
             add_tensor(&inputs, input->name, DTYPE_I64, (Shape){0}, sym_typical(input->scalar), "FXC_TENSOR_SCALAR",
                        NULL);
         else
-            add_tensor(&inputs, input->name, input->value->dtype, input->value->shape, 0,
+            add_tensor(&inputs, input->name, INTERFACE_DTYPE(input), INTERFACE_SHAPE(input), 0,
                        input->update ? "FXC_TENSOR_MUTATED" : "0", NULL);
     }
     FOR_EACH (output, graph->outputs)
-        add_tensor(&outputs, output->name, output->value->dtype, output->value->shape, 0,
+        add_tensor(&outputs, output->name, INTERFACE_DTYPE(output), INTERFACE_SHAPE(output), 0,
                    shape_is_late(output->value->shape) ? "FXC_TENSOR_LATE_SIZES" : "0", output->label);
     for (int k = 0; k < graph->weights.count; k++) {
         const SourceWeight *weight = graph->weights.items[k].source;

@@ -274,7 +274,7 @@ void add_input_sizes(Tables *tables)
         const GraphInput *input = &graph->inputs.items[i];
         if (input->scalar)
             PUSH(arena, sizes, (GivenSize){input->scalar, i, -1, add_given(tables, input->name)});
-        for (int d = 0; !input->scalar && d < input->value->shape.rank; d++) {
+        for (int d = 0; !input->scalar && d < INTERFACE_SHAPE(input).rank; d++) {
             int value = add_given(tables, arena_format(arena, "%s.%d", input->name, d));
             PUSH(arena, sizes, (GivenSize){input->value->shape.sizes[d], i, d, value});
         }

@@ -18,7 +18,7 @@ static void add_interface(Tables *tables)
         table_add(&tables->guards, NULL, "%s",
                   formula_text(tables, guard->condition, guard->text ? guard->text : sym_string(guard->condition)));
     FOR_EACH (output, graph->outputs)
-        for (int d = 0; d < output->value->shape.rank; d++) {
+        for (int d = 0; d < INTERFACE_SHAPE(output).rank; d++) {
             Sym size = output->value->shape.sizes[d];
             table_add(&tables->output_sizes, output->name, "%s%d", size->late ? "~" : "", value_of(tables, size));
         }

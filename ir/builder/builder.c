@@ -147,6 +147,8 @@ Value build_add_node(Builder *b, Node node, const Value *operands, int count)
 {
     if (!build_admit_shape(b, node.shape))
         return build_harmless_value(b);
+    if (dtype_is_complex(node.dtype))
+        return ir_error(b, "is not supported for complex numbers");
     bool holds_nothing = shape_is_empty(node.shape);
     if (holds_nothing && (node.op != OP_CONSTANT || node.constant.integer != 0))
         return build_zeros(b, node.dtype, node.shape);
@@ -180,17 +182,25 @@ Shape ir_shape(Builder *b, const Sym *sizes, int rank)
                                                       : build_harmless_value(b)->shape;
 }
 
+/* A complex tensor is its parts, along one more dimension. */
 static Value add_leaf(Builder *b, Op op, DType dtype, Shape shape, int position)
 {
     if (!build_admit_shape(b, shape))
         return build_harmless_value(b);
+    if (dtype_is_complex(dtype)) {
+        Sym *sizes = NEW_ARRAY(b->arena, Sym, shape.rank + 1);
+        for (int d = 0; d <= shape.rank; d++)
+            sizes[d] = d < shape.rank ? shape.sizes[d] : ir_size(b, 2);
+        return add_leaf(b, op, dtype_part(dtype), (Shape){shape.rank + 1, sizes}, position);
+    }
     return append(b, b->graph->body, &(Node){op, .dtype = dtype, .shape = shape, .position = position});
 }
 
 Value ir_input(Builder *b, const SourceInput *input)
 {
     Value value = add_leaf(b, OP_INPUT, input->dtype, input->shape, b->graph->inputs.count);
-    PUSH(b->arena, b->graph->inputs, (GraphInput){input->name, value, input->scalar});
+    PUSH(b->arena, b->graph->inputs,
+         (GraphInput){input->name, value, input->scalar, .is_complex = dtype_is_complex(input->dtype)});
     return value;
 }
 

@@ -37,6 +37,17 @@ static Value compose(Builder *b, Value x, Shape shape, const Sym *places)
     return source ? ir_view(b, source, shape, composed) : ir_index(b, x->dtype, shape, composed[0]);
 }
 
+/* The operand of a select by position, if these places all take that one; otherwise NULL. */
+static Value chosen_operand(Value x, const Sym *places)
+{
+    if (x->op != OP_SELECT || x->operands.items[0]->op != OP_INDEX)
+        return NULL;
+    Sym indices[MAXIMUM_RANK];
+    shape_indices(x->shape, indices);
+    Sym condition = sym_substitute(x->operands.items[0]->expression, indices, places, x->shape.rank);
+    return sym_is_constant(condition) ? x->operands.items[condition->value ? 1 : 2] : NULL;
+}
+
 Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates)
 {
     if (!build_admit_shape(b, shape))
@@ -57,6 +68,9 @@ Value ir_view(Builder *b, Value x, Shape shape, const Sym *coordinates)
         return build_zeros(b, x->dtype, shape);
     if (x->op == OP_UNDEFINED)
         return ir_undefined(b, x->dtype, shape);
+    Value chosen = chosen_operand(x, places);
+    if (chosen)
+        return ir_view(b, chosen, shape, places);
     if (x->op == OP_VIEW || x->op == OP_INDEX) {
         Value composed = compose(b, x, shape, places);
         if (composed)

@@ -138,7 +138,7 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
         PUSH(b->arena, copy->guards, *guard);
     FOR_EACH (input, graph->inputs)
         copier.copies[input->value->id] =
-            ir_input(b, &(SourceInput){input->name, input->value->dtype, input->value->shape, input->scalar});
+            ir_input(b, &(SourceInput){input->name, INTERFACE_DTYPE(input), INTERFACE_SHAPE(input), input->scalar});
     FOR_EACH (weight, graph->weights)
         copier.copies[weight->value->id] = ir_weight(b, weight->source);
 
@@ -155,7 +155,8 @@ Graph *graph_rewrite(const Graph *graph, Rewrite rewrite, void *context, Diagnos
         copy->weights.items[k].shared = graph->weights.items[k].shared;
     }
     FOR_EACH (output, graph->outputs)
-        PUSH(b->arena, copy->outputs, (GraphOutput){output->name, copy_of(&copier, output->value), output->label});
+        PUSH(b->arena, copy->outputs,
+             (GraphOutput){output->name, copy_of(&copier, output->value), output->label, output->is_complex});
     graph_remove_dead(copy);
     return copy;
 }

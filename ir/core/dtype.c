@@ -34,6 +34,8 @@ static const DTypeRow rows[DTYPE_COUNT] = {
         {"f8_e4m3fnuz", "float8_e4m3fnuz", NULL, 1, true, FXC_TYPE_FLOAT8_E4M3FNUZ, {3, 8, OVERFLOW_TO_NAN}},
     [DTYPE_F8_E5M2_FNUZ] =
         {"f8_e5m2fnuz", "float8_e5m2fnuz", NULL, 1, true, FXC_TYPE_FLOAT8_E5M2FNUZ, {2, 16, OVERFLOW_TO_NAN}},
+    [DTYPE_C64] = {"c64", "complex64", "cfloat", 8, true, FXC_TYPE_COMPLEX},
+    [DTYPE_C128] = {"c128", "complex128", "cdouble", 16, true, FXC_TYPE_COMPLEX},
 };
 
 const char *dtype_name(DType dtype)
@@ -68,7 +70,22 @@ bool dtype_is_narrow_float(DType dtype)
 
 bool dtype_is_integer(DType dtype)
 {
-    return dtype != DTYPE_BOOL && !dtype_is_float(dtype);
+    return dtype != DTYPE_BOOL && !dtype_is_float(dtype) && !dtype_is_complex(dtype);
+}
+
+bool dtype_is_complex(DType dtype)
+{
+    return dtype == DTYPE_C64 || dtype == DTYPE_C128;
+}
+
+DType dtype_part(DType dtype)
+{
+    return dtype == DTYPE_C64 ? DTYPE_F32 : dtype == DTYPE_C128 ? DTYPE_F64 : dtype;
+}
+
+DType dtype_complex_of(DType part)
+{
+    return part == DTYPE_F64 ? DTYPE_C128 : DTYPE_C64;
 }
 
 bool dtype_is_byte(DType dtype)

@@ -24,6 +24,8 @@ typedef enum {
     DTYPE_F8_E5M2,
     DTYPE_F8_E4M3_FNUZ,
     DTYPE_F8_E5M2_FNUZ,
+    DTYPE_C64, /* complex: only sources and interfaces have these, and a graph's values never do */
+    DTYPE_C128,
     DTYPE_COUNT
 } DType;
 
@@ -43,6 +45,9 @@ bool dtype_is_byte(DType dtype);         /* u8 and i8 */
 bool dtype_is_signed(DType dtype);       /* signed integers and floats */
 DType dtype_widened(DType dtype);        /* f32 for floats of 8 and 16 bits, otherwise `dtype` */
 bool dtype_is_narrow_float(DType dtype); /* those, which are stored but never computed in */
+bool dtype_is_complex(DType dtype);      /* which is neither a float nor an integer */
+DType dtype_part(DType dtype);           /* of a complex type's two parts; otherwise `dtype` */
+DType dtype_complex_of(DType part);      /* c128 for f64, and otherwise c64 */
 
 /* What becomes of a magnitude that is too large for a float type. */
 typedef enum {

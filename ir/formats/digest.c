@@ -15,6 +15,7 @@ static void describe_arguments(Text *text, ArgumentList arguments)
         case ARGUMENT_BOOL:
         case ARGUMENT_INTEGER: text_format(text, "%" PRId64, argument->integer); break;
         case ARGUMENT_REAL: text_format(text, "%a", argument->real); break;
+        case ARGUMENT_COMPLEX: text_format(text, "%a%+aj", argument->real, argument->imaginary); break;
         case ARGUMENT_STRING:
         case ARGUMENT_NAME:
         case ARGUMENT_WORD: text_append(text, argument->text); break;

@@ -149,7 +149,8 @@ Graph *graph_clone(const Graph *original, SymTable *clone)
         PUSH(arena, graph->weights,
              (GraphWeight){weight->source, copy_of(&c, weight->value), copy_of(&c, weight->update), weight->shared});
     FOR_EACH (output, original->outputs)
-        PUSH(arena, graph->outputs, (GraphOutput){output->name, copy_of(&c, output->value), output->label});
+        PUSH(arena, graph->outputs,
+             (GraphOutput){output->name, copy_of(&c, output->value), output->label, output->is_complex});
     FOR_EACH (symbol, original->symbols)
         PUSH(arena, graph->symbols, sym_in_clone(clone, *symbol));
     FOR_EACH (guard, original->guards)

@@ -163,6 +163,7 @@ typedef struct {
     /* When the results depend on its strides: its dimensions from the outermost in, with ~d for one that may have a gap
      * or repeat its elements. */
     const int *order;
+    bool is_complex; /* the caller sees the value's last dimension, of size 2, as one complex element */
 } GraphInput;
 
 typedef struct {
@@ -176,7 +177,12 @@ typedef struct {
     const char *name;
     Value value;
     const char *label; /* as in FxcTensorInfo */
+    bool is_complex;   /* as in GraphInput */
 } GraphOutput;
+
+/* The type and the shape of an input or an output, as the caller sees them. */
+#define INTERFACE_DTYPE(port) ((port)->is_complex ? dtype_complex_of((port)->value->dtype) : (port)->value->dtype)
+#define INTERFACE_SHAPE(port) ((Shape){(port)->value->shape.rank - (port)->is_complex, (port)->value->shape.sizes})
 
 typedef struct {
     Arena *arena;

@@ -49,6 +49,7 @@ static void print_arguments(const Printer *p, ArgumentList arguments)
         case ARGUMENT_BOOL: text_append(text, argument->integer ? "True" : "False"); break;
         case ARGUMENT_INTEGER: print_integer(p, argument); break;
         case ARGUMENT_REAL: text_format(text, "%.9g", argument->real); break;
+        case ARGUMENT_COMPLEX: text_format(text, "(%.9g%+.9gj)", argument->real, argument->imaginary); break;
         case ARGUMENT_STRING: text_format(text, "'%s'", argument->text); break;
         case ARGUMENT_DTYPE: text_append(text, dtype_name(argument->dtype)); break;
         case ARGUMENT_NAME:

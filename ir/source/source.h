@@ -34,6 +34,7 @@ typedef enum {
     ARGUMENT_BOOL,    /* integer */
     ARGUMENT_INTEGER, /* integer */
     ARGUMENT_REAL,    /* real */
+    ARGUMENT_COMPLEX, /* real, imaginary */
     ARGUMENT_STRING,  /* text; also a device ("cpu"), a layout ("strided") or a memory format ("channels_last") */
     ARGUMENT_DTYPE,   /* dtype */
     ARGUMENT_NAME,    /* text: a value in scope, or else a symbol */
@@ -47,7 +48,9 @@ struct Argument {
     const char *keyword; /* NULL when passed by position */
     union {
         int64_t integer;
-        double real;
+        struct {
+            double real, imaginary;
+        };
         const char *text;
         DType dtype;
         Sym size;

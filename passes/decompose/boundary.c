@@ -20,10 +20,11 @@ static void define_input(Decomposer *decomposer, int position)
     Builder *b = decomposer->b;
     const SourceInput *input = &decomposer->model->inputs.items[position];
     Domain domain = {0};
-    for (int d = 0; d < input->shape.rank; d++)
-        domain_add(b, &domain, apply_shape_facts(&decomposer->facts, input->shape.sizes[d]));
-    Value value = respell(b, ir_input(b, input), domain_shape(b, &domain));
-    Datum datum = fresh(b, value);
+    Value value = ir_input(b, input);
+    for (int d = 0; d < value->shape.rank; d++)
+        domain_add(b, &domain, apply_shape_facts(&decomposer->facts, value->shape.sizes[d]));
+    value = respell(b, value, domain_shape(b, &domain));
+    Datum datum = fresh_as(b, value, input->dtype);
     lay_out(decomposer, datum.tensor, input->layout);
     datum.tensor->doubt.inputs = input_bit(position);
     decomposer->input_storages[position] = datum.tensor->storage;
@@ -42,10 +43,10 @@ void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied
         strides[d] = ir_size(b, weight->strides[d]);
     void **slot = weight_tie_slot(b->arena, tied, weight);
     if (!*slot) {
-        Tensor *tensor = tensor_create(b, ir_weight(b, weight), strides);
+        Tensor *tensor = tensor_create_as(b, ir_weight(b, weight), weight->dtype, strides);
         if (shape_equal((Shape){rank, strides}, (Shape){rank, dense_strides(b, weight->shape, NULL)}))
-            tensor->strides = tensor->storage->strides = NULL;
-        tensor->storage->offset = ir_size(b, weight->storage_offset);
+            tensor->strides = NULL;
+        place_storage(b, tensor, ir_size(b, weight->storage_offset));
         PUSH(b->arena, decomposer->weight_storages, tensor->storage);
         *slot = tensor;
     }
@@ -77,8 +78,8 @@ static void define_output(Decomposer *decomposer, Datum output, int *number)
     StringList labels = decomposer->model->output_labels;
     const char *label = *number < labels.count && *labels.items[*number] ? labels.items[*number] : NULL;
     const char *name = arena_format(b->arena, "output_%d", (*number)++);
-    if (output.kind == DATUM_TENSOR || datum_is_number(output))
-        PUSH(b->arena, b->graph->outputs, (GraphOutput){name, datum_value(b, output), label});
+    if (output.kind == DATUM_TENSOR || output.kind == DATUM_COMPLEX || datum_is_number(output))
+        PUSH(b->arena, b->graph->outputs, (GraphOutput){name, datum_value(b, output), label, datum_is_complex(output)});
     else if (output.kind != DATUM_NONE)
         refuse(b->diagnostics, decomposer->model->graph.outputs_location, "%s is %s, not a tensor or a number", name,
                datum_string(b->arena, output));
@@ -89,14 +90,14 @@ void apply_updates(Decomposer *decomposer, const SourceModel *model)
 {
     Builder *b = decomposer->b;
     ValueList values = {0};
-    FOR_EACH (update, model->updates)
-        PUSH(b->arena, values, datum_value(b, lookup_name(decomposer, update->value)));
-    for (int i = 0; i < values.count; i++) {
-        Datum target = lookup_name(decomposer, model->updates.items[i].target);
+    FOR_EACH (update, model->updates) {
+        Datum target = lookup_name(decomposer, update->target);
         if (target.kind != DATUM_TENSOR)
             fail(b, "'%s' is updated, but it is not a tensor", target.name);
-        tensor_write(b, target.tensor, ir_cast(b, values.items[i], target.tensor->dtype));
+        PUSH(b->arena, values, datum_as(b, lookup_name(decomposer, update->value), target.tensor->dtype));
     }
+    for (int i = 0; i < values.count; i++)
+        tensor_write(b, lookup_name(decomposer, model->updates.items[i].target).tensor, values.items[i]);
 }
 
 /* The caller reads the storage as it is. */

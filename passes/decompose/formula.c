@@ -138,6 +138,22 @@ Value log_add_exp(Builder *b, Value x, Value y)
     return ir_add(b, ir_binary(b, OP_MAXIMUM, x, y), excess);
 }
 
+/* Scaling by a power of two is exact, and keeps the squares in range. An infinity wins even over NaN. */
+Value hypotenuse_of(Builder *b, Value x, Value y)
+{
+    double limit = x->dtype == DTYPE_F64 ? 0x1p400 : 0x1p45, scale = x->dtype == DTYPE_F64 ? 0x1p700 : 0x1p100;
+    x = absolute(b, x);
+    y = absolute(b, y);
+    Value larger = ir_binary(b, OP_MAXIMUM, x, y);
+    Value factor = ir_real(b, x->dtype, 1);
+    factor = except_where(b, factor, is_above(b, larger, limit), 1 / scale);
+    factor = except_where(b, factor, is_below(b, larger, 1 / limit), scale);
+    Value side = ir_multiply(b, x, factor), sum = ir_multiply_add(b, side, side, squared(b, ir_multiply(b, y, factor)));
+    Value result = ir_divide(b, ir_unary(b, OP_SQRT, sum), factor);
+    result = except_where(b, result, is_infinite(b, x), INFINITY);
+    return except_where(b, result, is_infinite(b, y), INFINITY);
+}
+
 /* From the nearer end, so that the weights 0 and 1 are exact. */
 Value interpolate(Builder *b, Value start, Value end, Value weight)
 {

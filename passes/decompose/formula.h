@@ -15,6 +15,7 @@ Value reciprocal(Builder *b, Value x);
 Value reciprocal_root(Builder *b, Value x);
 Value sigmoid(Builder *b, Value x);
 Value log_add_exp(Builder *b, Value x, Value y);
+Value hypotenuse_of(Builder *b, Value x, Value y); /* f32 or f64 */
 Value interpolate(Builder *b, Value start, Value end, Value weight);
 /* x * factor, where a NULL factor is 1. */
 Value times_optional(Builder *b, Value x, Value factor);

@@ -43,6 +43,7 @@ static Datum evaluate(Decomposer *decomposer, const Argument *argument, bool kee
     case ARGUMENT_BOOL: return of_bool(b, argument->integer);
     case ARGUMENT_INTEGER: return of_int(b, argument->integer);
     case ARGUMENT_REAL: return of_real(b, argument->real);
+    case ARGUMENT_COMPLEX: return (Datum){DATUM_COMPLEX, .real = argument->real, .imaginary = argument->imaginary};
     case ARGUMENT_STRING: return of_string(b, argument->text);
     case ARGUMENT_DTYPE: return of_dtype(argument->dtype);
     case ARGUMENT_NAME: return lookup_name(decomposer, argument->text);

@@ -46,6 +46,7 @@ enum {
     FXC_TYPE_UINT = 1,
     FXC_TYPE_FLOAT = 2,
     FXC_TYPE_BFLOAT = 4,
+    FXC_TYPE_COMPLEX = 5, /* the real part and then the imaginary one; the bits count both */
     FXC_TYPE_BOOL = 6,
     FXC_TYPE_FLOAT8_E4M3FN = 10, /* these four have 8 bits */
     FXC_TYPE_FLOAT8_E4M3FNUZ = 11,

@@ -47,7 +47,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
     for theirs, ours, bits in CARRIED:
         if tensor.dtype == theirs:
             return as_array(tensor.detach().contiguous().view(getattr(torch, bits))).view(ours)
-    return tensor.detach().cpu().numpy().copy(order="C")
+    return tensor.detach().cpu().resolve_conj().resolve_neg().numpy().copy(order="C")
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -105,6 +105,8 @@ class Comparison:
         return bool((self.agrees(got, wanted) | (got == exact) | (ours <= furthest) | (ours <= rounding)).all())
 
     def agrees(self, got: Tensor, wanted: Tensor) -> Tensor:
+        if wanted.is_complex():
+            return self.agrees(*(torch.view_as_real(z.resolve_conj()) for z in (got, wanted))).all(-1)
         if not wanted.is_floating_point():
             return got == wanted
         finite = wanted[wanted.isfinite()].abs().double()

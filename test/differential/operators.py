@@ -22,13 +22,11 @@ NOT_COMPARABLE = re.compile(
 )
 # Which of several equal elements these point to is not specified, so only their values are compared.
 TIES_UNSPECIFIED = ("topk", "kthvalue", "mode")
-DTYPES = ("float32", "int64", "bool", "bfloat16")
+DTYPES = ("float32", "int64", "bool", "bfloat16", "complex64")
 
 
 def is_dense(leaf: Any) -> bool:
-    return not (
-        leaf.is_complex() or leaf.layout != torch.strided if torch.is_tensor(leaf) else isinstance(leaf, complex)
-    )
+    return not torch.is_tensor(leaf) or (leaf.layout == torch.strided and leaf.dtype != torch.complex32)
 
 
 def comparison_for(op: Any, dtype: torch.dtype, count: int, seed: int, device: str) -> Comparison:
@@ -47,7 +45,7 @@ def comparison_for(op: Any, dtype: torch.dtype, count: int, seed: int, device: s
             raise LeftOut("no dense results")
         return results
 
-    inputs = [leaf.detach().contiguous() for leaf in tree_leaves(samples) if torch.is_tensor(leaf)]
+    inputs = [leaf.detach().resolve_conj().contiguous() for leaf in tree_leaves(samples) if torch.is_tensor(leaf)]
     return Comparison(program, [inputs], in_f64=partial(program, named=torch.float64))
 
 

@@ -38,6 +38,6 @@ def test_a_model_s_ops_are_counted_and_judged(tmp_path):
     assert "1 of the model's 2 ops is not supported" in done.stderr
 
 
-def test_complex_tensors_are_refused_by_name(tmp_path):
-    source = write_graph(tmp_path, 'inputs: {x: "complex64[4]"}\nnodes: []\noutputs: [x]\n')
-    assert "complex64" in fxc("ops", source, status=1).stderr
+def test_complex_tensors_of_half_precision_are_refused_by_name(tmp_path):
+    source = write_graph(tmp_path, 'inputs: {x: "complex32[4]"}\nnodes: []\noutputs: [x]\n')
+    assert "complex32" in fxc("ops", source, status=1).stderr

@@ -18,6 +18,7 @@ TYPES = {
     "bf16": BFLOAT16,
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    **{f"c{8 * size}": np.dtype(f"c{size}") for size in (8, 16)},
 }
 _NAMES = {dtype: name for name, dtype in TYPES.items()}
 

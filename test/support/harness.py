@@ -103,6 +103,9 @@ def assert_close(got, expected, rtol=1e-4, atol=1e-5, label=""):
     assert got.dtype == expected.dtype or (is_float and expected.dtype == np.float64), (
         f"{label}: type {got.dtype}, expected {expected.dtype}"
     )
+    if got.dtype.kind == "c":
+        np.testing.assert_allclose(got, expected, rtol, atol, err_msg=label)
+        return
     if not is_float:
         np.testing.assert_array_equal(got, expected, err_msg=label)
         return

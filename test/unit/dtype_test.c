@@ -41,7 +41,7 @@ static void names_parse(void **state)
         DType dtype = DTYPE_BOOL;
         assert_true(dtype_parse(names[k], &dtype) && dtype == DTYPE_F32);
     }
-    assert_false(dtype_parse("complex64", &(DType){0}));
+    assert_false(dtype_parse("complex32", &(DType){0}));
 }
 
 int main(void)

@@ -107,8 +107,8 @@ static void narrow_floats_convert_exactly_on_every_level(void **state)
 
 static void every_cast_agrees_with_the_folder(void **state)
 {
-    for (DType from = 0; from < DTYPE_COUNT; from++)
-        for (DType to = 0; to < DTYPE_COUNT; to++)
+    for (DType from = 0; from < DTYPE_C64; from++)
+        for (DType to = 0; to < DTYPE_C64; to++)
             check_cast(*state, native(state), from, to, 1024);
 }
 

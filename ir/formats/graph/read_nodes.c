@@ -104,6 +104,15 @@ static Argument read_scalar(GraphReader *reader, const Tree *tree)
     return read_expression_or_text(reader, tree);
 }
 
+static double read_float(GraphReader *reader, const Tree *place, const char *text)
+{
+    Argument number = {0};
+    if (!text || parse_literal(text, &number) != LITERAL ||
+        (number.kind != ARGUMENT_INTEGER && number.kind != ARGUMENT_REAL))
+        document_refuse(reader->document, place, "'%s' is not a float", text ? text : "...");
+    return number.kind == ARGUMENT_INTEGER ? (double)number.integer : number.real;
+}
+
 /* {string: TEXT} and its kin say what the look of a scalar would leave open. */
 static Argument read_explicit(GraphReader *reader, const Tree *map)
 {
@@ -117,11 +126,10 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
         if (!dtype_parse(text, &argument.dtype))
             document_refuse(reader->document, map, "'%s' is not a supported element type", text);
     } else if (!strcmp(form, "float")) {
-        if (parse_literal(text, &argument) != LITERAL ||
-            (argument.kind != ARGUMENT_INTEGER && argument.kind != ARGUMENT_REAL))
-            document_refuse(reader->document, map, "'%s' is not a float", text);
-        if (argument.kind == ARGUMENT_INTEGER)
-            argument = (Argument){ARGUMENT_REAL, .real = (double)argument.integer};
+        argument = (Argument){ARGUMENT_REAL, .real = read_float(reader, map, text)};
+    } else if (tree_is(entry, TREE_LIST) && !strcmp(entry->key, "complex") && entry->children.count == 2) {
+        argument = (Argument){ARGUMENT_COMPLEX, .real = read_float(reader, map, tree_text(&entry->children.items[0]))};
+        argument.imaginary = read_float(reader, map, tree_text(&entry->children.items[1]));
     } else if (!strcmp(form, "size")) {
         SizeParser parser = graph_size_parser(reader);
         Sym size = size_parse(&parser, text);
@@ -129,8 +137,9 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
             return size_argument(size);
         document_refuse(reader->document, map, "cannot read the size '%s': %s", text, parser.problem);
     } else {
-        document_refuse(reader->document, map,
-                        "a mapping here must be {string: ...}, {dtype: ...}, {float: ...} or {size: ...}");
+        document_refuse(
+            reader->document, map,
+            "a mapping here must be {string: ...}, {dtype: ...}, {float: ...}, {complex: [RE, IM]} or {size: ...}");
     }
     return argument;
 }

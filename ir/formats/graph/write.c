@@ -121,6 +121,10 @@ static void write_argument(GraphWriter *writer, const Argument *argument)
     case ARGUMENT_BOOL: text_append(text, argument->integer ? "true" : "false"); break;
     case ARGUMENT_INTEGER: text_format(text, "%" PRId64, argument->integer); break;
     case ARGUMENT_REAL: text_append(text, format_real(writer->arena, argument->real)); break;
+    case ARGUMENT_COMPLEX:
+        text_format(text, "{complex: [%s, %s]}", format_real(writer->arena, argument->real),
+                    format_real(writer->arena, argument->imaginary));
+        break;
     case ARGUMENT_STRING: write_string(writer, argument->text); break;
     case ARGUMENT_NAME:
     case ARGUMENT_WORD: write_word(writer, argument->text); break;

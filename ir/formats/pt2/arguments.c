@@ -24,6 +24,19 @@ static double read_real(Pt2Reader *reader, const Tree *value)
     return pt2_expect(reader, value, TREE_REAL, "as_float")->real;
 }
 
+static Argument read_complex(Pt2Reader *reader, const Tree *value)
+{
+    const Tree *real = tree_find(value, "real"), *imaginary = tree_find(value, "imag");
+    Argument number = {ARGUMENT_COMPLEX};
+    if (!real || !imaginary) {
+        pt2_refuse(reader, "a complex number lacks a part");
+        return number;
+    }
+    number.real = read_real(reader, real);
+    number.imaginary = read_real(reader, imaginary);
+    return number;
+}
+
 static const char *read_memory_format(Pt2Reader *reader, const Tree *value)
 {
     static const char *const names[] = {"contiguous_format", "channels_last", "channels_last_3d", "preserve_format"};
@@ -85,8 +98,8 @@ static Argument read_payload(Pt2Reader *reader, const char *kind, const Tree *va
         return text_argument(ARGUMENT_STRING, "strided");
     }
     if (!strcmp(kind, "as_complex"))
-        pt2_refuse(reader, "complex numbers are not supported");
-    else if (strcmp(kind, "as_none") != 0)
+        return read_complex(reader, value);
+    if (strcmp(kind, "as_none") != 0)
         pt2_refuse(reader, "an argument of the kind '%s' is not supported", kind);
     return (Argument){ARGUMENT_NONE};
 }

@@ -21,7 +21,8 @@ static const SourceWeight *first_equal_storage(Pt2Reader *reader, Seen *seen, in
                           .strides = &stride,
                           .data = storage.bytes,
                           .is_constant = weight->is_constant};
-    Map *map = !dtype_is_float(weight->dtype) && weight_is_zeros(&whole) ? &seen->integer_zeros : &seen->others;
+    Map *map =
+        !dtype_is_float(dtype_part(weight->dtype)) && weight_is_zeros(&whole) ? &seen->integer_zeros : &seen->others;
     return weight_first_equal(reader->scratch, map, COPY_ARRAY(reader->scratch, SourceWeight, &whole, 1));
 }
 

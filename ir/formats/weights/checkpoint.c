@@ -111,9 +111,9 @@ static Pickled unwrap(const Pickled *object)
 static bool storage_dtype(const char *class_name, DType *dtype)
 {
     static const char *const names[DTYPE_COUNT] = {
-        [DTYPE_BOOL] = "Bool", [DTYPE_U8] = "Byte",    [DTYPE_I8] = "Char",  [DTYPE_I16] = "Short",
-        [DTYPE_I32] = "Int",   [DTYPE_I64] = "Long",   [DTYPE_F16] = "Half", [DTYPE_BF16] = "BFloat16",
-        [DTYPE_F32] = "Float", [DTYPE_F64] = "Double",
+        [DTYPE_BOOL] = "Bool", [DTYPE_U8] = "Byte",    [DTYPE_I8] = "Char",          [DTYPE_I16] = "Short",
+        [DTYPE_I32] = "Int",   [DTYPE_I64] = "Long",   [DTYPE_F16] = "Half",         [DTYPE_BF16] = "BFloat16",
+        [DTYPE_F32] = "Float", [DTYPE_F64] = "Double", [DTYPE_C64] = "ComplexFloat", [DTYPE_C128] = "ComplexDouble",
     };
     const char *name = after_prefix(class_name, "torch.");
     for (*dtype = 0; name && *dtype < DTYPE_COUNT; ++*dtype) {

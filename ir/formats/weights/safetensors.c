@@ -142,7 +142,7 @@ bool safetensors_write(Arena *arena, const char *path, const StoredTensorList *t
     StoredTensorList ordered = {0};
     SafetensorsEntry *entries = NEW_ARRAY(arena, SafetensorsEntry, tensors->count);
     size_t offset = 0;
-    for (int width = 8; width; width /= 2)
+    for (int width = 16; width; width /= 2)
         FOR_EACH (tensor, *tensors)
             if (dtype_bytes(tensor->dtype) == width) {
                 PUSH(arena, ordered, *tensor);

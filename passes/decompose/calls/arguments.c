@@ -34,11 +34,16 @@ Tensor *arg_tensor(const Call *call, const char *name)
     return argument.tensor;
 }
 
-Value arg_value(const Call *call, const char *name)
+static Datum needed_arg(const Call *call, const char *name)
 {
     if (arg(call, name).kind == DATUM_NONE)
         fail(call->b, "argument '%s' is needed here, and cannot be None", name);
-    return datum_value(call->b, arg(call, name));
+    return arg(call, name);
+}
+
+Value arg_value(const Call *call, const char *name)
+{
+    return datum_value(call->b, needed_arg(call, name));
 }
 
 Value arg_float(const Call *call, const char *name)
@@ -51,7 +56,7 @@ Value arg_float(const Call *call, const char *name)
 
 Value arg_as(const Call *call, const char *name, DType dtype)
 {
-    return ir_cast(call->b, arg_value(call, name), dtype);
+    return datum_as(call->b, needed_arg(call, name), dtype);
 }
 
 Value arg_or(const Call *call, const char *name, DType dtype, double fallback)

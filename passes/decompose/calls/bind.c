@@ -38,8 +38,8 @@ static bool convert_item(ParameterType type, Datum *datum)
     DType dtype;
     switch (type) {
     case TYPE_TENSOR: return datum->kind == DATUM_TENSOR;
-    case TYPE_OPERAND: return datum->kind == DATUM_TENSOR || datum_is_number(*datum);
-    case TYPE_SCALAR:
+    case TYPE_OPERAND: return datum->kind == DATUM_TENSOR || datum->kind == DATUM_COMPLEX || datum_is_number(*datum);
+    case TYPE_SCALAR: return datum->kind == DATUM_COMPLEX || datum_is_number(*datum);
     case TYPE_REAL: return datum_is_number(*datum);
     case TYPE_INTEGER: return datum->kind == DATUM_INTEGER;
     case TYPE_BOOL:

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "passes/decompose/complex/rules.h"
 #include "passes/decompose/control/region.h"
 
 static Call choose_overload(Decomposer *decomposer, const SchemaList *candidates, const Datum *arguments, int count)
@@ -32,12 +33,13 @@ static Datum store_result(Builder *b, Datum destination, Datum result, bool resi
         fail(b, "a result of type %s cannot be stored in a tensor of type %s", dtype_name(result.tensor->dtype),
              dtype_name(tensor->dtype));
     Value value = datum_as(b, result, tensor->dtype);
-    if (resizes && shape_is_empty(tensor->shape) && !shape_equal(tensor->shape, value->shape))
-        tensor_replace(b, tensor, tensor_create(b, value, NULL));
-    else if (value->shape.rank != tensor->shape.rank)
+    Shape shape = result.tensor->shape;
+    if (resizes && shape_is_empty(tensor->shape) && !shape_equal(tensor->shape, shape))
+        tensor_replace(b, tensor, tensor_create_as(b, value, tensor->dtype, NULL));
+    else if (shape.rank != tensor->shape.rank)
         fail(b, "cannot store %s in %s", datum_string(b->arena, result), datum_string(b->arena, destination));
-    for (int d = 0; d < value->shape.rank; d++)
-        require_equal(b, value->shape.sizes[d], tensor->shape.sizes[d], "the sizes of the result and its destination");
+    for (int d = 0; d < shape.rank; d++)
+        require_equal(b, shape.sizes[d], tensor->shape.sizes[d], "the sizes of the result and its destination");
     tensor_write(b, tensor, value);
     return destination;
 }
@@ -132,8 +134,9 @@ Datum dispatch(Decomposer *decomposer, const char *target, const Datum *argument
         apply_autocast(&call, resolution->base);
     if (has_arg(&call, "layout"))
         arg_choice(&call, "layout", "strided");
-    Datum result = is_kept_whole(decomposer, resolution->base) ? hand_over(&call, resolution->base)
-                                                               : call.schema->row->decompose(b, &call);
+    Datum result = is_kept_whole(decomposer, resolution->base)    ? hand_over(&call, resolution->base)
+                   : involves_complex(call.arguments, call.count) ? decompose_complex(&call, resolution->base)
+                                                                  : call.schema->row->decompose(b, &call);
     if (resolution->in_place)
         result = store_in_place(b, call.count ? call.arguments[0] : NONE, result);
     else if (has_out)

@@ -33,6 +33,11 @@ static Datum run_trip(Builder *b, const Loop *loop, Sym counter, const Datum *ca
     return outputs;
 }
 
+static Datum stack_like(Builder *b, Datum row, Value stack)
+{
+    return fresh_as(b, stack, row.kind == DATUM_TENSOR ? row.tensor->dtype : stack->dtype);
+}
+
 static Datum unroll(Builder *b, const Loop *loop)
 {
     Decomposer *decomposer = decomposer_of(b);
@@ -50,7 +55,7 @@ static Datum unroll(Builder *b, const Loop *loop)
     decomposer->copies = outer_copies;
     Datum *results = COPY_ARRAY(b->arena, Datum, outputs.items, outputs.count);
     for (int k = first_stacked; k < outputs.count; k++)
-        results[k] = fresh(b, ir_concat(b, &pieces[(size_t)k * (size_t)trips], trips, 0));
+        results[k] = stack_like(b, outputs.items[k], ir_concat(b, &pieces[(size_t)k * (size_t)trips], trips, 0));
     return of_list(b, results, outputs.count);
 }
 
@@ -218,7 +223,8 @@ static Datum roll(Builder *b, const Loop *loop)
     for (int k = 0; k < rolled.outputs.count; k++) {
         Value result = ir_result(b, node, rolled.written.count + k);
         bool stacked = k >= loop->carried_count + loop->final_count;
-        results[k] = stacked ? fresh(b, result) : datum_like(b, rolled.outputs.items[k], result);
+        results[k] =
+            stacked ? stack_like(b, rolled.outputs.items[k], result) : datum_like(b, rolled.outputs.items[k], result);
     }
     if (loop->must_be_transparent)
         keep_transparent(b, &rolled, results);

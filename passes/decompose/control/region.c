@@ -105,7 +105,7 @@ Datum datum_like(Builder *b, Datum like, Value value)
     case DATUM_REAL: return (Datum){DATUM_REAL, .symbolic = value};
     default: break;
     }
-    Datum result = fresh(b, value);
+    Datum result = fresh_as(b, value, like.kind == DATUM_TENSOR ? like.tensor->dtype : value->dtype);
     if (like.kind == DATUM_TENSOR && (layout_is_unknown(like.tensor) || !tensor_has_strides(b, like.tensor, NULL)))
         doubt_unless_recorded(b, result.tensor, ir_size(b, 1));
     return result;

@@ -21,8 +21,8 @@ static Datum row_at(Decomposer *decomposer, StringList names, Sym counter)
         first = trip == 0 ? row : first;
         second = trip <= 1 ? row : second;
         bool spaced = row->storage == first->storage && row->dtype == first->dtype &&
-                      row->overshoot == first->overshoot && shape_equal(row->shape, first->shape) &&
-                      tensor_has_strides(b, row, tensor_strides(b, first));
+                      row->is_negated == first->is_negated && row->overshoot == first->overshoot &&
+                      shape_equal(row->shape, first->shape) && tensor_has_strides(b, row, tensor_strides(b, first));
         for (int d = 0; spaced && d < first->storage->value->shape.rank; d++) {
             Sym step = sym_subtract(second->coordinates[d], first->coordinates[d]);
             spaced =

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "passes/decompose/complex/rules.h"
 #include "passes/decompose/custom/custom.h"
 
 bool has_definition(const CustomOps *ops, const char *target)
@@ -151,6 +152,8 @@ Datum call_custom(Decomposer *decomposer, const char *target, const Schema *sche
 {
     Builder *b = decomposer->b;
     Datum given = resolved(decomposer, (Datum){DATUM_LIST, .items = arguments, .count = count});
+    if (involves_complex(given.items, count))
+        refuse_complex(b);
     Choice choice = choose_definition(decomposer, target, schema, (DatumList){(Datum *)given.items, count});
     const CustomOp *op = choice.op;
     FOR_EACH (needed, choice.declared.needs)

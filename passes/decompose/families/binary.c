@@ -205,19 +205,10 @@ static Datum extreme_number(Builder *b, const Call *call)
     return finish(call, pair, ir_binary(b, (Op)call->variant, x, y));
 }
 
-/* Scaling by a power of two is exact, and keeps the squares in range. An infinity wins even over NaN. */
 static Datum hypotenuse(Builder *b, const Call *call)
 {
     Pair pair = arg_float_pair(call);
-    double limit = pair.dtype == DTYPE_F64 ? 0x1p400 : 0x1p45, scale = pair.dtype == DTYPE_F64 ? 0x1p700 : 0x1p100;
-    Value x = absolute(b, pair.x), y = absolute(b, pair.y), larger = ir_binary(b, OP_MAXIMUM, x, y);
-    Value factor = ir_real(b, x->dtype, 1);
-    factor = except_where(b, factor, is_above(b, larger, limit), 1 / scale);
-    factor = except_where(b, factor, is_below(b, larger, 1 / limit), scale);
-    Value side = ir_multiply(b, x, factor), sum = ir_multiply_add(b, side, side, squared(b, ir_multiply(b, y, factor)));
-    Value result = ir_divide(b, ir_unary(b, OP_SQRT, sum), factor);
-    result = except_where(b, result, is_infinite(b, x), INFINITY);
-    return finish(call, pair, except_where(b, result, is_infinite(b, y), INFINITY));
+    return finish(call, pair, hypotenuse_of(b, pair.x, pair.y));
 }
 
 static Datum heaviside(Builder *b, const Call *call)

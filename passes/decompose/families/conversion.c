@@ -6,7 +6,7 @@
 static Datum copy_as(Builder *b, const Call *call, DType dtype)
 {
     const Sym *strides = arg_format_strides(call, arg_tensor(call, "self"));
-    return of_tensor(b, tensor_create(b, arg_as(call, "self", dtype), strides));
+    return of_tensor(b, tensor_create_as(b, arg_as(call, "self", dtype), dtype, strides));
 }
 
 static Datum clone_tensor(Builder *b, const Call *call)
@@ -52,11 +52,17 @@ static Datum overwrite(Builder *b, const Call *call)
     return fresh_like(b, ir_broadcast(b, value, self->shape), self);
 }
 
-/* Tensors are real, so conjugation and the real part change nothing. */
+/* Of a real tensor, conjugation and the real part change nothing. */
 static Datum unchanged(Builder *b, const Call *call)
 {
     (void)b;
     return call->arguments[0];
+}
+
+static Datum resolve_negation(Builder *b, const Call *call)
+{
+    const Tensor *self = arg_tensor(call, "self");
+    return self->is_negated && !dtype_is_complex(self->dtype) ? clone_tensor(b, call) : arg(call, "self");
 }
 
 #define COPY_OPTIONS "bool non_blocking=False, bool copy=False, " MEMORY_FORMAT ")"
@@ -70,7 +76,8 @@ const AtenRow conversion_rows[] = {
     {"to.device(Tensor self, Device device, ScalarType dtype, " COPY_OPTIONS, convert},
     {"to.dtype_layout(Tensor self, *, " TENSOR_OPTIONS ", " COPY_OPTIONS, convert},
     {"type_as(Tensor self, Tensor other)", convert},
-    {"real conj _conj conj_physical resolve_conj resolve_neg(Tensor self)", unchanged},
+    {"real conj _conj conj_physical _conj_physical resolve_conj(Tensor self)", unchanged},
+    {"resolve_neg(Tensor self)", resolve_negation},
     {"copy(Tensor self, Operand src, bool non_blocking=False)", overwrite},
     {"fill.Scalar|Tensor(Tensor self, Operand value)", overwrite},
     {"zero(Tensor self)", overwrite},

@@ -115,7 +115,7 @@ static Datum tensor_split(Builder *b, const Call *call)
 /* The variant is the axis; hsplit also takes a vector. */
 static Datum split_numpy(Builder *b, const Call *call)
 {
-    Value x = arg_value(call, "self");
+    Value x = zeros_of(b, DTYPE_BOOL, arg_tensor(call, "self")->shape);
     int axis = call->variant == 1 && x->shape.rank == 1 ? 0 : call->variant;
     require_rank(b, x, "self", call->variant ? axis + 1 : 2, MAXIMUM_RANK);
     if (has_arg(call, "sections"))

@@ -13,7 +13,8 @@ static Tensor whole_storage(Builder *b, const Tensor *tensor)
                     storage->value->shape,
                     .strides = storage->strides,
                     .doubt = tensor->doubt,
-                    .fork = tensor->fork};
+                    .fork = tensor->fork,
+                    .is_negated = tensor->is_negated};
 }
 
 /* The storage as a vector, in the order of its memory. */

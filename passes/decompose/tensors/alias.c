@@ -108,8 +108,23 @@ Value storage_value(Builder *b, const Storage *storage)
     return link->latest = value;
 }
 
+/* A real tensor that holds just what the memory of a complex or negated one does. */
+static Tensor *plain_view(Builder *b, const Tensor *tensor)
+{
+    Tensor *view = dtype_is_complex(tensor->dtype) ? view_as_pairs(b, tensor) : tensor_alias(b, tensor);
+    view->is_negated = false;
+    return view;
+}
+
+static bool is_plain(const Tensor *tensor)
+{
+    return !dtype_is_complex(tensor->dtype) && !tensor->is_negated;
+}
+
 Value tensor_read(Builder *b, const Tensor *tensor)
 {
+    if (!is_plain(tensor))
+        return apply_lazy_negation(b, tensor, tensor_read(b, plain_view(b, tensor)));
     if (tensor->unreadable)
         fail(b, "%s", tensor->unreadable);
     Doubt *read = &decomposer_of(b)->doubt_read;
@@ -185,6 +200,10 @@ static const Tensor *only_if(Builder *b, const Tensor *tensor, Sym condition)
 
 void tensor_write(Builder *b, const Tensor *tensor, Value value)
 {
+    if (!is_plain(tensor)) {
+        value = apply_lazy_negation(b, tensor, value);
+        tensor = plain_view(b, tensor);
+    }
     check_writable(b, tensor);
     store(b, tensor, value);
     for (Storage *copy = tensor->storage; copy->link; copy = copy->link->original->storage) {
@@ -203,6 +222,16 @@ Tensor *alias_or_copy(Builder *b, const Tensor *view, Sym aliases, Sym lies_alik
 {
     if (sym_proves(aliases))
         return forked(b, view, view->doubt);
+    if (view->is_negated && sym_proves(sym_not(aliases)) && !view->doubt.sizes)
+        return tensor_create_as(b, tensor_read(b, view), view->dtype, strides);
+    if (!is_plain(view)) {
+        bool is_complex = dtype_is_complex(view->dtype);
+        strides = is_complex ? pair_strides(b, strides, view->shape.rank) : strides;
+        Tensor *result = alias_or_copy(b, plain_view(b, view), aliases, lies_alike, strides);
+        result = is_complex ? view_as_complex(b, result) : result;
+        result->is_negated = view->is_negated;
+        return result;
+    }
     Tensor *copy = tensor_create(b, tensor_read(b, view), strides);
     aliases = sym_proves(sym_not(aliases)) ? ir_size(b, 0) : aliases;
     if (sym_is(aliases, 0) && !view->doubt.sizes)

@@ -71,6 +71,11 @@ Datum fresh(Builder *b, Value value)
     return of_tensor(b, tensor_create(b, value, NULL));
 }
 
+Datum fresh_as(Builder *b, Value value, DType dtype)
+{
+    return of_tensor(b, tensor_create_as(b, value, dtype, NULL));
+}
+
 Datum with_keyword(const char *keyword, Datum datum)
 {
     datum.keyword = keyword;
@@ -87,7 +92,7 @@ Datum read_integer(Builder *b, Value x)
 Datum unaliased(Builder *b, Datum datum)
 {
     if (datum.kind != DATUM_LIST)
-        return datum.kind == DATUM_TENSOR ? fresh(b, datum_value(b, datum)) : datum;
+        return datum.kind == DATUM_TENSOR ? fresh_as(b, datum_value(b, datum), datum.tensor->dtype) : datum;
     Datum *items = NEW_ARRAY(b->arena, Datum, datum.count);
     for (int k = 0; k < datum.count; k++)
         items[k] = unaliased(b, datum.items[k]);
@@ -104,8 +109,17 @@ bool datum_is_number(Datum datum)
     return datum_is_integer(datum) || datum.kind == DATUM_REAL;
 }
 
+bool datum_is_complex(Datum datum)
+{
+    if (datum.kind == DATUM_TENSOR || datum.kind == DATUM_DTYPE)
+        return dtype_is_complex(datum.kind == DATUM_TENSOR ? datum.tensor->dtype : datum.dtype);
+    return datum.kind == DATUM_COMPLEX;
+}
+
 bool datum_equals(Datum datum, double value)
 {
+    if (datum.kind == DATUM_COMPLEX)
+        return datum.real == value && datum.imaginary == 0;
     if (datum.kind == DATUM_REAL)
         return !datum.symbolic && datum.real == value;
     return datum_is_number(datum) && sym_is_constant(datum.integer) && (double)datum.integer->value == value;
@@ -118,13 +132,18 @@ Value datum_value(Builder *b, Datum datum)
     case DATUM_BOOL: return ir_symbolic(b, DTYPE_BOOL, datum.integer);
     case DATUM_INTEGER: return ir_symbolic(b, DTYPE_I64, datum.integer);
     case DATUM_REAL: return datum.symbolic ? datum.symbolic : ir_real(b, DTYPE_F64, datum.real);
+    case DATUM_COMPLEX: {
+        Value re = ir_real(b, DTYPE_F64, datum.real);
+        return pairs_of(b, (Complex){re, ir_real(b, DTYPE_F64, datum.imaginary)});
+    }
     default: fail(b, "expected a tensor or a number, got %s", datum_string(b->arena, datum));
     }
 }
 
 Value datum_as(Builder *b, Datum datum, DType dtype)
 {
-    return ir_cast(b, datum_value(b, datum), dtype);
+    Value value = datum_value(b, datum);
+    return cast_elements(b, value, datum_is_complex(datum) ? dtype_complex_of(value->dtype) : value->dtype, dtype);
 }
 
 static const char *list_string(Arena *arena, Datum list)
@@ -151,6 +170,7 @@ const char *datum_string(Arena *arena, Datum datum)
         return sym_string(datum.integer);
     case DATUM_INTEGER: return sym_string(datum.integer);
     case DATUM_REAL: return datum.symbolic ? "a float that is known only at run time" : real_string(arena, datum.real);
+    case DATUM_COMPLEX: return arena_format(arena, "(%g%+gj)", datum.real, datum.imaginary);
     case DATUM_STRING:
     case DATUM_WORD: return arena_format(arena, "'%s'", datum.text);
     case DATUM_DTYPE: return dtype_name(datum.dtype);

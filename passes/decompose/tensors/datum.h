@@ -2,13 +2,14 @@
 #ifndef FXC_PASSES_DECOMPOSE_TENSORS_DATUM_H
 #define FXC_PASSES_DECOMPOSE_TENSORS_DATUM_H
 
-#include "passes/decompose/tensors/tensor.h"
+#include "passes/decompose/tensors/pairs.h"
 
 typedef enum {
     DATUM_NONE,
     DATUM_BOOL,    /* integer: a condition */
     DATUM_INTEGER, /* integer */
     DATUM_REAL,    /* real; or, when it is not NULL, symbolic: a 0-d f64 */
+    DATUM_COMPLEX, /* real, imaginary. Only complex rules meet one, and datum_is_number leaves it out. */
     DATUM_STRING,  /* text */
     DATUM_DTYPE,   /* dtype */
     DATUM_TENSOR,  /* tensor */
@@ -23,7 +24,7 @@ typedef struct Datum {
     union {
         Sym integer;
         struct {
-            double real;
+            double real, imaginary;
             Value symbolic;
         };
         const char *text;
@@ -51,6 +52,8 @@ Datum of_list(Builder *b, const Datum *items, int count);
 Datum of_datum(Builder *b, Datum datum);
 /* A new contiguous tensor. */
 Datum fresh(Builder *b, Value value);
+/* The same, of this type; a complex one takes pairs. */
+Datum fresh_as(Builder *b, Value value, DType dtype);
 Datum with_keyword(const char *keyword, Datum datum);
 /* The Python integer or bool in a tensor of one element, which the run waits for. */
 Datum read_integer(Builder *b, Value x);
@@ -94,9 +97,10 @@ Datum unaliased(Builder *b, Datum datum);
 
 bool datum_is_integer(Datum datum); /* as in Python, a bool is one */
 bool datum_is_number(Datum datum);
+bool datum_is_complex(Datum datum); /* a tensor, a number or a type */
 /* Whether it is a Python number that is known to equal `value`. */
 bool datum_equals(Datum datum, double value);
-/* What a tensor holds now; or a number as a 0-d bool, i64 or f64. */
+/* What a tensor holds now; or a number as a 0-d bool, i64 or f64. Whatever is complex gives pairs. */
 Value datum_value(Builder *b, Datum datum);
 /* The same, converted to the type. */
 Value datum_as(Builder *b, Datum datum, DType dtype);
@@ -104,7 +108,7 @@ Value datum_as(Builder *b, Datum datum, DType dtype);
 const char *datum_string(Arena *arena, Datum datum);
 
 /* PyTorch's promotion. Tensors with dimensions outrank 0-d ones, and those outrank Python numbers, except where
- * the lower rank brings a higher category (bool, integer, float). None is skipped. */
+ * the lower rank brings a higher category (bool, integer, float, complex). None is skipped. */
 DType result_type(Builder *b, const Datum *operands, int count);
 DType promote_types(DType x, DType y);
 /* What torch.get_default_dtype() gave when the current node was traced. */

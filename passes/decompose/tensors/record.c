@@ -11,8 +11,8 @@ static bool mentions_type(const Datum *items, int count, DType dtype)
     bool found = false;
     for (const Datum *item = items; item < items + count; item++)
         found |= item->kind == DATUM_LIST     ? mentions_type(item->items, item->count, dtype)
-                 : item->kind == DATUM_TENSOR ? item->tensor->dtype == dtype
-                                              : item->kind == DATUM_DTYPE && item->dtype == dtype;
+                 : item->kind == DATUM_TENSOR ? dtype_part(item->tensor->dtype) == dtype
+                                              : item->kind == DATUM_DTYPE && dtype_part(item->dtype) == dtype;
     return found;
 }
 
@@ -185,14 +185,12 @@ void lay_out(Decomposer *decomposer, Tensor *tensor, SourceLayout layout)
     Sym offset = layout.offset ? apply_shape_facts(&decomposer->facts, layout.offset) : ir_size(b, 0);
     if (tensor->coordinates && !(tensor_has_strides(b, tensor, strides) && tensor_offset(b, tensor) == offset)) {
         Doubt doubt = tensor->doubt;
-        *tensor = *tensor_create(b, tensor_read(b, tensor), NULL);
+        *tensor = *tensor_create_as(b, tensor_read(b, tensor), tensor->dtype, NULL);
         tensor->doubt = doubt;
     }
     tensor->strides = is_contiguous ? NULL : strides;
-    if (!tensor->coordinates) {
-        tensor->storage->strides = tensor->strides;
-        tensor->storage->offset = offset;
-    }
+    if (!tensor->coordinates)
+        place_storage(b, tensor, offset);
 }
 
 /* A view's strides follow from its operand's, except those of dimensions of size 1. If they differ all the same,

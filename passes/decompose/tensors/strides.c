@@ -1,5 +1,5 @@
 /* PyTorch's logical strides. */
-#include "passes/decompose/tensors/tensor.h"
+#include "passes/decompose/tensors/pairs.h"
 
 const Sym *dense_strides(Builder *b, Shape shape, const int *order)
 {
@@ -90,6 +90,8 @@ Sym suggests_channels_last(Builder *b, const Tensor *tensor)
 
 Sym tensor_offset(Builder *b, const Tensor *tensor)
 {
+    if (dtype_is_complex(tensor->dtype))
+        return sym_divide_int(tensor_offset(b, view_as_pairs(b, tensor)), 2);
     const Storage *storage = tensor->storage;
     Shape whole = storage->value->shape;
     const Sym *strides = storage->strides ? storage->strides : dense_strides(b, whole, NULL);

@@ -1,5 +1,7 @@
 #include "passes/decompose/tensors/tensor.h"
 
+#include "passes/decompose/tensors/pairs.h"
+
 void fail(Builder *b, const char *format, ...)
 {
     va_list arguments;
@@ -46,13 +48,15 @@ Tensor *tensor_alias(Builder *b, const Tensor *tensor)
 
 const Sym *storage_coordinates(Builder *b, const Tensor *tensor, const Sym *coordinates)
 {
-    if (!tensor->coordinates)
-        return COPY_ARRAY(b->arena, Sym, coordinates, tensor->shape.rank);
     int rank = tensor->storage->value->shape.rank;
     Sym indices[MAXIMUM_RANK], *composed = NEW_ARRAY(b->arena, Sym, rank);
     shape_indices(tensor->shape, indices);
-    for (int d = 0; d < rank; d++)
-        composed[d] = sym_substitute(tensor->coordinates[d], indices, coordinates, tensor->shape.rank);
+    for (int d = 0; d < rank; d++) {
+        if (tensor->coordinates)
+            composed[d] = sym_substitute(tensor->coordinates[d], indices, coordinates, tensor->shape.rank);
+        else
+            composed[d] = d < tensor->shape.rank ? coordinates[d] : part_variable(b);
+    }
     return composed;
 }
 

@@ -38,7 +38,7 @@ typedef struct Overshoot {
 
 typedef struct {
     Storage *storage;
-    DType dtype; /* differs from the storage's in a bitcast view */
+    DType dtype; /* differs from the storage's in a bitcast view, and in a complex tensor: see pairs.h */
     Shape shape;
     const Sym *coordinates; /* in the storage, as in IndexMap; NULL for the storage as it is */
     const Sym *strides;     /* NULL when contiguous; see tensor_strides */
@@ -48,6 +48,7 @@ typedef struct {
     Doubt doubt;
     const Fork *fork; /* the latest op, among those that made this view, that copies for other strides */
     const Overshoot *overshoot;
+    bool is_negated; /* it holds the opposite of its memory; or the conjugate, if it is complex */
 } Tensor;
 
 /* Refuses the model and leaves the node at once. In this pass every error of the builder does the same, so no

@@ -30,6 +30,8 @@ TYPE_CODES = {
     **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
     "bfloat16": (4, 16),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
     "bool": (6, 8),
     "float8_e4m3fn": (10, 8),
     "float8_e4m3fnuz": (11, 8),

@@ -67,7 +67,14 @@ class Framework(Kind):
 class Torch(Framework):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        self.key = lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg())
+        self.key = lambda tensor: (
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.device,
+            tensor.is_neg(),
+            tensor.is_conj(),
+        )
         self.address = torch.Tensor.data_ptr
 
     def layout(self, array: Any) -> Layout:
@@ -76,6 +83,8 @@ class Torch(Framework):
             raise InputError(f"the device {array.device} is not supported")
         if array.is_neg():
             raise InputError("the tensor is a lazy negation; pass tensor.resolve_neg()")
+        if array.is_conj():
+            raise InputError("the tensor is a lazy conjugate; pass tensor.resolve_conj()")
         dtype = str(array.dtype).removeprefix("torch.")
         return Layout(dtype, array.shape, array.stride(), (device_type, array.device.index or 0))
 

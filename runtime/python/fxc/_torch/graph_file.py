@@ -152,7 +152,7 @@ def device_for(node: Any) -> Any:
         raise Unsupported("it returns a number to Python")
     tensors = results + [value for value in map(value_of, node.all_input_nodes) if isinstance(value, torch.Tensor)]
     for tensor in tensors:
-        if tensor.layout != torch.strided or tensor.is_neg():
+        if tensor.layout != torch.strided or tensor.is_neg() or tensor.is_conj():
             raise Unsupported("a tensor is sparse or lazily negated")
         _type_text(tensor, range(tensor.dim()))
     is_padded = "grad_input_mask" in _parameters(node)  # a bias's gradient, for the sake of CUDA's own kernel

@@ -1,0 +1,196 @@
+"""Complex tensors and Fourier transforms, against NumPy."""
+
+import numpy as np
+import pytest
+from arrays import types_of
+from graphs import graph
+from harness import DEVICES, assert_close, fxc, random_tensor, write_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def random_complex(*shape, dtype=np.complex64, seed=0):
+    return (random_tensor(*shape, seed=2 * seed) + 1j * random_tensor(*shape, seed=2 * seed + 1)).astype(dtype)
+
+
+def single(array):
+    array = np.asarray(array)
+    return array.astype({"c": np.complex64, "f": np.float32}.get(array.dtype.kind, array.dtype))
+
+
+@pytest.fixture
+def check(compile_graph):
+    """Compiles the calls as one graph. A named call is a mere step, and each other one has its expected result."""
+
+    def run(inputs, table, devices=DEVICES, **tolerances):
+        model = compile_graph(graph(types_of(inputs), *table), devices=devices)
+        model.check([inputs], [[single(result) for result in table.values() if result is not None]], **tolerances)
+
+    return run
+
+
+def test_arithmetic_and_functions(check):
+    """Both sides of each branch cut, and magnitudes whose squares leave the range of f32."""
+    cuts = [complex(x, y) for x in (-2, 2) for y in (0.0, -0.0)] + [complex(x, 2) for x in (0.0, -0.0)]
+    z = np.concatenate([random_complex(6), single([*cuts, 1e-6 + 1e-7j])])
+    far = single([3e30 + 4e30j, -3e-30 + 4e-30j])
+    x = random_tensor(len(z))
+    check(
+        {"z": z, "far": far, "x": x},
+        {
+            "w = polar x, x": None,
+            "mul z, w": z * x * np.exp(1j * x),
+            "sub x, z; alpha: {complex: [0, 2]}": x - 2j * z,
+            "div {complex: [1.5, -1]}, z": (1.5 - 1j) / z,
+            "abs far": abs(far),
+            "div far, far": [1 + 0j, 1],
+            "angle z": np.angle(z),
+            "pow z, 2": z**2,
+            "ne z, 2": z != 2,
+            **{
+                f"{name} z": getattr(np, name)(z.astype(complex)) for name in ("sqrt", "log", "expm1", "tanh", "arccos")
+            },
+        },
+        atol=0,
+    )
+
+
+def test_movement_products_and_reductions(check):
+    z, w, x = random_complex(3, 4), random_complex(4, 3, seed=1), random_tensor(3, 4)
+    index = np.array([2, 0, 2])
+    check(
+        {"z": z, "w": w, "x": x, "index": index},
+        {
+            "h = mH w": None,
+            "cat [z, x, h], 1": np.concatenate([z, x, w.conj().T], 1),
+            "index z, [index]": z[index],
+            "constant_pad_nd z, [1, 0], {complex: [1, 2]}": np.pad(z, [(0, 0), (1, 0)], constant_values=1 + 2j),
+            "positive = gt x, 0": None,
+            "where positive, h, 3": np.where(x > 0, w.conj().T, 3),
+            "matmul z, w": z @ w,
+            "linalg_vecdot z, h": (z.conj() * w.conj().T).sum(1),
+            "mean z, [0]": z.mean(0),
+            "var z, [1]": z.var(1, ddof=1),
+            "prod z, 1": z.prod(1),
+            "linalg_vector_norm z": np.linalg.norm(z),
+            "to z, f32": z.real,
+            "as_strided z, [2, 2], [1, 5], 1": z.ravel()[[[1, 6], [2, 7]]],
+            "ones [2]; dtype: c64": np.ones(2, complex),
+        },
+    )
+
+
+def test_views_share_memory_with_inputs_and_state(compile_graph):
+    text = graph(
+        {"z": "c128[n]"},
+        "mirror = conj z",
+        "height = imag mirror",
+        "lifted = add_ height, 1",
+        "pairs = view_as_real z",
+        "again = view_as_complex pairs",
+        "sum_of_all = sum again",
+        "spun = mul_ total, turn",
+        "grown = add_ total, sum_of_all",
+        outputs=["mirror", "total"],
+        weights={"turn": "c64[2]", "total": "c128[2]"},
+    )
+    turn, total = random_complex(2), random_complex(2, dtype=np.complex128, seed=1)
+    model = compile_graph(text, weights={"turn": turn, "total": total})
+    inputs, expected = [{"z": random_complex(n, dtype=np.complex128)} for n in (3, 18)], []
+    for z in (given["z"] - 1j for given in inputs):
+        total = total * turn + z.sum()
+        expected.append({"output_0": z.conj(), "output_1": total, "z": z})
+    model.check(inputs, expected, rtol=1e-13, atol=0)
+    assert "expected c128, got f64" in model.refusal({"z": np.zeros(3)})
+
+
+def test_loops_and_branches_after_convert(tmp_path, compile_graph):
+    text = """
+        inputs: {z: "c64[n, 2]", start: "c64[2]", flag: "bool[]"}
+        nodes:
+          - name: [last, all]
+            target: scan
+            args: [[start], [z]]
+            body:
+              inputs: [carry, row]
+              nodes:
+                - {name: turned, target: aten.mul, args: [carry, {complex: [0.5, -0.25]}]}
+                - {name: next, target: aten.add, args: [turned, row]}
+              outputs: [next, next]
+          - name: chosen
+            target: cond
+            args: [flag]
+            then: {nodes: [{name: y, target: aten.conj, args: [last]}], outputs: [y]}
+            else: {nodes: [], outputs: [start]}
+        outputs: [all, chosen]
+    """
+    fxc("convert", write_graph(tmp_path / "given", text), "-o", tmp_path / "converted.graph")
+
+    def expected(z, start, flag):
+        rows = [start]
+        for row in z:
+            rows.append(single(rows[-1] * (0.5 - 0.25j) + row))
+        return np.array(rows[1:]), rows[-1].conj() if flag else start
+
+    inputs = [{"z": random_complex(3, 2), "start": random_complex(2), "flag": np.array(flag)} for flag in (True, False)]
+    compile_graph((tmp_path / "converted.graph").read_text()).check(inputs, expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("relu z", "(aten.relu): is not supported for complex numbers"),
+        ("add x, x; alpha: {complex: [0, 1]}", "(aten.add): is not supported for complex numbers"),
+        ("linalg_matrix_norm z, 2", "(aten.linalg_matrix_norm): is not supported for complex numbers"),
+        ("mul_ x, z", "a result of type c64 cannot be stored in a tensor of type f32"),
+        ("fft_rfft z", "needs a real tensor, got c64"),
+        ("fft_fft z, 0", "a transform needs at least one point"),
+        ("view_as_complex x", "needs a last dimension of size 2, got 3"),
+    ],
+)
+def test_refusals(tmp_path, step, message):
+    source = write_graph(tmp_path, graph({"z": "c64[3, 3]", "x": "f32[3, 3]"}, step))
+    assert message in fxc("compile", source, "--emit", "ir", "-o", "-", status=1).stderr
+
+
+def test_transforms_of_constant_lengths(check):
+    """One stage, two with the twiddle factors apart and in the matrices, and a prime that is too large for a radix."""
+    x, z = random_tensor(75, 64), random_complex(2, 67)
+    check(
+        {"x": x, "z": z},
+        {
+            "fft_rfft x, 70, 0, ortho": np.fft.rfft(x, 70, 0, "ortho"),
+            "fft_ifft z": np.fft.ifft(z),
+            "fft_irfft2 z, [3, 90]": np.fft.irfft2(z, (3, 90)),
+            "_fft_r2c x, [1], 2, false": np.fft.fft(x, norm="forward"),
+        },
+        atol=2e-6,
+    )
+
+
+def test_a_long_transform_is_accurate(compile_graph):
+    x = random_tensor(36000, dtype=np.float64)
+    model = compile_graph(graph({"x": "f64[36000]"}, "fft_rfft x"), devices=["cpu"])
+    assert_close(model.run([{"x": x}])[0]["output_0"], np.fft.rfft(x), rtol=0, atol=1e-12)
+
+
+def test_transform_of_a_free_length(compile_graph):
+    model = compile_graph(graph({"z": "c64[2, n]"}, "fft_fft z"))
+    model.check([{"z": random_complex(2, n)} for n in (1, 2, 16, 37)], lambda z: single(np.fft.fft(z)))
+
+
+def test_short_time_transform_and_its_inverse(compile_graph):
+    text = graph(
+        {"x": "f32[n]", "window": "f32[12]"},
+        "spectra = stft.center x, 16, 4, 12, window; return_complex: true",
+        "signal = istft spectra, 16, 4, 12, window",
+        outputs=["spectra", "signal"],
+    )
+
+    def expected(x, window):
+        frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, 8, "reflect"), 16)[::4]
+        return single(np.fft.rfft(frames * np.pad(window, 2)).T), x[: len(x) // 4 * 4]
+
+    model = compile_graph(text)
+    model.check([{"x": random_tensor(n), "window": single(np.hamming(12))} for n in (9, 50)], expected)
+    assert "add up to zero" in model.refusal({"x": random_tensor(20), "window": np.zeros(12, np.float32)})
