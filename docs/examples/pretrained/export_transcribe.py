@@ -12,20 +12,18 @@ NAME = "openai/whisper-tiny"
 
 
 class Spectrogram(nn.Module):
-    """Whisper's log-mel features, with the Fourier transform as a convolution."""
+    """Whisper's log-mel features."""
 
     def __init__(self, processor: WhisperProcessor) -> None:
         super().__init__()
         settings = processor.feature_extractor
         self.width, self.hop = settings.n_fft, settings.hop_length
-        waves = torch.fft.rfft(torch.hann_window(self.width, dtype=torch.float64).diag()).T
-        self.waves = nn.Buffer(torch.cat([waves.real, waves.imag]).float()[:, None].contiguous())
+        self.window = nn.Buffer(torch.hann_window(self.width))
         self.filters = nn.Buffer(torch.tensor(settings.mel_filters.T, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Tensor) -> Tensor:
-        padded = nn.functional.pad(samples[None, None], (self.width // 2,) * 2, mode="reflect")
-        parts = nn.functional.conv1d(padded, self.waves, stride=self.hop)[..., :-1]
-        power = parts.unflatten(1, (2, -1)).square().sum(1)
+        spectra = torch.stft(samples[None], self.width, self.hop, window=self.window, return_complex=True)
+        power = spectra[..., :-1].abs().square()
         levels = (self.filters @ power).clamp(min=1e-10).log10()
         return (levels.maximum(levels.max() - 8) + 4) / 4
 
