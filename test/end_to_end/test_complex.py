@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from arrays import types_of
 from graphs import graph
-from harness import DEVICES, assert_close, fxc, random_tensor, write_graph
+from harness import DEVICES, PYTHON_PATH, Model, assert_close, fxc, python_that_loads_libraries, random_tensor, write_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -134,6 +134,27 @@ def test_loops_and_branches_after_convert(tmp_path, compile_graph):
 
     inputs = [{"z": random_complex(3, 2), "start": random_complex(2), "flag": np.array(flag)} for flag in (True, False)]
     compile_graph((tmp_path / "converted.graph").read_text()).check(inputs, expected)
+
+
+def test_complex_numbers_in_a_printed_graph(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "class GraphModule(torch.nn.Module):\n"
+        '    def forward(self, z: "c64[3]"):\n'
+        '        add: "c64[3]" = torch.ops.aten.add.Tensor(z, (1.5-2e-01j), alpha = -1j)\n'
+        "        return (add,)\n"
+    )
+    model = Model.compile(tmp_path / "model.py", devices=["cpu"])
+    model.check([{"z": random_complex(3)}], lambda z: single(z - 1j * (1.5 - 0.2j)))
+
+
+def test_python_takes_strided_complex_arrays(compile_graph):
+    library = compile_graph(graph({"z": "c128[n, 2]"}, "mul z, z"), devices=["cpu"]).library
+    program = (
+        "import sys, fxc, numpy\n"
+        "z = (numpy.arange(12).reshape(2, 6) + 1j)[:, ::2].T\n"
+        "numpy.testing.assert_array_equal(fxc.load(sys.argv[1])(z), z * z, strict=True)"
+    )
+    python_that_loads_libraries("-c", program, library, env={"PYTHONPATH": PYTHON_PATH})
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_inputs_by_name(pair):
         ((A, [1, 2, 3, 4]), {}, TypeError, "input 'b': .* got list"),
         ((A, B[:3]), {}, fxc.InputError, "input 'b'.*expected 4, got 3"),
         ((A, B.astype(np.float64)), {}, fxc.InputError, "input 'b'.*f64"),
-        ((A, B.astype(np.complex64)), {}, fxc.InputError, "input 'b'.*complex64"),
+        ((A, B.astype("datetime64[s]")), {}, fxc.InputError, "input 'b'.*datetime64"),
         ((A, B.astype(">f4")), {}, fxc.InputError, "input 'b'.*swapped"),
     ],
 )
@@ -231,6 +231,8 @@ def test_pytorch_tensors(pair, accumulate, compile_graph):
         model(a.to("meta"), b)
     with pytest.raises(fxc.InputError, match="resolve_neg"):
         model(a, torch.randn(4, dtype=torch.complex64).conj().imag)
+    with pytest.raises(fxc.InputError, match="resolve_conj"):
+        model(a, torch.randn(4, dtype=torch.complex64).conj())
 
     x = torch.ones(3)
     assert fxc.load(accumulate)(x).tolist() == [4, 4, 4]

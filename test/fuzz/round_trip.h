@@ -3,6 +3,7 @@
 #ifndef FXC_TEST_FUZZ_ROUND_TRIP_H
 #define FXC_TEST_FUZZ_ROUND_TRIP_H
 
+#include <math.h>
 #include <string.h>
 
 #include "ir/formats/model.h"
@@ -36,6 +37,10 @@ static inline void require_same_argument(Arena *arena, const Argument *first, co
     case ARGUMENT_NAME: REQUIRE(second->kind != ARGUMENT_STRING); break;
     case ARGUMENT_LIST: require_same_arguments(arena, first->list, second->list); break;
     case ARGUMENT_DTYPE: REQUIRE(first->dtype == second->dtype); break;
+    case ARGUMENT_COMPLEX:
+        REQUIRE(first->integer == second->integer);
+        REQUIRE(first->imaginary == second->imaginary || (isnan(first->imaginary) && isnan(second->imaginary)));
+        break;
     case ARGUMENT_BOOL:
     case ARGUMENT_INTEGER:
     case ARGUMENT_REAL: REQUIRE(first->integer == second->integer); break; /* a real's bits */

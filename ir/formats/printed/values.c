@@ -1,5 +1,6 @@
 /* The words, annotations and arguments of a printed graph. */
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ir/formats/common/spelling.h"
@@ -155,8 +156,30 @@ Argument printed_argument_from(PrintedReader *reader, const char *word)
     return argument;
 }
 
+/* As Python prints one: 2j, or (1.5-2j). */
+static bool accept_complex(PrintedReader *reader, Argument *number)
+{
+    bool has_real = printed_peek(reader) == '(';
+    const char *start = reader->next + has_real;
+    if (!isdigit((unsigned char)start[*start == '-']))
+        return false;
+    char *end;
+    double real = has_real ? strtod(start, &end) : 0;
+    if (has_real && *end != '+' && *end != '-')
+        return false;
+    double imaginary = strtod(has_real ? end : start, &end);
+    if (*end != 'j' || (has_real && end[1] != ')'))
+        return false;
+    reader->next = end + 1 + has_real;
+    *number = (Argument){ARGUMENT_COMPLEX, .real = real, .imaginary = imaginary};
+    return true;
+}
+
 Argument printed_argument(PrintedReader *reader)
 {
+    Argument number;
+    if (accept_complex(reader, &number))
+        return number;
     if (at_string(reader))
         return (Argument){ARGUMENT_STRING, .text = parse_string(reader)};
     const char *closing = printed_accept(reader, "[") ? "]" : printed_accept(reader, "(") ? ")" : NULL;

@@ -97,6 +97,25 @@ static Datum lerp(const Call *call, const ComplexRule *rule)
     return pointwise_complex(call, complex_add(b, complex_select(b, near_start, start, end), step));
 }
 
+/* Equal, or |z - w| is finite and at most atol + rtol * |w|. */
+static Datum is_close(const Call *call, const ComplexRule *rule)
+{
+    (void)rule;
+    Builder *b = call->b;
+    Datum z = arg(call, "self"), w = arg(call, "other"), close = ATEN(call, "eq", z, w);
+    if (!(arg_real(call, "rtol") >= 0) || !(arg_real(call, "atol") >= 0))
+        fail(b, "rtol and atol cannot be negative");
+    if (arg_bool(call, "equal_nan")) {
+        Datum first = ATEN(call, "isnan", z);
+        close = ATEN(call, "logical_or", close, ATEN(call, "logical_and", first, ATEN(call, "isnan", w)));
+    }
+    Value error = ATEN_VALUE(call, "abs", ATEN(call, "sub", z, w)), finite = is_below(b, error, INFINITY);
+    Value allowed = ir_cast(b, ATEN_VALUE(call, "abs", w), error->dtype);
+    allowed = add_real(b, multiply_real(b, allowed, arg_real(call, "rtol")), arg_real(call, "atol"));
+    Value near = both(b, finite, ir_binary(b, OP_LESS_EQUAL, error, allowed));
+    return pointwise(call, either(b, datum_value(b, close), near));
+}
+
 /* PyTorch has exact forms for the same few exponents. */
 static Complex raised(Builder *b, Complex z, Datum exponent, DType dtype)
 {
@@ -142,6 +161,7 @@ const ComplexRule elementwise_rules[] = {
     {"addcmul", add_combined, OP_MULTIPLY},
     {"addcdiv", add_combined, OP_DIVIDE},
     {"lerp", lerp},
+    {"isclose", is_close},
     {"pow", power, IN_OWN_TYPE},
     {"float_power", power, IN_DOUBLE},
     /* clang-format off */

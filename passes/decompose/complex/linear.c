@@ -1,4 +1,5 @@
 /* The complex rules of ops that move elements or are linear in them. The row's own function runs on the parts. */
+#include "passes/decompose/algorithms/complex_math.h"
 #include "passes/decompose/complex/rules.h"
 #include "passes/decompose/decomposer.h"
 
@@ -59,7 +60,12 @@ static Datum part_of(Builder *b, Datum datum, DType dtype, int part)
 /* ---- f(x + iy) = f(x) + i f(y) ---- */
 
 /* Where the result's type comes from, unless the call gives one. */
-enum { PROMOTED, OF_FIRST, ONLY_REAL /* as OF_FIRST, with no imaginary part */ };
+enum {
+    PROMOTED,
+    OF_FIRST,
+    ONLY_REAL,    /* as OF_FIRST, with no imaginary part */
+    UNIT_VARIANCE /* as OF_FIRST, where the two parts share the variance of one */
+};
 
 static Datum on_each_part(const Call *call, const ComplexRule *rule)
 {
@@ -76,11 +82,16 @@ static Datum on_each_part(const Call *call, const ComplexRule *rule)
         results[part] = decompose_real(call, with_data(call, rule, parts, dtype));
         if (!dtype_is_complex(dtype))
             return results[REAL];
+        if (data.count && parts[0].kind == DATUM_TENSOR && results[part].tensor == parts[0].tensor)
+            return data.items[0]; /* the op gives its operand back */
     }
     Value re = datum_value(b, results[REAL]);
     Value im = rule->variant == ONLY_REAL ? ir_integer(b, re->dtype, 0) : datum_value(b, results[IMAGINARY]);
+    Complex z = {re, im};
+    if (rule->variant == UNIT_VARIANCE)
+        z = complex_scaled(b, z, ir_real(b, re->dtype, M_SQRT1_2));
     const Tensor *model = results[REAL].tensor;
-    Datum result = fresh_complex(b, (Complex){re, im}, model->coordinates ? NULL : model->strides);
+    Datum result = fresh_complex(b, z, model->coordinates ? NULL : model->strides);
     result.tensor->doubt = model->doubt;
     return result;
 }
@@ -140,7 +151,7 @@ static Datum add_product(const Call *call, const ComplexRule *rule)
 }
 
 const ComplexRule linear_rules[] = {
-    {"cat concat concatenate stack _stack block_diag", on_each_part, PROMOTED, "tensors"},
+    {"cat concat concatenate stack _stack block_diag _chunk_cat cartesian_prod", on_each_part, PROMOTED, "tensors"},
     {"where", on_each_part, PROMOTED, "self other"},
     {"diff", on_each_part, PROMOTED, "self prepend append"},
     {"linspace", on_each_part, PROMOTED, "start end"},
@@ -149,7 +160,7 @@ const ComplexRule linear_rules[] = {
      "nan_to_num reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
      "replication_pad3d _pad_circular im2col col2im pixel_shuffle pixel_unshuffle channel_shuffle zero zeros "
      "zeros_like "
-     "new_zeros empty empty_like new_empty empty_permuted",
+     "new_zeros empty empty_like new_empty empty_permuted sum_to_size rand rand_like",
      on_each_part, OF_FIRST, "self"},
     {"copy fill full full_like new_full pad constant_pad_nd masked_fill masked_scatter index_put _unsafe_index_put "
      "_index_put_impl index_copy index_add index_fill put scatter scatter_add slice_scatter select_scatter "
@@ -158,9 +169,10 @@ const ComplexRule linear_rules[] = {
     {"scalar_tensor", on_each_part, OF_FIRST, "s"},
     {"embedding", on_each_part, OF_FIRST, "weight"},
     {"unfold_backward slice_backward select_backward diagonal_backward", on_each_part, OF_FIRST, "grad_in grad_output"},
+    {"randn randn_like", on_each_part, UNIT_VARIANCE, "self"},
     {"ones ones_like new_ones eye", on_each_part, ONLY_REAL, "self"},
-    {"matmul linalg_matmul dot mv mm bmm outer ger inner tensordot kron cross linalg_cross einsum", sum_of_terms, PLAIN,
-     "self other tensor vec mat2 vec2 tensors"},
+    {"matmul linalg_matmul dot mv mm bmm outer ger inner tensordot kron cross linalg_cross einsum linalg_multi_dot chain_matmul", sum_of_terms, PLAIN,
+     "self other tensor vec mat2 vec2 tensors matrices"},
     {"vdot linalg_vecdot", sum_of_terms, CONJUGATES_FIRST, "self other x y"},
     {"linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution", sum_of_terms, PLAIN,
      "input weight"},

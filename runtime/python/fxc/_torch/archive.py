@@ -106,11 +106,19 @@ class Traced(NamedTuple):
     call: str | None  # as fxc._nesting reads it
 
 
+def _refuse_lazy_weights(program: torch.export.ExportedProgram) -> None:
+    """An archive would hold their memory, and not the mark that negates it."""
+    for name, tensor in {**program.state_dict, **program.constants}.items():
+        if isinstance(tensor, torch.Tensor) and (tensor.is_conj() or tensor.is_neg()):
+            raise ValueError(f"{name!r} is a lazy conjugate or negation; keep its resolve_conj().resolve_neg() instead")
+
+
 def save(entries: Mapping[str, Traced], path: Path) -> None:
     """A failed save leaves a broken archive, which must not replace a good one."""
     extras = {DEFAULT_DTYPE_ENTRY: str(torch.get_default_dtype())}
     keep_aliases([each.program for each in entries.values()])
     for name, (program, call) in entries.items():
+        _refuse_lazy_weights(program)
         program.example_inputs = None  # a pickle of the user's data, which no reader needs
         if call:
             extras[ARCHIVE_ENTRY_OF_MODEL.format(name) if len(entries) > 1 else ARCHIVE_ENTRY] = call

@@ -71,6 +71,8 @@ def dtype_name(dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.")
     if name not in _abi.TYPE_CODES:
         raise Unsupported(f"fxc has no element type {name}")
+    if dtype.is_complex:  # a partition is chosen by the ops' names, which do not say which have a complex rule
+        raise Unsupported("it has complex numbers")
     return name
 
 
@@ -152,7 +154,7 @@ def device_for(node: Any) -> Any:
         raise Unsupported("it returns a number to Python")
     tensors = results + [value for value in map(value_of, node.all_input_nodes) if isinstance(value, torch.Tensor)]
     for tensor in tensors:
-        if tensor.layout != torch.strided or tensor.is_neg() or tensor.is_conj():
+        if tensor.layout != torch.strided or tensor.is_neg():
             raise Unsupported("a tensor is sparse or lazily negated")
         _type_text(tensor, range(tensor.dim()))
     is_padded = "grad_input_mask" in _parameters(node)  # a bias's gradient, for the sake of CUDA's own kernel
