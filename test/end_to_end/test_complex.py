@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from arrays import types_of
 from graphs import graph
-from harness import DEVICES, PYTHON_PATH, Model, assert_close, fxc, python_that_loads_libraries, random_tensor, write_graph
+from harness import (
+    DEVICES,
+    PYTHON_PATH,
+    Model,
+    assert_close,
+    fxc,
+    python_that_loads_libraries,
+    random_tensor,
+    write_graph,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -33,8 +33,8 @@ def test_a_model_s_ops_are_counted_and_judged(tmp_path):
         """
     done = fxc("ops", write_graph(tmp_path, text.replace("LAST", "aten.exp_")))
     assert done.stdout.split() == ["aten.relu", "2", "supported", "aten.exp_", "1", "supported"]
-    done = fxc("ops", write_graph(tmp_path, text.replace("LAST", "aten.fft_fft")), status=1)
-    assert done.stdout.split()[3:] == ["aten.fft_fft", "1", "unsupported"]
+    done = fxc("ops", write_graph(tmp_path, text.replace("LAST", "aten._sparse_sum")), status=1)
+    assert done.stdout.split()[3:] == ["aten._sparse_sum", "1", "unsupported"]
     assert "1 of the model's 2 ops is not supported" in done.stderr
 
 

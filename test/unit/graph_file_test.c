@@ -87,7 +87,7 @@ DEFINE_TEST(mistakes_name_their_line_and_cause)
         {HEAD, "no 'outputs'"},
         {HEAD "  x: f32[1]" END, ":4: error: the key 'x' is repeated"},
         {HEAD "\ty: f32[1]" END, ":4: error: the line is indented with a tab"},
-        {HEAD "  y: c64[1]" END, "'c64' is not a supported element type"},
+        {HEAD "  y: c32[1]" END, "'c32' is not a supported element type"},
         {HEAD "  y: f32[-1]" END, "a size is negative"},
         {HEAD "  y: f32[4294967296, 4294967296]" END, "64 bits"},
         {HEAD "node: []" END, ":4: error: unknown key 'node'"},

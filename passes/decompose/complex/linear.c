@@ -171,8 +171,9 @@ const ComplexRule linear_rules[] = {
     {"unfold_backward slice_backward select_backward diagonal_backward", on_each_part, OF_FIRST, "grad_in grad_output"},
     {"randn randn_like", on_each_part, UNIT_VARIANCE, "self"},
     {"ones ones_like new_ones eye", on_each_part, ONLY_REAL, "self"},
-    {"matmul linalg_matmul dot mv mm bmm outer ger inner tensordot kron cross linalg_cross einsum linalg_multi_dot chain_matmul", sum_of_terms, PLAIN,
-     "self other tensor vec mat2 vec2 tensors matrices"},
+    {"matmul linalg_matmul dot mv mm bmm outer ger inner tensordot kron cross linalg_cross einsum linalg_multi_dot "
+     "chain_matmul",
+     sum_of_terms, PLAIN, "self other tensor vec mat2 vec2 tensors matrices"},
     {"vdot linalg_vecdot", sum_of_terms, CONJUGATES_FIRST, "self other x y"},
     {"linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution", sum_of_terms, PLAIN,
      "input weight"},
