@@ -4,7 +4,7 @@
 #include "passes/pass.h"
 
 enum {
-    SHARED_COST = 3,      /* a tree up to this cost, with one load, is computed again by each reader */
+    SHARED_COST = 3,      /* a tree up to this cost, with one full load, is computed again by each reader */
     MASK_COST = 24,       /* so much is computed for each score, to keep a mask of positions in sight */
     SPREAD_COST = 4,      /* and up to this cost, for each element that it is broadcast to */
     INDEX_COST = 64,      /* an index seldom changes within a vector, so it is cheap to compute again */
@@ -36,6 +36,7 @@ typedef struct {
     bool loads_tensors;  /* its inlined tree reads more than scalars */
     int epilogue_cost;   /* from 1 at a matmul, along its chain of only readers; otherwise 0 */
     int work, loads;     /* of its inlined tree, less what only computes indices */
+    int streams;         /* those of the loads that are not broadcast, as a row's statistics are */
     int depth;
 } Facts;
 
@@ -246,10 +247,13 @@ static void look_forwards(Chooser *c, Value node)
         if (!is_index_operand(node, k)) {
             facts->work += source ? 0 : inlined->work;
             facts->loads += source ? 1 : inlined->loads;
+            facts->streams += source ? 1 : inlined->streams;
         }
         if (!source && inlined->depth >= facts->depth)
             facts->depth = inlined->depth + 1;
     }
+    if (broadcasts(node))
+        facts->streams = 0;
     facts->has_positions |= node->op == OP_INDEX;
     facts->has_edge |= facts->has_positions && node->dtype == DTYPE_BOOL;
     if (placement->in_tile)
@@ -260,7 +264,7 @@ static void look_forwards(Chooser *c, Value node)
     if (is_transparent(node) || value_class(node) == CLASS_GENERATOR ||
         (!facts->is_data && placement->cost <= INDEX_COST))
         return;
-    bool cheap = facts->loads <= 1 && facts->work <= SHARED_COST;
+    bool cheap = facts->streams <= 1 && facts->work <= SHARED_COST;
     placement->is_root |= facts->epilogue_cost > 0;
     bool stays_narrow = facts->in_operand || (facts->work <= WIDENING_COST && outgrows_sources(c, node));
     /* Dropout's factors come from a seed, and are as many as the scores. */

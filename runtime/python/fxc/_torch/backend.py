@@ -13,6 +13,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fxc._errors import CompileError
+from fxc._torch import recompute
 from fxc._torch.graph_file import device_for, is_view, saves_its_draws, value_of
 from fxc._torch.partition import Options, Partition, log
 from fxc._torch.sizes import SYMBOLIC, Unsupported, expression_of, memory_order, symbols_in
@@ -224,5 +225,7 @@ def backend(
     def compile_graph(graph_module: Any, _inputs: Sequence[Any]) -> Any:
         return _boxed(_Splitter(graph_module, settings).split())
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_graph)(module, example_inputs)
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_graph, partition_fn=recompute.partition)(
+        module, example_inputs
+    )
     return compiled
