@@ -69,19 +69,24 @@ def test_symmetric_eigenvalues(compile_graph):
 
 
 def test_what_rests_on_a_spectrum(compile_graph):
-    x = np.stack([random_tensor(2, 5), np.outer([1, 2], [1, 0, 2, 0, 4])]).astype(np.float32)
-    norms = [f"linalg_matrix_norm x, {order}" for order in ("'nuc'", 2, -2)]
-    text = graph({"x": "f32[2, 2, 5]"}, "linalg_pinv x", "linalg_matrix_rank x", *norms, "linalg_cond x, -2")
+    """The pseudoinverse is of wide matrices, and the others of tall ones, which start with a QR factorization."""
+    x = np.stack([random_tensor(3, 5), np.outer([1, 2, -1], [1, 0, 2, 0, 4])]).astype(np.float32)
+    norms = [f"linalg_matrix_norm t, {order}" for order in ("'nuc'", -2)]
+    text = graph(
+        {"x": "f32[2, 3, 5]"}, "t = mT x", "linalg_pinv x", "linalg_matrix_rank t", *norms, "linalg_cond t, -2"
+    )
     s = np.linalg.svd(x, compute_uv=False)
-    expected = [np.linalg.pinv(x, 1e-6), np.array([2, 1]), s.sum(1), s[:, 0], s[:, 1], s[:, 1] / s[:, 0]]
+    expected = [np.linalg.pinv(x, 1e-6), np.array([3, 1]), s.sum(1), s[:, 2], s[:, 2] / s[:, 0]]
     compile_graph(text, devices=["cpu"]).check([{"x": x}], [expected])
 
 
 def test_factorizations_across_panels(compile_graph):
     steps = ["inverse = linalg_inv x", "lower = linalg_cholesky p", "q, r = linalg_qr x"]
-    text = graph({"x": "f64[n, n]", "p": "f64[n, n]"}, *steps, outputs=["inverse", "lower", "q", "r"])
+    text = graph(
+        {"x": "f64[n, n]", "p": "f64[n, n]"}, *steps, outputs=["inverse", "lower", "q", "r"], symbols={"n": FREE["n"]}
+    )
     model = compile_graph(text)
-    for device, sizes in [("cpu", (3, 32, 70)), ("cuda", (34,))]:
+    for device, sizes in [("cpu", (0, 3, 32, 70)), ("cuda", (34,))]:
         matrices = [random_tensor(n, n, dtype=np.float64) for n in sizes]
         sets = [{"x": x, "p": x @ x.T + np.eye(len(x))} for x in matrices]
         for inputs, run in zip(sets, model.run(sets, device, checking=device == "cpu"), strict=True):

@@ -54,7 +54,7 @@ static void tridiagonalize_column(Builder *b, const void *context, Sym k, Value 
     excess = ir_multiply(b, excess, over_rows(b, OP_ADD, ir_multiply(b, w, r.v)));
     w = ir_copy(b, ir_subtract(b, w, ir_multiply(b, excess, r.v)));
     state[DIAGONAL] = ir_copy(b, row_at(b, column, k));
-    Value half = ir_multiply(b, w, across); /* two rounded products, so that the matrix stays symmetric to the bit */
+    Value half = ir_multiply(b, w, across); /* not fused, so that the matrix stays symmetric to the bit */
     state[MATRICES] = ir_subtract(b, x, ir_add(b, half, ir_multiply(b, r.v, transposed(b, w))));
     state[BESIDE] = r.head;
     state[LEFT_VECTOR] = r.v;
@@ -177,8 +177,7 @@ Spectrum symmetric_spectrum(const Call *call, Value matrices, bool upper, bool w
     iterate(b, (Iteration){tridiagonalize_column, NULL, row_count(s.matrices), 1, LEFT_SCALE}, state);
     Band band = band_of(b, state);
     if (upper) {
-        state[DIAGONAL] = rows_reversed(b, state[DIAGONAL]);
-        band.diagonal = numbers_of(b, state[DIAGONAL]);
+        band.diagonal = rows_reversed(b, band.diagonal);
         band.beside = rows_reversed(b, numbers_of(b, state[BESIDE]));
     }
     Diagonalized diagonal = diagonalize(b, band, SYMMETRIC, with_vectors);
@@ -220,24 +219,18 @@ static Spectrum by_bidiagonal(const Call *call, Value x, VectorsWanted wanted, b
     return spectrum;
 }
 
-/* From LAPACK's ratio on, it saves work to start with a QR factorization. */
-static bool is_much_longer(Sym longer, Sym shorter)
-{
-    return longer != shorter && sym_proves(sym_less_equal(sym_divide_int(sym_multiply_int(shorter, 11), 6), longer));
-}
-
-static Spectrum of_tall(const Call *call, Value x, VectorsWanted wanted, bool transposes)
+/* From LAPACK's ratio of the sizes on, it saves work to start with a QR factorization. */
+static Spectrum of_tall(const Call *call, Value x, VectorsWanted wanted)
 {
     Builder *b = call->b;
     Sym m = row_count(x), n = column_count(x);
-    if (!is_much_longer(m, n))
-        return by_bidiagonal(call, x, wanted, transposes);
+    if (m == n || !sym_proves(sym_less_equal(sym_divide_int(sym_multiply_int(n, 11), 6), m)))
+        return by_bidiagonal(call, x, wanted, false);
     Factors qr = factor_qr(call, x);
     Value r = ATEN_VALUE(call, "triu", sliced(b, qr.packed, x->shape.rank - 2, ir_size(b, 0), n));
-    Spectrum spectrum = by_bidiagonal(call, transposes ? transposed(b, r) : r, wanted, false);
-    Value *longer = transposes ? &spectrum.right : &spectrum.left;
+    Spectrum spectrum = by_bidiagonal(call, r, wanted, false);
     if (wanted)
-        *longer = apply_reflectors(call, qr, embedded(b, *longer, m, wanted == ALL_VECTORS ? m : n));
+        spectrum.left = apply_reflectors(call, qr, embedded(b, spectrum.left, m, wanted == ALL_VECTORS ? m : n));
     return spectrum;
 }
 
@@ -275,9 +268,9 @@ Spectrum singular_spectrum(const Call *call, Value matrices, VectorsWanted wante
     Scaled s = scaled(b, at_least_one_by_one(b, matrices));
     Sym m = row_count(s.matrices), n = column_count(s.matrices);
     if (sym_proves(sym_less_equal(n, m)))
-        spectrum = of_tall(call, s.matrices, wanted, false);
+        spectrum = of_tall(call, s.matrices, wanted);
     else if (sym_proves(sym_less_equal(m, n)))
-        spectrum = of_tall(call, transposed(b, s.matrices), wanted, true);
+        spectrum = by_bidiagonal(call, transposed(b, s.matrices), wanted, true);
     else
         spectrum = of_either_shape(call, s.matrices, wanted);
     return shaped_like(b, restored(b, spectrum, s), nothing);

@@ -1,4 +1,6 @@
 /* Ops that draw random numbers. They follow PyTorch's distributions, not its sequence. */
+#include <float.h>
+
 #include "passes/decompose/algorithms/generator.h"
 #include "passes/decompose/algorithms/rows.h"
 #include "passes/decompose/algorithms/samplers.h"
@@ -119,7 +121,7 @@ static Datum draw_gamma(Builder *b, const Call *call)
     }
     require_rank(b, draw.body, "self", 1, MAXIMUM_RANK);
     Axes categories = last_axis(draw.body);
-    Value log_factor = binary_real(b, OP_MAXIMUM, draw.log_factor, -1 / least);
+    Value log_factor = binary_real(b, OP_MAXIMUM, draw.log_factor, draw.body->dtype == DTYPE_F64 ? -DBL_MAX : -FLT_MAX);
     log_factor = ir_subtract(b, log_factor, ir_reduce(b, OP_MAXIMUM, log_factor, categories, true));
     Value x = ir_multiply(b, draw.body, exponential(b, log_factor));
     x = ir_divide(b, x, summed(b, x, categories, true));
