@@ -1,5 +1,6 @@
 /* A merge sort without a branch on the values. Each lane sorts a short run of its own with a network, so short rows
- * fill the vectors as a long one does. A merge then makes a few registers of its result in each step. */
+ * fill the vectors as a long one does. A merge then makes a few registers of its result in each step. The first launch
+ * does the merges that fit a core's cache too. */
 #include "codegen/cpu/cpu.h"
 #include "codegen/schedule/merge_sort.h"
 
@@ -7,15 +8,24 @@ enum {
     HELD_BITS = 3, /* a network's stages within 2^HELD_BITS elements run in registers */
     HELD = 1 << HELD_BITS,
     RUN_BITS = 8, /* the runs of all lanes stay in the first cache */
-    STEP_REGISTERS = 4,
+    TILE_BITS = 14,
+    LEAST_TILE = 4096,
+    STEP_REGISTERS = 8, /* enough work to hide the wait for the next step's loads */
+    MERGE_STEPS = 5,    /* of scratch: the last of its result, and two for each run's end */
     SEGMENT_LENGTH = 8192,
-    NETWORK_CYCLES = 8, /* for each element */
+    TILE_CYCLES = 10, /* for each element */
     MERGE_CYCLES = 2,
 };
 
 static int word_lanes(const Lowering *lowering)
 {
     return lowering->target->vector_bytes / (int)sizeof(int64_t);
+}
+
+/* How many words a merge makes at once. */
+static int step_length(const Lowering *lowering)
+{
+    return STEP_REGISTERS * word_lanes(lowering);
 }
 
 static KirValue number(KirValue neighbour, int64_t value)
@@ -108,69 +118,57 @@ static void copy_words(KirValue to, int to_stride, KirValue from, int from_strid
     kir_end(kir_function(count));
 }
 
+/* A row-major matrix that fits the second cache: several rows of the sort's, or a part of one. */
+typedef struct {
+    KirValue length, total; /* of a row, and of all */
+} Tile;
+
 /* The runs lie end to end, and each is as long as it can be within its row. */
 typedef struct {
-    KirValue length, total;
+    Tile tile;
+    KirValue longest;
     KirVariable position, left_in_row;
 } Cursor;
 
-static Cursor cursor_at_run(const SortPass *pass, KirValue longest, KirValue run)
-{
-    Lowering *lowering = pass->lowering;
-    KirValue length = lower_parameter(lowering, pass->length);
-    KirValue in_row = lower_parameter(lowering, sym_divide_up_int(pass->length, 1 << RUN_BITS));
-    KirValue row = kir_divide_unsigned(run, in_row);
-    KirValue place = kir_multiply(kir_subtract(run, kir_multiply(row, in_row)), longest);
-    Cursor cursor = {length, lower_parameter(lowering, sym_multiply(pass->rows, pass->length))};
-    cursor.position = kir_variable(kir_add(kir_multiply(row, length), place));
-    cursor.left_in_row = kir_variable(kir_subtract(length, place));
-    return cursor;
-}
-
 /* Passes the next run, and gives its length: 0 after the last. */
-static KirValue take_run(Cursor cursor, KirValue longest)
+static KirValue take_run(Cursor cursor)
 {
     KirValue position = kir_get(cursor.position), left = kir_get(cursor.left_in_row);
-    KirValue count = kir_binary(OP_MINIMUM, left, longest);
-    count = kir_binary(OP_MINIMUM, count, kir_subtract(cursor.total, position));
+    KirValue count = kir_binary(OP_MINIMUM, left, cursor.longest);
+    count = kir_binary(OP_MINIMUM, count, kir_subtract(cursor.tile.total, position));
     KirValue rest = kir_subtract(left, count);
     kir_set(cursor.position, kir_add(position, count));
-    kir_set(cursor.left_in_row, kir_select(kir_cast(rest, DTYPE_BOOL), rest, cursor.length));
+    kir_set(cursor.left_in_row, kir_select(kir_cast(rest, DTYPE_BOOL), rest, cursor.tile.length));
     return count;
 }
 
-static void sort_runs(const SortPass *pass)
+/* `counts` has a word for each lane. */
+static void sort_short_runs(Tile tile, KirValue from, KirValue to, const Columns *columns, KirValue counts)
 {
-    Lowering *lowering = pass->lowering;
-    KirFunction *function = lowering->function;
-    int lanes = word_lanes(lowering);
-    Sym runs = sym_multiply(pass->rows, sym_divide_up_int(pass->length, 1 << RUN_BITS));
-    lowering->launch.grid[0] = sym_divide_up_int(runs, lanes);
-    lowering->launch.work = launch_work(sym_multiply(runs, pass->run), NETWORK_CYCLES);
-    lowering->launch.scratch_bytes = sym_multiply_int(sym_add_int(pass->run, 1), lowering->target->vector_bytes);
-    KirValue counts = kir_scratch(function, DTYPE_I64), first = kir_first_task(function), end = kir_end_task(function);
-    Columns columns = {kir_offset_int(counts, lanes), NULL, lanes};
-    columns.length = lower_parameter(lowering, pass->run);
-    Cursor cursor = cursor_at_run(pass, columns.length, kir_multiply_int(first, lanes));
-
-    kir_for(first, end, number(first, 1));
-    KirValue filler = kir_splat(number(first, INT64_MAX), lanes);
-    kir_store(column_address(&columns, open_count(columns.length, 1)), filler, 0, NULL);
+    KirFunction *function = kir_function(from);
+    int lanes = columns->lanes;
+    Cursor cursor = {tile, columns->length, kir_variable(number(from, 0))};
+    cursor.left_in_row = kir_variable(tile.length);
+    kir_loop(function);
+    KirValue start = kir_get(cursor.position), filler = kir_splat(number(from, INT64_MAX), lanes);
+    kir_while(kir_less(start, tile.total));
+    kir_store(column_address(columns, open_count(columns->length, 1)), filler, 0, NULL);
     kir_end(function);
 
-    KirVariable written = kir_variable(kir_get(cursor.position));
-    KirValue lane = open_count(number(first, lanes), 1), from = kir_offset(pass->from, kir_get(cursor.position));
-    KirValue count = take_run(cursor, columns.length);
+    KirValue lane = open_count(number(from, lanes), 1), run = kir_offset(from, kir_get(cursor.position));
+    KirValue count = take_run(cursor);
     kir_store(kir_offset(counts, lane), count, 0, NULL);
-    copy_words(kir_offset(columns.words, lane), lanes, from, 1, count);
+    copy_words(kir_offset(columns->words, lane), lanes, run, 1, count);
     kir_end(function);
 
-    sort_columns(&columns);
+    sort_columns(columns);
 
-    lane = open_count(number(first, lanes), 1);
+    KirVariable written = kir_variable(start);
+    lane = open_count(number(from, lanes), 1);
     count = kir_load(kir_offset(counts, lane), 1, 0, NULL);
-    KirValue position = kir_get(written), to = kir_offset(pass->to, position);
-    copy_words(to, 1, kir_offset(columns.words, lane), lanes, count);
+    KirValue position = kir_get(written);
+    run = kir_offset(to, position);
+    copy_words(run, 1, kir_offset(columns->words, lane), lanes, count);
     kir_set(written, kir_add(position, count));
     kir_end(function);
     kir_end(function);
@@ -260,33 +258,123 @@ static void merge_step(const Side sides[2], KirValue to, int lanes)
         kir_store(kir_offset_int(to, k * lanes), smallest[k], 0, NULL);
 }
 
-static void merge_runs(const SortPass *pass)
+/* Works in the start of the scratch. */
+static void merge_segment(const Lowering *lowering, Segment segment)
 {
-    Lowering *lowering = pass->lowering;
-    KirFunction *function = lowering->function;
-    int lanes = word_lanes(lowering), step = STEP_REGISTERS * lanes;
-    Sym length = sym_minimum(sym_multiply_int(pass->run, 2), sym_constant(lowering->table, SEGMENT_LENGTH));
-    lowering->launch.grid[0] = segment_count(pass, length);
-    lowering->launch.work = launch_work(sym_multiply(pass->rows, pass->length), MERGE_CYCLES);
-    lowering->launch.scratch_bytes = sym_constant(lowering->table, 5 * step * (int)sizeof(int64_t));
-    KirValue last_step = kir_scratch(function, DTYPE_I64);
-    KirValue first = kir_first_task(function), end = kir_end_task(function);
-
-    Segment segment = find_segment(pass, length, kir_for(first, end, number(first, 1)));
+    int step = step_length(lowering);
+    KirValue last_step = kir_scratch(lowering->function, DTYPE_I64);
     Side sides[2];
     for (int k = 0; k < 2; k++)
         sides[k] = open_side(segment.row, segment.sides[k], kir_offset_int(last_step, (2 * k + 1) * step), step);
     KirValue whole = kir_binary_int(OP_AND, segment.count, -step), place = open_count(segment.count, step);
     KirValue is_whole = kir_less(place, whole);
-    merge_step(sides, kir_select(is_whole, kir_offset(segment.to, place), last_step), lanes);
-    kir_end(function);
+    merge_step(sides, kir_select(is_whole, kir_offset(segment.to, place), last_step), word_lanes(lowering));
+    kir_end(lowering->function);
     KirValue rest = kir_offset(segment.to, whole);
     copy_words(rest, 1, last_step, 1, kir_subtract(segment.count, whole));
-    kir_end(function);
+}
+
+/* Tiles. */
+
+/* Runs go back and forth between two buffers. */
+typedef struct {
+    KirVariable from, to, run;
+} Merges;
+
+/* Opens a loop over the merges that a row of that length needs, and gives the length of their runs. */
+static KirValue open_merges(Merges *merges, KirValue length)
+{
+    merges->run = kir_variable(number(length, 1 << RUN_BITS));
+    kir_loop(kir_function(length));
+    KirValue run = kir_get(merges->run);
+    kir_while(kir_less(run, length));
+    return run;
+}
+
+static void close_merges(const Merges *merges, KirValue run)
+{
+    KirValue from = kir_get(merges->from);
+    kir_set(merges->from, kir_get(merges->to));
+    kir_set(merges->to, from);
+    kir_set(merges->run, kir_add(run, run));
+    kir_end(kir_function(run));
+}
+
+static void sort_tile(const Lowering *lowering, Tile tile, KirValue from, KirValue to, KirValue longest_run)
+{
+    int lanes = word_lanes(lowering);
+    KirValue counts = kir_offset_int(kir_scratch(lowering->function, DTYPE_I64), MERGE_STEPS * step_length(lowering));
+    Columns columns = {kir_offset_int(counts, lanes), kir_binary_int(OP_MINIMUM, longest_run, 1 << RUN_BITS), lanes};
+    Merges merges = {kir_variable(to)};
+    merges.to = kir_variable(column_address(&columns, columns.length));
+    close_merges(&merges, open_merges(&merges, tile.length)); /* as many swaps again end at `to` */
+    sort_short_runs(tile, from, kir_get(merges.from), &columns, counts);
+
+    KirValue run = open_merges(&merges, tile.length), zero = number(run, 0);
+    KirValue runs = kir_get(merges.from), merged = kir_get(merges.to), row = kir_for(zero, tile.total, tile.length);
+    KirValue begin = kir_for(zero, tile.length, kir_add(run, run));
+    Segment segment = pair_of_runs(kir_offset(runs, row), tile.length, begin, run);
+    segment.to = kir_offset(merged, kir_add(row, begin));
+    segment.count = kir_subtract(segment.sides[1].end, begin);
+    merge_segment(lowering, segment);
+    kir_end(lowering->function);
+    kir_end(lowering->function);
+    close_merges(&merges, run);
+}
+
+static KirValue open_own_tasks(KirFunction *function)
+{
+    KirValue first = kir_first_task(function), end = kir_end_task(function);
+    return kir_for(first, end, number(first, 1));
+}
+
+static Sym bytes_of_words(Sym words)
+{
+    return sym_multiply_int(words, sizeof(int64_t));
+}
+
+static void sort_tiles(const SortPass *pass)
+{
+    Lowering *lowering = pass->lowering;
+    SymTable *table = lowering->table;
+    int lanes = word_lanes(lowering);
+    Sym spare = sym_maximum(pass->run, sym_constant(table, LEAST_TILE)), tile_rows = sym_divide(spare, pass->run);
+    Sym row_tiles = sym_divide_up_int(pass->length, 1 << TILE_BITS);
+    lowering->launch.grid[0] = sym_multiply(sym_divide_up(pass->rows, tile_rows), row_tiles);
+    lowering->launch.work = launch_work(sym_multiply(pass->rows, pass->length), TILE_CYCLES);
+    lowering->launch.scratch_bytes =
+        bytes_of_words(sym_add_int(spare, MERGE_STEPS * step_length(lowering) + lanes + (lanes << RUN_BITS)));
+    KirValue rows = lower_parameter(lowering, pass->rows), length = lower_parameter(lowering, pass->length);
+    KirValue run = lower_parameter(lowering, pass->run), height = lower_parameter(lowering, tile_rows);
+    KirValue in_row = lower_parameter(lowering, row_tiles), task = open_own_tasks(lowering->function);
+
+    KirValue band = kir_divide_unsigned(task, in_row), row = kir_multiply(band, height);
+    KirValue column = kir_multiply(kir_subtract(task, kir_multiply(band, in_row)), run);
+    Tile tile = {kir_binary(OP_MINIMUM, run, kir_subtract(length, column))};
+    tile.total = kir_multiply(kir_binary(OP_MINIMUM, height, kir_subtract(rows, row)), tile.length);
+    KirValue start = kir_add(kir_multiply(row, length), column);
+    KirValue from = kir_offset(pass->from, start), to = kir_offset(pass->to, start);
+    kir_if(pass->is_sorted);
+    copy_words(to, 1, from, 1, tile.total);
+    kir_else(lowering->function);
+    sort_tile(lowering, tile, from, to, run);
+    kir_end(lowering->function);
+    kir_end(lowering->function);
+}
+
+static void merge_runs(const SortPass *pass)
+{
+    Lowering *lowering = pass->lowering;
+    Sym length = sym_constant(lowering->table, SEGMENT_LENGTH);
+    lowering->launch.grid[0] = segment_count(pass, length);
+    lowering->launch.work = launch_work(sym_multiply(pass->rows, pass->length), MERGE_CYCLES);
+    lowering->launch.scratch_bytes = bytes_of_words(sym_constant(lowering->table, MERGE_STEPS * step_length(lowering)));
+    merge_segment(lowering, find_segment(pass, length, open_own_tasks(lowering->function)));
+    kir_end(lowering->function);
 }
 
 void schedule_sort(Scheduler *scheduler, Step *step)
 {
-    static const SortRules rules = {HELD_BITS, RUN_BITS, sort_runs, merge_runs};
+    static const SortRules rules = {HELD_BITS, TILE_BITS, sort_tiles, merge_runs};
     schedule_merge_sort(scheduler, step, sort_of_kernel(scheduler->table, step->kernel), &rules);
 }

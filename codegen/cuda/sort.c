@@ -76,7 +76,9 @@ static void sort_runs(const SortPass *pass)
         kir_store(kir_offset(tile.words, place), word, 0, NULL);
     }
     kir_barrier(lowering->function);
+    kir_if(kir_not(pass->is_sorted));
     run_network(&(Network){exchange, 1, NULL, &tile}, run);
+    kir_end(lowering->function);
     for (int k = 0; k < EACH; k++)
         store_own(&tile, k, kir_offset(pass->to, positions[k]), exist[k]);
     kir_end(lowering->function);

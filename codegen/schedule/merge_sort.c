@@ -2,8 +2,11 @@
 
 Sort sort_of_kernel(SymTable *table, const Kernel *kernel)
 {
-    return (Sort){kernel->expressions.items[0]->pointer, kernel->stores.items->pointer, axes_size(table, kernel->outer),
-                  axes_size(table, kernel->inner), sym_constant(table, 1)};
+    const Expression *sort = kernel->stores.items->value;
+    Sym rows = axes_size(table, kernel->outer), length = axes_size(table, kernel->inner),
+        always = sym_constant(table, 1);
+    const Pointer *is_sorted = sort->count > 1 ? sort->operands[1]->pointer : NULL;
+    return (Sort){sort->operands[0]->pointer, kernel->stores.items->pointer, rows, length, always, is_sorted};
 }
 
 static Sym exceeds_power(Sym length, int bit)
@@ -25,10 +28,16 @@ static SortPass begin_pass(Scheduler *scheduler, const Step *step, Sort sort, co
     Lowering *lowering = schedule_begin(scheduler, step->kernel);
     KirValue target = lower_pointer(lowering, sort.target), other = lower_pointer(lowering, spare);
     KirValue parity = kir_binary_int(OP_AND, lower_parameter(lowering, merges_after), 1);
-    KirValue is_odd = kir_cast(parity, DTYPE_BOOL), gate = lower_gate(lowering, sort.target);
+    KirValue is_sorted = kir_integer(lowering->function, DTYPE_BOOL, 0);
+    if (sort.is_sorted)
+        is_sorted = kir_load(lower_pointer(lowering, sort.is_sorted), 1, 0, NULL);
+    KirValue is_needed = kir_not(is_sorted), is_odd = kir_and(kir_cast(parity, DTYPE_BOOL), is_needed);
+    SortPass pass = {lowering, sort.rows, sort.length, .is_sorted = is_sorted};
+    pass.from = kir_select(is_odd, target, other);
+    pass.to = kir_select(is_odd, other, target);
+    KirValue gate = lower_gate(lowering, sort.target);
     kir_if(gate ? gate : kir_integer(lowering->function, DTYPE_BOOL, 1));
-    return (SortPass){lowering, sort.rows, sort.length, .from = kir_select(is_odd, target, other),
-                      .to = kir_select(is_odd, other, target)};
+    return pass;
 }
 
 static void finish_pass(Scheduler *scheduler, Step *step, SortPass pass, Sym condition, const char *kind)
@@ -59,9 +68,18 @@ void schedule_merge_sort(Scheduler *scheduler, Step *step, Sort sort, const Sort
             break;
         pass = begin_pass(scheduler, step, sort, &spare, merges = sym_add_int(merges, -1));
         pass.run = sym_constant(scheduler->table, INT64_C(1) << bit);
+        kir_if(kir_not(pass.is_sorted));
         rules->merge_runs(&pass);
+        kir_end(pass.lowering->function);
         finish_pass(scheduler, step, pass, condition, "merge");
     }
+}
+
+Segment pair_of_runs(KirValue row, KirValue length, KirValue begin, KirValue run)
+{
+    KirValue middle = kir_binary(OP_MINIMUM, kir_add(begin, run), length);
+    KirValue end = kir_binary(OP_MINIMUM, kir_add(middle, run), length);
+    return (Segment){row, .sides = {{begin, middle}, {middle, end}}};
 }
 
 Sym segment_count(const SortPass *pass, Sym segment_length)
@@ -99,15 +117,13 @@ Segment find_segment(const SortPass *pass, Sym segment_length, KirValue number)
     KirValue place = kir_multiply(kir_subtract(number, kir_multiply(row, in_row)), most);
 
     KirValue begin = kir_and(place, kir_multiply_int(run, -2));
-    KirValue middle = kir_binary(OP_MINIMUM, kir_add(begin, run), length);
-    KirValue end = kir_binary(OP_MINIMUM, kir_add(middle, run), length);
-    Segment segment = {kir_offset(pass->from, row_start), .sides = {{begin, middle}, {middle, end}}};
+    Segment segment = pair_of_runs(kir_offset(pass->from, row_start), length, begin, run);
     segment.to = kir_offset(pass->to, kir_add(row_start, place));
     segment.count = kir_binary(OP_MINIMUM, most, kir_subtract(length, place));
 
     KirValue done = kir_subtract(place, begin), taken = taken_from_first(segment.row, segment.sides, done);
     segment.sides[0].begin = kir_add(begin, taken);
-    segment.sides[1].begin = kir_add(middle, kir_subtract(done, taken));
+    segment.sides[1].begin = kir_add(segment.sides[1].begin, kir_subtract(done, taken));
     return segment;
 }
 

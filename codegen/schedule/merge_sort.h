@@ -11,7 +11,8 @@
 typedef struct {
     const Pointer *source, *target;
     Sym rows, length;
-    Sym condition; /* of all its launches */
+    Sym condition;            /* of all its launches */
+    const Pointer *is_sorted; /* NULL, or a bool that promises that the source is */
 } Sort;
 
 Sort sort_of_kernel(SymTable *table, const Kernel *kernel);
@@ -24,6 +25,7 @@ typedef struct {
      * shorter than the back end's longest if that covers a row. */
     Sym run;
     KirValue from, to;
+    KirValue is_sorted; /* then the first launch only has to copy, and the others do nothing */
 } SortPass;
 
 typedef struct {
@@ -45,6 +47,8 @@ typedef struct {
     Remainder sides[2];
 } Segment;
 
+/* The two runs from `begin` on, which the row's end may cut short. The caller sets `to` and `count`. */
+Segment pair_of_runs(KirValue row, KirValue length, KirValue begin, KirValue run);
 /* How many segments of that length, which divides two runs, the pass has; and one of them, by its i64 number. */
 Sym segment_count(const SortPass *pass, Sym segment_length);
 Segment find_segment(const SortPass *pass, Sym segment_length, KirValue number);

@@ -111,8 +111,8 @@ typedef uint64_t Axes; /* bit d is dimension d */
 /* Half types are widened, and the result is rounded back. */
 Value ir_reduce(Builder *b, Op combine, Value x, Axes axes, bool keep_dimensions);
 Value ir_scan(Builder *b, Op combine, Value x, int axis);
-/* Sorts each row of an i64 matrix. */
-Value ir_sort(Builder *b, Value x);
+/* Sorts each row of an i64 matrix. `is_sorted` is NULL, or a 0-d bool that saves the work where it is true. */
+Value ir_sort(Builder *b, Value x, Value is_sorted);
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank);
 Value ir_matmul_as(Builder *b, Value x, Value y, MatmulForm form, DType accumulator);
 /* The five operands of a matmul with blocks, which already agree. */

@@ -67,7 +67,7 @@ Value ir_scan(Builder *b, Op combine, Value x, int axis)
     return ir_permute(b, ir_cast(b, build_add_node(b, scan, &operand, 1), x->dtype), back);
 }
 
-Value ir_sort(Builder *b, Value x)
+Value ir_sort(Builder *b, Value x, Value is_sorted)
 {
     if (builder_failed(b))
         return build_harmless_value(b);
@@ -76,7 +76,8 @@ Value ir_sort(Builder *b, Value x)
                "cannot sort along a dimension of more than 2^%d elements", SORT_LENGTH_BITS);
     if (length->range.maximum <= 1)
         return x;
-    return build_add_node(b, (Node){OP_SORT, .dtype = x->dtype, .shape = x->shape}, &x, 1);
+    Node sort = {OP_SORT, .dtype = x->dtype, .shape = x->shape};
+    return build_add_node(b, sort, (Value[]){x, is_sorted}, is_sorted ? 2 : 1);
 }
 
 Value ir_matmul(Builder *b, Value x, Value y, int batch_rank, int k_rank)

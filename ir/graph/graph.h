@@ -113,6 +113,7 @@ typedef struct Node {
          * A third operand, as of dropout, multiplies the result.
          * LOG_SUM_EXP(matmul): of each row of the x whose softmax that matmul reads. It lacks the dimension of N.
          * SORT(x): the i64 of each row of the matrix x in ascending order. A row has at most 2^SORT_LENGTH_BITS.
+         * A second operand is a 0-d bool, which if true promises that x is sorted already.
          * PACK(x): x, stored row-major. Its last dimension is a panel of N, which a matmul may read past N's end.
          * SPLIT(x): x. Each reader takes its own range of the last dimension, and may run where x is computed. */
         MatmulForm matmul;

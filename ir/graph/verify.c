@@ -162,6 +162,10 @@ static const char *check_log_sum_exp(Value node)
 
 static const char *check_sort(Value node)
 {
+    if (node->operands.count != 1 && node->operands.count != 2)
+        return "it has the wrong number of operands";
+    if (node->operands.count == 2 && (LAST(node->operands)->dtype != DTYPE_BOOL || LAST(node->operands)->shape.rank))
+        return "its promise is not a 0-d bool";
     bool agrees = same_type(node->operands.items[0], node) && node->dtype == DTYPE_I64 && node->shape.rank == 2;
     return agrees ? NULL : "its operand is not an i64 matrix of its shape";
 }

@@ -103,7 +103,7 @@ typedef enum {
     FORM_ROW,
     /* One inner axis and one EXPRESSION_SCAN. */
     FORM_SCAN,
-    /* One inner axis, and a load, its EXPRESSION_SORT and a store. Both accesses are row-major. */
+    /* One inner axis, and the store of an EXPRESSION_SORT, whose operands are loads. The matrices are row-major. */
     FORM_SORT,
     /* One store. Points of the outer axes are independent; those of the inner axes take effect in order. */
     FORM_SCATTER,

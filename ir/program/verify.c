@@ -131,8 +131,9 @@ static void check_kernel(Verifier *v, const Kernel *kernel)
         check_index(v, kernel, store->index);
         check_index(v, kernel, store->valid);
     }
-    require(v, kernel->form != FORM_SORT || (kernel->expressions.count == 2 && kernel->stores.count == 1),
-            "something is fused with a sort");
+    if (!v->rule && kernel->form == FORM_SORT)
+        require(v, kernel->expressions.count == kernel->stores.items->value->count + 1 && kernel->stores.count == 1,
+                "something is fused with a sort");
     if (!v->rule)
         check_matmuls(v, kernel);
 }

@@ -207,6 +207,15 @@ static Expression *evaluate_reduction(Outliner *o, Value node, const Sym *at)
     return intern(o, result);
 }
 
+static Expression *evaluate_sort(Outliner *o, Value node, const Sym *at)
+{
+    Expression *loads[2] = {0};
+    for (int k = 0; k < node->operands.count && k < COUNT_OF(loads); k++)
+        loads[k] = load(o, node->operands.items[k], at, o->always);
+    Expression sort = {EXPRESSION_SORT, .dtype = node->dtype, .count = node->operands.count, .operands = loads};
+    return intern(o, sort);
+}
+
 /* A kernel's matmuls share their K, except that a chained one has its own. */
 static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
 {
@@ -276,10 +285,7 @@ static Expression *compute(Outliner *o, Value node, const Sym *at, Sym valid)
     case OP_GATHER: return evaluate_gather(o, node, at, valid);
     case OP_REDUCE:
     case OP_SCAN: return evaluate_reduction(o, node, at);
-    case OP_SORT: {
-        Expression *row = evaluate(o, node->operands.items[0], at, valid);
-        return intern(o, (Expression){EXPRESSION_SORT, .dtype = node->dtype, .count = 1, .operands = &row});
-    }
+    case OP_SORT: return evaluate_sort(o, node, at);
     case OP_MATMUL: return evaluate_matmul(o, node, at);
     case OP_LOG_SUM_EXP: return evaluate_log_sum_exp(o, node);
     default: return evaluate_elementwise(o, node, at, valid);

@@ -1,10 +1,10 @@
-/* Stable sorts of any type, from the primitive that sorts i64 words. A word holds 32 bits of a key above the element's
+/* Stable sorts of any type, from the primitive that sorts i64 words. A word holds bits of a key above the element's
  * place, so no two are equal, and the sorted words give the places. */
 #include "passes/decompose/algorithms/places.h"
 #include "passes/decompose/algorithms/rows.h"
 
 enum {
-    HALF_WORD = 32,
+    KEY_BITS = 64 - SORT_LENGTH_BITS,
     LEAST_CHUNK = 4, /* shorter ones do not repay a second sort */
     VECTOR_CHUNK = 16,
 };
@@ -32,22 +32,30 @@ Value sort_keys(Builder *b, Value x)
     return ir_select(b, unordered, highest_key(b, keys), keys);
 }
 
-/* The places of a matrix of keys in sorted order, by the keys' low 32 bits as a signed number. */
-static Value order_of_halves(Builder *b, Value keys)
+/* The places of a matrix of keys in sorted order, by the keys' low KEY_BITS as a signed number. */
+static Value order_of_low_bits(Builder *b, Value keys, Value is_sorted)
 {
-    Value high = with_integer(b, OP_SHIFT_LEFT, ir_cast(b, keys, DTYPE_I64), HALF_WORD);
-    Value words = ir_sort(b, ir_binary(b, OP_OR, high, row_places(b, keys)));
-    return with_integer(b, OP_AND, words, UINT32_MAX);
+    Value above = with_integer(b, OP_SHIFT_LEFT, ir_cast(b, keys, DTYPE_I64), SORT_LENGTH_BITS);
+    Value words = ir_sort(b, ir_binary(b, OP_OR, above, row_places(b, keys)), is_sorted);
+    return with_integer(b, OP_AND, words, (INT64_C(1) << SORT_LENGTH_BITS) - 1);
 }
 
-/* Wide keys go by their low halves first, whose order the second sort keeps among equal high ones. */
+/* What is left of the keys without that signed number. It is 0 for small keys of either sign. */
+static Value high_bits(Builder *b, Value keys)
+{
+    return with_integer(b, OP_SHIFT_RIGHT, add_real(b, with_integer(b, OP_SHIFT_RIGHT, keys, KEY_BITS - 1), 1), 1);
+}
+
+/* Wide keys go by their low bits first, whose order the second sort keeps among equal high ones. Most integers are
+ * small enough not to need it. */
 static Value order_of(Builder *b, Value keys)
 {
+    Value by_low = order_of_low_bits(b, keys, NULL);
     if (keys->dtype == DTYPE_I32)
-        return order_of_halves(b, keys);
-    Value by_low = order_of_halves(b, with_integer(b, OP_XOR, keys, INT32_MIN));
-    Value high = with_integer(b, OP_SHIFT_RIGHT, row_gather(b, keys, by_low), HALF_WORD);
-    return row_gather(b, by_low, order_of_halves(b, high));
+        return by_low;
+    Value are_small = is_exactly(b, ir_reduce(b, OP_OR, high_bits(b, keys), axes_from(0, 2), false), 0);
+    Value reordered = row_gather(b, keys, except_where(b, by_low, are_small, 0)); /* which then stays in the cache */
+    return row_gather(b, by_low, order_of_low_bits(b, high_bits(b, reordered), are_small));
 }
 
 static Value first_in_order(Builder *b, Value keys, Sym count)
@@ -86,7 +94,7 @@ static Value sort_best_chunks(Builder *b, const void *context)
     Value chunks = ir_reshape(b, padded, ir_shape(b, sizes, 3));
 
     Value chosen = first_in_order(b, ir_reduce(b, OP_MINIMUM, chunks, only_axis(2), false), count);
-    chosen = ir_sort(b, chosen); /* back in the row's order, for ties */
+    chosen = ir_sort(b, chosen, NULL); /* back in the row's order, for ties */
     Value starts = unsqueezed(b, with_integer(b, OP_MULTIPLY, chosen, smallest->chunk_size), 2);
     Value candidates = joined(b, ir_add(b, starts, ir_iota(b, shape_with_size(b->arena, chunks->shape, 1, count), 2)));
     return row_gather(b, candidates, first_in_order(b, row_gather(b, padded, candidates), count));
@@ -121,7 +129,7 @@ Value sorted_integers(Builder *b, Value rows)
 {
     int64_t flipped = rows->dtype == DTYPE_U64 ? INT64_MIN : 0;
     Value words = with_integer(b, OP_XOR, ir_cast(b, rows_as_matrix(b, rows), DTYPE_I64), flipped);
-    words = with_integer(b, OP_XOR, ir_sort(b, words), flipped);
+    words = with_integer(b, OP_XOR, ir_sort(b, words, NULL), flipped);
     return ir_reshape(b, ir_cast(b, words, rows->dtype), rows->shape);
 }
 
@@ -134,6 +142,6 @@ Value shuffled_places(Builder *b, Value bits)
     Value width = ir_symbolic(b, DTYPE_I64, powers_below(last_size(bits), 0, SORT_LENGTH_BITS));
     Value high = ir_binary(b, OP_SHIFT_LEFT, ir_integer(b, DTYPE_I64, -1), width), low = ir_unary(b, OP_NOT, high);
     Value places = ir_binary(b, OP_AND, with_integer(b, OP_MULTIPLY, row_places(b, keys), scrambles), low);
-    Value words = ir_sort(b, ir_binary(b, OP_OR, ir_binary(b, OP_AND, keys, high), places));
+    Value words = ir_sort(b, ir_binary(b, OP_OR, ir_binary(b, OP_AND, keys, high), places), NULL);
     return as_vector(b, ir_binary(b, OP_AND, with_integer(b, OP_MULTIPLY, words, restores), low));
 }
