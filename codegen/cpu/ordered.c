@@ -82,6 +82,63 @@ static void scatter_row(Point *row, void *context)
     close_loops(scatter->lowering, leading.count);
 }
 
+/* Whether data says where each slice along the axis goes, as in an embedding's gradient. */
+static bool moves_slices(const Kernel *kernel, Sym axis)
+{
+    FOR_EACH (lookup, kernel->lookups)
+        if (expression_depends_on(lookup->value, axis))
+            return false;
+    return kernel->lookups.count && kernel->inner.count && is_contiguous(kernel->stores.items->index, axis);
+}
+
+static void prefetch_slice(Point *start, const Expression *load, int64_t elements)
+{
+    KirValue address = lower_address(start, load);
+    for (int64_t k = 0; k < elements; k += CACHE_LINE_BYTES / dtype_bytes(load->pointer->buffer->dtype))
+        kir_prefetch(kir_offset_int(address, k), FIRST_CACHE);
+}
+
+/* The processor cannot foresee where the later slices lie. */
+static void prefetch_later_slices(const Kernel *kernel, Point *point, Span columns, int64_t width)
+{
+    enum { ELEMENTS_AHEAD = 2048 };
+    const Store *store = kernel->stores.items;
+    Sym along = LAST(kernel->inner), later = sym_add_int(point_substitute(point, along), ELEMENTS_AHEAD / width);
+    Point *start = point_child(point);
+    point_bind(start, along, sym_minimum(later, sym_add_int(sym_extent(along), -1)));
+    point_bind(start, columns.axis, columns.begin);
+    prefetch_slice(start, &(Expression){EXPRESSION_LOAD, .pointer = store->pointer, .index = store->index}, width);
+    FOR_EACH (each, kernel->expressions) {
+        const Expression *load = *each;
+        if (load->kind == EXPRESSION_LOAD && is_contiguous(load->index, columns.axis) &&
+            expression_depends_on(load, along))
+            prefetch_slice(start, load, width);
+    }
+}
+
+/* A task takes the same columns of every slice: enough of them to stream, and few enough to leave work for others. */
+static void scatter_slices(Lowering *lowering, Sweep sweep)
+{
+    enum { LEAST_WIDTH = 32, MOST_WIDTH = 128, TASKS_WANTED = 8 };
+    const Kernel *kernel = lowering->kernel;
+    Sym extent = sym_extent(sweep.vector_axis), place[2];
+    int64_t unit = larger(LEAST_WIDTH, (int64_t)sweep.stride.lanes * sweep.stride.copies);
+    int64_t width = larger(smaller(likely_size(extent) / TASKS_WANTED, MOST_WIDTH) / unit, 1) * unit;
+    SymList others = axes_without(lowering->arena, kernel->outer, sweep.vector_axis);
+    Sym points = sym_multiply(axes_size(lowering->table, kernel->outer), axes_size(lowering->table, kernel->inner));
+    lowering->launch.work = launch_work(points, sweep.cycles);
+    open_tasks(lowering, (Sym[]){axes_size(lowering->table, others), sym_divide_up_int(extent, width)}, 2, place);
+
+    Point *point = point_create(lowering);
+    point_bind_flat(point, others.items, others.count, place[0]);
+    point = open_loops(lowering, point, kernel->inner);
+    Span columns = axis_block(sweep.vector_axis, place[1], sym_constant(lowering->table, width));
+    prefetch_later_slices(kernel, point, columns, smaller(width, extent->range.maximum));
+    lower_invariants(point);
+    for_each_vector(lowering, point, columns, sweep.stride, scatter_vector, NULL);
+    close_loops(lowering, kernel->inner.count + 1);
+}
+
 void schedule_scatter(Scheduler *scheduler, Step *step)
 {
     const Kernel *kernel = step->kernel;
@@ -95,6 +152,9 @@ void schedule_scatter(Scheduler *scheduler, Step *step)
     Sweep sweep = sweep_outer_axes(scheduler, kernel, cycles);
     if (sweep.vector_axis)
         scatter.inner_lanes = 1;
-    sweep_rows(scatter.lowering, sweep, scatter_row, &scatter);
+    if (sweep.vector_axis && moves_slices(kernel, sweep.vector_axis))
+        scatter_slices(scatter.lowering, sweep);
+    else
+        sweep_rows(scatter.lowering, sweep, scatter_row, &scatter);
     schedule_finish(scheduler, step, scatter.lowering, "scatter");
 }
