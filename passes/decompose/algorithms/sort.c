@@ -75,6 +75,14 @@ static Value sort_whole_rows(Builder *b, const void *context)
     return first_in_order(b, smallest->keys, smallest->count);
 }
 
+static Value first_of_smallest(Builder *b, Value keys)
+{
+    Value is_least = ir_binary(b, OP_EQUAL, keys, ir_reduce(b, OP_MINIMUM, keys, only_axis(1), true));
+    Value places = ir_cast(b, row_places(b, keys), DTYPE_I32);
+    places = ir_select(b, is_least, places, highest_key(b, places));
+    return ir_cast(b, ir_reduce(b, OP_MINIMUM, places, only_axis(1), true), DTYPE_I64);
+}
+
 static Value joined(Builder *b, Value chunks)
 {
     const Sym *sizes = chunks->shape.sizes;
@@ -118,8 +126,12 @@ Value sorted_places(Builder *b, Value rows, Sym count, bool descending)
     Sym length = last_size(rows);
     if (shape_is_empty(shape) || length->range.maximum <= 1)
         return zeros_of(b, DTYPE_I64, shape);
+    ir_require(b, sym_less_equal(length, ir_size(b, INT64_C(1) << SORT_LENGTH_BITS)),
+               "cannot sort along a dimension of more than 2^%d elements", SORT_LENGTH_BITS);
     Value keys = sort_keys(b, rows_as_matrix(b, rows));
     Smallest smallest = {descending ? ir_unary(b, OP_NOT, keys) : keys, count, chunk_size_for(length, count)};
+    if (sym_is(count, 1))
+        return ir_reshape(b, first_of_smallest(b, smallest.keys), shape);
     Sym has_chunks =
         smallest.chunk_size ? sym_less_equal(sym_multiply_int(count, 2 * smallest.chunk_size), length) : ir_size(b, 0);
     return ir_reshape(b, by_method(b, has_chunks, sort_best_chunks, sort_whole_rows, &smallest), shape);

@@ -181,7 +181,8 @@ static Value lexicographic_order(const Call *call, Value rows)
 /* True for each row that differs from the one before it, and for the first. */
 static Value run_starts(Builder *b, Value rows)
 {
-    Value changes = ir_binary(b, OP_NOT_EQUAL, rows, previous_rows(b, rows));
+    Value previous = padded_along(b, rows, 0, ir_size(b, 1), ir_size(b, -1), ir_integer(b, rows->dtype, 0));
+    Value changes = ir_binary(b, OP_NOT_EQUAL, rows, previous);
     changes = ir_reduce(b, OP_OR, changes, only_axis(1), false);
     return either(b, changes, is_exactly(b, counting(b, rows->shape.sizes[0]), 0));
 }
@@ -194,6 +195,23 @@ static Value run_lengths(Builder *b, Value starts, Sym total)
 
 enum { CONSECUTIVE, SORTED, SORTED_WITHOUT_COUNTS };
 
+/* Bytes have few enough values to count each. */
+static Datum unique_bytes(Builder *b, const Call *call, Value self)
+{
+    int64_t lowest = scalar_lowest(self->dtype).integer;
+    Sym kinds = ir_size(b, UINT8_MAX + 1);
+    Value bins = add_real(b, ir_cast(b, self, DTYPE_I64), (double)-lowest);
+    Value counts = zeros_of(b, DTYPE_I64, ir_shape(b, &kinds, 1)), none = counting(b, ir_size(b, 0));
+    counts = write_places(b, counts, slice_places(b, counts->shape, 0, bins), ir_integer(b, DTYPE_I64, 1), OP_ADD);
+    Value occur = is_above(b, counts, 0), found = true_positions(b, occur), inverse = none;
+    Value values = ir_cast(b, add_real(b, found, (double)lowest), self->dtype);
+    if (arg_bool(call, "return_inverse"))
+        inverse = read_slices(b, add_real(b, running_count(b, occur), -1), 0, bins);
+    if (call->variant == SORTED_WITHOUT_COUNTS)
+        return TUPLE(b, values, inverse);
+    return TUPLE(b, values, inverse, arg_bool(call, "return_counts") ? read_slices(b, counts, 0, found) : none);
+}
+
 /* The results are always sorted, as PyTorch's are. */
 static Datum unique(Builder *b, const Call *call)
 {
@@ -204,6 +222,8 @@ static Datum unique(Builder *b, const Call *call)
     Sym sizes[] = {x->shape.sizes[axis], axes_elements(b, x->shape, ~only_axis(axis))}, zero = ir_size(b, 0);
     Value rows = ir_reshape(b, moved_axis(b, x, axis, 0), ir_shape(b, sizes, 2));
     bool sorts = call->variant != CONSECUTIVE && !shape_is_empty(rows->shape);
+    if (sorts && !by_slices && dtype_bytes(x->dtype) == 1 && !dtype_is_float(x->dtype))
+        return unique_bytes(b, call, self);
     if (sorts && !by_slices && dtype_is_integer(x->dtype) && !arg_bool(call, "return_inverse")) {
         x = sorted_integers(b, x); /* nothing asks where they came from */
         rows = ir_reshape(b, x, rows->shape);
@@ -218,7 +238,7 @@ static Datum unique(Builder *b, const Call *call)
         Places places = slice_places(b, order->shape, 0, order);
         places.distinct = true;
         Value groups = add_real(b, running_count(b, flags), -1);
-        inverse = write_places(b, zeros_of(b, DTYPE_I64, order->shape), places, groups, OP_NONE);
+        inverse = write_places(b, ir_undefined(b, DTYPE_I64, order->shape), places, groups, OP_NONE);
         inverse = by_slices ? inverse : ir_reshape(b, inverse, self->shape);
     }
     if (by_slices || arg_bool(call, "return_counts"))
