@@ -1,10 +1,12 @@
 """Sorting and selection at the lengths where their kernels change, and the scatters that CUDA sorts."""
 
 import numpy as np
+import pytest
 from arrays import TYPES, cast
 from cuda_launches import launches
 from graphs import graph
-from harness import random_tensor
+from harness import assert_close, random_tensor, write_graph
+from levels import LEVELS, compile_for, obstacle
 from references import written
 
 FREE = {"rows": {"min": 0}, "n": {"min": 3}}
@@ -41,34 +43,77 @@ def test_floats_at_free_sizes(compile_graph):
         "bits = view.dtype sorted, int32",
         "down = argsort x, -1, true",
         "top, top_places = topk x, 3",
+        "best, best_places = topk x, 1",
         "middle, middle_places = median.dim x, 1",
         "third, third_places = kthvalue x, 3",
-        outputs=["bits", "order", "down", "top_places", "middle_places", "third_places"],
+        outputs=["bits", "order", "down", "top_places", "best_places", "middle_places", "third_places"],
         symbols=FREE,
     )
 
     def expected(x):
-        order = ascending(x)
+        order, down = ascending(x), descending(x)
         bits = np.take_along_axis(x, order, -1).view(np.int32)
-        return bits, order, descending(x), descending(x)[:, :3], median_places(x), order[:, 2]
+        return bits, order, down, down[:, :3], down[:, :1], median_places(x), order[:, 2]
 
     shapes = [(0, 5), (19, 3), (9, 9), (3, 256), (2, 257), (2, 1025), (1, 2100)]
     compile_graph(text).check([{"x": troubled(*shape)} for shape in shapes], expected)
 
 
-def test_merges_of_several_segments(compile_graph):
-    """The largest word is also what fills a run's end."""
-    text = graph(
-        {"x": "i64[n]"}, "values, inverse, counts = _unique2 x, true, false, true", outputs=["values", "counts"]
-    )
+@pytest.mark.parametrize("level", LEVELS)
+def test_merges_on_each_cpu_level(tmp_path, level):
+    """Around the length of a tile. The largest word is also what fills a run's end."""
+    if reason := obstacle(level):
+        pytest.skip(reason)
+    text = graph({"x": "i64[n]"}, "values, none, counts = _unique2 x, true, false, true", outputs=["values", "counts"])
     generator, ends = np.random.default_rng(0), np.iinfo(np.int64)
     rows = [
         generator.integers(ends.min, ends.max, 40_001),
         generator.choice([ends.min, -1, ends.max], 17_000),
+        generator.integers(-9, 9, 300),
         np.arange(16_385),
         np.arange(16_384)[::-1].copy(),
     ]
-    compile_graph(text, devices=["cpu"]).check([{"x": x} for x in rows], lambda x: np.unique(x, return_counts=True))
+    model = compile_for(level, write_graph(tmp_path, text))
+    for x, got in zip(rows, model.run([{"x": x} for x in rows]), strict=True):
+        for result, expected in zip(got.values(), np.unique(x, return_counts=True), strict=True):
+            assert_close(result, expected)
+
+
+def test_wide_keys_at_free_sizes(compile_graph):
+    """Keys of 34 bits need one sort, and any other a second. The count of the top ones is free too."""
+    text = graph(
+        {"x": "i64[rows, n]", "wanted": "bool[k]"},
+        "order = argsort x",
+        "top, places = topk x, k",
+        outputs=["order", "places"],
+        symbols=FREE | {"k": {"min": 0, "typical": 2}},
+    )
+    generator = np.random.default_rng(0)
+    cases = [((1, 17_000), 2**33, 5), ((2, 1100), 2**33 + 1, 1100), ((3, 300), 2**63, 2), ((5, 7), 2, 0)]
+    sets = [
+        {"x": generator.choice(np.array([-bound, bound - 1, -1, 0, 1]), shape), "wanted": np.zeros(k, bool)}
+        for shape, bound, k in cases
+    ]
+    compile_graph(text).check(sets, lambda x, wanted: (ascending(x), descending(x)[:, : len(wanted)]))
+
+
+def test_unique_bytes(compile_graph):
+    text = graph(
+        {"x": "i8[n, 2]"},
+        "values, inverse, counts = _unique2 x, true, true, true",
+        "signs = lt x, 0",
+        "kinds, none = _unique signs",
+        outputs=["values", "inverse", "counts", "kinds"],
+        symbols={"n": {"min": 0}},
+    )
+
+    def expected(x):
+        values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
+        return values, inverse.reshape(x.shape), counts, np.unique(x < 0)
+
+    generator = np.random.default_rng(0)
+    sets = [{"x": generator.choice(np.array([-128, -3, 0, 127], np.int8), (n, 2))} for n in (30, 1, 0)]
+    compile_graph(text).check(sets, expected)
 
 
 def test_every_type(compile_graph):
@@ -119,3 +164,30 @@ def test_long_scatters_keep_their_order(compile_graph):
     assert "index out of range" in model.refusal(inputs(600) | {"index": np.arange(600)}, "cuda")
     scatters = [launch for launch in launches(model, inputs(1500)) if "scatter" in launch["kernel"]]
     assert [launch["grid"][0] * launch["block"][0] >= 1500 * 3 for launch in scatters] == [True] * 3
+
+
+def test_scattered_slices_of_any_width(compile_graph):
+    """On CUDA the second write shares the first one's launch while they are short."""
+    text = graph(
+        {"first": "f32[9, width]", "second": "f32[9, width]", "index": "i64[n]", "values": "f32[n, width]"},
+        "copied = index_copy_ first, 0, index, values",
+        "again = index_copy_ second, 0, index, values",
+        "embedding_dense_backward values, index, 9, 4, false",
+        "add copied, again",
+        symbols={"n": {"min": 0}, "width": {"min": 0, "typical": 600}},
+    )
+
+    def expected(first, second, index, values):
+        gradient = written(np.zeros_like(first), index[index != 4], values[index != 4], np.add)
+        return gradient, written(first, index, values) + written(second, index, values)
+
+    def inputs(n, width):
+        tables = {"first": random_tensor(9, width), "second": random_tensor(9, width, seed=1)}
+        return tables | {"index": np.random.default_rng(n).integers(0, 8, n), "values": random_tensor(n, width)}
+
+    model = compile_graph(text)
+    sets = [inputs(40, 133), inputs(520, 5), inputs(1, 64), inputs(520, 0)]
+    for device in model.devices:
+        for given, got in zip(sets, model.run(sets, device, checking=True), strict=True):
+            for k, result in enumerate(expected(**given)):
+                assert_close(got[f"output_{k}"], result, 0, 0)
