@@ -1,8 +1,11 @@
 # Counts of the GPU kernels beside Triton's, from the simulator and ptxas. WORKLOADS picks some, as in 'matmul_5*'.
+ARCHITECTURES ?= sm_80 sm_90a
 .PHONY: bench-gpu-model
 bench-gpu-model: all
-	@set -f; LD_LIBRARY_PATH=$(BUILD)/ptxsim PYTHONPATH=test/support:test/tools:test/tools/bench:runtime/python \
-	    $(PYTHON) -m gpu_model $(BUILD)/fxc $(WORKLOADS)
+	@set -ef; for architecture in $(ARCHITECTURES); do \
+	    LD_LIBRARY_PATH=$(BUILD)/ptxsim PYTHONPATH=test/support:test/tools:test/tools/bench:runtime/python \
+	    $(PYTHON) -m gpu_model $(BUILD)/fxc $(WORKLOADS) --arch $$architecture; \
+	done
 
 $(BUILD)/bench-limits: test/tools/bench/cpu/limits.c
 	@mkdir -p $(@D)

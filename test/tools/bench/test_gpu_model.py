@@ -2,6 +2,7 @@
 
 import pytest
 from gpu_model.counts import occupancy
+from gpu_model.sass import shortest_loop
 from harness import FXC, PYTHON_PATH, ROOT, python_that_loads_libraries
 
 
@@ -21,3 +22,9 @@ def test_both_compilers_are_counted_and_judged():
 )
 def test_occupancy(threads, registers, shared_bytes, warps):
     assert occupancy(threads, registers, shared_bytes) == warps / 64
+
+
+def test_the_main_loop_is_the_shortest_that_multiplies():
+    retry = [".L_2:", "SYNCS", "@!P0 BRA `(.L_2)"]
+    sass = [".L_0:", "MOV", ".L_1:", *retry, "HGMMA", "@P0 BRA `(.L_3)", "@P1 BRA `(.L_1)", ".L_3:", "BRA `(.L_0)"]
+    assert shortest_loop(sass, "HGMMA") == [*retry[1:], "HGMMA", "@P0 BRA `(.L_3)", "@P1 BRA `(.L_1)"]

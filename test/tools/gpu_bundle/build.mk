@@ -1,6 +1,6 @@
 # fxc with its tests and benchmarks, for a machine that has a GPU. See docs/internals/gpu-bundle.md.
 
-BUNDLE_FLAGS    ?= --arch sm_80,sm_86,sm_90
+BUNDLE_FLAGS    ?= --arch sm_80,sm_86,sm_90,sm_90a
 BUNDLE          := $(BUILD)/fxc-gpu-bundle.tar.xz
 BUNDLE_PACKAGES := $(BUILD)/bundle-packages
 

@@ -1,6 +1,7 @@
 """Small workloads that are only checked: every kernel form in every float type, and what a simulator may miss."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
 
 from gpu_bundle.graph import FLOATS, DType, Value, Workload
@@ -176,9 +177,56 @@ def lowest_negated(w: Workload) -> list[Value]:
     return [y for each in wrapped for y in (w.call("to", each, DType("i32")), w.call("gt", each, 0))]
 
 
+def wgmma_products(w: Workload) -> list[Value]:
+    """Tiny, ragged, unaligned, and so large that blocks take several of the largest tiles."""
+    sizes = [(130, 136, 200), (33, 32, 32), (2, 8, 8), (130, 67, 75), (2100, 2312, 328)]
+    w.sizes = [{"m": m, "n": n, "k": k} for m, n, k in sizes]
+    x, across = w.input("m", "k"), w.input("k", "m")
+    return [
+        w.call("relu", w.call("linear", x, w.input("n", "k"), w.input("n"))),
+        w.call("mm", x, w.input("k", "n")),
+        w.call("mm", w.call("transpose", across, 0, 1), w.input("k", 72)),
+    ]
+
+
+def wgmma_tf32(w: Workload) -> list[Value]:
+    w.tf32, w.sizes = True, [{"m": 130}, {"m": 2}]
+    x = w.input(2, 16, 13, 11)
+    return [dense(w, w.input("m", 200), 200, 136), w.call("conv2d", x, w.weight(40, 16, 3, 3), None, [1, 1], [1, 1])]
+
+
+def wgmma_bytes(w: Workload) -> list[Value]:
+    w.sizes = [{"m": 130}, {"m": 3}]
+    a, b = (w.input(*shape, dtype="i8", mean=-128, spread=256) for shape in (("m", 400), (400, 136)))
+    return [w.call("_int_mm", a, b)]
+
+
+def wgmma_convolutions(w: Workload) -> list[Value]:
+    w.sizes = [{"side": 23}, {"side": 1}]
+    return [
+        w.call("conv2d", w.input(2, channels, "side", 11), w.weight(72, channels, 3, 3), w.weight(72), [1, 1], [1, 1])
+        for channels in (3, 64)
+    ]
+
+
+def wgmma_attention(w: Workload) -> list[Value]:
+    w.sizes, outputs = [{"keys": 333}, {"keys": 64}, {"keys": 5}], []
+    for head in (64, 80, 128, 256):
+        q, k, v = (w.input(1, heads, "keys", head) for heads in (4, 2, 2))
+        outputs.append(w.call("scaled_dot_product_attention", q, k, v, is_causal=head != 80, enable_gqa=True))
+    return outputs
+
+
 def _case(build: Callable[[Workload], list[Value]], dtype: str) -> Workload:
     workload = Workload(f"{build.__name__}_{dtype}", dtype)
     return workload.returning(*build(workload))
+
+
+def wgmma_workloads() -> list[Workload]:
+    forms = (wgmma_products, wgmma_convolutions, wgmma_attention)
+    workloads = [_case(form, dtype) for form in forms for dtype in ("f16", "bf16")]
+    workloads += [_case(wgmma_tf32, "f32"), _case(wgmma_bytes, "i8")]
+    return [replace(workload, compares_variants=True) for workload in workloads]
 
 
 def small_workloads() -> list[Workload]:
@@ -191,6 +239,7 @@ def small_workloads() -> list[Workload]:
         *(_case(form, "f32") for form in (tf32, state, bad_index, dropout, control_flow)),
         *(_case(negated_extremes, dtype) for dtype in ("i16", "i32")),
         _case(lowest_negated, "i16"),
+        *wgmma_workloads(),
         bert_layer("small_bert_layer", 2, 24, 128, "case"),
         llama_layer("small_llama_layer", 2, 24, 192, "case"),
         resnet18("small_resnet18", 2, 32, 8, "case"),

@@ -69,3 +69,33 @@ def find_problem(runner: Runner, every_way: bool) -> str | None:
         for problem in _check_size(runner, runner.workload.generate(runner.workload.inputs, sizes), every_way):
             return "".join(f"at {name}={size}, " for name, size in sizes.items()) + problem
     return None
+
+
+def compare_variants(runners: list[Runner], repeats: int) -> Iterator[str]:
+    """Each variant with NumPy, with the first variant, and with its own first result. A mistake in a kernel's
+    synchronisation shows only now and then."""
+    workload = runners[0].workload
+    for runner in runners:
+        if problem := find_problem(runner, every_way=True):
+            yield f"{runner.variant}: {problem}"
+            return
+    for sizes in workload.sizes:
+        inputs = workload.generate(workload.inputs, sizes)
+        baseline = _run(runners[0], inputs)
+        for runner in runners[1:]:
+            if problem := difference(workload, _run(runner, inputs), baseline):
+                yield f"{runner.variant} against {runners[0].variant}, at {sizes}: {problem}"
+            if changed := _count_changes(runner, inputs, repeats):
+                yield f"{runner.variant}, at {sizes}: {changed} of {repeats} repeats give other bits"
+
+
+def _count_changes(runner: Runner, inputs: dict[Value, Tensor], repeats: int) -> int:
+    call = runner.bind(inputs)
+
+    def once() -> list[bytes]:
+        runner.spoil_outputs(call)
+        runner.queue(call)
+        return [stored.tobytes() for stored in runner.stored_results(call)]
+
+    first = once()
+    return sum(once() != first for _ in range(repeats))

@@ -67,8 +67,9 @@ class Driver:
         return name.value.decode()
 
     def architecture(self) -> str:
+        """With the instructions that only this card has, if fxc uses them."""
         major, minor = (self.result("cuDeviceGetAttribute", attribute, 0) for attribute in _COMPUTE_CAPABILITY)
-        return f"sm_{major}{minor}"
+        return f"sm_{major}{minor}{'a' * ((major, minor) == (9, 0))}"
 
     def allocate(self, size: int) -> int:
         address = self.result("cuMemAlloc_v2", size)

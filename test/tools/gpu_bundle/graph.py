@@ -86,6 +86,7 @@ class Workload:
     flops: int = 0
     is_deep: bool = False  # rounding errors pass through many ops
     tf32: bool = False  # it is compiled with --tf32
+    compares_variants: bool = False  # on an H100: sm_90a with sm_80, as PTX and as a cubin
     calls: int = 1  # in a row; the last one's outputs are checked
     sizes: list[dict[str, int]] = field(default_factory=lambda: [{}])  # of the symbols; the first are typical
     inputs: dict[Value, Source] = field(default_factory=dict)

@@ -46,13 +46,22 @@ def compile_workload(fxc: Path, workload: Workload, folder: Path, flags: list[st
 
 def _precompile(models: Path, fxc: Path, workloads: list[Workload], flags: list[str]) -> None:
     """Other flags come beside the default build, which is what most users run."""
-    for folder, words in ({models: flags} | ({models / "default": []} if flags else {})).items():
+    compared = [workload for workload in workloads if workload.compares_variants]
+    builds = {models: (flags, workloads), models / "ptx": (["--arch=sm_90a"], compared)}
+    if flags:
+        builds[models / "default"] = [], workloads
+    if shutil.which("ptxas"):
+        builds[models / "cubin"] = ["--arch=sm_90a", "--cubin"], compared
+    for folder, (words, chosen) in builds.items():
         folder.mkdir(parents=True)
-        for workload in workloads:
+        for workload in chosen:
             with tempfile.TemporaryDirectory() as scratch:
                 library = compile_workload(fxc, workload, Path(scratch), words)
                 for path in (library, library.with_suffix(".graph")):
                     shutil.copy(path, folder)
+    # The runtime takes the PTX if the driver refuses a cubin, which would pass for a test of the cubin.
+    for library in (models / "cubin").glob("*.so"):
+        library.write_bytes(library.read_bytes().replace(b".address_size 64", b".address_size 00"))
 
 
 def _carry(source: Path, place: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import fxc
 import torch
 import torch._inductor.config
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gpu_bundle.graph import FLOATS, DType, Tensor, Value, Workload
 from gpu_bundle.reference import difference
@@ -90,6 +91,10 @@ def measurements(
         with torch._inductor.config.patch({"freezing": True, "triton.cudagraphs": own_graphs}):
             return time_calls(torch.compile(module, fullgraph=True, dynamic=False), inputs, effort, not own_graphs)
 
+    def attention_by(backend: Any) -> float:
+        with sdpa_kernel(backend):
+            return time_calls(module, inputs, effort, True)
+
     def python_package() -> float:
         with (
             weights_file(workload.generate(workload.weights)) as path,
@@ -104,6 +109,8 @@ def measurements(
         yield "inductor", partial(inductor, False)
         if workload.kind == "memory":  # the driver's copy may go through a copy engine, which can be the slower way
             yield "copy_kernel", partial(time_calls, torch.neg, inputs, effort, True)
+        for name in ("flash", "cudnn", "efficient") if workload.kind == "attention" else ():
+            yield name, partial(attention_by, getattr(SDPBackend, f"{name.upper()}_ATTENTION"))
         if workload.kind == "model":
             yield "inductor_called", partial(inductor, True)
     if workload.kind == "model" or device != "cuda":

@@ -25,7 +25,14 @@ def _batch_norm(x: Array, gain: Array, bias: Array, mean: Array, variance: Array
 
 
 def _attention(*operands: Array, is_causal: bool = False, enable_gqa: bool = False) -> Any:
-    return attention(*operands, is_causal=is_causal)
+    q, k, v, *mask = operands
+    if mask:
+        return attention(*operands, is_causal=is_causal)
+    group = q.shape[1] // k.shape[1]  # one head at a time, since the scores of all may take gigabytes
+    heads = [
+        attention(q[:, [h]], k[:, [h // group]], v[:, [h // group]], is_causal=is_causal) for h in range(q.shape[1])
+    ]
+    return np.concatenate(heads, 1)
 
 
 def _linear(x: Array, w: Array, bias: Array | float = 0) -> Any:

@@ -7,13 +7,15 @@ from gpu_bundle.cases import select
 from gpu_bundle.graph import Workload
 from gpu_bundle.setting import Record
 
-_COLUMNS = "fxc fxc_default eager inductor copy copy_kernel fxc_called fxc_load_called eager_called inductor_called"
+_COLUMNS = """fxc fxc_default eager flash cudnn efficient inductor copy copy_kernel fxc_called fxc_load_called
+    eager_called inductor_called"""
 # By kind of workload: the peer's columns, of which the fastest counts; its name; and the least share of its speed
 # that fxc should reach.
 _TARGETS = {
-    "memory": (("copy", "copy_kernel"), "a copy", 0.85),
-    "matmul": (("eager",), "cuBLAS", 0.6),
-    "model": (("inductor",), "Inductor", 1),
+    "memory": (("copy", "copy_kernel"), "a copy", 0.9),
+    "matmul": (("eager",), "cuBLAS", 0.9),
+    "attention": (("eager", "flash", "cudnn", "efficient"), "PyTorch's best attention", 0.9),
+    "model": (("inductor",), "Inductor", 1.1),
 }
 _MOST_FAILURES = 20
 
@@ -74,6 +76,8 @@ def print_totals(records: dict[str, Record], suites: Iterable[str], left: Counte
     print()
     for case in failed[:_MOST_FAILURES]:
         print(f"failed: {case}: {' '.join('; '.join(records[case]['problems']).split())[:300]}")
+    if any(record.get("not_compared") for record in records.values()):
+        print("sm_90a was not compared as a cubin, which needs a real GPU, and ptxas where the bundle is packed")
     for suite in suites:
         own = in_suite(records, suite).values()
         failures = sum(bool(record["problems"]) for record in own)

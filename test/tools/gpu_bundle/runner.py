@@ -26,6 +26,10 @@ LONG_NAMES = {
 _SHORT_NAMES = {_abi.TYPE_CODES[long]: short for short, long in LONG_NAMES.items()}
 
 
+def _dtype_of(tensor: _abi.Tensor) -> str:
+    return _SHORT_NAMES[tensor.dtype.code, tensor.dtype.bits]
+
+
 def _bytes_of(tensor: _abi.Tensor) -> int:
     return int(math.prod(tensor.shape[: tensor.ndim]) * tensor.dtype.bits // 8)
 
@@ -106,11 +110,14 @@ class Runner:
         tensors = (call.inputs, len(call.inputs), call.outputs, len(call.outputs))
         self._call(self._api.run, self._instance, *tensors, self.driver.stream)
 
-    def results(self, call: Call) -> list[Tensor]:
-        self._call(self._api.synchronize, self._instance)
-        results = []
+    def spoil_outputs(self, call: Call) -> None:
+        """So that a store that is skipped shows."""
         for output in call.outputs:
-            dtype = _SHORT_NAMES[output.dtype.code, output.dtype.bits]
-            stored = self.driver.download(output.data, tuple(output.shape[: output.ndim]), TYPES[dtype])
-            results.append(Tensor.rounded(stored, dtype))
-        return results
+            self.driver.call("cuMemsetD8Async", output.data, 0xFF, _bytes_of(output), self.driver.stream)
+
+    def stored_results(self, call: Call) -> list[Array]:
+        self._call(self._api.synchronize, self._instance)
+        return [self.driver.download(y.data, tuple(y.shape[: y.ndim]), TYPES[_dtype_of(y)]) for y in call.outputs]
+
+    def results(self, call: Call) -> list[Tensor]:
+        return list(map(Tensor.rounded, self.stored_results(call), map(_dtype_of, call.outputs)))

@@ -21,7 +21,7 @@ from gpu_bundle.isolation import Pool
 from gpu_bundle.pack import fill
 from gpu_bundle.reference import difference, evaluate
 
-PACKED = ["*_bf16", "*_i??", "small_*", "layer_norm_8x1024"]
+PACKED = ["[!w]*_bf16", "*_i??", "small_*", "layer_norm_8x1024"]
 PACKED += ["tf32_*", "state_*", "bad_index_*", "dropout_*", "control_flow_*"]
 PLANTED = """
 import numpy as np
@@ -93,6 +93,17 @@ def test_the_default_build_runs_beside_the_other(tmp_path):
     record = json.loads(results.read_text())["workloads"]["scan_f32"]
     assert (record["variant"], record["default"]["variant"]) == ("sm_90", "sm_80")
     assert [problem[:38] for problem in record["problems"]] == ["in the default build, output 0 differs"]
+
+
+def test_an_h100_compares_its_variant_with_sm_80(tmp_path):
+    bundle, results = pack(tmp_path, "wgmma_bytes_i8"), tmp_path / "results.json"
+    run_script(bundle, "kernels/", "--quick", "--json", results, PTXSIM_ARCH=90)
+    record = json.loads(results.read_text())["workloads"]["wgmma_bytes_i8"]
+    assert record["compared"] == ["ptx"] and record["not_compared"] == ["cubin"]
+    library = bundle / "models" / "ptx" / "wgmma_bytes_i8.so"
+    library.write_bytes(library.read_bytes().replace(b"k32.s32.s8.s8 {", b"k32.s32.u8.s8 {"))
+    printed = run_script(bundle, "kernels/", "--quick", "--again=all", status=1, PTXSIM_ARCH=90).stdout
+    assert "as ptx, sm_90a: at m=130, output 0 differs" in printed
 
 
 def test_a_fault_fails_only_its_own_workload(tmp_path):

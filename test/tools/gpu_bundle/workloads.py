@@ -10,9 +10,9 @@ def matmul(rows: int, depth: int, columns: int) -> Workload:
     return w.returning(w.call("mm", w.input(rows, depth), w.input(depth, columns)))
 
 
-def causal_attention(heads: int, tokens: int) -> Workload:
-    w = Workload("attention", "bf16", "attention", 2 * heads * tokens * tokens * HEAD)
-    q, k, v = (w.input(1, heads, tokens, HEAD) for _ in range(3))
+def causal_attention(name: str, heads: int, tokens: int, head: int) -> Workload:
+    w = Workload(name, "bf16", "attention", flops=2 * heads * tokens * tokens * head)
+    q, k, v = (w.input(1, heads, tokens, head) for _ in range(3))
     return w.returning(w.call("scaled_dot_product_attention", q, k, v, is_causal=True))
 
 
@@ -101,7 +101,8 @@ def timed_workloads() -> list[Workload]:
         matmul(1024, 1024, 1024),
         matmul(512, 768, 3072),
         matmul(4096, 4096, 4096),
-        causal_attention(8, 1024),
+        causal_attention("attention", 8, 1024, 64),
+        causal_attention("attention_16x4096x128", 16, 4096, 128),
         softmax(4096, 1024),
         layer_norm(4096, 1024),
         layer_norm(8, 1024),  # all latency

@@ -3,6 +3,7 @@
 They come from the simulator and from ptxas, and none is a timing."""
 
 import argparse
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,12 +14,18 @@ from gpu_bundle.driver import Driver, DriverError
 from gpu_bundle.graph import Workload
 
 from gpu_model.counts import PEERS, Counts, Subject, WrongResult, occupancy
+from gpu_model.sass import shortest_loop
 
 MOST_LAUNCHES = {"bert_layer": 7, "llama_layer": 8, "resnet18": 24}
 COUNT_COLUMNS = (
     "Workload | By | Launches | Global MB | Over the least | Sector efficiency | Bank conflicts | Warp instructions"
     " | Registers | Spilt bytes | Occupancy"
 )
+WGMMA_COLUMNS = (
+    "Workload | By | Global MB | Bank conflicts | Warp instructions | Spilt bytes | Repairs | `HGMMA` a trip"
+    " | Instructions a trip"
+)
+CONSUMER_WARPS = 8
 
 
 def _row(*cells: object) -> str:
@@ -49,6 +56,42 @@ def _count_row(name: str, who: str, counts: Counts) -> str:
     )
 
 
+def _main_loop(counts: Counts) -> float:
+    """Instructions in one trip, for each warp that multiplies. A producer's loop is shared among those."""
+    loop, fetching = shortest_loop(counts.sass, "HGMMA"), shortest_loop(counts.sass, "UTMALDG")
+    return len(loop) + (0 if loop == fetching else len(fetching) / CONSUMER_WARPS)
+
+
+def _wgmma_row(name: str, who: str, counts: Counts) -> str:
+    from_ptxas = [counts.spills["sm_90a"], counts.repairs] if counts.spills else ["no ptxas"] * 2
+    from_sass = ["no nvdisasm"] * 2
+    if counts.sass:
+        products = sum("HGMMA" in line for line in shortest_loop(counts.sass, "HGMMA"))
+        from_sass = [str(products), f"{_main_loop(counts):.0f}"]
+    simulated = (
+        f"{counts.global_bytes / 1e6:.2f}",
+        f"{counts.total('bank_conflicts'):,}",
+        f"{counts.total('warp_instructions'):,}",
+    )
+    return _row(name, who, *simulated, *from_ptxas, *from_sass)
+
+
+def _wgmma_targets(_workload: Workload, ours: Counts, peer: Counts | None) -> Iterator[tuple[str, str, str, bool]]:
+    if ours.spills:
+        yield (
+            "spilt bytes, repairs",
+            f"{ours.spills['sm_90a']}, {ours.repairs}",
+            "0",
+            not (ours.spills["sm_90a"] or ours.repairs),
+        )
+    if peer:
+        moved = ours.global_bytes / peer.global_bytes
+        yield "bytes over Triton's", f"{moved:.3f}", "at most 1", moved <= 1
+    if peer and ours.sass:
+        issued = _main_loop(ours) / _main_loop(peer)
+        yield "main loop over Triton's", f"{issued:.3f}", "at most 1", issued <= 1
+
+
 def _targets(workload: Workload, ours: Counts, peer: Counts | None) -> Iterator[tuple[str, str, str, bool]]:
     """The figure, its value, its target, and whether that is met."""
     if most := MOST_LAUNCHES.get(workload.name):
@@ -77,24 +120,31 @@ def main() -> None:
     parser.add_argument("fxc", type=Path)
     parser.add_argument("only", nargs="*", help="patterns of names, or kinds, of workloads")
     parser.add_argument("--flags", default="", help="for fxc compile")
+    parser.add_argument("--arch", choices=PEERS, default="sm_80")
     options = parser.parse_args()
-    workloads = select(options.only or [*(path.stem for path in PEERS.glob("*.ptx")), *MOST_LAUNCHES])
+    is_hopper = options.arch == "sm_90a"
+    columns, row, targets = (
+        (WGMMA_COLUMNS, _wgmma_row, _wgmma_targets) if is_hopper else (COUNT_COLUMNS, _count_row, _targets)
+    )
+    usual = sorted(path.stem for path in PEERS[options.arch].glob("*.ptx")) + ([] if is_hopper else [*MOST_LAUNCHES])
+    workloads = select(options.only or usual)
+    os.environ["PTXSIM_ARCH"] = "90" if is_hopper else "80"
     with Driver() as driver:
-        if driver.device_name() != "ptxsim sm_80":
-            raise ValueError(f"the counts need the simulator as an sm_80, but the driver is '{driver.device_name()}'")
+        if not driver.device_name().startswith("ptxsim"):
+            raise ValueError(f"the counts need the simulator, but the driver is '{driver.device_name()}'")
 
-    print(f"These are counts from the simulator and ptxas, not timings.\n\n{_header(COUNT_COLUMNS)}")
+    print(f"These are counts for {options.arch} from the simulator and ptxas, not timings.\n\n{_header(columns)}")
     verdicts = []
     for workload in workloads:
         with tempfile.TemporaryDirectory() as folder:
-            subject = Subject(workload, Path(folder))
+            subject = Subject(workload, Path(folder), options.arch)
             ours, peer = subject.count_fxc(options.fxc, options.flags.split()), subject.count_triton()
-        print(_count_row(workload.name, "fxc", ours), flush=True)
+        print(row(workload.name, "fxc", ours), flush=True)
         if peer:
-            print(_count_row("", "Triton", peer), flush=True)
-        for index, (*cells, is_met) in enumerate(_targets(workload, ours, peer)):
+            print(row("", "Triton", peer), flush=True)
+        for index, (*cells, is_met) in enumerate(targets(workload, ours, peer)):
             verdicts.append(_row("" if index else workload.name, *cells, "met" if is_met else "**missed**"))
-    print(f"\n{_header('Workload | Figure | fxc | Target | Verdict')}", *verdicts, sep="\n")
+    print(f"\n{_header('Workload | Figure | fxc | Target | Verdict')}", *verdicts, "", sep="\n")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 TILE = tl.constexpr(128)
+WIDE = tl.constexpr(256)
 STEP = tl.constexpr(32)
 KEYS = tl.constexpr(64)
 HEAD = tl.constexpr(64)
@@ -65,6 +66,41 @@ def attention(q, k, v, out, TOKENS: tl.constexpr):  # type: ignore[no-untyped-de
 
 
 @triton.jit
+def mapped_matmul(a, b, c, DEPTH: tl.constexpr, COLUMNS: tl.constexpr):  # type: ignore[no-untyped-def]
+    band, place = tl.program_id(0) // (BAND * COLUMNS // WIDE), tl.program_id(0) % (BAND * COLUMNS // WIDE)
+    row, column = (band * BAND + place % BAND) * TILE, place // BAND * WIDE
+    total = tl.zeros((TILE, WIDE), tl.float32)
+    for start in range(0, DEPTH, 2 * STEP):
+        total = tl.dot(a.load([row, start]), b.load([start, column]), total)
+    c.store([row, column], total.to(tl.bfloat16))
+
+
+@triton.jit
+def attend_by_maps(query, k, v, rows, first, end, peak, mass, total, MASKED: tl.constexpr):  # type: ignore[no-untyped-def]
+    scale = TILE**-0.5 * 1.4426950408889634
+    for start in range(first, end, TILE):
+        scores = tl.dot(query, k.load([start, 0]).T)
+        if MASKED:
+            scores = tl.where(start + tl.arange(0, TILE)[None, :] <= rows[:, None], scores, -float("inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1) * scale)
+        powers, decay = tl.exp2(scores * scale - higher[:, None]), tl.exp2(peak - higher)
+        total = tl.dot(powers.to(tl.bfloat16), v.load([start, 0]), total * decay[:, None])
+        peak, mass = higher, mass * decay + tl.sum(powers, 1)
+    return peak, mass, total
+
+
+@triton.jit
+def mapped_attention(q, k, v, out, TOKENS: tl.constexpr):  # type: ignore[no-untyped-def]
+    head = tl.program_id(1) * TOKENS
+    diagonal = head + tl.program_id(0) * TILE
+    query, rows, total = q.load([diagonal, 0]), diagonal + tl.arange(0, TILE), tl.zeros((TILE, TILE), tl.float32)
+    peak, mass = tl.full((TILE,), -float("inf"), tl.float32), tl.zeros((TILE,), tl.float32)
+    peak, mass, total = attend_by_maps(query, k, v, rows, head, diagonal, peak, mass, total, False)
+    peak, mass, total = attend_by_maps(query, k, v, rows, diagonal, diagonal + TILE, peak, mass, total, True)
+    out.store([diagonal, 0], (total / mass[:, None]).to(tl.bfloat16))
+
+
+@triton.jit
 def softmax(x, y, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
     places = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     row = tl.load(x + places).to(tl.float32)
@@ -91,6 +127,18 @@ PEERS: dict[str, tuple[Any, dict[str, int], list[int], int, int]] = {
     "softmax_4096x1024": (softmax, {"WIDTH": 1024}, [4096, 1, 1], 2, 1),
     "layer_norm_4096x1024": (layer_norm, {"WIDTH": 1024}, [4096, 1, 1], 2, 1),
 }
+# For sm_90a, likewise, and the box of each tensor's descriptor.
+MAPPED_PEERS: dict[str, tuple[Any, dict[str, int], list[int], int, int, list[str]]] = {
+    "matmul_4096x4096x4096": (
+        mapped_matmul,
+        {"DEPTH": 4096, "COLUMNS": 4096},
+        [512, 1, 1],
+        8,
+        3,
+        ["128,64", "64,256", "128,256"],
+    ),
+    "attention_16x4096x128": (mapped_attention, {"TOKENS": 4096}, [32, 16, 1], 8, 3, ["128,128"] * 4),
+}
 
 
 def without_debug_information(ptx: str) -> str:
@@ -98,18 +146,27 @@ def without_debug_information(ptx: str) -> str:
     return "".join(f"{line}\n" for line in lines if line and not re.match(r"\.(loc|file) |\$L__(tmp|func_)\w*:", line))
 
 
+def write(name: str, capability: int, types: list[str], peer: tuple[Any, ...]) -> None:
+    function, constants, grid, warps, stages, *_ = peer
+    signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
+    aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind.startswith("*")}
+    kernel = triton.compile(
+        ASTSource(function, signature, constants, aligned),
+        target=GPUTarget("cuda", capability, 32),
+        options={"num_warps": warps, "num_stages": stages},
+    )
+    launch = {"kernel": kernel.name, "grid": grid, "threads": 32 * warps, "shared_bytes": kernel.metadata.shared}
+    if maps := kernel.metadata.tensordesc_meta:
+        launch["maps"] = [{"box": each["block_size"], "swizzle": each["swizzle"]} for each in maps]
+    text = f"// {json.dumps(launch)}\n{without_debug_information(kernel.asm['ptx'])}"
+    (Path(__file__).parent / "triton" / f"{name}.ptx").write_text(text)
+
+
 def main() -> None:
-    for name, (function, constants, grid, warps, stages) in PEERS.items():
-        signature = {parameter: "constexpr" if parameter in constants else "*bf16" for parameter in function.arg_names}
-        aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(signature) - len(constants))}
-        kernel = triton.compile(
-            ASTSource(function, signature, constants, aligned),
-            target=GPUTarget("cuda", 80, 32),
-            options={"num_warps": warps, "num_stages": stages},
-        )
-        launch = {"kernel": kernel.name, "grid": grid, "threads": 32 * warps, "shared_bytes": kernel.metadata.shared}
-        text = f"// {json.dumps(launch)}\n{without_debug_information(kernel.asm['ptx'])}"
-        (Path(__file__).parent / "triton" / f"{name}.ptx").write_text(text)
+    for name, peer in PEERS.items():
+        write(name, 80, ["*bf16"] * (len(peer[0].arg_names) - len(peer[1])), peer)
+    for name, mapped in MAPPED_PEERS.items():
+        write(f"sm_90a/{name}", 90, [f"tensordesc<bf16[{box}]>" for box in mapped[-1]], mapped)
 
 
 if __name__ == "__main__":

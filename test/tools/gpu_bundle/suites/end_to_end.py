@@ -12,7 +12,7 @@ from gpu_bundle.setting import Cases, Record, Setting
 
 # The other files are about the compiler, the CPU, or what only the simulator can count or break.
 _FILES = """accumulation any_size c_api cached_launches control_flow cuda_* custom_ops entry_points
-    exported_control_flow failed_runs fusion_hazards hidden_keys launching maths ops_maths ops_nn ops_shapes pt2
+    exported_control_flow failed_runs fusion_hazards hidden_keys hopper launching maths ops_maths ops_nn ops_shapes pt2
     ptxas_faults python quantize quantized_* random records shared_kernels tile_kernel unread_checks""".split()
 
 

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -10,12 +10,14 @@ import fxc
 from fxc._command import run as run_fxc
 
 from gpu_bundle.cases import select
-from gpu_bundle.checks import find_problem
+from gpu_bundle.checks import compare_variants, find_problem
 from gpu_bundle.driver import Driver, DriverError
 from gpu_bundle.graph import Workload
 from gpu_bundle.runner import Runner
 from gpu_bundle.setting import Cases, Record, Setting
 from gpu_bundle.timing import Effort, time_fxc
+
+_VARIANTS, _REPEATS = ("sm_80", "sm_90a"), 1000
 
 
 def _run_library(workload: Workload, library: Path, variant: str | None, effort: Effort | None) -> Record:
@@ -32,6 +34,25 @@ def _run_library(workload: Workload, library: Path, variant: str | None, effort:
     return record
 
 
+def _compare_variants(workload: Workload, setting: Setting) -> Record:
+    record: Record = {"problems": [], "compared": [], "not_compared": []}
+    for form in ("ptx", "cubin"):
+        library = setting.bundle / "models" / form / f"{workload.name}.so"
+        try:
+            with Driver() as driver, ExitStack() as stack:
+                can_run = library.exists() and not (form == "cubin" and driver.device_name().startswith("ptxsim"))
+                record["compared" if can_run else "not_compared"].append(form)
+                if can_run:
+                    runners = [
+                        stack.enter_context(closing(Runner(driver, library, workload, name))) for name in _VARIANTS
+                    ]
+                    problems = compare_variants(runners, 1 if setting.quick else _REPEATS)
+                    record["problems"] += [f"as {form}, {problem}" for problem in problems]
+        except (fxc.Error, DriverError) as error:
+            record["problems"].append(f"as {form}, {error}")
+    return record
+
+
 def _run_builds(workload: Workload, setting: Setting) -> Record:
     models, effort = setting.bundle / "models", None if setting.check_only else setting.effort
     record = _run_library(workload, models / f"{workload.name}.so", setting.variant, effort)
@@ -40,6 +61,9 @@ def _run_builds(workload: Workload, setting: Setting) -> Record:
         record["problems"] += [f"in the default build, {problem}" for problem in default.pop("problems")]
         if "fxc" in default:
             record["fxc_default"] = default["fxc"]
+    if workload.compares_variants and setting.architecture == "sm_90a":
+        compared = _compare_variants(workload, setting)
+        record |= compared | {"problems": record["problems"] + compared["problems"]}
     return record
 
 
