@@ -103,11 +103,10 @@ void kir_wgmma(WgmmaForm form, const KirValue *a, const KirValue *b, KirValue *s
     for (int e = 0; e < form.columns / 2 && form.accumulates; e++)
         PUSH(function->arena, operands, sums[e]);
     for (int step = 0; step < form.steps; step++) {
-        REQUIRE(a[step]->lanes == (form.a_is_held ? 4 : 2) && b[step]->lanes == 2);
+        REQUIRE(a[step]->lanes == (form.a_is_held ? 4 : 1) && b[step]->dtype == DTYPE_U64);
         for (int lane = 0; lane < a[step]->lanes; lane++)
             PUSH(function->arena, operands, kir_extract(a[step], lane));
-        for (int lane = 0; lane < 2; lane++)
-            PUSH(function->arena, operands, kir_extract(b[step], lane));
+        PUSH(function->arena, operands, b[step]);
     }
     KirValue group = kir_append(function, (KirInstruction){KIR_WGMMA, .dtype = dtype, .count = operands.count,
                                                            .immediate = packed_form(form), .operands = operands.items});

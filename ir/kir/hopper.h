@@ -47,7 +47,7 @@ typedef struct {
 } WgmmaForm;
 
 WgmmaForm wgmma_form_of(KirValue wgmma);
-/* Fences, starts the steps and commits them. An operand of a step is a descriptor, as 2 x i32, or 4 x u32 if it is
+/* Fences, starts the steps and commits them. An operand of a step is a descriptor, as a u64, or 4 x u32 if it is
  * held. `sums` are the thread's columns / 2, which it replaces. Until the group has been waited for, nothing but a
  * further group may touch them, and the operands must stay as they are. */
 void kir_wgmma(WgmmaForm form, const KirValue *a, const KirValue *b, KirValue *sums);

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from arrays import FLOAT8, save_tensors, to_tf32, types_of, wide
+from arrays import FLOAT8, save_tensors, to_bfloat16, to_tf32, types_of, wide
 from cuda_launches import launches
 from graphs import graph, typed
 from harness import DRIVER, execute, fxc, random_tensors, write_graph
@@ -169,6 +169,18 @@ def test_positions_in_data_with_rows_that_see_nothing(compile_hopper, fill):
     model.check(sets, expected, atol=TOLERANCE["bf16"])
     (early,), (whole,) = with_wgmma(model, sets[0]), with_wgmma(model, sets[4])
     assert 5 * early["mma_instructions"] == whole["mma_instructions"]
+
+
+def test_huge_scores_weigh_their_ties_alike(compile_hopper):
+    """Whole numbers times a power of two, so that each score is exact."""
+    shapes = heads(64, 200, 24)
+    numbers = whole_numbers("f32", shapes)
+    sets = [
+        {name: to_bfloat16(x * (2.0**power if name == "q" else 1)) for name, x in numbers.items()}
+        for power in (6, 16, 23, 25, 30, 100)
+    ]
+    model = compile_hopper(graph(typed("bf16", shapes), "y = scaled_dot_product_attention q, k, v; enable_gqa: true"))
+    model.check(sets, attention, atol=TOLERANCE["bf16"])
 
 
 def test_a_sliding_window_skips_keys_at_both_ends(compile_hopper):

@@ -3,6 +3,8 @@
  * whole tile are skipped, and a few tiles are also split along the keys. */
 #include "codegen/cuda/gemm/attention.h"
 
+#include <float.h>
+
 static bool is_minus_infinity(const Expression *expression)
 {
     return expression->kind == EXPRESSION_CONSTANT && expression->constant.real == -INFINITY;
@@ -182,9 +184,7 @@ static void hide_keys(const Attention *a, const Accumulator *scores, Sym first_k
 /* What to subtract from scores whose maximum is this: while all of them are hidden, anything finite. */
 static KirValue reference_for(KirValue maximum)
 {
-    KirFunction *function = kir_function(maximum);
-    KirValue is_hidden = kir_equal(maximum, kir_real(function, DTYPE_F32, -INFINITY));
-    return kir_select(is_hidden, kir_real(function, DTYPE_F32, 0), maximum);
+    return kir_binary(OP_MAXIMUM, maximum, kir_real(kir_function(maximum), DTYPE_F32, -FLT_MAX));
 }
 
 /* Subtracting before scaling keeps huge scores exact. */
@@ -192,6 +192,21 @@ static KirValue weight_of(const Attention *a, KirValue score, KirValue reference
 {
     KirValue scale = kir_real(kir_function(score), DTYPE_F32, a->scale), gap = kir_subtract(score, reference);
     return kir_approximate_exp2(exponent ? kir_multiply_add(gap, scale, exponent) : kir_multiply(gap, scale));
+}
+
+/* A bare product of half types is itself uncertain by an ULP, which is all that rounding its scaled maximum adds. So
+ * its exponent may take one multiply-add. Where an ULP would swamp the weights, a power of two keeps that maximum
+ * exact. */
+static void weigh_products(const Attention *a, KirValue *weights, int count, KirValue reference)
+{
+    KirFunction *function = kir_function(reference);
+    KirValue is_huge = kir_less(kir_real(function, DTYPE_F32, 0x1p26 / a->scale), kir_unary(OP_ABSOLUTE, reference));
+    KirValue power = kir_real(function, DTYPE_F32, exp2(floor(log2(a->scale))));
+    KirValue scale = kir_select(is_huge, power, kir_real(function, DTYPE_F32, a->scale));
+    KirValue lowered = kir_unary(OP_NEGATE, reference);
+    KirValue offset = a->headroom ? kir_multiply_add(lowered, scale, a->headroom) : kir_multiply(lowered, scale);
+    for (int j = 0; j < count; j++)
+        weights[j] = kir_approximate_exp2(kir_multiply_add(weights[j], scale, offset));
 }
 
 void scale_row(const Accumulator *accumulator, int row, KirValue factor)
@@ -215,8 +230,11 @@ static KirValue weigh_row(const Attention *a, const Accumulator *scores, int row
     kir_set(a->maxima[row], maximum);
     KirValue reference = reference_for(maximum), shrink = weight_of(a, before, reference, NULL);
     KirValue total = kir_multiply(kir_get(a->totals[row]), shrink);
+    bool is_bare = a->key.tensor_cores && a->score == a->first->result;
+    if (is_bare)
+        weigh_products(a, weights, width, reference);
     for (int j = 0; j < width; j++) {
-        weights[j] = weight_of(a, weights[j], reference, a->headroom);
+        weights[j] = is_bare ? weights[j] : weight_of(a, weights[j], reference, a->headroom);
         total = kir_add(total, weights[j]);
     }
     kir_set(a->totals[row], total);

@@ -53,7 +53,7 @@ typedef struct {
 /* A role's place in a ring. */
 typedef struct {
     const Ring *ring;
-    KirVariable stage, parity;
+    KirVariable count;
 } Cursor;
 
 typedef struct {

@@ -5,11 +5,11 @@ enum {
     MOST_STEPS = 16,
     DESCRIPTOR_UNIT = 16, /* bytes */
     DESCRIPTOR_REACH = DESCRIPTOR_UNIT << 14,
-    DESCRIPTOR_SWIZZLE_128_BYTES = 1 << 30,
+    DESCRIPTOR_SWIZZLE_128_BYTES = 1,
 };
 
-/* For each step of K. The low word has the start, and the distance between the panels of a transposed tile. The high
- * word has the distance between groups of eight lines. `offset` is in bytes, and may be NULL. */
+/* For each step of K. A descriptor has the start, the distance between the panels of a transposed tile, that between
+ * groups of eight lines, and the swizzle. `offset` is in bytes, and may be NULL. */
 static void list_descriptors(KirFunction *function, const Operand *operand, KirValue offset, int steps,
                              KirValue *descriptors)
 {
@@ -18,14 +18,15 @@ static void list_descriptors(KirFunction *function, const Operand *operand, KirV
     REQUIRE(steps <= MOST_STEPS && tile->swizzle == SWIZZLE_PANELS && tile->start % SWIZZLE_PERIOD == 0);
     KirValue base = kir_binary_int(OP_AND, shared_address(function, 0), DESCRIPTOR_REACH - 1);
     base = offset ? kir_add(base, offset) : base;
-    base = kir_divide_unsigned(base, kir_integer(function, DTYPE_I32, DESCRIPTOR_UNIT));
-    KirValue high = kir_integer(function, DTYPE_I32, SWIZZLE_PERIOD / DESCRIPTOR_UNIT | DESCRIPTOR_SWIZZLE_128_BYTES);
+    base = kir_cast(kir_divide_unsigned(kir_cast(base, DTYPE_U32), kir_integer(function, DTYPE_U32, DESCRIPTOR_UNIT)),
+                    DTYPE_U64);
+    int64_t fields =
+        (int64_t)DESCRIPTOR_SWIZZLE_128_BYTES << 62 | (int64_t)(SWIZZLE_PERIOD / DESCRIPTOR_UNIT) << 32 | leading << 16;
     for (int step = 0; step < steps; step++) {
         int k = step * WGMMA_K_BYTES;
         int within = operand->transposed ? k / dtype_bytes(tile->dtype) * SWIZZLE_BYTES
                                          : k / SWIZZLE_BYTES * panel_bytes + k % SWIZZLE_BYTES;
-        KirValue low = kir_add_int(base, (tile->start + within) / DESCRIPTOR_UNIT + (leading << 16));
-        descriptors[step] = kir_vector((KirValue[]){low, high}, 2);
+        descriptors[step] = kir_add_int(base, fields + (tile->start + within) / DESCRIPTOR_UNIT);
     }
 }
 

@@ -98,16 +98,17 @@ void roles_begin_consumers(const Roles *roles)
 
 Cursor cursor_create(KirFunction *function, const Ring *ring)
 {
-    KirValue zero = kir_integer(function, DTYPE_I32, 0);
-    KirVariable stage = kir_variable(zero);
-    return (Cursor){ring, stage, kir_variable(zero)};
+    return (Cursor){ring, kir_variable(kir_integer(function, DTYPE_I32, 0))};
 }
 
+/* A cursor counts in rounds of a power of two, and skips the places that the ring lacks. */
 static Stage next_stage(const Cursor *cursor, bool wants_empty)
 {
     const Ring *ring = cursor->ring;
-    KirValue number = kir_get(cursor->stage), parity = kir_get(cursor->parity);
+    int round = (int)next_power_of_two(ring->stages);
+    KirValue count = kir_get(cursor->count), number = kir_binary_int(OP_AND, count, round - 1);
     KirFunction *function = kir_function(number);
+    KirValue parity = kir_binary_int(OP_AND, kir_divide_unsigned(count, kir_integer(function, DTYPE_I32, round)), 1);
     KirValue first = shared_address(function, ring->first_mbarrier * MBARRIER_BYTES);
     KirValue full = kir_add(first, kir_multiply_int(number, MBARRIER_BYTES));
     Stage stage = {kir_multiply_int(number, ring->stage_bytes), full, kir_add_int(full, ring->stages * MBARRIER_BYTES),
@@ -115,9 +116,9 @@ static Stage next_stage(const Cursor *cursor, bool wants_empty)
     /* The producer is a round ahead, and a new mbarrier passes for one whose odd phase has just ended. */
     KirValue flipped = kir_binary_int(OP_XOR, parity, 1);
     kir_mbarrier_wait(wants_empty ? stage.empty : stage.full, wants_empty ? flipped : parity, !wants_empty);
-    KirValue wraps = kir_binary_int(OP_EQUAL, number, ring->stages - 1);
-    kir_set(cursor->stage, kir_select(wraps, kir_integer(function, DTYPE_I32, 0), kir_add_int(number, 1)));
-    kir_set(cursor->parity, kir_select(wraps, flipped, parity));
+    KirValue wraps = kir_binary_int(OP_EQUAL, number, ring->stages - 1), next = kir_add_int(count, 1);
+    kir_set(cursor->count,
+            round == ring->stages ? next : kir_select(wraps, kir_add_int(next, round - ring->stages), next));
     return stage;
 }
 

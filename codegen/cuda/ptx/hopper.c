@@ -9,6 +9,13 @@
  * trap is better than a GPU that hangs. Unlike a clock, they stand still while the kernel is preempted. */
 enum { MOST_TRIES = 1 << 26 };
 
+static const char *constraint_for(KirValue operand)
+{
+    return operand->dtype == DTYPE_U64                                    ? "l,"
+           : operand->dtype == DTYPE_I32 && kir_is_integer(operand, NULL) ? "n,"
+                                                                          : "r,";
+}
+
 /* `constraints` are those of the results, and of the operands that are tied to them. */
 static LLVMValueRef emit_ptx(const Emitter *emitter, KirValue value, const char *ptx, LLVMTypeRef results,
                              Text constraints, int tied)
@@ -19,10 +26,7 @@ static LLVMValueRef emit_ptx(const Emitter *emitter, KirValue value, const char 
         operands[i] = emitted_operand(emitter, value, i);
         types[i] = LLVMTypeOf(operands[i]);
         if (i >= tied)
-            text_append(&constraints, value->operands[i]->kind == KIR_MAP_PARAMETER ? "l,"
-                                      : LLVMIsAConstantInt(operands[i]) && value->operands[i]->dtype == DTYPE_I32
-                                          ? "n,"
-                                          : "r,");
+            text_append(&constraints, constraint_for(value->operands[i]));
     }
     text_append(&constraints, "~{memory}");
     LLVMTypeRef signature = LLVMFunctionType(results, types, (unsigned)value->count, false);
@@ -56,18 +60,17 @@ static const char *wgmma_type(DType dtype)
 /* `first` numbers its operands. */
 static void append_step(Text *text, WgmmaForm form, int first, bool accumulates)
 {
-    int first_of_b = first + (form.a_is_held ? 4 : 2);
-    if (!form.a_is_held)
-        text_format(text, "\tmov.b64 a, {$%d, $%d};\n", first, first + 1);
-    text_format(text, "\tmov.b64 b, {$%d, $%d};\n", first_of_b, first_of_b + 1);
     text_format(text, "\twgmma.mma_async.sync.aligned.m%dn%dk%d.%s.%s.%s ", WGMMA_ROWS, form.columns,
                 WGMMA_K_BYTES / dtype_bytes(form.a), dtype_is_byte(form.a) ? "s32" : "f32", wgmma_type(form.a),
                 wgmma_type(form.b));
     append_registers(text, 0, form.columns / 2);
-    text_append(text, form.a_is_held ? ", " : ", a");
+    text_append(text, ", ");
     if (form.a_is_held)
         append_registers(text, first, 4);
-    text_format(text, ", b, %d%s", accumulates, dtype_is_byte(form.a) ? "" : ", 1, 1");
+    else
+        text_format(text, "$%d", first);
+    text_format(text, ", $%d, %d%s", first + (form.a_is_held ? 4 : 1), accumulates,
+                dtype_is_byte(form.a) ? "" : ", 1, 1");
     if (dtype_is_half(form.a) && !form.a_is_held)
         text_format(text, ", %d", form.a_transposed);
     if (dtype_is_half(form.a))
@@ -80,12 +83,12 @@ static void append_step(Text *text, WgmmaForm form, int first, bool accumulates)
 static LLVMValueRef emit_wgmma(const Emitter *emitter, KirValue value)
 {
     WgmmaForm form = wgmma_form_of(value);
-    int sums = form.columns / 2, tied = form.accumulates ? sums : 0, step_operands = form.a_is_held ? 6 : 4;
+    int sums = form.columns / 2, tied = form.accumulates ? sums : 0, step_operands = form.a_is_held ? 5 : 2;
     Text text = {emitter->arena}, constraints = {emitter->arena};
-    text_append(&text, "{\n\t.reg .b64 a, b;\n\twgmma.fence.sync.aligned;\n");
+    text_append(&text, "wgmma.fence.sync.aligned;\n");
     for (int step = 0; step < form.steps; step++)
         append_step(&text, form, sums + tied + step * step_operands, step || form.accumulates);
-    text_append(&text, "\twgmma.commit_group.sync.aligned;\n\t}");
+    text_append(&text, "\twgmma.commit_group.sync.aligned;");
 
     LLVMTypeRef *types = NEW_ARRAY(emitter->arena, LLVMTypeRef, sums);
     for (int e = 0; e < sums; e++) {
@@ -111,12 +114,12 @@ static const char *tensor_copy_text(Arena *arena, int rank)
 /* If wgmma may be running at a trap, ptxas adds a wait and reports that as it reports a real mistake. */
 static const char *wait_text(Arena *arena, bool during_wgmma)
 {
-    static const char attempt[] = "\tmbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;\n\t@over bra done;\n";
     return arena_format(arena,
-                        "{\n\t.reg .pred over, more;\n\t.reg .b32 tries;\n%s\tmov.b32 tries, 0;\nagain:\n%s"
-                        "\tadd.u32 tries, tries, 1;\n\tsetp.lt.u32 more, tries, %d;\n\t@more bra again;\n%s\ttrap;\n"
-                        "done:\n\t}",
-                        attempt, attempt, MOST_TRIES, during_wgmma ? "\twgmma.wait_group.sync.aligned 0;\n" : "");
+                        "{\n\t.reg .pred over, more;\n\t.reg .b32 tries;\n\tmov.b32 tries, 0;\nagain:\n"
+                        "\tmbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;\n\t@over bra done;\n"
+                        "\tadd.u32 tries, tries, 1;\n\tsetp.lt.u32 more, tries, %d;\n\t@more bra again;\n"
+                        "%s\ttrap;\ndone:\n\t}",
+                        MOST_TRIES, during_wgmma ? "\twgmma.wait_group.sync.aligned 0;\n" : "");
 }
 
 static const char *statement_text(Arena *arena, KirValue value)
