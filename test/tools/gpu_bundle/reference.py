@@ -168,14 +168,16 @@ def evaluate(workload: Workload, given: dict[Value, Tensor]) -> list[Tensor]:
 
 def difference(workload: Workload, results: list[Tensor], expected: list[Tensor]) -> str | None:
     """Says where the first wrong result is most wrong. A float may be off by a few units of its own size plus the
-    tensor's root mean square, since a sum that cancels keeps the error of its terms."""
+    tensor's root mean square, since a sum that cancels keeps the error of its terms. A row of causal attention has
+    its own, which falls as it sees more keys."""
     for index, ((got, got_type), (wanted, dtype)) in enumerate(zip(results, expected, strict=True)):
         if (got_type, got.shape) != (dtype, wanted.shape):
             return f"output {index} is {got_type}{list(got.shape)}, expected {dtype}{list(wanted.shape)}"
         excess = (got != wanted).astype(np.float32)
         if dtype in FLOATS:
             units = _UNITS_ALLOWED_WHEN_DEEP if workload.is_deep else _UNITS_ALLOWED
-            allowed = units * _UNITS[dtype] * (np.abs(wanted) + np.sqrt(np.mean(np.square(wanted))))
+            squares = np.mean(np.square(wanted), -1 if workload.kind == "attention" else None, keepdims=True)
+            allowed = units * _UNITS[dtype] * (np.abs(wanted) + np.sqrt(squares))
             excess = np.nan_to_num(np.abs(got - wanted) - allowed, nan=np.inf)
         if wrong := np.count_nonzero(excess > 0):
             place = np.unravel_index(excess.argmax(), excess.shape)
