@@ -28,7 +28,7 @@ typedef struct {
  * is the sum of the terms. */
 typedef struct {
     const Expression *comparison;
-    bool beyond;
+    Scalar beyond;
     Sym end;
     Linear sum;
 } Edge;
@@ -92,10 +92,10 @@ static bool find_edge_in_data(const Bounder *b, const Expression *e, Edge *edge)
         !linearise(b, e->operands[1], 1, sum) || !linearise(b, e->operands[0], -1, sum) || !sum->stride)
         return false;
     /* rest - key > 0 fails from `rest` on, and rest + key >= 0 holds from `-rest` on; the others, one key later. */
-    edge->beyond = sum->stride > 0;
+    edge->beyond.integer = sum->stride > 0;
     for (int k = 0; k < sum->count; k++)
         sum->signs[k] *= (int)-sum->stride;
-    return (e->op == OP_LESS) != edge->beyond || add_term(sum, NULL, sym_constant(b->table, 1), 1);
+    return (e->op == OP_LESS) != edge->beyond.integer || add_term(sum, NULL, sym_constant(b->table, 1), 1);
 }
 
 /* A limit such that the condition implies `key < limit`, or for the start of K `key >= limit`; or NULL. */
@@ -122,7 +122,7 @@ static bool find_edge(const Bounder *b, const Expression *e, Edge *edge)
     if (e->kind != EXPRESSION_INDEX)
         return !is_strict(b) && find_edge_in_data(b, e, edge);
     edge->end = limit_in_condition(b, e->index);
-    edge->beyond = !edge->end;
+    edge->beyond.integer = !edge->end;
     edge->end = edge->end ? edge->end : limit_in_condition(b, sym_not(e->index));
     return edge->end;
 }
@@ -246,7 +246,7 @@ static bool hides(const Bounder *b, const Edge *edges, int count, Matmul *matmul
         folded[id] = is_strict(b) ? strictly(folded[id]) : folded[id];
         for (int k = 0; k < count; k++)
             if (edges[k].comparison->id == id)
-                folded[id] = (Beyond){KNOWN, {.integer = edges[k].beyond}};
+                folded[id] = (Beyond){KNOWN, edges[k].beyond, -INFINITY};
     }
     if (!b->score)
         return operands_are_zero(b->kernel, folded);
@@ -340,6 +340,40 @@ static Sym find_bound(const Bounder *b, Matmul *matmul)
     return bound;
 }
 
+/* The last value that comes from memory along K and hides a term by itself, as a mask that is an input does. */
+static void find_mask(const Bounder *b, Matmul *matmul)
+{
+    const Kernel *kernel = b->kernel;
+    int last = (b->score ? b->score : matmul->result)->id, tries = 0;
+    bool *has_matmul = NEW_ARRAY(b->arena, bool, last + 1), *has_load = NEW_ARRAY(b->arena, bool, last + 1);
+    for (int id = 0; id <= last; id++) {
+        const Expression *e = kernel->expressions.items[id];
+        has_matmul[id] = e->kind == EXPRESSION_MATMUL;
+        has_load[id] = e->kind == EXPRESSION_LOAD && expression_depends_on(e, b->key);
+        for (int k = 0; k < e->count; k++) {
+            has_matmul[id] |= has_matmul[e->operands[k]->id];
+            has_load[id] |= has_load[e->operands[k]->id];
+        }
+    }
+    for (int id = last; id >= 0; id--) {
+        const Expression *reader = kernel->expressions.items[id];
+        for (int k = 0; has_matmul[id] && reader->kind == EXPRESSION_OPERATION && k < reader->count; k++) {
+            Expression *e = reader->operands[k];
+            bool is_bool = e->dtype == DTYPE_BOOL;
+            if (has_matmul[e->id] || !has_load[e->id] || (!is_bool && !dtype_is_float(e->dtype)))
+                continue;
+            for (int truth = 0; truth <= is_bool && tries++ < 2 * MOST_COMPARISONS; truth++) {
+                Edge edge = {e, is_bool ? (Scalar){.integer = truth} : (Scalar){.real = -INFINITY}};
+                if (!hides(b, &edge, 1, matmul))
+                    continue;
+                matmul->mask = e;
+                matmul->hiding = edge.beyond;
+                return;
+            }
+        }
+    }
+}
+
 static void bound_k(Step *step, void *context)
 {
     Program *program = context;
@@ -359,6 +393,7 @@ static void bound_k(Step *step, void *context)
     Matmul *matmul = &LAST(kernel->matmuls);
     matmul->least_peak = -INFINITY;
     matmul->k_begin = find_bound(&bounder, matmul);
+    find_mask(&bounder, matmul);
     bounder.starts = false;
     matmul->k_end = find_bound(&bounder, matmul);
     matmul->k_end_grows = matmul->k_end && grows(&bounder, matmul->k_end);

@@ -133,6 +133,9 @@ typedef struct {
     bool k_end_grows; /* it never falls as the row grows */
     /* -inf, unless the mask's scores are finite. Then a row whose peak before k_end is below this needs all of K. */
     double least_peak;
+    /* Read from memory along K, and without a matmul in it. A term may be skipped where it is `hiding`. May be NULL. */
+    Expression *mask;
+    Scalar hiding;
     int depth; /* as in MatmulForm. That axis stays the last, and b's panels hold it beside each column. */
 } Matmul;
 

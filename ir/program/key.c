@@ -149,6 +149,9 @@ static void code_kernel(Coder *c, Kernel *kernel)
         code_sym(c, &matmul->k_begin);
         code_sym(c, &matmul->k_end);
         CODE(c, matmul->k_end_grows);
+        if (code_integer(c, matmul->mask != NULL))
+            refer_to_expression(c, kernel, &matmul->mask);
+        CODE(c, matmul->hiding.integer);
         CODE(c, matmul->depth);
         Scalar peak = {.real = matmul->least_peak};
         CODE(c, peak.integer);

@@ -78,6 +78,8 @@ static void print_expression(Printer *p, const Kernel *kernel, const Expression 
     if (e->valid && !sym_is(e->valid, 1))
         text_format(p->text, " if %s", index_string(p, e->valid));
     FOR_EACH (matmul, kernel->matmuls) {
+        if (matmul->result == e && matmul->mask)
+            text_format(p->text, " masked by e%d", matmul->mask->id);
         if (matmul->result == e && matmul->k_begin)
             text_format(p->text, " from %s", index_string(p, matmul->k_begin));
         if (matmul->result != e || !matmul->k_end)

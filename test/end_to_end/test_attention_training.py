@@ -94,7 +94,7 @@ def test_a_step_with_a_mask_that_hides_a_row(tmp_path, dtype, columns, matmuls):
     assert [matmul_counts(dump) for dump in dumps.values()] == [matmuls] * 2
     inputs = random_tensors(dtype, shapes)
     mask = wide(inputs["mask"])[0]
-    mask[5] = mask[:, 40] = -np.inf
+    mask[5] = mask[:, 40] = mask[:30, 64:] = mask[:, :3] = mask[64:] = -np.inf
     mask[20:30, :50] = -100
     model.check([inputs | {"mask": cast(mask, TYPES[dtype])}], gradients, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
 

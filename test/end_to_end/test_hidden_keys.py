@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from arrays import wide
+from arrays import types_of, wide
 from dumps import compile_with_dumps, tile_kernels
 from graphs import graph, typed
 from harness import random_tensors
@@ -168,6 +168,31 @@ def test_the_cpu_does_not_read_the_empty_part_of_a_cache(tmp_path):
     for inputs in sets:
         inputs["k"][:, :, 64:] = inputs["v"][:, :, 64:] = np.nan
     model.check(sets, expected)
+
+
+@pytest.mark.parametrize("kind", ["bool", "f32"])
+def test_the_cpu_does_not_read_what_an_input_mask_hides_at_either_end(tmp_path, kind):
+    text = graph(typed("f32", shapes("n")) | {"sees": f"{kind}[n, {SLOTS}]"}, FUSED, symbols={"n": {"typical": 40}})
+    model, _ = compile_with_dumps(tmp_path, text, devices=["cpu"])
+    sets, expected = [], []
+    for n, first, end in [(1, 128, 160), (70, 130, 250), (9, 299, 300), (9, 0, 1), (3, 0, 0)]:
+        inputs, sees = random_tensors("f32", shapes(n)), np.zeros((n, SLOTS), bool)
+        sees[n // 2, first:end] = sees[-1, first : (first + end) // 2] = True
+        expected.append(attention(**inputs, mask=sees))
+        inputs["v"][:, :, : first // 128 * 128] = inputs["v"][:, :, -(-end // 32) * 32 :] = np.nan
+        sets.append(inputs | {"sees": sees if kind == "bool" else np.float32(np.where(sees, 0, -np.inf))})
+    model.check(sets, expected)
+
+
+def test_the_cpu_drops_only_negligible_weights(tmp_path):
+    """Each row has one key with the weight 1 and the value 0, and one whose value is 1 over its weight."""
+    gaps = np.float32([1, 30, 66, 67, 100])
+    inputs = {"q": np.zeros((5, 1, 2), np.float32), "k": np.zeros((5, 2, 2), np.float32)}
+    inputs["mask"] = np.stack([0 * gaps, -gaps], 1)[:, None]
+    inputs["v"] = np.stack([0 * gaps, np.exp(gaps.clip(0, 80))], 1)[..., None]
+    text = graph(types_of(inputs), "scaled_dot_product_attention q, k, v, mask")
+    model, _ = compile_with_dumps(tmp_path, text, devices=["cpu"])
+    model.check([inputs], [np.reshape([1 / (1 + np.exp(-1)), 1, 1, 0, 0], (5, 1, 1))], rtol=1e-5, atol=0)
 
 
 def test_the_heads_of_a_group_are_rows_over_keys_that_are_not_copied(tmp_path):

@@ -45,8 +45,11 @@ static int choose_block_rows(const Kernel *kernel, int unit)
     Sym rows = sym_extent(kernel->outer.items[kernel->batch_rank]);
     double heads = count_points((SymList){kernel->outer.items, kernel->batch_rank}, sym_likely);
     int64_t wanted = (int64_t)fmin(MOST_ROWS, heads * (double)likely_size(rows) / ENOUGH_TASKS);
+    int64_t keys = likely_size(sym_extent(kernel->inner.items[0]));
     if (last->k_begin || last->k_end)
-        wanted = smaller(wanted, likely_size(sym_extent(kernel->inner.items[0])) / KEYS_PER_ROW);
+        wanted = smaller(wanted, keys / KEYS_PER_ROW);
+    else if (attention_scans_mask(kernel) && keys > BLOCK_KEYS) /* it may have no edge */
+        wanted = smaller(wanted, larger(keys / KEYS_PER_ROW, MOST_ROWS / 2));
     int64_t all = divide_up(likely_size(rows), unit), units = larger(larger(wanted, FEWEST_ROWS) / unit, 1);
     return unit * (int)(sym_is_constant(rows) ? divide_up(all, divide_up(all, units)) : units);
 }
@@ -205,11 +208,6 @@ static void multiply_keys(const Attention *attention, int which)
     close_loops(lowering, 2);
 }
 
-static Sym as_keys(const Attention *attention, KirValue count)
-{
-    return lower_index(attention->lowering, count, sym_add_int(sym_extent(attention->key_axis), 1));
-}
-
 /* Up to the block's end. */
 static void pack_values(const Attention *attention, const Product *product)
 {
@@ -219,8 +217,8 @@ static void pack_values(const Attention *attention, const Product *product)
     KirValue packed = kir_get(product->packed);
     kir_if(kir_less(packed, end));
     Tile missing = tile_of(attention, tiling, lower_for(lowering, strips_of(tiling)));
-    missing.k_begin = as_keys(attention, packed);
-    missing.k_steps = as_keys(attention, kir_subtract(end, packed));
+    missing.k_begin = attention_keys(attention, packed);
+    missing.k_steps = attention_keys(attention, kir_subtract(end, packed));
     missing.b_panel = panel_of(attention, product, missing.column_tile, missing.k_begin);
     pack_strip(lowering, tiling, &missing);
     kir_end(lowering->function);
@@ -252,54 +250,13 @@ static void multiply_values(const Attention *attention, int which)
 
 /* The keys of a task. */
 
-static KirValue bound_at(const Attention *attention, Sym bound, Sym row)
-{
-    return kir_cast(point_sym(attention_row(attention, row), bound), DTYPE_I64);
-}
-
-static KirValue within_keys(const Attention *attention, KirValue key)
-{
-    KirValue all = lower_sym(attention->lowering, sym_extent(attention->key_axis));
-    return kir_binary(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, key, 0), all);
-}
-
-/* The end of all the keys, or of a granule. */
-static KirValue end_of_visible(const Attention *attention, const Matmul *matmul)
-{
-    Lowering *lowering = attention->lowering;
-    KirValue end;
-    if (matmul->k_end_grows) {
-        end = bound_at(attention, matmul->k_end, sym_add_int(attention->rows, -1));
-    } else {
-        KirVariable greatest = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
-        end = bound_at(attention, matmul->k_end, lower_for(lowering, attention->rows));
-        kir_set(greatest, kir_binary(OP_MAXIMUM, kir_get(greatest), end));
-        kir_end(lowering->function);
-        end = kir_get(greatest);
-    }
-    return within_keys(attention,
-                       kir_binary_int(OP_AND, kir_add_int(within_keys(attention, end), GRANULE - 1), -GRANULE));
-}
-
-/* A multiple of the unit, and not past the end. */
-static Sym first_visible(const Attention *attention, Sym end)
-{
-    Lowering *lowering = attention->lowering;
-    Sym begin = LAST(lowering->kernel->matmuls).k_begin, zero = sym_constant(lowering->table, 0);
-    if (!begin)
-        return zero;
-    KirValue first = kir_binary_int(OP_MAXIMUM, bound_at(attention, begin, zero), 0);
-    begin = as_keys(attention, kir_binary(OP_MINIMUM, first, lower_sym(lowering, end)));
-    return sym_multiply_int(sym_divide_int(begin, attention->key_unit), attention->key_unit);
-}
-
 /* With no keys there is still one block, which clears the sums. */
 static void walk_keys(Attention *attention, Sym end)
 {
     Lowering *lowering = attention->lowering;
     Sym zero = sym_constant(lowering->table, 0), most = sym_constant(lowering->table, attention->block_keys);
     attention_start_rows(attention);
-    attention->first_key = first_visible(attention, end);
+    attention->first_key = attention_first_key(attention, &end);
     if (!attention->has_one_block) {
         Sym blocks = sym_divide_up(sym_subtract(end, attention->first_key), most);
         Sym block = lower_for(lowering, sym_maximum(blocks, sym_constant(lowering->table, 1)));
@@ -324,14 +281,14 @@ static void attend(Attention *attention)
     const Matmul *matmul = &LAST(lowering->kernel->matmuls);
     Sym keys = sym_extent(attention->key_axis);
     if (!matmul->k_end || !isfinite(matmul->least_peak)) {
-        walk_keys(attention, matmul->k_end ? as_keys(attention, end_of_visible(attention, matmul)) : keys);
+        walk_keys(attention, matmul->k_end ? attention_keys(attention, attention_key_end(attention)) : keys);
         return;
     }
     KirValue all = lower_sym(lowering, keys);
-    KirVariable end = kir_variable(end_of_visible(attention, matmul));
+    KirVariable end = kir_variable(attention_key_end(attention));
     kir_loop(lowering->function);
     KirValue tried = kir_get(end);
-    walk_keys(attention, as_keys(attention, tried));
+    walk_keys(attention, attention_keys(attention, tried));
     KirValue is_low = attention_has_peak_below(attention, matmul->least_peak);
     kir_while(kir_and(is_low, kir_less(tried, all)));
     kir_set(end, all);

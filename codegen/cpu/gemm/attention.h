@@ -1,5 +1,4 @@
-/* One launch of chained matmuls in the making. attention.c makes its loops and products, and weights.c what lies
- * between the products and after them. */
+/* One launch of chained matmuls in the making. attention.c makes its loops and products. */
 #ifndef FXC_CODEGEN_CPU_GEMM_ATTENTION_H
 #define FXC_CODEGEN_CPU_GEMM_ATTENTION_H
 
@@ -47,6 +46,18 @@ static inline KirValue row_of_scores(const Attention *attention, int which, Sym 
 {
     return row_in(attention, attention->scores[which], sym_constant(row->table, attention->stride), row);
 }
+
+/* The keys of a task (key_range.c). */
+
+/* A count or a position of keys as an index variable. */
+Sym attention_keys(const Attention *attention, KirValue count);
+bool attention_scans_mask(const Kernel *kernel);
+/* From the matmul's k_end: the end of all the keys, or of a granule. */
+KirValue attention_key_end(const Attention *attention);
+/* A multiple of the unit, and not past the end, which a mask in memory may lower. */
+Sym attention_first_key(const Attention *attention, Sym *end);
+
+/* Between the products, and after them (weights.c). */
 
 /* At a row of the task. */
 Point *attention_row(const Attention *attention, Sym row);
