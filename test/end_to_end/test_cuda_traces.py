@@ -135,6 +135,28 @@ def test_attention(torch, kernel):
     assert got[0].stride() == q.stride()
 
 
+@pytest.mark.parametrize("kernel", ["flash", "efficient"])
+def test_attention_at_a_free_length(torch, kernel):
+    from fxc._torch.backend import _Splitter
+    from fxc._torch.partition import Options
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    def operands(length, device):
+        return [torch.randn(1, 2, length, width, dtype=torch.half, device=device) for width in (8, 8, 8, length, 8)]
+
+    fake_mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv())
+    (length,) = fake_mode.from_tensor(torch.empty(37), static_shapes=False).shape
+    with fake_mode, torch._dispatch.python.enable_python_dispatcher():
+        graph = make_fx(attention_step(torch.ops.aten, kernel, False))(*operands(length, "cuda:0"))
+    run = _Splitter(graph, Options(allow_eager=False)).split()
+    for length in (5, 37, 64):
+        *inputs, gradient = operands(length, "cpu")
+        got, leaves = run(*inputs, gradient), [x.float().requires_grad_() for x in inputs]
+        y = torch.nn.functional.scaled_dot_product_attention(*leaves[:3], leaves[3] * (kernel != "flash"))
+        assert_near(torch, got, [y, *torch.autograd.grad(y, leaves, gradient.float())][: len(got)], 0.02)
+
+
 @pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
 @pytest.mark.parametrize("refused", [False, True])
 def test_attention_s_backward_drops_what_its_forward_did(torch, kernel, refused):

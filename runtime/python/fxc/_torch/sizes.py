@@ -34,6 +34,9 @@ def size_text(expression: Any) -> str:
     kind = type(expression).__name__
     if expression.is_Integer or (expression.is_Symbol and expression.is_integer):
         return str(expression)
+    if kind in ("CeilToInt", "FloorToInt") and type(expression.args[0]).__name__ == "IntTrueDiv":
+        dividend, divisor = map(size_text, expression.args[0].args)
+        return f"(0 - (0 - {dividend}) // {divisor})" if kind == "CeilToInt" else f"({dividend} // {divisor})"
     operands = [size_text(operand) for operand in expression.args]
     if kind in _OPERATORS:
         return f"({f' {_OPERATORS[kind]} '.join(operands)})"
