@@ -24,7 +24,7 @@ ARM_COMPILER = "aarch64-linux-gnu-gcc"
 DOT_LEVELS = [*(["x86-64-v4-vnni"] if ON_X86 else []), "armv8-a-i8mm", "armv8-a-dotprod"]
 ARM_PROCESSORS = {"armv8-a": "cortex-a53", "armv8-a-dotprod": "neoverse-n1", "armv8-a-i8mm": "max"}  # nothing newer
 CLIENT = ["-O1", f"-I{ROOT}/runtime/include", ROOT / "test" / "end_to_end" / "clients" / "raw_files.c"]
-TYPE_CODES = {"i": 0, "u": 1, "f": 2, BFLOAT16.kind: 4, "b": 6}  # DLPack's
+TYPE_CODES = {"i": 0, "u": 1, "f": 2, BFLOAT16.kind: 4, "c": 5, "b": 6}  # DLPack's
 
 
 @functools.cache
