@@ -63,14 +63,15 @@ static void prefetch_access(const Rows *rows, Point *point, Pointer *pointer, Sy
         kir_prefetch(kir_offset_int(address, lane), SECOND_CACHE);
 }
 
-static void prefetch_other_passes(const Rows *rows, Point *point)
+/* For later passes of this row, and for the next row up to this pass: its long body has few loads in flight. */
+static void prefetch_passes(const Rows *rows, Point *point)
 {
     FOR_EACH (each, rows->tiling.kernel->expressions) {
         bool streams =
             (*each)->kind == EXPRESSION_LOAD && rows->tiling.terms[(*each)->id].computed <= rows->tiling.store_pass;
-        if (streams && rows->tiling.terms[(*each)->id].computed != rows->pass)
+        if (streams)
             prefetch_access(rows, point, (*each)->pointer, (*each)->index,
-                            rows->tiling.terms[(*each)->id].computed < rows->pass);
+                            rows->tiling.terms[(*each)->id].computed <= rows->pass);
     }
     FOR_EACH (store, rows->tiling.kernel->stores)
         if (!store->per_row && rows->pass != rows->tiling.store_pass)
@@ -83,7 +84,7 @@ static void visit_elements(Point *point, Sym start, void *context)
     const RowTiling *tiling = &rows->tiling;
     int lanes = point_lanes(point);
     if (rows->pass == tiling->prefetching_pass && lanes > tiling->lanes)
-        prefetch_other_passes(rows, point);
+        prefetch_passes(rows, point);
     FOR_EACH (each, tiling->kernel->expressions)
         if (is_reloaded(tiling, *each, rows->pass))
             point_define(point, *each, kir_load(kept_address(rows, *each, start), lanes, 0, NULL));
