@@ -18,7 +18,7 @@ class Spectrogram(nn.Module):
         super().__init__()
         settings = processor.feature_extractor
         self.width, self.hop = settings.n_fft, settings.hop_length
-        self.window = nn.Buffer(torch.hann_window(self.width))
+        self.window = nn.Buffer(torch.hann_window(self.width).clone())  # a slice, which export would warn of
         self.filters = nn.Buffer(torch.tensor(settings.mel_filters.T, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Tensor) -> Tensor:
