@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arrays import types_of
+from arrays import save_tensors, types_of
 from graphs import graph
 from harness import (
     DEVICES,
@@ -154,6 +154,18 @@ def test_complex_numbers_in_a_printed_graph(tmp_path):
     )
     model = Model.compile(tmp_path / "model.py", devices=["cpu"])
     model.check([{"z": random_complex(3)}], lambda z: single(z - 1j * (1.5 - 0.2j)))
+
+
+def test_check_holds_an_error_against_the_magnitude(tmp_path, compile_graph):
+    library = compile_graph(graph({"z": "c64[2]"}, "clone z"), devices=["cpu"]).library
+    given = save_tensors(tmp_path / "given.safetensors", {"z": single([1j, 1000])})
+    for second, status, words in (
+        (1000 + 0.01j, 0, "matches"),
+        (1000 + 1j, 1, "at [1]: got 1000+0j, expected 1000+1j"),
+    ):
+        wanted = save_tensors(tmp_path / "wanted.safetensors", {"output_0": single([1j, second])})
+        done = fxc("check", library, "--input", given, "--expected", wanted, status=status)
+        assert words in done.stdout + done.stderr
 
 
 def test_python_takes_strided_complex_arrays(compile_graph):

@@ -130,3 +130,13 @@ def test_export_of_the_joint_graph(tmp_path):
         model(*batch(60), parameters)
     with pytest.raises(ValueError, match="first result must be a 0-d loss"):
         fxc.export(module.layers, torch.randn(3, 4), path, backward=True)
+
+
+@pytest.mark.needs_torch
+def test_a_lazy_conjugate_is_not_saved_as_its_memory(tmp_path):
+    import torch
+
+    layer = torch.nn.Linear(2, 2, bias=False, dtype=torch.complex64)
+    layer.weight = torch.nn.Parameter(layer.weight.detach().conj())
+    with pytest.raises(ValueError, match="'weight' is a lazy conjugate"):
+        fxc.export(layer, torch.ones(2, dtype=torch.complex64), tmp_path / "model.pt2")

@@ -35,7 +35,7 @@ static Datum run_trip(Builder *b, const Loop *loop, Sym counter, const Datum *ca
 
 static Datum stack_like(Builder *b, Datum row, Value stack)
 {
-    return fresh_as(b, stack, row.kind == DATUM_TENSOR ? row.tensor->dtype : stack->dtype);
+    return fresh_as(b, stack, datum_is_complex(row) ? dtype_complex_of(stack->dtype) : stack->dtype);
 }
 
 static Datum unroll(Builder *b, const Loop *loop)
