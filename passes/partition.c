@@ -8,7 +8,7 @@
 #include "ir/groups/groups.h"
 #include "passes/pass.h"
 
-enum { GROUP_COST = 800, GROUP_ANCHORS = 96, CANDIDATES = 4 };
+enum { GROUP_COST = 800, GROUP_ANCHORS = 96, CANDIDATES = 4, MANY_LOADS = 16 };
 
 typedef struct {
     Partition *p;
@@ -147,11 +147,15 @@ static bool lies_across_columns(const Joiner *j, const Group *group, const Sym *
 {
     Partition *p = j->p;
     int least = p->rules->least_transposing_store;
-    if (!least || group->form != FORM_TILE || group->members.items[0]->matmul.computes[0] || j->base ||
+    if (!least || group->form != FORM_TILE || group->members.items[0]->matmul.computes[0] ||
         !placement_of(p, j->root)->pinned)
         return false;
+    if (j->base && (j->base->op != OP_UNDEFINED || node_index_count(j->root)))
+        return false;
+    if (j->base)
+        place = evaluate_at(p->arena, j->root->scatter.map.coordinates, j->base->shape.rank, j->domain, place);
     Sym columns = group->domain.sizes[group->domain.rank - 1], column = sym_index(group->domain.rank - 1, columns);
-    Sym offset = sym_flatten(p->table, place, j->domain.sizes, j->domain.rank), none = NULL;
+    Sym offset = sym_flatten(p->table, place, j->root->shape.sizes, j->root->shape.rank), none = NULL;
     int64_t first = sym_evaluate(offset, value_with_one_index, (void *)&none);
     return sym_likely(columns) >= least && sym_evaluate(offset, value_with_one_index, (void *)&column) - first >= least;
 }
@@ -167,6 +171,17 @@ static bool crosses_epilogue(const Joiner *j, const Group *group, bool per_row)
     return false;
 }
 
+/* Likewise a copy across the memory of what is made from many loads, whose vectors run along that. */
+static bool transposes_sums(const Joiner *j, const Group *group, const Access *anchor)
+{
+    int least = j->p->rules->least_transposing_store, last = j->domain.rank - 1;
+    bool copies = j->root->op == OP_COPY || (j->base && j->base->op == OP_UNDEFINED && !node_index_count(j->root));
+    bool sums =
+        group->has_folds || anchor->per_row || (group->form == FORM_POINTWISE && group->anchors.count > MANY_LOADS);
+    return least && copies && sums && last > 0 && sym_likely(j->domain.sizes[last]) >= least &&
+           value_stride(j->root->operands.items[j->base != NULL], last) >= least;
+}
+
 static bool join_at(const Joiner *j, Group *group, const Access *access, const Access *anchor)
 {
     if (j->form == FORM_ROW && group->form == FORM_POINTWISE)
@@ -176,7 +191,8 @@ static bool join_at(const Joiner *j, Group *group, const Access *access, const A
     const Sym *place = evaluate_at(j->p->arena, inverse, j->domain.rank, shape, anchor->coordinates);
     if (j->form == FORM_ROW && (anchor->per_row || anchor->valid || !rows_agree(j, group, place)))
         return false;
-    if (!reads_only_its_own_point(j, group, place, NULL) || lies_across_columns(j, group, place))
+    if (!reads_only_its_own_point(j, group, place, NULL) || lies_across_columns(j, group, place) ||
+        transposes_sums(j, group, anchor))
         return false;
     add_member(j, group, place, anchor->per_row, anchor->valid);
     return true;

@@ -90,6 +90,7 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
     int lanes = kernel_lanes(kernel, scheduler->target);
     Sweep sweep = {.axes = looped, .vector_axis = cheapest_axis(kernel, looped, lanes)};
     sweep.tiled_axis = sweep.vector_axis ? tiled_axis(kernel, looped, sweep.vector_axis) : NULL;
+    lanes = sweep.tiled_axis ? (int)smaller(lanes, TILE_STEPS) : lanes; /* bytes are transposed in squares too */
     sweep.stride =
         (Stride){lanes, sweep.tiled_axis || scheduler->is_cold ? 1 : vectors_in_flight(scheduler, kernel), true};
     double cycles = point_cycles(kernel, sweep.vector_axis, lanes);

@@ -209,6 +209,28 @@ def test_interpolation(compile_graph):
     ops.check(compile_graph)
 
 
+def resized_bytes(x, matrix):
+    """Along the last axis, with the weights in as many bits as an i16 holds."""
+    bits = min(22, int(np.log2((2**15 - 0.5) / matrix.max())))
+    weights = np.trunc(matrix * 2**bits + np.copysign(0.5, matrix)).astype(np.int64)
+    return (x @ weights.T + 2 ** (bits - 1) >> bits).clip(0, 255).astype(np.uint8)
+
+
+def test_pictures_are_resized_an_axis_at_a_time(compile_graph):
+    ops, x = Ops(), np.random.default_rng(0).integers(0, 256, (1, 2, 19, 30), np.uint8)
+    for name, kernel, size in (
+        ("upsample_bilinear2d", triangle, [8, 41]),
+        ("upsample_bicubic2d", cubic, [27, 13]),
+        ("_upsample_bilinear2d_aa", triangle, [8, 7]),
+    ):
+        rows, columns = (resizing(*sizes, kernel, name.endswith("aa")) for sizes in zip(x.shape[2:], size, strict=True))
+        gives = resized_bytes(resized_bytes(x, columns).swapaxes(2, 3), rows).swapaxes(2, 3)
+        ops.add(name, x, size, False, gives=gives)
+    floats = x / np.float32(255)
+    ops.add(name, floats, size, False, gives=rows @ floats @ columns.T)
+    ops.check(compile_graph)
+
+
 def test_losses(compile_graph):
     ops, x, y, one = Ops(), sample(4, 3), sample(4, 3, seed=1), np.array(1.0)
     p, q = sigmoid(x), sigmoid(y)
@@ -387,7 +409,7 @@ def test_autocast_follows_the_lists_of_its_device(compile_graph, device, power_t
     ("target", "arguments", "message"),
     [
         ("conv_transpose1d", [sample(1, 2, 3), sample(2, 2, 3), None, 2, 0, 2], "output_padding must be smaller"),
-        ("upsample_bilinear2d", [np.ones((1, 1, 2, 2), np.uint8), [3, 3], False], "only nearest-neighbour"),
+        ("upsample_linear1d", [np.ones((1, 1, 2), np.uint8), [3], False], "only nearest-neighbour"),
         ("mse_loss", [sample(2), sample(2), 3], "the reduction must be 0"),
         ("pixel_shuffle", [sample(6, 2, 2), 2], "the number of channels, 6, is not a multiple of 4"),
     ],

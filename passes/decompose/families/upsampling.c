@@ -10,7 +10,13 @@ typedef enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, SMOOTH_LINEAR, SMOOTH_CUBI
 /* A row's variant holds its filter and its number of spatial dimensions. */
 #define RESIZE(filter, rank) ((filter) << 2 | (rank))
 
-enum { MOST_UNROLLED_TAPS = 4, LARGEST_SMALL_IMAGE = 128 };
+enum {
+    MOST_UNROLLED_TAPS = 4,
+    LARGEST_SMALL_IMAGE = 128,
+    LONG_AXIS = 16, /* from which vectors or warps can run along it */
+    WEIGHT_BITS = 15,
+    MOST_FRACTION_BITS = 22, /* of a weight for bytes */
+};
 
 /* One dimension's resizing. */
 typedef struct {
@@ -25,6 +31,7 @@ typedef struct {
 /* Each is [outputs, taps]. The weights are NULL for one tap of weight 1, and `used` when all taps count. */
 typedef struct {
     Value indices, weights, used;
+    Value fraction_bits; /* of integer weights, or NULL */
 } Taps;
 
 /* The distance in the input between neighbouring outputs. */
@@ -121,8 +128,44 @@ static Taps smoothing_taps(Builder *b, const Resize *resize, DType dtype)
     return (Taps){clamped_index(b, indices, resize->from), weights, used};
 }
 
+/* Taps past an edge all read the edge's pixel. Gives each the sum of those so far, and marks the last as used. */
+static Taps merged_at_edges(Builder *b, Taps taps)
+{
+    Value tap = counting(b, taps.indices->shape.sizes[1]), own = with_trailing(b, tap, 1);
+    Value is_same = ir_binary(b, OP_EQUAL, with_trailing(b, taps.indices, 1), unsqueezed(b, taps.indices, 1));
+    Value is_later = ir_binary(b, OP_LESS, own, tap);
+    Value so_far = both(b, is_same, ir_unary(b, OP_NOT, is_later));
+    taps.weights = summed(b, zero_unless(b, so_far, unsqueezed(b, taps.weights, 1)), only_axis(2), false);
+    taps.used = ir_unary(b, OP_NOT, ir_reduce(b, OP_OR, both(b, is_same, is_later), only_axis(2), false));
+    return taps;
+}
+
+/* Bytes are weighed in fixed point, with as many bits of fraction as keep the axis's largest weight within an i16. */
+static Taps in_fixed_point(Builder *b, Taps taps)
+{
+    taps = taps.used ? taps : merged_at_edges(b, taps);
+    Value largest = ir_reduce(b, OP_MAXIMUM, taps.weights, axes_from(0, 2), false), one = ir_integer(b, DTYPE_I64, 1);
+    Value powers = ir_binary(b, OP_SHIFT_LEFT, one, add_real(b, counting(b, ir_size(b, MOST_FRACTION_BITS)), 1));
+    Value rounded = add_real(b, ir_multiply(b, largest, ir_cast(b, powers, DTYPE_F64)), 0.5);
+    Value bits = summed(b, ir_cast(b, is_below(b, rounded, 1 << WEIGHT_BITS), DTYPE_I64), only_axis(0), false);
+
+    Value unit = ir_cast(b, ir_binary(b, OP_SHIFT_LEFT, one, bits), DTYPE_F64);
+    Value scaled = ir_multiply(b, zero_unless(b, taps.used, taps.weights), unit);
+    scaled = ir_add(b, scaled, ir_binary(b, OP_COPYSIGN, ir_real(b, DTYPE_F64, 0.5), scaled));
+    return (Taps){taps.indices, ir_cast(b, scaled, DTYPE_I32), NULL, ir_cast(b, bits, DTYPE_I32)};
+}
+
+static Value rounded_to_byte(Builder *b, Value sum, Value fraction_bits)
+{
+    Value half = ir_binary(b, OP_SHIFT_LEFT, ir_integer(b, DTYPE_I32, 1), add_real(b, fraction_bits, -1));
+    Value whole = ir_binary(b, OP_SHIFT_RIGHT, ir_add(b, sum, half), fraction_bits);
+    return ir_cast(b, clamp_real(b, whole, 0, UINT8_MAX), DTYPE_U8);
+}
+
 static Taps find_taps(Builder *b, const Resize *resize, DType dtype)
 {
+    if (dtype == DTYPE_U8 && resize->filter >= LINEAR)
+        return in_fixed_point(b, find_taps(b, resize, DTYPE_F64));
     if (resize->filter >= SMOOTH_LINEAR)
         return smoothing_taps(b, resize, dtype);
     if (resize->filter >= LINEAR)
@@ -146,8 +189,40 @@ static int64_t repeats(const Resize *resize)
 /* Multiplies x, which has a dimension of taps after the axis, by their weights. */
 static Value weigh(Builder *b, Value x, const Taps *taps, int trailing)
 {
-    x = taps->weights ? ir_multiply(b, x, with_trailing(b, taps->weights, trailing)) : x;
-    return taps->used ? zero_unless(b, with_trailing(b, taps->used, trailing), x) : x;
+    x = taps->used ? zero_unless(b, with_trailing(b, taps->used, trailing), x) : x;
+    return taps->weights ? ir_multiply(b, x, with_trailing(b, taps->weights, trailing)) : x;
+}
+
+static Value weighted_sum(Builder *b, Value x, int axis, const Taps *taps)
+{
+    int trailing = x->shape.rank - axis - 1;
+    Sym count = taps->indices->shape.sizes[1];
+    DType dtype = taps->weights ? taps->weights->dtype : x->dtype;
+    if (taps->used || taps->fraction_bits || !sym_is_constant(count) || count->value > MOST_UNROLLED_TAPS) {
+        x = unsqueezed(b, x, axis + 1);
+        x = ir_broadcast(b, x, shape_with_size(b->arena, x->shape, axis + 1, count));
+        x = ir_cast(b, read_along(b, x, axis, with_trailing(b, taps->indices, trailing)), dtype);
+        return summed(b, weigh(b, x, taps, trailing), only_axis(axis + 1), false);
+    }
+    Value sum = NULL;
+    for (int64_t k = 0; k < count->value; k++) {
+        Value term = read_along(b, x, axis, with_trailing(b, selected(b, taps->indices, 1, ir_size(b, k)), trailing));
+        Value weight = taps->weights ? with_trailing(b, selected(b, taps->weights, 1, ir_size(b, k)), trailing) : NULL;
+        sum = sum ? ir_multiply_add(b, term, weight, sum) : times_optional(b, term, weight);
+    }
+    return sum;
+}
+
+static Value stored_transposed(Builder *b, Value image)
+{
+    return ir_copy(b, ir_permute(b, image, (const int[]){0, 1, 3, 2}));
+}
+
+/* Many taps along the rows of a picture would each be a gather. In its transpose, they are whole lines. */
+static bool resizes_transposed(const Resize *resize, Value x)
+{
+    return (resize->filter >= SMOOTH_LINEAR || (resize->filter >= LINEAR && x->dtype == DTYPE_U8)) &&
+           resize->axis == 3 && sym_likely(x->shape.sizes[1]) < LONG_AXIS && sym_likely(x->shape.sizes[2]) >= LONG_AXIS;
 }
 
 static Value resized(Builder *b, const Resize *resize, Value x)
@@ -156,22 +231,10 @@ static Value resized(Builder *b, const Resize *resize, Value x)
     if (repeated)
         return repeated_in_runs(b, x, resize->axis, ir_size(b, repeated), resize->to);
     Taps taps = find_taps(b, resize, x->dtype);
-    int trailing = x->shape.rank - resize->axis - 1;
-    Sym count = taps.indices->shape.sizes[1];
-    if (taps.used || !sym_is_constant(count) || count->value > MOST_UNROLLED_TAPS) {
-        x = unsqueezed(b, x, resize->axis + 1);
-        x = ir_broadcast(b, x, shape_with_size(b->arena, x->shape, resize->axis + 1, count));
-        x = weigh(b, read_along(b, x, resize->axis, with_trailing(b, taps.indices, trailing)), &taps, trailing);
-        return summed(b, x, only_axis(resize->axis + 1), false);
-    }
-    Value sum = NULL;
-    for (int64_t k = 0; k < count->value; k++) {
-        Value term =
-            read_along(b, x, resize->axis, with_trailing(b, selected(b, taps.indices, 1, ir_size(b, k)), trailing));
-        Value weight = taps.weights ? with_trailing(b, selected(b, taps.weights, 1, ir_size(b, k)), trailing) : NULL;
-        sum = sum ? ir_multiply_add(b, term, weight, sum) : times_optional(b, term, weight);
-    }
-    return sum;
+    bool transposes = resizes_transposed(resize, x);
+    x = weighted_sum(b, transposes ? stored_transposed(b, x) : x, resize->axis - transposes, &taps);
+    x = taps.fraction_bits ? rounded_to_byte(b, x, taps.fraction_bits) : x;
+    return transposes ? stored_transposed(b, x) : x;
 }
 
 static Value resized_backward(Builder *b, const Resize *resize, Value gradient)
@@ -251,13 +314,20 @@ static Datum upsample(Builder *b, const Call *call)
     Resize resizes[MAXIMUM_SPATIAL];
     int rank = read_resizes(b, call, input->shape, resizes);
     Value x = tensor_read(b, input);
+    bool is_picture = x->dtype == DTYPE_U8 && rank == 2;
     if (resizes[0].filter > NEAREST_EXACT) {
-        if (!dtype_is_float(x->dtype))
-            fail(b, "only nearest-neighbour interpolation is supported for %s", dtype_name(x->dtype));
+        if (!dtype_is_float(x->dtype) && !is_picture)
+            fail(b, "only nearest-neighbour interpolation is supported for %s%s", dtype_name(x->dtype),
+                 x->dtype == DTYPE_U8 ? ", except in two dimensions" : "");
         x = ir_widen(b, x);
+        for (int d = 0; d < rank && is_picture; d++)
+            resizes[d].ignores_factor = sym_equal(resizes[d].from, resizes[d].to);
     }
-    for (int d = rank - 1; d >= 0; d--)
-        x = resized(b, &resizes[d], x);
+    /* Bytes are rounded after each axis, so they keep PyTorch's order. */
+    bool shrinks_first =
+        resizes[0].filter >= SMOOTH_LINEAR && !is_picture && sym_likely(resizes[0].to) < sym_likely(resizes[0].from);
+    for (int d = 0; d < rank; d++)
+        x = resized(b, &resizes[shrinks_first ? d : rank - 1 - d], x);
     return fresh_image(b, ir_cast(b, x, input->dtype), input);
 }
 
