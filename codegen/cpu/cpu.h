@@ -59,7 +59,7 @@ Span axis_block(Sym axis, Sym block, Sym length);
 typedef struct {
     int lanes;   /* of one register; 1 adds no lanes, so the parent may have some */
     int copies;  /* registers in the main loop's one wide vector */
-    bool ragged; /* a remainder of constant length is one vector of that length; otherwise it goes by registers */
+    bool ragged; /* a remainder of constant length ends in a narrower vector, and not in a masked one */
 } Stride;
 
 /* `start` is the position of the point's first lane. */

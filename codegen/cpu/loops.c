@@ -80,13 +80,15 @@ static void visit_trips(const VectorLoop *loop, Sym begin, Sym trips, int lanes,
 static void visit_constant_rest(const VectorLoop *loop, int rest, Stride stride)
 {
     Sym extent = sym_extent(loop->axis), begin = sym_add_int(extent, -rest);
-    if (stride.ragged) {
+    int part = rest % stride.lanes;
+    /* LLVM takes any other vector of several registers apart into its lanes, if it lives across a branch. */
+    if (stride.ragged && !(rest & (rest - 1))) {
         visit_vector(loop, begin, rest, false);
         return;
     }
     visit_trips(loop, begin, sym_constant(extent->table, rest / stride.lanes), stride.lanes, false);
-    if (rest % stride.lanes)
-        visit_vector(loop, sym_add_int(extent, -(rest % stride.lanes)), stride.lanes, true);
+    if (part)
+        visit_vector(loop, sym_add_int(extent, -part), stride.ragged ? part : stride.lanes, !stride.ragged);
 }
 
 void for_each_vector(Lowering *lowering, Point *parent, Span span, Stride stride, VisitVector visit, void *context)

@@ -13,6 +13,7 @@ enum {
     BYTES_PER_CYCLE = 16, /* from the outer caches */
     FEW_ROWS = 2 * LOW_TILE,
     PREFETCHING_TILES = 6, /* with free rows, so many tiles can fetch all of the next strip */
+    ROWS_LEAD_TILES = 2,
 };
 
 typedef struct {
@@ -51,19 +52,57 @@ static void multiply_all(const Gemm *gemm)
 }
 
 /* `number` counts the tiles down the rows. */
+static Sym first_row_of(const Gemm *gemm, Sym number, Sym *is_short)
+{
+    const Tiling *tiling = &gemm->tiling;
+    Lowering *lowering = gemm->lowering;
+    Sym line_start = sym_constant(lowering->table, 0), starts = tiling->row_count;
+    if (tiling->line) {
+        Sym lines = sym_divide_int(tiling->row_count, tiling->line);
+        Sym line = name_index(lowering, sym_divide_int(number, tiling->line_tiles), lines);
+        line_start = sym_multiply_int(line, tiling->line);
+        number = name_index(lowering, sym_modulo_int(number, tiling->line_tiles),
+                            sym_constant(lowering->table, tiling->line_tiles));
+        starts = sym_constant(lowering->table, tiling->line - tiling->height + 1);
+    }
+    *is_short = sym_less(number, tiling->short_tiles);
+    Sym first_row = sym_subtract(sym_multiply_int(number, tiling->height), sym_minimum(number, tiling->short_tiles));
+    return sym_add(line_start, name_index(lowering, first_row, starts));
+}
+
+/* Has the tile prefetch what a later one will be the first to read of a: in a convolution, its last row of taps. */
+static void prefetch_rows(Gemm *gemm, Sym number)
+{
+    const Tiling *tiling = &gemm->tiling;
+    Lowering *lowering = gemm->lowering;
+    Sym k[MAXIMUM_RANK], is_short;
+    for (int e = 0; e < tiling->k.count; e++)
+        k[e] = e < tiling->k.count - 1 ? sym_add_int(tiling->k.extents[e], -1) : sym_constant(lowering->table, 0);
+    Point *point = point_child(gemm->tile.batch);
+    nest_bind_flat(point, &tiling->rows, first_row_of(gemm, sym_add_int(number, ROWS_LEAD_TILES), &is_short));
+    nest_bind(point, &tiling->k, k);
+    gemm->upcoming[0] = kir_pointer_cast(lower_address(point, tiling->matmul->result->operands[0]), DTYPE_U8);
+    gemm->tile.upcoming_step = index_constant(gemm, tiling->row_prefetch_step);
+    gemm->tile.upcoming_lines = (int)divide_up(tiling->row_prefetch_step, CACHE_LINE_BYTES);
+    gemm->tile.upcoming_cache = FIRST_CACHE;
+}
+
 static void run_tile(Gemm *gemm, Sym number)
 {
     const Tiling *tiling = &gemm->tiling;
     Lowering *lowering = gemm->lowering;
     Tile *tile = &gemm->tile;
     bool constant_rows = sym_is_constant(tiling->row_count);
-    Sym is_short = sym_less(number, tiling->short_tiles);
-    Sym first_row = sym_subtract(sym_multiply_int(number, tiling->height), sym_minimum(number, tiling->short_tiles));
-    tile->first_row = name_index(lowering, first_row, tiling->row_count);
+    Sym is_short;
+    tile->first_row = first_row_of(gemm, number, &is_short);
     Sym rows = sym_add_int(sym_multiply_int(is_short, -1), tiling->height);
     if (!constant_rows)
         rows = sym_minimum(rows, sym_subtract(tiling->row_count, tile->first_row));
     rows = name_index(lowering, rows, sym_constant(lowering->table, tiling->height + 1));
+    if (tiling->row_prefetch_step)
+        prefetch_rows(gemm, number);
+    if (tiling->stores_sums && !tiling->has_short_code)
+        tile->drops_last_row = lower_condition(lowering, is_short);
 
     tile->may_pass_end = !constant_rows;
     if (tiling->has_short_code) {
@@ -77,6 +116,8 @@ static void run_tile(Gemm *gemm, Sym number)
     multiply_all(gemm);
     if (tiling->has_short_code)
         kir_end(lowering->function);
+    if (tiling->stores_sums)
+        return;
 
     kir_if(is_last_k_block(gemm));
     run_epilogue(lowering, tiling, tile, rows, gemm->count);
@@ -115,6 +156,7 @@ static KirValue find_upcoming(Gemm *gemm, const Tiling *tiling, KirValue place_i
     tile->upcoming_step = lower_sym(lowering, sym_divide_up(trip_bytes, tiles));
     int64_t sharing = sym_is_constant(tiles) ? tiles->value : smaller(likely_size(tiles), PREFETCHING_TILES);
     tile->upcoming_lines = (int)divide_up(trip_bytes->value, sharing * CACHE_LINE_BYTES);
+    tile->upcoming_cache = SECOND_CACHE;
     return kir_offset(panel, offset);
 }
 
@@ -135,9 +177,9 @@ static void run_strips(Gemm *gemm)
     tile->column_tile = place[2];
 
     KirValue share = NULL;
-    for (int e = 0;
-         e < gemm->count && tiling->panel == tiling->width && likely_size(tiling->block_tiles) >= SHARED_STRIP_TILES;
-         e++) {
+    bool prefetches_strip =
+        tiling->panel == tiling->width && !tiling->keeps_b && likely_size(tiling->block_tiles) >= SHARED_STRIP_TILES;
+    for (int e = 0; e < gemm->count && prefetches_strip; e++) {
         KirValue place_in_group = kir_subtract(strip, first_strip);
         gemm->upcoming[e] =
             find_upcoming(gemm, &gemm->tilings[e], place_in_group, kir_equal(strip, last_strip), &share);
@@ -151,6 +193,11 @@ static void run_strips(Gemm *gemm)
     KirValue skipped = kir_subtract(gemm->first, base);
     KirValue begin = kir_binary_int(OP_MAXIMUM, skipped, 0);
     KirValue end = kir_binary(OP_MINIMUM, kir_subtract(gemm->end, base), tiles);
+    Sym earlier = sym_multiply(place[1], tiling->block_tiles);
+    if (tiling->line) {
+        Sym all = sym_multiply_int(sym_divide_int(tiling->row_count, tiling->line), tiling->line_tiles);
+        end = kir_binary(OP_MINIMUM, end, lower_sym(lowering, sym_subtract(all, earlier)));
+    }
     KirValue counter = kir_for(begin, end, one);
     for (int e = 0; e < gemm->count && share; e++)
         gemm->upcoming[e] = kir_offset(gemm->upcoming[e], kir_multiply(counter, share));
@@ -160,7 +207,7 @@ static void run_strips(Gemm *gemm)
             kir_offset(tile->results, kir_multiply_int(kir_subtract(counter, skipped),
                                                        (int64_t)gemm->count * tiling->height * tiling->width));
     Sym in_block = lower_index(lowering, counter, tiling->block_tiles);
-    run_tile(gemm, sym_add(sym_multiply(place[1], tiling->block_tiles), in_block));
+    run_tile(gemm, sym_add(earlier, in_block));
     close_loops(lowering, 2);
 }
 
@@ -229,6 +276,7 @@ static void launch_gemm(Scheduler *scheduler, Step *step, TileLimits limits, Sym
         tiling.pairs_steps = false;
         tiling.has_short_code = false;
     }
+    tiling.stores_sums = !scheduler->is_cold && stores_sums(&tiling, step->kernel);
     Lowering *lowering = schedule_begin(scheduler, step->kernel);
     lower_assume(lowering, condition);
     Gemm gemm = {lowering,

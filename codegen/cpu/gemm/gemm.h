@@ -50,14 +50,20 @@ typedef struct {
     /* The first `short_tiles` tiles have one row less than `height`, so that all end exactly at the last row. */
     int height;
     Sym row_blocks, block_tiles, short_tiles;
+    /* If not 0, that holds for each *line* of so many rows, along which all accesses move evenly. Then a tile needs no
+     * division for each of its rows, and the last block of tiles may be short. */
+    int64_t line, line_tiles;
     bool has_short_code; /* otherwise short tiles compute a row that they drop */
 
     int unroll;
-    bool prefetches;  /* so few rows use b that reading it is the whole cost */
-    bool streams;     /* and its panels are long enough to read in several places at once */
-    Sym k_blocks;     /* along the outermost K loop */
-    int64_t k_length; /* of one; 0 when K is not blocked */
-    int group_strips; /* strips that go through the K blocks together */
+    bool prefetches;           /* so few rows use b that reading it is the whole cost */
+    bool streams;              /* and its panels are long enough to read in several places at once */
+    bool keeps_b;              /* all of it stays in the cache, while many rows pass by */
+    int64_t row_prefetch_step; /* then, if not 0: bytes of a later tile's rows to prefetch in each trip */
+    bool stores_sums;          /* the epilogue runs on the registers */
+    Sym k_blocks;              /* along the outermost K loop */
+    int64_t k_length;          /* of one; 0 when K is not blocked */
+    int group_strips;          /* strips that go through the K blocks together */
 } Tiling;
 
 /* What a launch's condition says of the sizes. 0 stands for no limit. */
@@ -88,9 +94,11 @@ typedef struct {
     int rows;
     bool may_pass_end;      /* of the rows */
     Sym k_begin, k_steps;   /* of the outermost K loop */
-    KirValue upcoming;      /* bytes of b to prefetch meanwhile, or NULL... */
+    KirValue upcoming;      /* bytes to prefetch meanwhile, or NULL... */
     KirValue upcoming_step; /* ...and how far to move along them in each trip of the innermost loop */
     int upcoming_lines;     /* prefetches in each trip */
+    int upcoming_cache;
+    KirValue drops_last_row; /* with stores_sums: whether this is a short tile; NULL for never */
     KirValue a_rows; /* if not NULL, a is read from here, in rows of `a_stride`, from the tile's first and k_begin */
     Sym a_stride;
     KirValue b_panel; /* if not NULL, b is read from here, where pack_strip has put it */
@@ -124,5 +132,8 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 /* Runs the kernel's stores on the tile's first `rows` rows, with the results of its last `count` matmuls
  * one tile after another. */
 void run_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sym rows, int count);
+/* Whether a tile takes so little time that a copy of the epilogue for each register pays. */
+bool stores_sums(const Tiling *tiling, const Kernel *kernel);
+void store_sums(Lowering *lowering, const Tiling *tiling, const Tile *tile, KirVariable sums[][MOST_TILE_VECTORS]);
 
 #endif

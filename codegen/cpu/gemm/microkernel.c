@@ -25,7 +25,7 @@ static Point *row_point(const Microkernel *kernel, int row)
 {
     const Tiling *tiling = kernel->tiling;
     Sym position = sym_add_int(kernel->tile->first_row, row);
-    if (row > 0 && (kernel->tile->may_pass_end || tiling->rows.count > 1))
+    if (row > 0 && !tiling->line && (kernel->tile->may_pass_end || tiling->rows.count > 1))
         position = clamped(kernel->lowering, position, tiling->row_count);
     Point *point = point_child(kernel->tile->batch);
     nest_bind_flat(point, &tiling->rows, position);
@@ -153,7 +153,7 @@ static void prefetch_trip(const Microkernel *kernel)
 {
     KirValue bytes = kir_get(kernel->upcoming);
     for (int64_t line = 0; line < kernel->tile->upcoming_lines; line++)
-        kir_prefetch(kir_offset_int(bytes, line * CACHE_LINE_BYTES), SECOND_CACHE);
+        kir_prefetch(kir_offset_int(bytes, line * CACHE_LINE_BYTES), kernel->tile->upcoming_cache);
     kir_set(kernel->upcoming, kir_offset(bytes, kernel->tile->upcoming_step));
 }
 
@@ -378,6 +378,10 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
     else
         multiply_along_k(&kernel);
 
+    if (tiling->stores_sums) {
+        store_sums(lowering, tiling, tile, kernel.accumulator);
+        return;
+    }
     if (tile->adds) {
         kir_if(tile->adds);
         for (int row = 0; row < tile->rows; row++) {

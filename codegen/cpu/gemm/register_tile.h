@@ -6,7 +6,8 @@
 #include "ir/core/target.h"
 #include "ir/sym/sym.h"
 
-/* Each row of a tile may need a general register for its address. Rows in the scratch do not, so there may be more. */
+/* Each row of a tile may need a general register for its address. Evenly spaced rows share one, so there may be more.
+ */
 enum { MOST_ADDRESSED_ROWS = 8, MOST_TILE_ROWS = 12, MOST_TILE_VECTORS = 8 };
 
 /* A nibble's products with so many bytes still add up within the 16-bit halves of a sum. */

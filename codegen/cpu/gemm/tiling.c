@@ -6,10 +6,12 @@ enum {
     BLOCK_TILES = 24,          /* in a strip, at most */
     STRIP_BYTES = 196608,      /* of b in one K block: it and the next fit any second cache */
     FIRST_CACHE_BYTES = 24576, /* the same, for a strip that is packed for one tile */
+    KEPT_BYTES = 163840,       /* of all of b, which is then not worth prefetching */
     GROUP_COLUMNS = 128,       /* that use a block of a while it is in the cache */
     UNROLL = 4,
     SHORTEST_STREAM = 4096, /* bytes */
     PACKING_TILES = 4,      /* in a strip, from which a copy of b repays itself */
+    DROPPED_ROW_SHARE = 60, /* one row in so many is not worth compiling code for short tiles */
 };
 
 /* Whether a step along `outer` moves the index as far as all of `inner` does. */
@@ -124,8 +126,30 @@ static void tile_the_rows(Tiling *tiling, int most_rows, TileLimits limits)
     Sym tiles = sym_multiply(tiling->row_blocks, tiling->block_tiles);
     tiling->height = sym_is_constant(rows) ? (int)divide_up(rows->value, tiles->value) : most_rows;
     tiling->short_tiles = sym_minimum(sym_subtract(sym_multiply_int(tiles, tiling->height), rows), tiles);
-    /* Code for short tiles takes time to compile, which a dropped row in sixty does not repay. */
-    tiling->has_short_code = !sym_is_constant(rows) || tiling->short_tiles->value * 60 > rows->value;
+    tiling->has_short_code = !sym_is_constant(rows) || tiling->short_tiles->value * DROPPED_ROW_SHARE > rows->value;
+}
+
+/* In place of that, unless the lines would make the tiles much lower. */
+static void tile_the_lines(Tiling *tiling, const Target *target, int vectors)
+{
+    Sym rows = tiling->row_count, read = tiling->rows.extents[tiling->rows.count - 1];
+    Sym stored = tiling->stored_rows.extents[tiling->stored_rows.count - 1];
+    if (!sym_is_constant(rows) || !rows->value)
+        return;
+    int64_t line = integer_gcd(read->value, stored->value);
+    int64_t most = smaller((target->vector_registers - vectors - 1) / vectors, MOST_TILE_ROWS);
+    int64_t line_tiles = divide_up(line, most), height = divide_up(line, line_tiles);
+    bool is_plain = line == rows->value && height <= tiling->height;
+    if (is_plain || 6 * line < 5 * line_tiles * tiling->height)
+        return;
+    int64_t tiles = rows->value / line * line_tiles, blocks = divide_up(tiles, BLOCK_TILES);
+    tiling->line = line;
+    tiling->line_tiles = line_tiles;
+    tiling->height = (int)height;
+    tiling->row_blocks = sym_constant(rows->table, blocks);
+    tiling->block_tiles = sym_constant(rows->table, divide_up(tiles, blocks));
+    tiling->short_tiles = sym_constant(rows->table, line_tiles * height - line);
+    tiling->has_short_code = tiling->short_tiles->value * DROPPED_ROW_SHARE > line;
 }
 
 static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits limits)
@@ -139,6 +163,8 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
     tiling->vectors = tiling->panel ? tiling->panel / tiling->lanes : (int)smaller(best_tile_vectors(target), most);
     int sets = tiling->holds_totals ? 2 : 1;
     tile_the_rows(tiling, tile_rows(target, sets * tiling->vectors), limits);
+    if (!limits.height && !tiling->depth && tiling->panel)
+        tile_the_lines(tiling, target, tiling->vectors);
 
     /* A low tile is made wide, to have enough sums under way. One row of panels waits for memory anyway, and
      * reads it fastest from a single panel. */
@@ -149,9 +175,23 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
     tiling->width = tiling->lanes * tiling->vectors;
 }
 
+/* Whether one row's tap is another's, as along an image whose channels lie apart. LLVM would then hold a tile's worth
+ * of a in registers from one unrolled step to the next. */
+static bool shares_taps(const Tiling *tiling)
+{
+    const Expression *a = tiling->matmul->result->operands[0];
+    Sym tap = tiling->k.axes[tiling->k.count - 1], along = tiling->rows.axes[tiling->rows.count - 1];
+    return tiling->line && a->index && !sym_is_constant(tap) &&
+           index_stride(a->index, along) <
+               index_stride(a->index, tap) * (double)likely_size(tiling->k.extents[tiling->k.count - 1]) &&
+           index_stride(a->index, along) < index_stride(a->index, tap) * UNROLL;
+}
+
 static int choose_unroll(const Tiling *tiling)
 {
     Sym extent = tiling->k.extents[tiling->k.count - 1];
+    if (shares_taps(tiling) && (tiling->height + 1) * (tiling->vectors + 1) >= tiling->target->vector_registers)
+        return 1;
     if (!sym_is_constant(extent) || tiling->pairs_steps)
         return 2;
     bool is_whole_block = tiling->holds_totals && extent->value == 2 * (int64_t)UNROLL;
@@ -206,6 +246,21 @@ static void block_k(Tiling *tiling, int matmuls)
     tiling->group_strips = (int)larger(GROUP_COLUMNS / tiling->width, 4);
 }
 
+/* A tile with a short K would wait for its rows for a good part of its time. */
+static int64_t row_prefetch_step(const Tiling *tiling)
+{
+    const Expression *a = tiling->matmul->result->operands[0];
+    Sym stride, rest, along = tiling->rows.axes[tiling->rows.count - 1];
+    if (!tiling->keeps_b || tiling->depth || a->kind != EXPRESSION_LOAD || sym_is_constant(along) ||
+        !is_contiguous(a->index, tiling->k.axes[tiling->k.count - 1]) ||
+        !sym_split_linear(a->index, along, &stride, &rest) || !sym_is_constant(stride))
+        return 0;
+    int64_t trips = larger(tiling->k_count->value / tiling->unroll, 1);
+    if (stride->value < 1 || stride->value > tiling->k_count->value * 2)
+        return 0;
+    return divide_up(stride->value * dtype_bytes(a->dtype) * tiling->height, trips);
+}
+
 Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmul *matmul)
 {
     const bool *is_part = find_parts(arena, kernel, matmul->result->operands[1]);
@@ -242,5 +297,9 @@ Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, c
     tiling.streams = streams(&tiling);
     tiling.prefetches = tiling.prefetches && (tiling.streams || dtype_bytes(tiling.b->dtype) == 1);
     block_k(&tiling, chained_matmul(kernel) ? 1 : kernel->matmuls.count);
+    tiling.keeps_b = tiling.panel && !tiling.k_length && !chained_matmul(kernel) && sym_is_constant(tiling.k_count) &&
+                     size_at_most(tiling.b->pointer->buffer->elements, KEPT_BYTES / dtype_bytes(tiling.b->dtype)) &&
+                     likely_size(tiling.block_tiles) >= SHARED_STRIP_TILES;
+    tiling.row_prefetch_step = row_prefetch_step(&tiling);
     return tiling;
 }
