@@ -2,6 +2,7 @@
  * and those too narrow for a register tile as plain reductions. */
 #include "codegen/cpu/passes/panels.h"
 #include "codegen/cpu/rules.h"
+#include "codegen/schedule/sizes.h"
 
 enum {
     FEW_ROWS = 12,    /* so few read b too seldom to repay packing it on every run... */
@@ -140,6 +141,35 @@ static bool is_narrow(const Target *target, Sym columns, DType accumulator)
     return sym_likely(columns) == 1 || 4 * sym_likely(columns) <= tile_lanes(target, accumulator);
 }
 
+/* Whether a convolution has so few filters that vectors are better filled along its image's rows. */
+static bool has_few_filters(const Target *target, Operands operands)
+{
+    Value a = operands.a;
+    int along = operands.row_rank - 1, lanes = tile_lanes(target, DTYPE_F32);
+    if (operands.batch_rank || along < 1 || a->op != OP_VIEW || operands.accumulator != DTYPE_F32 ||
+        !operands.is_frozen || !size_at_most(operands.b->shape.sizes[0], lanes / 2))
+        return false;
+    int source = source_dimension(a, along);
+    Sym width = a->shape.sizes[along];
+    bool has_masks = target->vector_bytes >= 32 || sym_proves_multiple(width, sym_constant(width->table, lanes));
+    return source >= 0 && has_masks && sym_likely(width) >= 2 * (int64_t)lanes &&
+           is_contiguous(a->map.coordinates[source], dimension_index(a, along)) &&
+           a->map.coordinates[source] != dimension_index(a, along);
+}
+
+/* The filters are the tile's rows, and a row of the image is its columns. */
+static Value along_image_rows(Builder *b, Operands operands)
+{
+    int along = operands.row_rank - 1, order[MAXIMUM_RANK];
+    operands.a = with_source_stored(b, operands.a, DTYPE_F32, along);
+    order_k(b, &operands);
+    Value filters = ir_copy(b, ir_cast(b, operands.b, DTYPE_F32));
+    filters = ir_broadcast(b, filters, shape_with_size(b->arena, operands.a->shape, along, filters->shape.sizes[0]));
+    Value product = ir_matmul(b, filters, operands.a, along, operands.k_rank);
+    order_with_last(order, product->shape.rank, along);
+    return ir_permute(b, product, order);
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
@@ -147,6 +177,8 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     if (operands.a->shape.rank >= MAXIMUM_RANK || operands.b->shape.rank >= MAXIMUM_RANK)
         return NULL;
     double rows = likely_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
+    if (has_few_filters(target, operands))
+        return along_image_rows(b, operands);
     if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator))
         return as_reduction(b, target, operands);
     Value dots = as_dots(b, target, operands);
