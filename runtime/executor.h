@@ -91,10 +91,17 @@ FxcStatus fxc_executor_run(Executor *executor, PlanRange steps, FxcError *error)
 
 /* The kinds of step that have a file of their own. */
 FxcStatus fxc_executor_launch(Executor *executor, PlanRange launches, FxcError *error);
+/* Runs the first `*done` trips of a parallel loop, on all threads at once. */
+FxcStatus fxc_executor_share_trips(Executor *executor, const PlanStep *loop, int64_t trips, int64_t *done,
+                                   FxcError *error);
 FxcStatus fxc_executor_print(Executor *executor, PlanRange pieces, FxcError *error);
 FxcStatus fxc_executor_communicate(Executor *executor, const PlanStep *step, FxcError *error);
 FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error);
 FxcStatus fxc_executor_call(Executor *executor, const PlanStep *step, FxcError *error);
+
+/* Tells the observer of a launch. `counted` is the kernel whose work was reported last. */
+void fxc_executor_report(Executor *executor, const PlanLaunch *launch, int64_t start_ns, int64_t end_ns,
+                         int32_t *counted);
 
 #pragma GCC visibility pop
 

@@ -131,18 +131,11 @@ static FxcStatus run_launch(Executor *executor, int32_t index, FxcError *error)
     return fxc_queue_launch(queue, &request, error);
 }
 
-/* `counted` is the kernel whose work was reported last. */
-static FxcStatus run_observed_launch(Executor *executor, int32_t index, int32_t *counted, FxcError *error)
+void fxc_executor_report(Executor *executor, const PlanLaunch *launch, int64_t start_ns, int64_t end_ns,
+                         int32_t *counted)
 {
-    const PlanLaunch *launch = &executor->frame->variant->launches[index];
-    TRY(fxc_queue_wait(&executor->queue, error));
     FxcLaunchEvent event = {sizeof event, executor->frame->variant->kernels[launch->kernel].name, launch->described,
-                            fxc_host_nanoseconds()};
-    TRY(run_launch(executor, index, error));
-    TRY(fxc_queue_wait(&executor->queue, error));
-    event.end_ns = fxc_host_nanoseconds();
-    if (!executor->frame->launches[index].grid[0])
-        return FXC_OK;
+                            start_ns, end_ns};
     const Sizes *sizes = &executor->frame->sizes;
     bool is_first = *counted != launch->described;
     *counted = launch->described;
@@ -152,6 +145,17 @@ static FxcStatus run_observed_launch(Executor *executor, int32_t index, int32_t 
     event.products = is_first ? saturated(sizes, launch->products) : -1;
     event.other_flops = is_first ? saturated(sizes, launch->other_flops) : -1;
     executor->observer(&event, executor->observer_context);
+}
+
+static FxcStatus run_observed_launch(Executor *executor, int32_t index, int32_t *counted, FxcError *error)
+{
+    TRY(fxc_queue_wait(&executor->queue, error));
+    int64_t start = fxc_host_nanoseconds();
+    TRY(run_launch(executor, index, error));
+    TRY(fxc_queue_wait(&executor->queue, error));
+    if (executor->frame->launches[index].grid[0])
+        fxc_executor_report(executor, &executor->frame->variant->launches[index], start, fxc_host_nanoseconds(),
+                            counted);
     return FXC_OK;
 }
 

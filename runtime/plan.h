@@ -170,6 +170,7 @@ typedef enum {
     PLAN_STEP_ASSERT,       /* fails with the condition's text unless it holds */
     PLAN_STEP_IF,           /* condition ? body : alternative */
     PLAN_STEP_LOOP,         /* for (symbol = 0; symbol < trips; symbol++) { test; if (!condition) break; body; } */
+    PLAN_STEP_PARALLEL,     /* such a loop of launches, in any order; `items`, in `indices`, are each trip's buffers */
     PLAN_STEP_PRINT,        /* `items`, in `pieces` */
     PLAN_STEP_FETCH,        /* makes weights readable on the device: the buffers that are `items`, in `indices` */
     PLAN_STEP_RELEASE,      /* nothing reads such a list of weights again */

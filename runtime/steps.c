@@ -47,9 +47,11 @@ static FxcStatus run_branch(Executor *executor, const PlanStep *step, FxcError *
 
 static FxcStatus run_loop(Executor *executor, const PlanStep *step, FxcError *error)
 {
-    int64_t trips, holds;
+    int64_t trips, holds, counter = 0;
     TRY(fxc_sizes_get(&executor->frame->sizes, step->trips, &trips, error));
-    for (int64_t counter = 0; counter < trips; counter++) {
+    if (step->kind == PLAN_STEP_PARALLEL)
+        TRY(fxc_executor_share_trips(executor, step, trips, &counter, error));
+    for (; counter < trips; counter++) {
         TRY(fxc_cancel_check(&executor->cancellation, 0, error));
         if (step->symbol != PLAN_NONE)
             fxc_sizes_set_late(&executor->frame->sizes, &executor->frame->variant->symbols[step->symbol], counter);
@@ -127,7 +129,8 @@ static FxcStatus run_step(Executor *executor, const PlanStep *step, FxcError *er
     case PLAN_STEP_READ: return run_read(executor, step, error);
     case PLAN_STEP_ASSERT: return run_assert(executor, step, error);
     case PLAN_STEP_IF: return run_branch(executor, step, error);
-    case PLAN_STEP_LOOP: return run_loop(executor, step, error);
+    case PLAN_STEP_LOOP:
+    case PLAN_STEP_PARALLEL: return run_loop(executor, step, error);
     case PLAN_STEP_COLLECTIVE: return fxc_executor_communicate(executor, step, error);
     case PLAN_STEP_CALL: return fxc_executor_call(executor, step, error);
     case PLAN_STEP_PRINT: return fxc_executor_print(executor, step->items, error);

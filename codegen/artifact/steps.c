@@ -194,12 +194,28 @@ static const char *branch_row(Tables *tables, const Step *step)
                         body, alternative);
 }
 
+static const char *private_buffers(Tables *tables, const Step *loop)
+{
+    IntList buffers = {0};
+    FOR_EACH (buffer, loop->private_buffers)
+        PUSH(tables->arena, buffers, use_buffer(tables, *buffer)->index);
+    FOR_EACH (step, loop->body)
+        FOR_EACH (temporary, (*step)->temporaries)
+            PUSH(tables->arena, buffers, use_buffer(tables, *temporary)->index);
+    return range_text(tables->arena, add_indices(tables, buffers, "private buffers"));
+}
+
 static const char *loop_row(Tables *tables, const Step *step)
 {
     bool counts = step->symbol && !sym_is_constant(step->symbol);
     int symbol = counts ? symbol_of(tables, step->symbol)->index : -1;
     int trips = value_or(tables, step->trips, INT64_MAX), condition = value_or(tables, step->condition, 1);
     const char *test = add_list(tables, step->test), *body = add_list(tables, step->body);
+    if (step->is_parallel)
+        return arena_format(
+            tables->arena,
+            "{PLAN_STEP_PARALLEL, .items = %s, .symbol = %d, .trips = %d, .condition = {%d}, .body = %s}",
+            private_buffers(tables, step), symbol, trips, condition, body);
     return arena_format(tables->arena,
                         "{PLAN_STEP_LOOP, .symbol = %d, .trips = %d, .condition = {%d}, .test = %s, .body = %s}",
                         symbol, trips, condition, test, body);

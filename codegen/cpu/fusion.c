@@ -16,5 +16,15 @@ static bool recomputes(Value query, Value key)
     return query->shape.sizes[rows]->range.maximum > few || key->shape.sizes[rows]->range.maximum > few;
 }
 
-const FusionRules cpu_fusion_rules = {chains_matmuls, .least_transposing_store = 8, .recomputes = recomputes,
-                                      .stops_after_failure = true, .most_paired_columns = INT64_MAX};
+/* Every core with AVX-512 has a second cache of 1 MiB or more, and most others have half that. */
+static int64_t band_bytes(const Target *target)
+{
+    return (target->vector_bytes >= 64 ? 640 : 384) << 10;
+}
+
+const FusionRules cpu_fusion_rules = {chains_matmuls,
+                                      .least_transposing_store = 8,
+                                      .recomputes = recomputes,
+                                      .stops_after_failure = true,
+                                      .most_paired_columns = INT64_MAX,
+                                      .band_bytes = band_bytes};

@@ -96,6 +96,8 @@ typedef struct FusionRules {
     int least_transposing_store; /* an epilogue does not store neighbours along N this far apart; 0 for no limit */
     bool stops_after_failure;    /* a run can end at the kernel in which a check failed */
     int64_t most_paired_columns; /* of two matmuls that share a tile kernel to share their chained ones */
+    /* Of a core's own cache, what a band of several kernels may fill. NULL if the device has no parallel loops. */
+    int64_t (*band_bytes)(const Target *target);
 } FusionRules;
 
 typedef struct Partition {

@@ -194,7 +194,7 @@ static void print_step(Printer *p, const Step *step)
     case STEP_PRINT: text_append(p->text, "print\n"); break;
     case STEP_IF: text_format(p->text, "if %s\n", sym_string(step->condition)); break;
     case STEP_LOOP:
-        text_format(p->text, "loop %s", sym_string(step->symbol));
+        text_format(p->text, "%sloop %s", step->is_parallel ? "parallel " : "", sym_string(step->symbol));
         if (step->trips)
             text_format(p->text, " < %s", sym_string(step->trips));
         if (step->condition)

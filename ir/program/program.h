@@ -87,6 +87,9 @@ struct Step {
     const char *const *pieces;
     LIST(StepValue) values;
     const ExternalCall *call;
+    /* CPU: a loop of kernels whose trips may run at once, if each has its own copy of these buffers. */
+    bool is_parallel;
+    LIST(Buffer *) private_buffers;
     bool begins_writes;    /* the first in its list that may write state or an input */
     bool stops_at_failure; /* CPU: the run ends after it if the error word is set */
 };
