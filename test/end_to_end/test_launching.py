@@ -176,7 +176,7 @@ def test_the_runtime_and_the_simulator_declare_what_the_toolkit_does(tmp_path):
 
 def test_a_gpu_takes_the_newest_variant_that_fits(tmp_path):
     stub = compile_to(tmp_path / "counter.c", flags=(*CUDA, "--arch", "sm_80,sm_90,sm_86", "--emit", "stub"))
-    text, changes = re.subn(r'(\{"cuda_\w+", NULL, \d+, )\d+\}', r"\g<1>150000}", stub.read_text(), count=1)
+    text, changes = re.subn(r'(\{"cuda_\w+", NULL, \d+, )\d+', r"\g<1>150000", stub.read_text(), count=1)
     assert changes == 1  # a kernel of the first variant, sm_90, which now fits an H100 but not every later card
     stub.write_text(text)
     execute("cc", "-shared", "-fPIC", *SANITIZERS, stub, RUNTIME, "-o", "counter.so", "-lm", cwd=tmp_path)
