@@ -109,15 +109,21 @@ def test_a_sliding_window_bounds_both_ends_of_every_kernel(tmp_path):
     model.check([random_tensors("f32", shapes)], expected, atol=TOLERANCE["f32"])
 
 
-def test_dropout_is_drawn_inside_the_kernel(tmp_path):
-    shapes = shapes_of(40, 300, 8, 2)
-    text = graph(typed("f32", shapes), "y = scaled_dot_product_attention q, k, v; dropout_p: 0.25, enable_gqa: true")
+def test_dropout_is_drawn_inside_the_kernels(tmp_path):
+    shapes, efficient = step_shapes(40, 300, 8), "_scaled_dot_product_efficient_attention"
+    saved = "null, y, lse, start, offset"
+    steps = [
+        f"y, lse, start, offset = {efficient} q, k, v, null, true, 0.25",
+        f"dq, dk, dv, null = {efficient}_backward seed, q, k, v, {saved}, 0.25, [true, true, true, false]",
+        "z = scaled_dot_product_attention seed, k, v; dropout_p: 0.25",
+    ]
+    text = graph(typed("f32", shapes), *steps, outputs="y, z, dq, dk, dv")
     for name in ("fused", "plain"):
         (tmp_path / name).mkdir()
     model, dumps = compile_with_dumps(tmp_path / "fused", text)
-    assert not any("[24000]" in dump for dump in dumps.values())
-    plain, _ = compile_with_dumps(tmp_path / "plain", text, flags=["--skip", "attention"], devices=["cpu"])
+    plain, stored = compile_with_dumps(tmp_path / "plain", text, flags=["--skip", "attention"], devices=["cpu"])
+    assert ["[24000]" in dump for dump in (*dumps.values(), *stored.values())] == [False, False, True]
     inputs = random_tensors("f32", shapes)
     (expected,) = plain.run([inputs], "cpu")
-    assert abs(expected["output_0"] - attention(**inputs)).max() > 0.01
+    assert abs(expected["output_1"] - attention(inputs["seed"], inputs["k"], inputs["v"])).max() > 0.01
     model.check([inputs], [expected])

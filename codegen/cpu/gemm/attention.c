@@ -129,16 +129,19 @@ static void lay_out_scratch(Attention *attention)
     for (int k = attention->count - 1; k >= 0; k--) {
         Product *product = &attention->products[k];
         const Tiling *tiling = &product->tiling;
-        Sym strips = strips_of(tiling);
+        Sym strips = strips_of(tiling), steps = tiling->k_count;
         if (k < attention->chained) {
             strips = sym_select(attention->keeps_panels, strips, sym_constant(lowering->table, 1));
         } else {
+            Sym block = sym_minimum(steps, sym_constant(lowering->table, attention->block_keys));
+            steps = sym_select(attention->keeps_panels, steps, block);
             product->sums_stride = sym_multiply_int(strips, tiling->width);
             product->sums = take_scratch(lowering, &used, sym_multiply(rows, product->sums_stride));
         }
         if (!tiling->packs)
             continue;
-        product->panels = take_scratch(lowering, &used, sym_multiply(strips, panel_elements(tiling, tiling->k_count)));
+        product->panel_elements = panel_elements(tiling, steps);
+        product->panels = take_scratch(lowering, &used, sym_multiply(strips, product->panel_elements));
         product->packed = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
     }
     lowering->launch.scratch_bytes = sym_multiply_int(used, sizeof(float));
@@ -169,7 +172,7 @@ static Sym open_tiles(const Attention *attention, const Tiling *tiling, Tile *ti
 static KirValue panel_of(const Attention *attention, const Product *product, Sym place, Sym step)
 {
     const Tiling *tiling = &product->tiling;
-    Sym offset = sym_multiply(place, panel_elements(tiling, tiling->k_count));
+    Sym offset = sym_multiply(place, product->panel_elements);
     offset = sym_add(offset, sym_multiply_int(step, tiling->width));
     return kir_offset(product->panels, lower_sym(attention->lowering, offset));
 }
@@ -208,18 +211,25 @@ static void multiply_keys(const Attention *attention, int which)
     close_loops(lowering, 2);
 }
 
+/* Where a key lies in the panels of values, which hold only this block unless the head has several tasks. */
+static Sym packed_step(const Attention *attention, Sym key)
+{
+    return sym_select(attention->keeps_panels, key, sym_subtract(key, attention->first_key));
+}
+
 /* Up to the block's end. */
 static void pack_values(const Attention *attention, const Product *product)
 {
     Lowering *lowering = attention->lowering;
     const Tiling *tiling = &product->tiling;
     KirValue end = lower_sym(lowering, sym_add(attention->first_key, attention->keys));
-    KirValue packed = kir_get(product->packed);
+    KirValue keeps = lower_condition(lowering, attention->keeps_panels);
+    KirValue packed = kir_select(keeps, kir_get(product->packed), lower_sym(lowering, attention->first_key));
     kir_if(kir_less(packed, end));
     Tile missing = tile_of(attention, tiling, lower_for(lowering, strips_of(tiling)));
     missing.k_begin = attention_keys(attention, packed);
     missing.k_steps = attention_keys(attention, kir_subtract(end, packed));
-    missing.b_panel = panel_of(attention, product, missing.column_tile, missing.k_begin);
+    missing.b_panel = panel_of(attention, product, missing.column_tile, packed_step(attention, missing.k_begin));
     pack_strip(lowering, tiling, &missing);
     kir_end(lowering->function);
     kir_set(product->packed, end);
@@ -236,7 +246,8 @@ static void multiply_values(const Attention *attention, int which)
     Tile tile = tile_of(attention, tiling, lower_for(lowering, strips_of(tiling)));
     tile.k_begin = attention->first_key;
     tile.k_steps = attention->keys;
-    tile.b_panel = tiling->packs ? panel_of(attention, product, tile.column_tile, tile.k_begin) : NULL;
+    if (tiling->packs)
+        tile.b_panel = panel_of(attention, product, tile.column_tile, packed_step(attention, tile.k_begin));
     Sym row = open_tiles(attention, tiling, &tile);
     tile.a_rows = row_of_scores(attention, which - attention->chained, row);
     tile.a_stride = sym_constant(lowering->table, attention->stride);

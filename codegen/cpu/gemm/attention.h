@@ -8,7 +8,8 @@ enum { GRANULE = 32 }; /* keys that go through exp at once; a row of scores is p
 
 typedef struct {
     Tiling tiling;
-    KirValue panels;    /* of its b in the scratch, if it packs */
+    KirValue panels; /* of its b in the scratch, if it packs */
+    Sym panel_elements;
     KirVariable packed; /* how much of those is there: strips for a chained matmul, and otherwise keys */
     KirValue sums;      /* of a matmul that the epilogue reads, in rows of `sums_stride` */
     Sym sums_stride;
@@ -24,7 +25,7 @@ typedef struct {
     int block_keys, key_unit; /* a block of keys starts at a multiple of the unit, where all the strips do */
     int stride;               /* of the scores' rows */
     bool has_one_block;
-    Sym keeps_panels; /* a head has several tasks; otherwise there is room for one panel of keys */
+    Sym keeps_panels; /* a head has several tasks; otherwise only the panels in use are kept */
 
     /* In the scratch. The k-th chained matmul's results make way for the weights of the k-th later one. */
     KirValue scores[MOST_CHAINED];
