@@ -1,5 +1,7 @@
 /* Gives each kernel the axes that suit its memory: in the order of their strides, split where that removes a division,
  * and merged where they run on. Then each pointer takes the part of its indices that the host can compute. */
+#include "passes/order_loops.h"
+
 #include <math.h>
 
 #include "passes/pass.h"
@@ -111,6 +113,15 @@ static void split_all(Settler *s, SymList *axes, int head, int tail)
         else
             position++;
     }
+}
+
+void split_outer_axes(Program *program, Kernel *kernel)
+{
+    Settler s = {program->arena, program->graph->table, kernel};
+    sym_restart_indices(s.table, kernel->index_count);
+    find_slots(&s);
+    split_all(&s, &kernel->outer, 0, 0);
+    kernel->index_count = sym_restart_indices(s.table, 0);
 }
 
 static void merge_all(Settler *s, SymList *axes, int head, int tail)

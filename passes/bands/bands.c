@@ -2,6 +2,7 @@
 #include "passes/bands/bands.h"
 
 #include "ir/groups/groups.h"
+#include "passes/order_loops.h"
 #include "passes/pass.h"
 
 typedef struct {
@@ -62,6 +63,22 @@ static void band_steps(const Bander *bander, StepList *steps)
     steps->count = kept;
 }
 
+/* A group norm's kernels divide a channel to find its group. Once that is an axis, they can be cut between groups. */
+static void expose_groups(Step *step, void *context)
+{
+    const Bander *bander = context;
+    Kernel *kernel = step->kernel;
+    if (!kernel || (kernel->form != FORM_ROW && kernel->form != FORM_POINTWISE) || !writes_much(bander, step))
+        return;
+    bool reduces = kernel->form == FORM_ROW;
+    FOR_EACH (pointer, kernel->pointers) {
+        const Step *producer = bander->links[(*pointer)->buffer->id].producer;
+        reduces |= producer && producer->kernel->form == FORM_ROW;
+    }
+    if (reduces)
+        split_outer_axes(bander->program, kernel);
+}
+
 bool pass_bands(Unit *unit)
 {
     int64_t (*band_bytes)(const Target *) = unit->target->backend->fusion->band_bytes;
@@ -69,6 +86,7 @@ bool pass_bands(Unit *unit)
         return true;
     Arena *arena = arena_create();
     Bander bander = {unit->program, arena, find_links(arena, unit->program), (double)band_bytes(unit->target)};
+    steps_walk(unit->program->run, expose_groups, &bander);
     band_steps(&bander, &unit->program->run);
     arena_destroy(arena);
     return true;

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from graphs import graph, typed
-from harness import fxc, write_graph
+from harness import fxc, random_tensors, write_graph
 
 SHAPES = {"g": [4, 8, 256], "x": [4, 8, 256], "w": [8], "gain": [256], "group": [4, 2], "row": [4, 8, 1]}
 ALL = "[true, true, true]"
@@ -26,6 +26,27 @@ def test_the_normalised_input_is_never_stored(tmp_path, step):
     program = program.stdout + program.stderr
     assert all(int(size) < 256 for size in re.findall(r"f32\[(\d+)\] temporary", program))
     assert program.count("f32[8192] output") == 1
+
+
+def test_a_group_norm_s_gradient_runs_a_few_groups_at_a_time(compile_graph, tmp_path):
+    shapes = {"g": [3, 64, 2048], "x": [3, 64, 2048], "w": [64], "mean": [3, 16], "inverse": [3, 16]}
+    text = graph(
+        typed("f32", shapes),
+        "slope = tanh_backward g, x",
+        f"a, b, c = native_group_norm_backward slope, x, mean, inverse, w, 3, 64, 2048, 16, {ALL}",
+    )
+    model = compile_graph(text, devices=["cpu"])
+    dump = fxc("compile", model.source, "--target", "cpu", "-o", tmp_path / "again.so", "--dump-after", "bands")
+    assert "parallel loop" in dump.stdout + dump.stderr
+
+    def expected(g, x, w, mean, inverse):
+        slope, inverse = g * (1 - x.astype(float) ** 2), inverse[..., None]
+        normal = (x.reshape(3, 16, -1) - mean[..., None].astype(float)) * inverse
+        scaled = (slope * w[:, None]).reshape(normal.shape)
+        of_x = inverse * (scaled - scaled.mean(2, keepdims=True) - normal * (scaled * normal).mean(2, keepdims=True))
+        return of_x.reshape(x.shape), (slope * normal.reshape(x.shape)).sum((0, 2)), slope.sum((0, 2))
+
+    model.check([random_tensors("f32", shapes)], expected, atol=1e-3)
 
 
 @pytest.mark.needs_torch
