@@ -29,6 +29,14 @@ FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error)
     return flushed != FXC_OK ? flushed : outcome("waiting for", status, &reason, error);
 }
 
+int64_t fxc_executor_progress(Executor *executor, int64_t cycles)
+{
+    enum { PROGRESS_CYCLES = 500000 };
+    if (executor->progress && !executor->progress(executor->collectives.context))
+        executor->progress = NULL;
+    return executor->progress && cycles > PROGRESS_CYCLES ? PROGRESS_CYCLES : cycles;
+}
+
 /* The first piece is the source and the last the destination. */
 static FxcStatus start(Executor *executor, const PlanStep *step, FxcError *error)
 {

@@ -99,6 +99,9 @@ FxcStatus fxc_executor_communicate(Executor *executor, const PlanStep *step, Fxc
 FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error);
 FxcStatus fxc_executor_call(Executor *executor, const PlanStep *step, FxcError *error);
 
+/* Moves started collectives along. Returns the work, up to `cycles`, that each thread may do before the next call. */
+int64_t fxc_executor_progress(Executor *executor, int64_t cycles);
+
 /* Tells the observer of a launch. `counted` is the kernel whose work was reported last. */
 void fxc_executor_report(Executor *executor, const PlanLaunch *launch, int64_t start_ns, int64_t end_ns,
                          int32_t *counted);

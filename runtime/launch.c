@@ -6,7 +6,6 @@
 enum {
     SCRATCH_ALIGNMENT = 64,
     SLICE_CYCLES = 250000000, /* a thread's work between two chances to cancel; threads idle at the end of each slice */
-    PROGRESS_CYCLES = 500000, /* the same between two calls that move collectives along */
 };
 
 static bool can_move(const Executor *executor, int32_t buffer)
@@ -61,19 +60,11 @@ static FxcStatus resolve_launch(Executor *executor, const PlanLaunch *launch, Re
     return FXC_OK;
 }
 
-/* Returns the cycles of work that may come before the next call. */
-static int64_t make_progress(Executor *executor)
-{
-    if (executor->progress && !executor->progress(executor->collectives.context))
-        executor->progress = NULL;
-    return executor->progress ? PROGRESS_CYCLES : SLICE_CYCLES;
-}
-
 /* A long kernel goes in slices of its tasks, and what a busy pool leaves undone is offered again. */
 static FxcStatus run_job(Executor *executor, Job *job, FxcError *error)
 {
     FxcPool *pool = executor->pool;
-    int64_t tasks = job->tasks, work = job->work, cycles = make_progress(executor);
+    int64_t tasks = job->tasks, work = job->work, cycles = fxc_executor_progress(executor, SLICE_CYCLES);
     TRY(fxc_cancel_check(&executor->cancellation, work, error));
     if (work <= cycles)
         job->first_task = pool->run(pool, job);
@@ -81,7 +72,7 @@ static FxcStatus run_job(Executor *executor, Job *job, FxcError *error)
         return FXC_OK;
 
     int64_t task_work = work > tasks ? work / tasks : 1;
-    for (; job->first_task < tasks; cycles = make_progress(executor)) {
+    for (; job->first_task < tasks; cycles = fxc_executor_progress(executor, SLICE_CYCLES)) {
         int64_t slice = pool->threads * (task_work < cycles ? cycles / task_work : 1);
         job->tasks = tasks - job->first_task < slice ? tasks - job->first_task : slice;
         job->work = job->tasks * task_work;

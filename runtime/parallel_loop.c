@@ -215,7 +215,9 @@ FxcStatus fxc_executor_share_trips(Executor *executor, const PlanStep *loop, int
     round.rows = executor->scratch.address + own_bytes + round.argument_bytes;
     place_private_buffers(frame, loop, &round);
     for (int64_t count; *done < trips; *done += count) {
+        int64_t each = fxc_executor_progress(executor, ROUND_CYCLES) / work, due = threads * (each ? each : 1);
         count = trips - *done < most ? trips - *done : most;
+        count = count < due ? count : due;
         TRY(run_round(executor, loop, &round, *done, count, work, error));
     }
     return FXC_OK;
