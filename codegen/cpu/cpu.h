@@ -33,6 +33,8 @@ int64_t likely_length(Sym axis, int lanes);
 double expression_cost(const Expression *expression, Sym axis, int lanes);
 /* Cycles for each point of the outer and inner axes, with vectors along `axis`; NULL stands for scalar code. */
 double point_cycles(const Kernel *kernel, Sym axis, int lanes);
+/* Cycles for each point's stores, whose lines another core may hold if the kernels around this one are shared. */
+double traffic_cycles(const Kernel *kernel);
 /* The cheapest of the candidates to run vectors along, or NULL if there is none. Later ones win ties. */
 Sym cheapest_axis(const Kernel *kernel, SymList candidates, int lanes);
 /* How many registers' worth to take at once through `cost` instructions that wait for each other. */

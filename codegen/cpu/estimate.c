@@ -6,6 +6,7 @@
 enum {
     INSTRUCTIONS_PER_CYCLE = 2,
     HORIZONTAL_COST = 24, /* of combining a vector's lanes, most of it waiting */
+    LINE_CYCLES = 16,     /* to take a cache line from another core */
     WORK_FRACTION = 64,   /* Launch.work is counted in these parts of a cycle, and then divided */
 };
 
@@ -74,6 +75,14 @@ double point_cycles(const Kernel *kernel, Sym axis, int lanes)
         cost += !store->per_row ? one * row : along_rows ? 2 : one;
     }
     return cost / row / INSTRUCTIONS_PER_CYCLE;
+}
+
+double traffic_cycles(const Kernel *kernel)
+{
+    double bytes = 0;
+    FOR_EACH (store, kernel->stores)
+        bytes += dtype_bytes(store->pointer->buffer->dtype);
+    return bytes / CACHE_LINE_BYTES * LINE_CYCLES;
 }
 
 Sym cheapest_axis(const Kernel *kernel, SymList candidates, int lanes)

@@ -1,4 +1,6 @@
 /* Pointwise kernels: vectors along one axis, in tiles when some access runs along another. */
+#include <math.h>
+
 #include "codegen/cpu/cpu.h"
 
 enum { LONGEST_UNROLLED = 6, MOST_UNROLLED = 2, SMALL_FOLD = 9 };
@@ -99,6 +101,6 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
     Lowering *lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, condition);
     sweep_tasks(lowering, sweep, store_point, &unrolled);
-    lowering->launch.work = launch_work(axes_size(scheduler->table, kernel->outer), cycles);
+    lowering->launch.work = launch_work(axes_size(scheduler->table, kernel->outer), fmax(cycles, traffic_cycles(kernel)));
     schedule_finish(scheduler, step, lowering, "pointwise");
 }

@@ -25,7 +25,7 @@ static bool writes_much(const Bander *bander, const Step *step)
     for (int k = 0; step->kernel && k < step->kernel->pointers.count; k++) {
         const Pointer *pointer = step->kernel->pointers.items[k];
         double bytes = (double)sym_likely(pointer->buffer->elements) * dtype_bytes(pointer->buffer->dtype);
-        if (pointer->written && bytes > bander->room)
+        if (pointer->written && 2 * bytes > bander->room)
             return true;
     }
     return false;
