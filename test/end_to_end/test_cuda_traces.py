@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import operator
 
+import fxc
 import pytest
 from harness import SIMULATOR
 
@@ -159,21 +160,29 @@ def test_attention_at_a_free_length(torch, kernel):
 
 @pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
 @pytest.mark.parametrize("refused", [False, True])
-def test_attention_s_backward_drops_what_its_forward_did(torch, kernel, refused):
+def test_attention_s_backward_drops_what_its_forward_did(torch, monkeypatch, kernel, refused):
     """With the identity for values and gradient, the output is the weights, and the values' gradient is their
     transpose. The two ops stay fxc's when the rest of their partition does not."""
+    from fxc._torch import partition
     from fxc._torch.backend import _Splitter
     from fxc._torch.partition import Options
 
     step = attention_step(torch.ops.aten, kernel, False, 0.5)
 
-    def function(image, *inputs):
-        resized = torch.ops.aten._upsample_bilinear2d_aa(image, [6, 6], False) if refused else image
-        return [*step(*inputs), resized]
+    def function(x, *inputs):
+        return [*step(*inputs), torch.ops.aten.neg(x)]
+
+    def compile_some(text, *rest):
+        if refused and "aten.neg" in text:
+            raise fxc.CompileError("no negation today")
+        return compile_any(text, *rest)
+
+    compile_any = partition._compile
+    monkeypatch.setattr(partition, "_compile", compile_some)
 
     eye = torch.eye(8).half().expand(1, 2, 8, 8).contiguous()
     inputs = [
-        torch.ones(1, 3, 4, 4, dtype=torch.uint8),
+        torch.ones(3),
         torch.randn_like(eye),
         torch.randn_like(eye),
         eye,

@@ -100,12 +100,12 @@ def test_manual_seed_decides_dropout(torch):
 
 
 def test_a_refused_partition_runs_in_eager_with_a_warning(torch):
-    def function(image):
-        return torch.nn.functional.interpolate(image, (6, 6), mode="bilinear", antialias=True) + 1
+    def function(x):
+        return x.t().sin() + 1
 
-    image = torch.randint(200, (1, 3, 4, 4), dtype=torch.uint8)
+    x = torch.randn(3, 4)
     with pytest.warns(UserWarning, match="fxc refused a partition"):
-        assert compiled(torch, function)(image).equal(function(image))
+        assert compiled(torch, function, flags=["--cpu=no-such-level"])(x).equal(function(x))
 
 
 def test_partitions_share_threads_and_temporaries(torch):

@@ -51,6 +51,9 @@ class Tensor:
     def is_neg(self):
         return False
 
+    def is_conj(self):
+        return False
+
     def contiguous(self):
         return self
 
