@@ -296,3 +296,19 @@ def test_attention_in_blocks_of_queries(compile_cpu, causal, columns, fixed):
         for r, n in sizes
     ]
     model.check(sets, lambda q, k, v: attention(q, k, v, is_causal=causal == "true"))
+
+
+def test_groups_of_a_few_channels(compile_cpu):
+    x, w = random_tensor(2, 24, 13, 21), random_tensor(24, 4, 3, 3)
+    text = """
+        inputs:
+          x: f32[2, 24, 13, 21]
+        weights:
+          w: f32[24, 4, 3, 3]
+        nodes:
+          - {name: y, target: aten.conv2d, args: [x, w, null, [1, 1], [1, 1], [1, 1], 6]}
+        outputs: [y]
+    """
+    model = compile_cpu(text, {"w": w})
+    assert "matmul" in kernel_kinds(model)
+    model.check([{"x": x}], [convolve(x, w, 1, 1, 1, 6)])

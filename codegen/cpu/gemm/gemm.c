@@ -171,7 +171,14 @@ static void run_strips(Gemm *gemm)
     KirValue strip = kir_for(first_strip, kir_add_int(last_strip, 1), one);
 
     Sym place[3];
-    find_place(lowering, strip, gemm->places, 3, place);
+    if (tiling->rows_first) {
+        find_place(lowering, strip, (const Sym[]){gemm->places[1], gemm->places[0], gemm->places[2]}, 3, place);
+        Sym row_block = place[0];
+        place[0] = place[1];
+        place[1] = row_block;
+    } else {
+        find_place(lowering, strip, gemm->places, 3, place);
+    }
     tile->batch = point_create(lowering);
     point_bind_flat(tile->batch, tiling->batch.items, tiling->batch.count, place[0]);
     tile->column_tile = place[2];

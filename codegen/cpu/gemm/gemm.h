@@ -31,6 +31,7 @@ typedef struct {
     int panel;           /* in which all those loads lie, or 0 */
     DType dtype;         /* of the sums */
     SymList batch;
+    bool rows_first; /* the row block comes before the batch, whose members lie side by side in each row of a */
     Nest rows, stored_rows, k; /* rows as the matmul sees them, and as the epilogue does */
     Sym column;
     int depth; /* of a dot instruction, or 0. Its axis is not in `k`, and its group is one 32-bit element. */

@@ -1,4 +1,6 @@
 /* Chooses a matmul's register tile, and the blocks that keep its operands in the caches. */
+#include <math.h>
+
 #include "codegen/cpu/gemm/gemm.h"
 
 enum {
@@ -8,6 +10,10 @@ enum {
     FIRST_CACHE_BYTES = 24576, /* the same, for a strip that is packed for one tile */
     KEPT_BYTES = 163840,       /* of all of b, which is then not worth prefetching */
     GROUP_COLUMNS = 128,       /* that use a block of a while it is in the cache */
+    NARROW_GROUP = 32,         /* channels */
+    WAY_BYTES = 4096,
+    FREE_WAYS = 7,        /* of a first cache with eight, beside the one that b streams through */
+    LEAST_PREFETCHED = 8, /* bytes of a in a trip */
     UNROLL = 4,
     SHORTEST_STREAM = 4096, /* bytes */
     PACKING_TILES = 4,      /* in a strip, from which a copy of b repays itself */
@@ -129,6 +135,30 @@ static void tile_the_rows(Tiling *tiling, int most_rows, TileLimits limits)
     tiling->has_short_code = !sym_is_constant(rows) || tiling->short_tiles->value * DROPPED_ROW_SHARE > rows->value;
 }
 
+/* Rows that lie a multiple of a page apart compete for one set of the first cache. */
+static int64_t rows_in_cache(const Tiling *tiling)
+{
+    const Expression *a = tiling->matmul->result->operands[0];
+    Sym along = tiling->rows.axes[tiling->rows.count - 1];
+    if (!a->index || sym_is_constant(along))
+        return MOST_TILE_ROWS;
+    int64_t pitch = (int64_t)fmod(index_stride(a->index, along) * dtype_bytes(a->dtype), WAY_BYTES);
+    return smaller((int64_t)FREE_WAYS * WAY_BYTES / integer_gcd(pitch, WAY_BYTES), MOST_TILE_ROWS);
+}
+
+/* Where one row's tap is another's, as along an image whose channels lie apart, LLVM keeps those elements of a from one
+ * unrolled step to the next. This is how many registers that takes for each row. */
+static int shared_taps(const Tiling *tiling)
+{
+    Sym index = tiling->matmul->result->operands[0]->index, along = tiling->rows.axes[tiling->rows.count - 1];
+    Sym tap = tiling->k.axes[tiling->k.count - 1];
+    if (!index || sym_is_constant(tap) || sym_is_constant(along))
+        return 0;
+    int64_t taps = likely_size(tiling->k.extents[tiling->k.count - 1]);
+    double reach = index_stride(index, tap) * (double)(taps < 2 * (int64_t)UNROLL ? taps : UNROLL);
+    return index_stride(index, along) >= reach ? 0 : taps < UNROLL ? 1 : 2;
+}
+
 /* In place of that, unless the lines would make the tiles much lower. */
 static void tile_the_lines(Tiling *tiling, const Target *target, int vectors)
 {
@@ -137,7 +167,8 @@ static void tile_the_lines(Tiling *tiling, const Target *target, int vectors)
     if (!sym_is_constant(rows) || !rows->value)
         return;
     int64_t line = integer_gcd(read->value, stored->value);
-    int64_t most = smaller((target->vector_registers - vectors - 1) / vectors, MOST_TILE_ROWS);
+    int64_t most =
+        smaller((target->vector_registers - vectors - 1) / (vectors + shared_taps(tiling)), rows_in_cache(tiling));
     int64_t line_tiles = divide_up(line, most), height = divide_up(line, line_tiles);
     bool is_plain = line == rows->value && height <= tiling->height;
     if (is_plain || 6 * line < 5 * line_tiles * tiling->height)
@@ -175,23 +206,9 @@ static void tile_the_outputs(Tiling *tiling, const Target *target, TileLimits li
     tiling->width = tiling->lanes * tiling->vectors;
 }
 
-/* Whether one row's tap is another's, as along an image whose channels lie apart. LLVM would then hold a tile's worth
- * of a in registers from one unrolled step to the next. */
-static bool shares_taps(const Tiling *tiling)
-{
-    const Expression *a = tiling->matmul->result->operands[0];
-    Sym tap = tiling->k.axes[tiling->k.count - 1], along = tiling->rows.axes[tiling->rows.count - 1];
-    return tiling->line && a->index && !sym_is_constant(tap) &&
-           index_stride(a->index, along) <
-               index_stride(a->index, tap) * (double)likely_size(tiling->k.extents[tiling->k.count - 1]) &&
-           index_stride(a->index, along) < index_stride(a->index, tap) * UNROLL;
-}
-
 static int choose_unroll(const Tiling *tiling)
 {
     Sym extent = tiling->k.extents[tiling->k.count - 1];
-    if (shares_taps(tiling) && (tiling->height + 1) * (tiling->vectors + 1) >= tiling->target->vector_registers)
-        return 1;
     if (!sym_is_constant(extent) || tiling->pairs_steps)
         return 2;
     bool is_whole_block = tiling->holds_totals && extent->value == 2 * (int64_t)UNROLL;
@@ -246,6 +263,19 @@ static void block_k(Tiling *tiling, int matmuls)
     tiling->group_strips = (int)larger(GROUP_COLUMNS / tiling->width, 4);
 }
 
+/* As the groups of a convolution do. One at a time, they would each take a sliver of the whole image through the cache.
+ */
+static bool interleaves_batch(const Tiling *tiling)
+{
+    const Expression *a = tiling->matmul->result->operands[0];
+    Sym along = tiling->rows.axes[tiling->rows.count - 1];
+    if (!tiling->panel || !a->index || !tiling->batch.count || sym_is_constant(LAST(tiling->batch)) ||
+        sym_is_constant(along))
+        return false;
+    double stride = index_stride(a->index, LAST(tiling->batch));
+    return stride <= NARROW_GROUP && stride < index_stride(a->index, along);
+}
+
 /* A tile with a short K would wait for its rows for a good part of its time. */
 static int64_t row_prefetch_step(const Tiling *tiling)
 {
@@ -258,7 +288,8 @@ static int64_t row_prefetch_step(const Tiling *tiling)
     int64_t trips = larger(tiling->k_count->value / tiling->unroll, 1);
     if (stride->value < 1 || stride->value > tiling->k_count->value * 2)
         return 0;
-    return divide_up(stride->value * dtype_bytes(a->dtype) * tiling->height, trips);
+    int64_t step = divide_up(stride->value * dtype_bytes(a->dtype) * tiling->height, trips);
+    return step < LEAST_PREFETCHED ? 0 : step;
 }
 
 Tiling tiling_for(Arena *arena, Tiling tiling, const Kernel *kernel, const Matmul *matmul)
@@ -300,6 +331,7 @@ Tiling choose_tiling(Arena *arena, const Target *target, const Kernel *kernel, c
     tiling.keeps_b = tiling.panel && !tiling.k_length && !chained_matmul(kernel) && sym_is_constant(tiling.k_count) &&
                      size_at_most(tiling.b->pointer->buffer->elements, KEPT_BYTES / dtype_bytes(tiling.b->dtype)) &&
                      likely_size(tiling.block_tiles) >= SHARED_STRIP_TILES;
+    tiling.rows_first = interleaves_batch(&tiling);
     tiling.row_prefetch_step = row_prefetch_step(&tiling);
     return tiling;
 }

@@ -62,7 +62,7 @@ static Value as_tiles(Builder *b, const Target *target, Operands operands, bool 
     if (operands.a->op == OP_PAD || is_view_of_pad(operands.a) || dtype != operands.a->dtype) {
         /* An image's few channels stay apart, since putting them last would take longer than it saves. */
         bool few = sym_likely(operands.a->shape.sizes[last]) < FEW_CHANNELS;
-        bool stays = few && value_stride(operands.a, last) != 1;
+        bool stays = few && !operands.batch_rank && value_stride(operands.a, last) != 1;
         operands.a = with_source_stored(b, operands.a, dtype, stays ? -1 : last);
     } else if (is_worth_transposing(operands)) {
         /* A view may be a small part of its source, or windows that are many times its size. */
@@ -170,6 +170,14 @@ static Value along_image_rows(Builder *b, Operands operands)
     return ir_permute(b, product, order);
 }
 
+/* A convolution in groups of a few channels each. No vector can run along those groups without gathers. */
+static bool has_small_groups(Operands operands)
+{
+    Shape shape = operands.b->shape;
+    return operands.batch_rank == 1 && operands.k_rank > 1 && operands.is_frozen && operands.accumulator == DTYPE_F32 &&
+           sym_likely(shape.sizes[1]) > 1 && sym_likely(shape.sizes[shape.rank - 1]) > 1;
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
@@ -179,7 +187,8 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     double rows = likely_product(operands.a->shape.sizes + operands.batch_rank, operands.row_rank);
     if (has_few_filters(target, operands))
         return along_image_rows(b, operands);
-    if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator))
+    if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator) &&
+        !has_small_groups(operands))
         return as_reduction(b, target, operands);
     Value dots = as_dots(b, target, operands);
     if (dots)

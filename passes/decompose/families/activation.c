@@ -55,7 +55,7 @@ enum { HARD_SIGMOID, HARD_SWISH };
 static Datum hard_gate(Builder *b, const Call *call)
 {
     Value x = arg_wide(call, "self"), gate = clamp_real(b, add_real(b, x, 3), 0, 6);
-    return finish(call, binary_real(b, OP_DIVIDE, call->variant == HARD_SWISH ? ir_multiply(b, x, gate) : gate, 6));
+    return finish(call, multiply_real(b, call->variant == HARD_SWISH ? ir_multiply(b, x, gate) : gate, 1.0 / 6));
 }
 
 static Datum threshold(Builder *b, const Call *call)
