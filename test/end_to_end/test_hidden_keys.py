@@ -200,3 +200,10 @@ def test_the_heads_of_a_group_are_rows_over_keys_that_are_not_copied(tmp_path):
     for dump in dumps.values():
         assert "< 3*n" in tile_kernels(dump)[0].splitlines()[0]
         assert not re.search(r"\[\d+\] temporary", dump)
+
+
+def test_the_rows_past_the_end_of_a_causal_tile_add_no_keys(compile_cuda):
+    """They would see a further step, whose first keys no check covers."""
+    sizes = {"q": (1, 2, 130, 136), "k": (1, 2, 140, 136), "v": (1, 2, 140, 24)}
+    model = compile_cuda(graph(typed("f16", sizes), "y = scaled_dot_product_attention q, k, v; is_causal: true"))
+    model.check([random_tensors("f16", sizes)], lambda q, k, v: attention(q, k, v, is_causal=True), atol=2e-3)

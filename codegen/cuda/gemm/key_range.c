@@ -27,7 +27,9 @@ Sym visible_steps(const Attention *a, Grid grid, Sym all)
 {
     Lowering *lowering = grid.lowering;
     if (!a->second->k_end || has_rising_limit(a)) {
-        Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(a->place.row, a->shape.m - 1)), a->shape.n);
+        /* The limit stays within the keys only for a row that exists. */
+        Sym end_row = sym_minimum(sym_add_int(a->place.row, a->shape.m), sym_extent(row_axis(a)));
+        Sym steps = sym_divide_up_int(limit_at(a, sym_add_int(end_row, -1)), a->shape.n);
         return sym_maximum(steps, sym_constant(lowering->table, 0));
     }
     KirValue end = key_end_of(a, lowering, grid.thread);
