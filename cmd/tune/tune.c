@@ -66,7 +66,9 @@ static bool time_candidate(Arena *scratch, Search *search, const Tuning *candida
     if (*timed)
         return true;
     *timed = search;
-    const Library *library = library_start(scratch, &(Options){.operand = path, .device = "cuda"}, diagnostics);
+    /* By name, or a card that cannot run sm_90a would time the variant beside it. */
+    Options loading = {.operand = path, .device = "cuda", .variant = search->architecture};
+    const Library *library = library_start(scratch, &loading, diagnostics);
     Invocation invocation;
     return library && bind_inputs(scratch, search, library, &invocation) &&
            gpu_time(scratch, search->cuda, &invocation, search->options, seconds, diagnostics);

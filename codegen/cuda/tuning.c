@@ -16,8 +16,15 @@ static void set_blocks_per_multiprocessor(CudaParameters *parameters, int count)
 
 static void set_product_stages(CudaParameters *parameters, int count)
 {
-    for (int i = 0; i < MOST_TILE_SHAPES; i++)
+    for (int i = 0; i < MOST_TILE_SHAPES; i++) {
         parameters->tensor_cores.products[i].stages = parameters->multiply_adds.products[i].stages = count;
+        parameters->wgmma.products[i].stages = count;
+    }
+}
+
+static void set_tensor_core_operand_cost(CudaParameters *parameters, int cost)
+{
+    parameters->tensor_cores.operand_cost = parameters->wgmma.operand_cost = cost;
 }
 
 typedef struct {
@@ -31,7 +38,7 @@ typedef struct {
 
 static const Tunable tunables[] = {
     {"multiprocessors", {0}, .set = set_multiprocessors},
-    {"tensor_core_operand_cost", {8, 24, 64, 256, 1024}, MEMBER(tensor_cores.operand_cost)},
+    {"tensor_core_operand_cost", {8, 24, 64, 256, 1024}, .set = set_tensor_core_operand_cost},
     {"multiply_add_operand_cost", {2, 16, 128}, MEMBER(multiply_adds.operand_cost)},
     {"product_stages", {2, 3, 4, 5}, .set = set_product_stages},
     {"grouped_rows", {1, 4, 8, 16}, MEMBER(grouped_rows)},

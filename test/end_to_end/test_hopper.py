@@ -63,9 +63,9 @@ def test_operands_and_results_that_run_either_way(compile_hopper):
     assert len(with_wgmma(model, inputs)) == 3
 
 
-def four_multiprocessors(folder):
+def four_multiprocessors(folder, **others):
     """So that small matrices get large tiles."""
-    tuning = {"fxc_tuning": 1, "architecture": "sm_90a", "parameters": {"multiprocessors": 4}}
+    tuning = {"fxc_tuning": 1, "architecture": "sm_90a", "parameters": {"multiprocessors": 4} | others}
     (folder / "tuning.json").write_text(json.dumps(tuning))
     return ["--tuning", folder / "tuning.json"]
 
@@ -76,6 +76,28 @@ def test_the_width_of_a_tile_fills_the_device(compile_hopper, tmp_path, width):
     model = compile_hopper(graph(typed("f16", shapes), "x = t a", "y = linear x, w"), flags=flags)
     model.check([random_tensors("f16", shapes)], lambda a, w: wide(a)[0].T @ wide(w)[0].T, **EXACT)
     assert f"m64n{width}k16" in model.emit("ptx", "--arch", "sm_90a", *flags)
+
+
+def test_a_tuning_sets_the_stages(compile_hopper, tmp_path):
+    shapes = {"x": (64, 328), "w": (64, 328)}
+    text, inputs = graph(typed("f16", shapes), "y = linear x, w"), whole_numbers("f16", shapes)
+    model = compile_hopper(text, flags=four_multiprocessors(tmp_path, product_stages=2))
+    model.check([inputs], lambda x, w: wide(x)[0] @ wide(w)[0].T, rtol=0, atol=0)
+    (launch,) = with_wgmma(model, inputs)
+    assert launch["shared_bytes"] < 4 * 2 * 64 * 128
+
+
+def test_operands_that_are_views(compile_hopper):
+    shapes = {"a": (3, 70, 88), "w": (40, 72), "line": (624,)}
+    nodes = ["aligned = slice a, 2, 8, 80", "odd = slice a, 2, 3, 75", "flipped = flip aligned, [1]"]
+    nodes += ["windows = unfold line, 0, 72, 8", "head = slice line, 0, 0, 72", "repeated = expand head, [70, 72]"]
+    products = [f"linear {name}, w" for name in ("odd", "flipped", "windows", "repeated")]
+    model, inputs = compile_hopper(graph(typed("f16", shapes), *nodes, *products)), whole_numbers("f16", shapes)
+    a, w, line = wide(*inputs.values())
+    windows = np.lib.stride_tricks.sliding_window_view(line, 72)[::8]
+    views = a[..., 3:75], a[:, ::-1, 8:80], windows, np.tile(line[:72], (70, 1))
+    model.check([inputs], [[view @ w.T for view in views]], rtol=0, atol=0)
+    assert len(with_wgmma(model, inputs)) == 3
 
 
 def test_a_gated_layer(compile_hopper):

@@ -74,7 +74,8 @@ def test_tune_needs_a_gpu_and_spares_old_files(tmp_path):
     source, old = write_graph(tmp_path, SOFTMAX), tuning_file(tmp_path, {"threads": 128})
     before = old.read_text()
     assert "NO_DEVICE" in fxc("tune", source, "-o", old, env={"PTXSIM_ARCH": 0}, status=1).stderr
-    assert "only sm_80" in fxc("tune", source, "-o", old, "--arch", "sm_90", status=1).stderr
+    for architecture in ("sm_90", "sm_90a"):
+        assert "only sm_80" in fxc("tune", source, "-o", old, "--arch", architecture, status=1).stderr
     assert "one --arch" in fxc("tune", source, "-o", old, "--arch", "sm_80,sm_90", status=2).stderr
     assert "the model" in fxc("tune", source, "-o", source, status=1).stderr
     assert old.read_text() == before
