@@ -98,7 +98,7 @@ def test_a_graph_takes_a_replaced_address():
         ({"steps": [1, 9]}, 1, "element stride 9"),
         ({"swizzle": 2}, 1, "exceed the swizzle"),
         ({"type": 16}, 1, "unknown type"),
-        ({"type": 11}, 801, "not simulated"),
+        ({"type": 12}, 801, "not simulated"),
         ({"fill": 1}, 801, "not simulated"),
         ({"box": [32, 8]}, 801, "not simulated"),
     ],
