@@ -5,6 +5,7 @@
 enum {
     LONGEST_RUN = 8, /* of windows; each holds a register */
     SHORTEST_RUN = 3,
+    HIGHEST_STACK = 7, /* of runs */
     WIDEST_WINDOW = 7, /* the last axis of a window is unrolled */
     LONGEST_TERM = 6,  /* expressions that are copied for each element of the run and of that axis */
 };
@@ -17,7 +18,8 @@ typedef struct {
     Sym slide;       /* the outer axis along which windows move as that one does */
     Sym channel;
     Sym run; /* an axis that counts the runs, in place of `slide` */
-    int length, lanes;
+    Sym down, stack; /* the axis before `slide`, or NULL; and one that counts its blocks of `height` */
+    int length, height, lanes;
 } Windows;
 
 /* The kernel's one reduction, if every store needs only its result. */
@@ -128,6 +130,19 @@ static void reduce_run(Point *channels, void *context)
     kir_end(lowering->function);
 }
 
+/* Runs below one another read mostly the same inputs, which then stay in the first cache. */
+static void reduce_stack(Point *channels, void *context)
+{
+    const Windows *windows = context;
+    Lowering *lowering = windows->lowering;
+    Span span = axis_block(windows->down, point_substitute(channels, windows->stack), sym_constant(lowering->table, windows->height));
+    Sym row = lower_for(lowering, span.count);
+    Point *point = point_child(channels);
+    point_bind(point, windows->down, sym_add(span.begin, row));
+    reduce_run(point, context);
+    kir_end(lowering->function);
+}
+
 static void launch_windows(Scheduler *scheduler, Step *step, Windows windows, Sym *rest)
 {
     const Kernel *kernel = step->kernel;
@@ -139,16 +154,27 @@ static void launch_windows(Scheduler *scheduler, Step *step, Windows windows, Sy
     windows.run = sym_fresh_index(sym_divide_up_int(extent, windows.length));
 
     Sweep sweep = {.vector_axis = windows.channel, .stride = {windows.lanes, 1, true}};
-    FOR_EACH (axis, kernel->outer)
-        if (*axis != windows.slide || !sym_is_constant(windows.run))
-            PUSH(scheduler->arena, sweep.axes, *axis == windows.slide ? windows.run : *axis);
+    windows.height = 1;
+    for (int k = 1; k < kernel->outer.count && windows.leading.count; k++)
+        if (kernel->outer.items[k] == windows.slide && kernel->outer.items[k - 1] != windows.channel)
+            windows.down = kernel->outer.items[k - 1];
+    if (windows.down) {
+        int64_t rows = likely_size(sym_extent(windows.down));
+        windows.height = (int)divide_up(rows, divide_up(rows, HIGHEST_STACK));
+        windows.stack = sym_fresh_index(sym_divide_up_int(sym_extent(windows.down), windows.height));
+    }
+    FOR_EACH (axis, kernel->outer) {
+        Sym swept = *axis == windows.slide ? windows.run : *axis == windows.down ? windows.stack : *axis;
+        if (!sym_is_constant(swept))
+            PUSH(scheduler->arena, sweep.axes, swept);
+    }
     double cycles = point_cycles(kernel, windows.channel, windows.lanes) / 2;
     cycles *= (double)likely_size(axes_size(table, kernel->inner));
-    sweep.cycles = cycles * windows.length;
+    sweep.cycles = cycles * windows.length * windows.height;
 
     Lowering *lowering = windows.lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, fills_a_run);
-    sweep_tasks(lowering, sweep, reduce_run, &windows);
+    sweep_tasks(lowering, sweep, windows.down ? reduce_stack : reduce_run, &windows);
     lowering->launch.work = launch_work(axes_size(table, kernel->outer), cycles);
     int64_t bytes = (int64_t)windows.length * windows.lanes * dtype_bytes(dtype_widened(windows.reduction->dtype));
     lowering->launch.scratch_bytes = sym_constant(table, bytes);

@@ -26,24 +26,51 @@ static void place_window(Window *window)
     keep_inside(window, sym_add_int(sym_multiply_int(window->parent->start, window->scale), window->low));
 }
 
+/* The last stage's points in one band, leaving out one cut's axis. A cut that has no length yet counts as chosen. */
+static Sym points_across(const Chain *chain, const Cut *without)
+{
+    int last = chain->count - 1;
+    Sym points = sym_constant(without->axes[last]->table, 1);
+    FOR_EACH (axis, chain->stages[last]->kernel->outer) {
+        Sym length = sym_extent(*axis);
+        for (const Cut *cut = chain->cuts; cut < chain->cuts + chain->cut_count; cut++)
+            if (cut->axes[last] == *axis)
+                length = cut->windows[last]->length ? cut->windows[last]->length : sym_constant(points->table, cut->length);
+        points = *axis == without->axes[last] ? points : sym_multiply(points, length);
+    }
+    return points;
+}
+
+/* Sets the last stage's length, and gives the number of bands. Where the other axes turn out shorter than is likely, a
+ * band takes more of this one: a batch of tiny images is not run one at a time. */
+static Sym divide_axis(const Chain *chain, const Cut *cut)
+{
+    Window *last = cut->windows[chain->count - 1];
+    Sym across = points_across(chain, cut), one = sym_constant(across->table, 1);
+    int64_t points = cut->length * sym_likely(across);
+    Sym limit = sym_constant(across->table, cut->length);
+    if (!sym_is_constant(across))
+        limit = sym_maximum(limit, sym_divide(sym_constant(across->table, points), sym_maximum(across, one)));
+    Sym count = sym_divide_up(last->extent, limit);
+    Sym length = sym_maximum(sym_divide_up(last->extent, sym_maximum(count, one)), one);
+    last->length = sym_is(limit, 1) ? one : named_length(length, 1, limit->range.maximum);
+    return count;
+}
+
 /* Gives each window its start and length in the trip that the loop's counter names. */
 static void place_windows(Chain *chain, Step *loop)
 {
     Sym counts[MOST_CUTS], places[MOST_CUTS];
     SymTable *table = chain->cuts[0].axes[0]->table;
-    for (int k = 0; k < chain->cut_count; k++)
-        counts[k] = sym_divide_up_int(chain->cuts[k].windows[chain->count - 1]->extent, chain->cuts[k].length);
+    for (int k = chain->cut_count - 1; k >= 0; k--)
+        counts[k] = divide_axis(chain, &chain->cuts[k]);
     loop->trips = sym_product(table, counts, chain->cut_count);
     int64_t most = loop->trips->range.maximum;
     loop->symbol = sym_symbol(table, (Symbol){"band", {0, most == INT64_MAX ? most : most - 1}, .late = true});
     sym_unflatten(loop->symbol, counts, chain->cut_count, places);
-
-    Sym one = sym_constant(table, 1);
     for (int k = 0; k < chain->cut_count; k++) {
         const Cut *cut = &chain->cuts[k];
         Window *last = cut->windows[chain->count - 1];
-        Sym length = sym_maximum(sym_divide_up(last->extent, sym_maximum(counts[k], one)), one);
-        last->length = cut->length == 1 ? one : named_length(length, 1, cut->length);
         keep_inside(last, sym_multiply(places[k], last->length));
         for (int stage = 0; stage < chain->count; stage++)
             place_window(cut->windows[stage]);
