@@ -17,7 +17,7 @@ typedef struct {
     Sym tap;         /* the last */
     Sym slide;       /* the outer axis along which windows move as that one does */
     Sym channel;
-    Sym run; /* an axis that counts the runs, in place of `slide` */
+    Sym run;         /* an axis that counts the runs, in place of `slide` */
     Sym down, stack; /* the axis before `slide`, or NULL; and one that counts its blocks of `height` */
     int length, height, lanes;
 } Windows;
@@ -135,7 +135,8 @@ static void reduce_stack(Point *channels, void *context)
 {
     const Windows *windows = context;
     Lowering *lowering = windows->lowering;
-    Span span = axis_block(windows->down, point_substitute(channels, windows->stack), sym_constant(lowering->table, windows->height));
+    Span span = axis_block(windows->down, point_substitute(channels, windows->stack),
+                           sym_constant(lowering->table, windows->height));
     Sym row = lower_for(lowering, span.count);
     Point *point = point_child(channels);
     point_bind(point, windows->down, sym_add(span.begin, row));

@@ -35,7 +35,8 @@ static Sym points_across(const Chain *chain, const Cut *without)
         Sym length = sym_extent(*axis);
         for (const Cut *cut = chain->cuts; cut < chain->cuts + chain->cut_count; cut++)
             if (cut->axes[last] == *axis)
-                length = cut->windows[last]->length ? cut->windows[last]->length : sym_constant(points->table, cut->length);
+                length =
+                    cut->windows[last]->length ? cut->windows[last]->length : sym_constant(points->table, cut->length);
         points = *axis == without->axes[last] ? points : sym_multiply(points, length);
     }
     return points;

@@ -19,12 +19,19 @@ static void finish_vectors(const Epilogue *epilogue, Point *const *columns, cons
     const Tile *tile = epilogue->tile;
     for (int v = 0; v < vectors; v++)
         lower_invariants(columns[v]);
-    Sym row = lower_for(lowering, epilogue->rows), position = sym_add(tile->first_row, row);
-    if (tiling->stored_rows.count > 1 && !tiling->line)
-        position = name_index(lowering, position, tiling->row_count);
+    const Nest *nest = &tiling->stored_rows;
+    bool carries = nest->count > 1 && !tiling->line;
+    NestCursor cursor = carries ? cursor_at(lowering, nest, tile->first_row) : (NestCursor){0};
+    Sym row = lower_for(lowering, epilogue->rows), positions[MAXIMUM_RANK];
+    if (carries) {
+        cursor_read(lowering, &cursor, positions);
+        cursor_advance(lowering, &cursor);
+    } else {
+        sym_unflatten(sym_add(tile->first_row, row), nest->extents, nest->count, positions);
+    }
     for (int v = 0; v < vectors; v++) {
         Point *point = point_child(columns[v]);
-        nest_bind_flat(point, &tiling->stored_rows, position);
+        nest_bind(point, nest, positions);
         Sym column = sym_subtract(starts[v], sym_multiply_int(tile->column_tile, tiling->width));
         KirValue offset = lower_sym(lowering, sym_add(sym_multiply(row, tile->results_stride), column));
         for (int k = 0; k < epilogue->count; k++) {

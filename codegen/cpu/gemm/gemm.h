@@ -19,8 +19,21 @@ typedef struct {
     Sym extents[MAXIMUM_RANK]; /* of each run */
 } Nest;
 
+/* Neighbours merge where each of the indices runs on from one to the next. */
+Nest nest_of(SymTable *table, SymList axes, SymList indices);
 void nest_bind(Point *point, const Nest *nest, const Sym *positions);
 void nest_bind_flat(Point *point, const Nest *nest, Sym position);
+
+/* A position that moves through a nest by carries, which cost less than a division for each. */
+typedef struct {
+    const Nest *nest;
+    KirVariable digits[MAXIMUM_RANK];
+} NestCursor;
+
+NestCursor cursor_at(Lowering *lowering, const Nest *nest, Sym position);
+void cursor_read(Lowering *lowering, const NestCursor *cursor, Sym *positions);
+/* After the last position comes the first. */
+void cursor_advance(Lowering *lowering, const NestCursor *cursor);
 
 /* A task is one tile. Tasks are in the order [batch, row block, column tile, tile in the block], and those that
  * differ in the last alone are a strip: they share their part of b. */

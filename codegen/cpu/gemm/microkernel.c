@@ -21,15 +21,26 @@ Sym clamped(Lowering *lowering, Sym position, Sym extent)
     return name_index(lowering, sym_minimum(position, sym_add_int(extent, -1)), extent);
 }
 
-static Point *row_point(const Microkernel *kernel, int row)
+static void find_rows(Microkernel *kernel)
 {
+    Lowering *lowering = kernel->lowering;
     const Tiling *tiling = kernel->tiling;
-    Sym position = sym_add_int(kernel->tile->first_row, row);
-    if (row > 0 && !tiling->line && (kernel->tile->may_pass_end || tiling->rows.count > 1))
-        position = clamped(kernel->lowering, position, tiling->row_count);
-    Point *point = point_child(kernel->tile->batch);
-    nest_bind_flat(point, &tiling->rows, position);
-    return point;
+    const Tile *tile = kernel->tile;
+    bool carries = tiling->rows.count > 1 && !tiling->line;
+    NestCursor cursor = carries ? cursor_at(lowering, &tiling->rows, tile->first_row) : (NestCursor){0};
+    for (int row = 0; row < tile->rows; row++) {
+        Sym positions[MAXIMUM_RANK], position = sym_add_int(tile->first_row, row);
+        kernel->rows[row] = point_child(tile->batch);
+        if (carries) {
+            cursor_read(lowering, &cursor, positions);
+            nest_bind(kernel->rows[row], &tiling->rows, positions);
+            cursor_advance(lowering, &cursor);
+            continue;
+        }
+        if (row > 0 && !tiling->line && tile->may_pass_end)
+            position = clamped(lowering, position, tiling->row_count);
+        nest_bind_flat(kernel->rows[row], &tiling->rows, position);
+    }
 }
 
 Point *tile_columns(Lowering *lowering, const Tiling *tiling, const Tile *tile, int vector)
@@ -364,8 +375,7 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile)
     int alignment = tiling->lanes * dtype_bytes(tiling->dtype);
     for (int vector = 0; !tile->b_panel && vector < tiling->vectors; vector++)
         kernel.columns[vector] = tile_columns(lowering, tiling, tile, vector);
-    for (int row = 0; row < tile->rows; row++)
-        kernel.rows[row] = row_point(&kernel, row);
+    find_rows(&kernel);
     if (tiling->has_blocks && !tiling->holds_totals) {
         clear_results(&kernel, alignment);
         multiply_blocks(&kernel, alignment);

@@ -20,53 +20,6 @@ enum {
     DROPPED_ROW_SHARE = 60, /* one row in so many is not worth compiling code for short tiles */
 };
 
-/* Whether a step along `outer` moves the index as far as all of `inner` does. */
-static bool runs_on(Sym index, Sym outer, Sym inner)
-{
-    if (!index || (!sym_depends_on(index, outer) && !sym_depends_on(index, inner)))
-        return true;
-    Sym outer_stride, inner_stride, rest;
-    return sym_split_linear(index, outer, &outer_stride, &rest) &&
-           sym_split_linear(rest, inner, &inner_stride, &rest) &&
-           outer_stride == sym_multiply(inner_stride, sym_extent(inner));
-}
-
-static Nest nest_of(SymTable *table, SymList axes, SymList indices)
-{
-    Nest nest = {.all = axes};
-    FOR_EACH (axis, axes) {
-        if (sym_is_constant(*axis))
-            continue;
-        bool merges = nest.count > 0;
-        FOR_EACH (index, indices)
-            merges = merges && runs_on(*index, nest.axes[nest.count - 1], *axis);
-        nest.count += !merges;
-        Sym *extent = &nest.extents[nest.count - 1];
-        *extent = merges ? sym_multiply(*extent, sym_extent(*axis)) : sym_extent(*axis);
-        nest.axes[nest.count - 1] = *axis;
-    }
-    if (!nest.count)
-        nest = (Nest){axes, 1, {sym_constant(table, 0)}, {sym_constant(table, 1)}};
-    return nest;
-}
-
-void nest_bind(Point *point, const Nest *nest, const Sym *positions)
-{
-    int run = 0;
-    FOR_EACH (axis, nest->all) {
-        bool steps = run < nest->count && *axis == nest->axes[run];
-        point_bind(point, *axis, steps ? positions[run++] : sym_constant((*axis)->table, 0));
-    }
-}
-
-void nest_bind_flat(Point *point, const Nest *nest, Sym position)
-{
-    Sym positions[MAXIMUM_RANK] = {position};
-    if (nest->count > 1)
-        sym_unflatten(position, nest->extents, nest->count, positions);
-    nest_bind(point, nest, positions);
-}
-
 static void collect_indices(Arena *arena, SymList *indices, const Expression *expression)
 {
     PUSH(arena, *indices, expression->index);
