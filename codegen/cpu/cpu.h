@@ -90,6 +90,8 @@ void sweep_tasks(Lowering *lowering, Sweep sweep, void (*visit)(Point *point, vo
 
 /* Of `side` vectors with that many lanes, up to TILE_STEPS. */
 void transpose_square(KirValue *rows, int side);
+/* Forwards, or backwards as along a flipped filter's taps. */
+bool runs_through_memory(Sym index, Sym axis);
 /* Whether some load runs along `axis` and across the point's lanes, in squares that shuffles can transpose. */
 bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis);
 /* Visits the point at each position of the span, with those loads already done. */

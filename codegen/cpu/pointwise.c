@@ -11,7 +11,7 @@ static Sym crossing_axis(SymList axes, Sym index, Sym vector_axis)
     if (!sym_depends_on(index, vector_axis) || is_contiguous(index, vector_axis))
         return NULL;
     FOR_EACH (axis, axes)
-        if (is_contiguous(index, *axis))
+        if (runs_through_memory(index, *axis))
             return *axis;
     return NULL;
 }
@@ -101,6 +101,7 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
     Lowering *lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, condition);
     sweep_tasks(lowering, sweep, store_point, &unrolled);
-    lowering->launch.work = launch_work(axes_size(scheduler->table, kernel->outer), fmax(cycles, traffic_cycles(kernel)));
+    lowering->launch.work =
+        launch_work(axes_size(scheduler->table, kernel->outer), fmax(cycles, traffic_cycles(kernel)));
     schedule_finish(scheduler, step, lowering, "pointwise");
 }

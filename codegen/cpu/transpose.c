@@ -3,9 +3,14 @@
 
 enum { MOST_TRANSPOSED = 4 /* loads; each adds a square's worth of code */ };
 
+bool runs_through_memory(Sym index, Sym axis)
+{
+    return is_contiguous(index, axis) || is_contiguous(sym_multiply_int(index, -1), axis);
+}
+
 static bool is_transposed(const Kernel *kernel, Point *point, const Expression *load, Sym axis)
 {
-    if (load->kind != EXPRESSION_LOAD || load->dtype == DTYPE_BOOL || !is_contiguous(load->index, axis))
+    if (load->kind != EXPRESSION_LOAD || load->dtype == DTYPE_BOOL || !runs_through_memory(load->index, axis))
         return false;
     /* Not in a fold, nor on an unrolled axis: the point must bind every other axis. */
     FOR_EACH (variable, load->variables)
@@ -18,7 +23,7 @@ static bool is_transposed(const Kernel *kernel, Point *point, const Expression *
 bool transposes_in_registers(const Kernel *kernel, Point *point, Sym axis)
 {
     int lanes = point_lanes(point), count = 0;
-    if (lanes < 4 || TILE_STEPS % lanes || kernel->lookups.count || size_at_most(sym_extent(axis), lanes - 1))
+    if (lanes < 4 || TILE_STEPS % lanes || kernel->lookups.count || size_at_most(sym_extent(axis), lanes / 2))
         return false;
     FOR_EACH (each, kernel->expressions)
         count += is_transposed(kernel, point, *each, axis);
@@ -48,17 +53,19 @@ static KirValue read_square(Lowering *lowering, Point *point, const Expression *
 {
     int side = point_lanes(point);
     KirValue rows[TILE_STEPS], square = kir_local_array(lowering->function, load->dtype, (int64_t)side * side);
+    bool is_reversed = !is_contiguous(load->index, axis);
     for (int lane = 0; lane < side; lane++) {
         Point *row = point_at_lane(point, lane);
-        Sym position = sym_add(first, point_add_lanes(row, side));
+        Sym step = point_add_lanes(row, side);
+        Sym position = is_reversed ? sym_subtract(sym_add_int(first, side - 1), step) : sym_add(first, step);
         point_bind(row, axis, position);
         if (!lower_proves_multiple(lowering, sym_extent(axis), side))
             point_require(row, sym_less(position, sym_extent(axis)));
         rows[lane] = kir_splat(lower_value(row, load), side);
     }
     transpose_square(rows, side);
-    for (int64_t k = 0; k < side; k++)
-        kir_store(kir_offset_int(square, k * side), rows[k], 0, NULL);
+    for (int64_t k = 0; k < side && !size_at_most(sym_extent(axis), k); k++)
+        kir_store(kir_offset_int(square, k * side), rows[is_reversed ? side - 1 - k : k], 0, NULL);
     return square;
 }
 

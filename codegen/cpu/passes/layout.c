@@ -10,6 +10,9 @@ enum {
     FEW_CHANNELS = 8,
     MANY_COLUMNS = 128,
     FAR_STRIDE = 64,
+    FARTHEST_STRIDE = 256, /* along K, at which a tile's rows are still prefetched and spread over the cache's sets */
+    ROW_PANEL = 64,
+    MANY_ROWS = 1024, /* more make a kernel pack each strip of b so often that a pass of its own is quicker */
 };
 
 /* Orders K as a lies in memory, so that the innermost loop is long and runs along it. */
@@ -48,6 +51,24 @@ static bool is_worth_transposing(Operands operands)
     return !sym_is(a->shape.sizes[a->shape.rank - 1], 1);
 }
 
+/* Whether a tile's rows are neighbours in memory, as in the gradient of a weight. A window's places do not count. */
+static bool runs_along_rows(Operands operands)
+{
+    int last = operands.batch_rank + operands.row_rank - 1;
+    Value a = operands.a;
+    if (operands.is_weight || !operands.row_rank || a->op != OP_VIEW || value_stride(a, last) != 1)
+        return false;
+    int source = source_dimension(a, last);
+    return source >= 0 && a->map.coordinates[source]->indices == dimension_index(a, last)->indices &&
+           sym_likely(a->shape.sizes[last]) >= FEW_CHANNELS;
+}
+
+static bool is_windows(Value view)
+{
+    Shape own = view->shape, source = view->operands.items[0]->shape;
+    return likely_product(own.sizes, own.rank) > likely_product(source.sizes, source.rank);
+}
+
 /* There must be room for the dimensions that packing adds. */
 static bool stays_narrow(Builder *b, Value weight, Value a)
 {
@@ -57,18 +78,20 @@ static bool stays_narrow(Builder *b, Value weight, Value a)
 static Value as_tiles(Builder *b, const Target *target, Operands operands, bool packs)
 {
     DType dtype = operands.accumulator;
-    int last = operands.a->shape.rank - 1;
+    int last = operands.a->shape.rank - 1, last_row = operands.batch_rank + operands.row_rank - 1;
     /* Widening a in the loop would cost as much as the multiply-adds; b is widened once for all the tile's rows. */
     if (operands.a->op == OP_PAD || is_view_of_pad(operands.a) || dtype != operands.a->dtype) {
         /* An image's few channels stay apart, since putting them last would take longer than it saves. */
         bool few = sym_likely(operands.a->shape.sizes[last]) < FEW_CHANNELS;
         bool stays = few && !operands.batch_rank && value_stride(operands.a, last) != 1;
-        operands.a = with_source_stored(b, operands.a, dtype, stays ? -1 : last);
+        operands.a = with_source_stored(b, operands.a, dtype, runs_along_rows(operands) ? last_row : stays ? -1 : last);
+    } else if (is_worth_transposing(operands) && runs_along_rows(operands)) {
+        if (operands.k_rank == 1 && !is_windows(operands.a) && value_stride(operands.a, last) > FARTHEST_STRIDE &&
+            sym_likely(operands.a->shape.sizes[last_row]) > ROW_PANEL)
+            operands.a = packed(b, operands.a, (Packing){last_row, ROW_PANEL});
     } else if (is_worth_transposing(operands)) {
         /* A view may be a small part of its source, or windows that are many times its size. */
-        Shape own = operands.a->shape, source = operands.a->operands.items[0]->shape;
-        bool grows = likely_product(own.sizes, own.rank) > likely_product(source.sizes, source.rank);
-        operands.a = grows ? with_source_stored(b, operands.a, dtype, last) : ir_copy(b, operands.a);
+        operands.a = is_windows(operands.a) ? with_source_stored(b, operands.a, dtype, last) : ir_copy(b, operands.a);
     }
     if (packs) {
         order_k(b, &operands);
@@ -118,6 +141,11 @@ static bool runs_along(Value x, int dimension)
 static bool is_in_memory(Value x)
 {
     return x->op != OP_PAD && !is_view_of_pad(x) && value_class(x) != CLASS_GENERATOR;
+}
+
+static bool is_input(Value x)
+{
+    return (x->op == OP_VIEW ? x->operands.items[0] : x)->op == OP_INPUT;
 }
 
 /* Either matmul of a chain. The second reads its weights from the scratch, where they are f32. */
@@ -201,7 +229,9 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     int batch = operands.batch_rank;
     bool is_free = !sym_is_constant(sym_product(b->table, operands.a->shape.sizes + batch, operands.row_rank)) ||
                    !sym_is_constant(operands.b->shape.sizes[batch]);
-    if (is_free && !operands.is_weight && operands.k_rank == 1 && is_in_memory(operands.b) &&
+    /* So it does with an input, such as a weight in training, whose packing no earlier kernel could take on. */
+    bool packs_inside = is_free || (is_input(operands.b) && rows > FEW_ROWS && rows <= MANY_ROWS);
+    if (packs_inside && !operands.is_weight && operands.k_rank == 1 && is_in_memory(operands.b) &&
         (runs_along(operands.b, batch) || runs_along(operands.b, batch + 1)))
         return as_tiles(b, target, operands, false);
     if (operands.is_weight || rows > FEW_ROWS)

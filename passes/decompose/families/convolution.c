@@ -93,12 +93,15 @@ static Value correlate(Builder *b, Value x, Value gradient, const Window *window
     domain_add_range(b, &domain, gradient->shape, 2, gradient->shape.rank, at);
     Value columns = ir_view(b, gradient, domain_shape(b, &domain), at);
 
-    /* [groups, kernel..., channels, output channels] */
+    /* Stored as [groups, channels, kernel..., output channels], it is one plain transpose away from the weight. */
     Value y = ir_cast(b, ir_matmul(b, rows, columns, grouped, depth), x->dtype);
+    for (int d = 0; d < depth; d++)
+        order[grouped + d] = grouped + (d + window->rank) % depth;
+    order[grouped + depth] = grouped + depth;
+    y = ir_copy(b, ir_permute(b, y, order));
     domain = (Domain){0};
     merge_groups(b, &domain, y, groups, at);
-    at[grouped + window->rank] = domain_add(b, &domain, y->shape.sizes[grouped + window->rank]);
-    domain_add_range(b, &domain, y->shape, grouped, grouped + window->rank, at);
+    domain_add_range(b, &domain, y->shape, grouped, grouped + depth, at);
     return ir_view(b, y, domain_shape(b, &domain), at);
 }
 

@@ -16,6 +16,7 @@ from fxc._errors import CompileError
 from fxc._torch import recompute
 from fxc._torch.graph_file import device_for, is_view, saves_its_draws, value_of
 from fxc._torch.partition import Options, Partition, log
+from fxc._torch.saved_layout import save_channels_last
 from fxc._torch.sizes import SYMBOLIC, Unsupported, expression_of, memory_order, symbols_in
 
 Sources = dict[Any, tuple[Any, int | None]]  # for a symbol: the node that is it, or a tensor and a dimension
@@ -213,6 +214,12 @@ def _boxed(module: Any) -> Callable[[list[Any]], Any]:
     return cast(Callable[[list[Any]], Any], boxed)
 
 
+def _split_joint(joint: Any, inputs: Sequence[Any], **how: Any) -> Any:
+    forward, backward = recompute.partition(joint, inputs, **how)
+    save_channels_last(forward, backward, how["num_fwd_outputs"])
+    return forward, backward
+
+
 def backend(
     module: Any, example_inputs: Sequence[Any], *, mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
@@ -225,7 +232,7 @@ def backend(
     def compile_graph(graph_module: Any, _inputs: Sequence[Any]) -> Any:
         return _boxed(_Splitter(graph_module, settings).split())
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_graph, partition_fn=recompute.partition)(
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_graph, partition_fn=_split_joint)(
         module, example_inputs
     )
     return compiled
