@@ -172,6 +172,12 @@ static Beyond fold_floats(const Expression *e, Beyond x, Beyond y)
     }
 }
 
+static bool is_hidden_weight(const Expression *e, const Beyond *folded)
+{
+    return e->kind == EXPRESSION_OPERATION && e->op == OP_EXP && folded[e->id].kind == KNOWN &&
+           folded[e->id].value.real == 0;
+}
+
 static Beyond fold(const Bounder *b, const Expression *e, const Beyond *folded)
 {
     if (e->kind == EXPRESSION_CONSTANT && !(dtype_is_float(e->dtype) && isnan(e->constant.real)))
@@ -191,6 +197,9 @@ static Beyond fold(const Bounder *b, const Expression *e, const Beyond *folded)
         return result;
     if (e->op == OP_EXP && x.kind == KNOWN && x.value.real == -INFINITY)
         return (Beyond){KNOWN, {.real = 0}};
+    for (int k = 0; e->op == OP_MULTIPLY && k < 2; k++) /* a hidden weight hides its factor, as it does its value */
+        if (is_hidden_weight(e->operands[k], folded))
+            return folded[e->operands[k]->id];
     if (e->dtype == DTYPE_BOOL && (e->op == OP_AND || e->op == OP_OR)) {
         Beyond known = x.kind == KNOWN ? x : y;
         return known.kind == KNOWN && (known.value.integer != 0) == (e->op == OP_OR) ? known : (Beyond){UNKNOWN};

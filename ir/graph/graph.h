@@ -63,7 +63,7 @@ typedef struct {
     int batch_rank, k_rank;
     /* Its result stays in the tile kernel of a later matmul, whose `a` is elementwise in it, or a softmax of that. */
     bool chained;
-    bool recomputed; /* the attention pass chains it to every matmul that it can, however many those are */
+    bool recomputed; /* in attention's backward: the attention pass chains it to every matmul that it can */
     /* Otherwise the kernel only loads that operand, and may widen it. */
     bool computes[2];
     bool rounds_a;  /* --quantize allows a back end to quantize `a` as it runs */
@@ -72,8 +72,7 @@ typedef struct {
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */
 } MatmulForm;
 enum { MOST_CHAINED = 2 }; /* in one tile kernel, which also has at most so many matmuls that read them */
-/* An f32 attention may drop the weights below 2 to this power, whose products are slow once they are subnormal. */
-enum { LEAST_WEIGHT_EXPONENT = -96 };
+
 enum { BLOCK_A_SCALES = 2, BLOCK_B_SCALES, BLOCK_STARTS, BLOCK_OPERANDS };
 
 static inline bool may_multiply_codes(MatmulForm form)

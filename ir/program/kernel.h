@@ -133,10 +133,12 @@ typedef struct {
     bool k_end_grows; /* it never falls as the row grows */
     /* -inf, unless the mask's scores are finite. Then a row whose peak before k_end is below this needs all of K. */
     double least_peak;
-    /* Read from memory along K, and without a matmul in it. A term may be skipped where it is `hiding`. May be NULL. */
+    /* Read from memory along K, and without a matmul in it. A term may be skipped where it is `hiding`, and all else
+     * is finite. May be NULL. */
     Expression *mask;
     Scalar hiding;
-    int depth; /* as in MatmulForm. That axis stays the last, and b's panels hold it beside each column. */
+    bool is_recomputed; /* as in MatmulForm */
+    int depth;          /* as in MatmulForm. That axis stays the last, and b's panels hold it beside each column. */
 } Matmul;
 
 /* How a kernel shares the launches of another, its host. */

@@ -152,6 +152,7 @@ static void code_kernel(Coder *c, Kernel *kernel)
         if (code_integer(c, matmul->mask != NULL))
             refer_to_expression(c, kernel, &matmul->mask);
         CODE(c, matmul->hiding.integer);
+        CODE(c, matmul->is_recomputed);
         CODE(c, matmul->depth);
         Scalar peak = {.real = matmul->least_peak};
         CODE(c, peak.integer);

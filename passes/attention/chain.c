@@ -84,7 +84,8 @@ bool can_chain(const FusionRules *rules, Value query, Value value)
 
 Value chained_product(Builder *b, const Chain *chain, Value query, Value key)
 {
-    MatmulForm form = {query->shape.rank - 2, 1, .chained = true, .computes = {chain->rules->computes_queries}};
+    MatmulForm form = {query->shape.rank - 2, 1, .chained = true, .computes = {chain->rules->computes_queries},
+                       .recomputed = chain->recomputed};
     query = ir_cast(b, as_rows(b, chain->group, query), chain->dtype);
     return ir_matmul_as(b, query, ir_cast(b, first_of_group(b, chain->group, key), chain->dtype), form, DTYPE_F32);
 }

@@ -23,6 +23,7 @@ typedef struct {
     const FusionRules *rules;
     HeadGroup group;
     DType dtype; /* of the values, to which queries and keys are widened */
+    bool recomputed;
 } Chain;
 
 bool is_plain_matmul(Value x);

@@ -86,7 +86,8 @@ Value chain_recomputed(Builder *b, const Trees *trees, Value node, const Value *
     if (!chains)
         return NULL;
     products.keys[products.count] = value;
-    Chain chain = {trees->rules, .group = find_group(b, products.keys, products.count + 1), .dtype = value->dtype};
+    Chain chain = {trees->rules, .group = find_group(b, products.keys, products.count + 1), .dtype = value->dtype,
+                   .recomputed = true};
     Value weights = recomputed(b, trees, &chain, operands[0], false);
     return as_heads(b, chain.group, product_after(b, &chain, weights, value), node->shape);
 }

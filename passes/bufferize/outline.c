@@ -238,7 +238,8 @@ static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
     Expression *result = intern(o, (Expression){EXPRESSION_MATMUL, .dtype = node->dtype, .op = OP_ADD,
                                                 .count = node->operands.count, .operands = values, .axes = k});
     if (result->id == count)
-        PUSH(o->arena, kernel->matmuls, (Matmul){result, at[n], .depth = node->matmul.depth});
+        PUSH(o->arena, kernel->matmuls,
+             (Matmul){result, at[n], .is_recomputed = node->matmul.recomputed, .depth = node->matmul.depth});
     return result;
 }
 

@@ -99,6 +99,26 @@ def test_a_step_with_a_mask_that_hides_a_row(tmp_path, dtype, columns, matmuls):
     model.check([inputs | {"mask": cast(mask, TYPES[dtype])}], gradients, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
 
 
+def test_the_backward_loses_no_term_that_matters(tmp_path):
+    """The mask hides keys at both ends, and leaves one key a weight of about 2^-105."""
+    shapes = step_shapes(100, 130, 8) | {"mask": (100, 130)}
+    model, dumps = compile_with_dumps(
+        tmp_path, training_step(typed("f32", shapes), "is_causal: false, attn_mask: mask")
+    )
+    assert dumps["cpu"].count(" masked by ") == 3
+    sets = []
+    for name, place, value in [("v", 129, np.nan), ("k", 2, np.nan), ("q", 7, np.nan), ("seed", 99, np.nan)] + [
+        ("v", 70, 1e32)
+    ]:
+        inputs = random_tensors("f32", shapes)
+        inputs["mask"][:, :64] = inputs["mask"][:, 96:] = inputs["mask"][99] = -np.inf
+        inputs["mask"][:99, 70] = -70
+        inputs[name][0, 1, place, 5] = value
+        sets.append(inputs)
+    with np.errstate(invalid="ignore"):
+        model.check(sets, gradients, rtol=1e-3, atol=1e-3)
+
+
 def test_a_sliding_window_bounds_both_ends_of_every_kernel(tmp_path):
     shapes, places = step_shapes(200, 200, 8), np.arange(200)
     band = ["all = ones [200, 200]; dtype: bool", "near = triu all, -20", "mask = where near, 0.0, -.inf"]

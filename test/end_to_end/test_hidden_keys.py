@@ -171,28 +171,40 @@ def test_the_cpu_does_not_read_the_empty_part_of_a_cache(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["bool", "f32"])
-def test_the_cpu_does_not_read_what_an_input_mask_hides_at_either_end(tmp_path, kind):
+def test_what_an_input_mask_hides_at_either_end_still_spreads_a_nan(tmp_path, kind):
     text = graph(typed("f32", shapes("n")) | {"sees": f"{kind}[n, {SLOTS}]"}, FUSED, symbols={"n": {"typical": 40}})
-    model, _ = compile_with_dumps(tmp_path, text, devices=["cpu"])
+    model, dumps = compile_with_dumps(tmp_path, text)
+    assert " masked by " in dumps["cpu"]
     sets, expected = [], []
-    for n, first, end in [(1, 128, 160), (70, 130, 250), (9, 299, 300), (9, 0, 1), (3, 0, 0)]:
+    for n, first, end, name, place, value in [
+        (1, 128, 160, "v", 299, np.nan),
+        (70, 130, 250, "v", 3, np.inf),
+        (70, 130, 250, "k", 290, np.nan),
+        (9, 299, 300, "k", 0, np.nan),
+        (9, 0, 1, "v", 40, 1e38),
+        (3, 0, 0, "q", 1, np.nan),
+    ]:
         inputs, sees = random_tensors("f32", shapes(n)), np.zeros((n, SLOTS), bool)
         sees[n // 2, first:end] = sees[-1, first : (first + end) // 2] = True
-        expected.append(attention(**inputs, mask=sees))
-        inputs["v"][:, :, : first // 128 * 128] = inputs["v"][:, :, -(-end // 32) * 32 :] = np.nan
-        sets.append(inputs | {"sees": sees if kind == "bool" else np.float32(np.where(sees, 0, -np.inf))})
+        inputs[name][0, 1, place, 5] = value  # the other heads skip
+        added = np.float32(np.where(sees, 0, -np.inf))
+        with np.errstate(invalid="ignore"):
+            expected.append(attention(**inputs, mask=added))
+        sets.append(inputs | {"sees": sees if kind == "bool" else added})
     model.check(sets, expected)
 
 
-def test_the_cpu_drops_only_negligible_weights(tmp_path):
-    """Each row has one key with the weight 1 and the value 0, and one whose value is 1 over its weight."""
-    gaps = np.float32([1, 30, 66, 67, 100])
-    inputs = {"q": np.zeros((5, 1, 2), np.float32), "k": np.zeros((5, 2, 2), np.float32)}
-    inputs["mask"] = np.stack([0 * gaps, -gaps], 1)[:, None]
-    inputs["v"] = np.stack([0 * gaps, np.exp(gaps.clip(0, 80))], 1)[..., None]
+def test_the_cpu_keeps_every_weight_that_f32_can_hold(tmp_path):
+    """In each head the last key has the weight 1 and the value 0, and the first is that much lower."""
+    gaps, values = np.float32([1, 67, 80, 100, 100, 100, 110]), np.float32([3e38, 1e29, 1, 1e20, 3e38, np.inf, np.inf])
+    inputs = {name: np.zeros((7, length, 2), np.float32) for name, length in zip("qkv", (1, SLOTS, SLOTS), strict=True)}
+    inputs["mask"] = np.full((7, 1, SLOTS), -1e4, np.float32)
+    inputs["mask"][:, 0, 0], inputs["mask"][:, 0, -1], inputs["v"][:, 0] = -gaps, 0, values[:, None]
     text = graph(types_of(inputs), "scaled_dot_product_attention q, k, v, mask")
     model, _ = compile_with_dumps(tmp_path, text, devices=["cpu"])
-    model.check([inputs], [np.reshape([1 / (1 + np.exp(-1)), 1, 1, 0, 0], (5, 1, 1))], rtol=1e-5, atol=0)
+    with np.errstate(invalid="ignore"):
+        expected = np.float32(1 / (1 + np.exp(np.float64(gaps)))) * values
+    model.check([inputs], [expected.repeat(2).reshape(7, 1, 2)], rtol=1e-5, atol=0)
 
 
 def test_the_heads_of_a_group_are_rows_over_keys_that_are_not_copied(tmp_path):

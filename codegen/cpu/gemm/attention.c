@@ -123,6 +123,7 @@ static void lay_out_scratch(Attention *attention)
     rows = sym_add_int(rows, MOST_TILE_ROWS); /* a last tile may reach past them */
     attention->peaks = take_scratch(lowering, &used, rows);
     attention->earlier_peaks = take_scratch(lowering, &used, rows);
+    attention->scales = take_scratch(lowering, &used, rows);
     attention->totals = take_scratch(lowering, &used, sym_multiply_int(rows, attention->lanes));
     for (int k = 0; k < larger(attention->chained, attention->count - attention->chained); k++)
         attention->scores[k] = take_scratch(lowering, &used, sym_multiply_int(rows, attention->stride));
@@ -267,6 +268,11 @@ static void walk_keys(Attention *attention, Sym end)
     Lowering *lowering = attention->lowering;
     Sym zero = sym_constant(lowering->table, 0), most = sym_constant(lowering->table, attention->block_keys);
     attention_start_rows(attention);
+    if (lowering->kernel->matmuls.items->is_recomputed) {
+        KirValue start = kir_integer(lowering->function, DTYPE_I64, 0);
+        attention->drops =
+            attention_may_omit(attention, (KeyRange){start, lower_sym(lowering, end)}, (KeyRange){start, start});
+    }
     attention->first_key = attention_first_key(attention, &end);
     if (!attention->has_one_block) {
         Sym blocks = sym_divide_up(sym_subtract(end, attention->first_key), most);
@@ -285,25 +291,35 @@ static void walk_keys(Attention *attention, Sym end)
     close_loops(lowering, !attention->has_one_block);
 }
 
-/* Where hidden scores are finite, a row that is hidden altogether weighs all the keys, so its task goes again. */
+/* A softmax's task may go again. Where hidden scores are finite, a row that is hidden altogether weighs all the keys.
+ * And sums that are not finite may only have overflowed, which they do not once the weights are normalised. */
 static void attend(Attention *attention)
 {
     Lowering *lowering = attention->lowering;
     const Matmul *matmul = &LAST(lowering->kernel->matmuls);
     Sym keys = sym_extent(attention->key_axis);
-    if (!matmul->k_end || !isfinite(matmul->least_peak)) {
-        walk_keys(attention, matmul->k_end ? attention_keys(attention, attention_key_end(attention)) : keys);
+    KirValue all = lower_sym(lowering, keys), visible = matmul->k_end ? attention_key_end(attention) : all;
+    if (!attention->softmax) {
+        walk_keys(attention, matmul->k_end ? attention_keys(attention, visible) : keys);
         return;
     }
-    KirValue all = lower_sym(lowering, keys);
-    KirVariable end = kir_variable(attention_key_end(attention));
+    KirValue no = kir_integer(lowering->function, DTYPE_BOOL, 0), needs_all = no;
+    KirVariable end = kir_variable(visible), normalises = kir_variable(no);
     kir_loop(lowering->function);
     KirValue tried = kir_get(end);
-    walk_keys(attention, attention_keys(attention, tried));
-    KirValue is_low = attention_has_peak_below(attention, matmul->least_peak);
-    kir_while(kir_and(is_low, kir_less(tried, all)));
-    kir_set(end, all);
+    attention->normalises = kir_get(normalises);
+    walk_keys(attention, matmul->k_end ? attention_keys(attention, tried) : keys);
+    kir_while(kir_not(attention->normalises));
+    if (matmul->k_end && isfinite(matmul->least_peak)) {
+        KirValue is_low = attention_has_peak_below(attention, matmul->least_peak);
+        needs_all = kir_and(is_low, kir_less(tried, all));
+    }
+    kir_while(kir_or(needs_all, kir_not(attention_sums_are_finite(attention))));
+    kir_set(end, kir_select(needs_all, all, tried));
+    kir_set(normalises, kir_not(needs_all));
+    attention_keep_scales(attention);
     kir_end(lowering->function);
+    attention->normalises = kir_get(normalises);
 }
 
 static void forget_other_heads(const Attention *attention, KirVariable packed_head, KirValue head)
@@ -314,6 +330,7 @@ static void forget_other_heads(const Attention *attention, KirVariable packed_he
         if (packed)
             kir_set(packed, kir_select(same, kir_get(packed), none));
     }
+    kir_set(attention->moderate_keys, kir_select(same, kir_get(attention->moderate_keys), none));
     kir_set(packed_head, head);
 }
 
@@ -341,6 +358,7 @@ static void launch_attention(Scheduler *scheduler, Step *step, int height, Sym c
                            .key_axis = kernel->inner.items[0]};
     tile_matmuls(scheduler, kernel, height, &attention);
     lay_out_scratch(&attention);
+    attention.moderate_keys = kir_variable(kir_integer(lowering->function, DTYPE_I64, 0));
     KirVariable packed_head = kir_variable(kir_integer(lowering->function, DTYPE_I64, -1));
 
     SymList batch = {kernel->outer.items, kernel->batch_rank};

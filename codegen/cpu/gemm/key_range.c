@@ -27,9 +27,11 @@ static KirValue within_keys(const Attention *attention, KirValue key)
     return kir_binary(OP_MINIMUM, kir_binary_int(OP_MAXIMUM, key, 0), all);
 }
 
-static KirValue in_granules(KirValue key)
+Span attention_granule(const Attention *attention, KirValue first)
 {
-    return kir_binary_int(OP_AND, kir_add_int(key, GRANULE - 1), -GRANULE);
+    Sym begin = attention_keys(attention, first), granule = sym_constant(begin->table, GRANULE);
+    return (Span){attention->key_axis, begin,
+                  sym_minimum(sym_subtract(sym_extent(attention->key_axis), begin), granule)};
 }
 
 KirValue attention_key_end(const Attention *attention)
@@ -46,7 +48,7 @@ KirValue attention_key_end(const Attention *attention)
         kir_end(lowering->function);
         end = kir_get(greatest);
     }
-    return within_keys(attention, in_granules(within_keys(attention, end)));
+    return within_keys(attention, whole_granules(within_keys(attention, end)));
 }
 
 /* A mask in memory. Looking at an element takes a small part of the time of its products. */
@@ -93,9 +95,7 @@ static KirValue shows_in_line(const Attention *attention, Span along, Sym other_
 static KirValue hides_granule(const Attention *attention, KirValue first)
 {
     Lowering *lowering = attention->lowering;
-    Sym begin = attention_keys(attention, first), granule = sym_constant(lowering->table, GRANULE);
-    Sym count = sym_minimum(sym_subtract(sym_extent(attention->key_axis), begin), granule);
-    Span keys = {attention->key_axis, begin, count},
+    Span keys = attention_granule(attention, first),
          rows = {attention->row_axis, attention->first_row, attention->rows};
     if (!expression_depends_on(bounded_matmul(attention)->mask, attention->row_axis))
         rows.count = sym_constant(lowering->table, 1);
@@ -112,27 +112,39 @@ static KirValue hides_granule(const Attention *attention, KirValue first)
     return kir_binary_int(OP_EQUAL, kir_get(left), 0);
 }
 
-/* Takes hidden granules off both ends. */
+/* Takes hidden granules off both ends, if that cannot lose a NaN. */
 static void trim_by_mask(const Attention *attention, KirValue *first, KirValue *end)
 {
     KirFunction *function = attention->lowering->function;
-    KirValue start = kir_binary_int(OP_AND, *first, -GRANULE);
-    KirVariable low = kir_variable(start), high = kir_variable(in_granules(*end));
+    KeyRange all = {kir_binary_int(OP_AND, *first, -GRANULE), *end};
+    KirVariable low = kir_variable(all.begin), high = kir_variable(whole_granules(all.end));
     kir_loop(function);
     KirValue last = kir_add_int(kir_get(high), -GRANULE);
-    kir_while(kir_not(kir_less(last, start)));
+    kir_while(kir_not(kir_less(last, all.begin)));
     kir_while(hides_granule(attention, last));
     kir_set(high, last);
     kir_end(function);
-    *end = kir_binary(OP_MINIMUM, kir_get(high), *end);
+    KeyRange kept = {.end = kir_binary(OP_MINIMUM, kir_get(high), all.end)};
 
     kir_loop(function);
     KirValue own = kir_get(low), next = kir_add_int(own, GRANULE);
-    kir_while(kir_less(next, *end));
+    kir_while(kir_less(next, kept.end));
     kir_while(hides_granule(attention, own));
     kir_set(low, next);
     kir_end(function);
-    *first = kir_get(low);
+    kept.begin = kir_get(low);
+
+    KirValue trims = attention->drops;
+    if (!trims) {
+        KirVariable may_omit = kir_variable(kir_integer(function, DTYPE_BOOL, 0));
+        KirValue starts_later = kir_less(all.begin, kept.begin);
+        kir_if(kir_or(starts_later, kir_less(kept.end, all.end)));
+        kir_set(may_omit, attention_may_omit(attention, all, kept));
+        kir_end(function);
+        trims = kir_get(may_omit);
+    }
+    *first = kir_select(trims, kept.begin, all.begin);
+    *end = kir_select(trims, kept.end, all.end);
 }
 
 Sym attention_first_key(const Attention *attention, Sym *end)

@@ -2,6 +2,12 @@
 #include "codegen/cpu/gemm/attention.h"
 #include "codegen/math/functions.h"
 
+/* Products with subnormals are many times slower on some processors. So a softmax's weights are scaled up until all are
+ * normal that f32 could otherwise tell from 0. */
+enum { WEIGHT_EXPONENT = 64, LEAST_EXPONENT = -150 };
+/* The backward's weights are not scaled, and those below this go if that is safe. */
+enum { NEGLIGIBLE_EXPONENT = -96 };
+
 /* One row of a task, while its vectors are visited. */
 typedef struct {
     const Attention *attention;
@@ -60,11 +66,39 @@ static void define_products(const Row *row, Point *point, Sym start)
 
 /* Without a softmax. */
 
+static bool has_matmul(const Lowering *lowering, const Expression *expression)
+{
+    const bool *is_part = find_parts(lowering->arena, lowering->kernel, expression);
+    FOR_EACH (matmul, lowering->kernel->matmuls)
+        if (is_part[matmul->result->id])
+            return true;
+    return false;
+}
+
+/* The backward's one exponential of its scores. */
+static void drop_negligible_weights(const Attention *attention, Point *point)
+{
+    const Lowering *lowering = attention->lowering;
+    const Kernel *kernel = lowering->kernel;
+    const Expression *weights = NULL;
+    const bool *is_part = find_parts(lowering->arena, kernel, LAST(kernel->matmuls).result);
+    FOR_EACH (e, kernel->expressions)
+        if (is_part[(*e)->id] && (*e)->kind == EXPRESSION_OPERATION && (*e)->op == OP_EXP && has_matmul(lowering, *e))
+            weights = *e;
+    if (!weights)
+        return;
+    KirValue logits = lower_value(point, weights->operands[0]);
+    KirValue least = replace(attention->drops, NEGLIGIBLE_EXPONENT * M_LN2, real(attention, -INFINITY));
+    point_define(point, weights, kir_unary(OP_EXP, replace(kir_less(logits, least), -INFINITY, logits)));
+}
+
 static void compute_operands(Point *point, Sym start, void *context)
 {
     const Row *row = context;
     const Attention *attention = row->attention;
     define_products(row, point, start);
+    if (attention->drops)
+        drop_negligible_weights(attention, point);
     for (int k = attention->chained; k < attention->count; k++) {
         KirValue a = lower_value(point, attention->products[k].tiling.matmul->result->operands[0]);
         kir_store(score_at(row, k - attention->chained, start), kir_splat(a, point_lanes(point)), 0, NULL);
@@ -159,17 +193,20 @@ static void find_peaks(const Attention *attention)
     kir_end(lowering->function);
 }
 
-/* e^gap * 2^exponent for a gap of at most 0, or 0 if that is negligible. So it needs no clamp, and is never subnormal.
- */
-static KirValue weight_of(KirValue gap, KirValue exponent)
+/* e^gap * 2^WEIGHT_EXPONENT for a gap of at most 0, or 0 where e^gap would be. So it needs no clamp. */
+static KirValue weight_of(KirValue gap)
 {
-    enum { BIAS = 127, LEAST_NORMAL = -125 };
-    KirValue least = with(OP_MAXIMUM, subtract_from(LEAST_NORMAL, exponent), LEAST_WEIGHT_EXPONENT);
-    KirValue rounder = with(OP_ADD, exponent, ROUNDER + BIAS), biased = scale_add(gap, M_LOG2E, rounder);
+    enum { BIAS = 127 };
+    KirValue rounder = like(gap, ROUNDER + BIAS + WEIGHT_EXPONENT), biased = scale_add(gap, M_LOG2E, rounder);
     KirValue fraction = scale_add(gap, M_LOG2E, kir_subtract(rounder, biased));
     KirValue power = kir_multiply_add(POLYNOMIAL(fraction, exp2_coefficients), fraction, like(gap, 1));
     KirValue weight = kir_multiply(power, exponent_from_bits(biased));
-    return replace(kir_less(gap, with(OP_MULTIPLY, least, M_LN2)), 0, weight);
+    return replace(with(OP_LESS, gap, LEAST_EXPONENT * M_LN2), 0, weight);
+}
+
+static KirValue unscaled(KirValue weight)
+{
+    return with(OP_MULTIPLY, weight, ldexp(1, -WEIGHT_EXPONENT));
 }
 
 /* Brings what the row has so far to its new peak, and gives its total. */
@@ -178,7 +215,7 @@ static KirValue shrink_row(const Attention *attention, Sym row, KirValue referen
     Lowering *lowering = attention->lowering;
     const Product *values = &attention->products[1];
     KirValue before = kir_load(element_of(attention, attention->earlier_peaks, row), 1, 0, NULL);
-    KirValue shrink = weight_of(kir_subtract(before, reference), real(attention, 0));
+    KirValue shrink = unscaled(weight_of(kir_subtract(before, reference)));
     kir_if(attention->follows);
     Sym vector = lower_for(lowering, sym_divide_int(values->sums_stride, attention->lanes));
     KirValue sums = row_in(attention, values->sums, values->sums_stride, row);
@@ -195,11 +232,21 @@ static void apply_factors(Point *point, Sym start, void *context)
     kir_store(address, kir_multiply(kir_load(address, point_lanes(point), 0, NULL), factors), 0, NULL);
 }
 
-/* The weights still lack their row's scale. */
+static void normalise_row(const Attention *attention, Sym row)
+{
+    Lowering *lowering = attention->lowering;
+    kir_if(attention->normalises);
+    KirValue scale = kir_load(element_of(attention, attention->scales, row), 1, 0, NULL);
+    Sym start = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->keys, GRANULE)), GRANULE);
+    KirValue address = element_of(attention, row_of_scores(attention, 0, row), start);
+    kir_store(address, kir_multiply(kir_load(address, GRANULE, 0, NULL), scale), 0, NULL);
+    close_loops(lowering, 2);
+}
+
+/* As a rule the weights still lack their row's scale. */
 static void exponentiate(const Attention *attention)
 {
     Lowering *lowering = attention->lowering;
-    KirValue headroom = lower_weight_exponent(lowering);
     Sym row = lower_for(lowering, attention->rows);
     KirValue peak = kir_load(element_of(attention, attention->peaks, row), 1, 0, NULL);
     KirValue reference = replace(with(OP_EQUAL, peak, -INFINITY), 0, peak);
@@ -207,12 +254,13 @@ static void exponentiate(const Attention *attention)
                                                         : kir_splat(real(attention, 0), attention->lanes));
     Sym start = sym_multiply_int(lower_for(lowering, sym_divide_up_int(attention->keys, GRANULE)), GRANULE);
     KirValue address = element_of(attention, row_of_scores(attention, 0, row), start);
-    KirValue weights = weight_of(kir_subtract(kir_load(address, GRANULE, 0, NULL), reference), headroom);
+    KirValue weights = weight_of(kir_subtract(kir_load(address, GRANULE, 0, NULL), reference));
     kir_store(address, weights, 0, NULL);
     weights = fold_to_lanes(kir_add, weights, attention->lanes);
     kir_set(total, kir_add(kir_get(total), weights));
     kir_end(lowering->function);
     kir_store(total_of(attention, row), kir_get(total), 0, NULL);
+    normalise_row(attention, row);
     if (attention->softmax->count > 2)
         visit_keys(&(Row){attention, row}, apply_factors);
     kir_end(lowering->function);
@@ -223,7 +271,9 @@ void attention_start_rows(const Attention *attention)
     if (!attention->softmax || attention->has_one_block)
         return;
     Sym row = lower_for(attention->lowering, attention->rows);
+    kir_if(kir_not(attention->normalises));
     kir_store(element_of(attention, attention->peaks, row), real(attention, -INFINITY), 0, NULL);
+    kir_end(attention->lowering->function);
     kir_store(total_of(attention, row), kir_splat(real(attention, 0), attention->lanes), 0, NULL);
     kir_end(attention->lowering->function);
 }
@@ -255,9 +305,8 @@ static void store_log_sum_exp(const Row *row, KirValue total)
     const Attention *attention = row->attention;
     Lowering *lowering = attention->lowering;
     Point *point = attention_row(attention, row->row);
-    total = kir_multiply(total, kir_unary(OP_EXP2, kir_unary(OP_NEGATE, lower_weight_exponent(lowering))));
     KirValue peak = kir_load(element_of(attention, attention->peaks, row->row), 1, 0, NULL);
-    point_define(point, kernel_log_sum_exp(lowering->kernel), kir_add(peak, kir_unary(OP_LOG, total)));
+    point_define(point, kernel_log_sum_exp(lowering->kernel), kir_add(peak, kir_unary(OP_LOG, unscaled(total))));
     lower_stores(point, true);
 }
 
@@ -269,6 +318,19 @@ static KirValue normaliser(const Attention *attention, KirValue total)
                             ? with(OP_EQUAL, total, 0)
                             : lower_condition(attention->lowering, sym_equal(keys, sym_constant(keys->table, 0)));
     return replace(is_empty, 0, inverse(total));
+}
+
+static KirValue whole_total(const Attention *attention, Sym row)
+{
+    return kir_reduce(OP_ADD, kir_load(total_of(attention, row), attention->lanes, 0, NULL));
+}
+
+void attention_keep_scales(const Attention *attention)
+{
+    Sym row = lower_for(attention->lowering, attention->rows);
+    KirValue scale = normaliser(attention, whole_total(attention, row));
+    kir_store(element_of(attention, attention->scales, row), scale, 0, NULL);
+    kir_end(attention->lowering->function);
 }
 
 static void finish_columns(Point *point, Sym start, void *context)
@@ -289,8 +351,9 @@ void attention_finish_rows(const Attention *attention)
     Lowering *lowering = attention->lowering;
     Row row = {attention, lower_for(lowering, attention->rows)};
     if (attention->softmax) {
-        KirValue total = kir_reduce(OP_ADD, kir_load(total_of(attention, row.row), attention->lanes, 0, NULL));
-        row.scale = normaliser(attention, total);
+        KirValue total = whole_total(attention, row.row);
+        KirValue is_done = kir_and(attention->normalises, exceeds(total, 0));
+        row.scale = replace(is_done, 1, normaliser(attention, total));
         if (kernel_log_sum_exp(lowering->kernel))
             store_log_sum_exp(&row, total);
     }

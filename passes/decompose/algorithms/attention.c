@@ -43,8 +43,9 @@ static Value scaled_and_masked(Builder *b, const Attention *attention, Value pro
         Value mask = ir_broadcast(b, attention->mask, scores->shape);
         if (dtype_is_integer(mask->dtype))
             fail(b, "the mask must be bool or floating-point, got %s", dtype_name(mask->dtype));
-        scores = mask->dtype == DTYPE_BOOL ? ir_select(b, mask, scores, hidden)
-                                           : ir_add(b, scores, ir_cast(b, mask, scores->dtype));
+        if (mask->dtype == DTYPE_BOOL) /* PyTorch adds it too, so that a hidden score that is NaN stays so */
+            mask = ir_select(b, mask, ir_real(b, scores->dtype, -0.0), hidden);
+        scores = ir_add(b, scores, ir_cast(b, mask, scores->dtype));
     }
     if (!attention->diagonal)
         return scores;
@@ -90,20 +91,15 @@ AttentionGradients attention_backward(Builder *b, const Attention *attention, Va
                                       Value log_sum_exp)
 {
     /* The weighted mean of a row of the weights' gradient is the product of the output with its gradient. */
-    Value wide = ir_widen(b, gradient), hidden = ir_real(b, wide->dtype, -INFINITY), zero = ir_real(b, wide->dtype, 0);
+    Value wide = ir_widen(b, gradient), hidden = ir_real(b, wide->dtype, -INFINITY);
     Value mean = summed(b, ir_multiply(b, wide, ir_widen(b, output)), only_axis(wide->shape.rank - 1), true);
     log_sum_exp = zero_unless(b, ir_binary(b, OP_NOT_EQUAL, log_sum_exp, hidden), log_sum_exp);
 
-    /* Exact zeros keep subnormals out of the products, and let the bound-k pass skip what a mask hides. */
     Value scores = scaled_and_masked(b, attention, recomputed_product(b, attention->query, attention->key));
-    Value logits = ir_subtract(b, scores, with_trailing(b, log_sum_exp, 1));
-    double least = wide->dtype == DTYPE_F32 ? LEAST_WEIGHT_EXPONENT * M_LN2 : -INFINITY;
-    Value is_negligible = binary_real(b, OP_LESS_EQUAL, logits, least);
-    Value weights = exponential(b, ir_select(b, is_negligible, hidden, logits));
+    Value weights = exponential(b, ir_subtract(b, scores, with_trailing(b, log_sum_exp, 1)));
     Value of_weights = after_dropout(b, attention, recomputed_product(b, gradient, attention->value));
-    Value of_scores = ir_select(b, is_negligible, zero, ir_multiply(b, weights, ir_subtract(b, of_weights, mean)));
-    if (attention->dropout)
-        weights = ir_select(b, is_negligible, zero, after_dropout(b, attention, weights));
+    Value of_scores = ir_multiply(b, weights, ir_subtract(b, of_weights, mean));
+    weights = after_dropout(b, attention, weights);
 
     AttentionGradients gradients = {{rounded_product(b, of_scores, attention->key)}, of_scores};
     gradients.operands[1] = rounded_product(b, transposed(b, of_scores), attention->query);
