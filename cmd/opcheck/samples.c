@@ -27,6 +27,9 @@ static uint64_t next_random(Sampler *sampler, uint64_t limit)
 static int64_t symbol_value(Sym symbol, void *context)
 {
     const Sampler *sampler = context;
+    FOR_EACH (size, sampler->signature->found)
+        if (size->symbol == symbol)
+            return sym_evaluate(size->most, symbol_value, context);
     int k = 0;
     while (sampler->signature->symbols.items[k] != symbol)
         k++;

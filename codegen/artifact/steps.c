@@ -172,7 +172,7 @@ static const char *call_row(Tables *tables, const Step *step)
     const char *integer_range = range_text(arena, add_indices(tables, integers, "integers"));
     return arena_format(arena, "{PLAN_STEP_CALL, .items = %s, .call = &(const PlanCall){%s, %s, %d, %s, %s, %d}}",
                         range_text(arena, pieces), c_string(arena, call->op->name), external_name(arena, call->op),
-                        pieces.count - call->op->declared->outputs.count, integer_range,
+                        pieces.count - external_output_count(call->op), integer_range,
                         real_list(arena, call->reals.items, call->reals.count), call->reals.count);
 }
 

@@ -21,3 +21,8 @@ const char *external_name(Arena *arena, const CustomOp *op)
 {
     return arena_format(arena, "fxc_op_%d", op->number);
 }
+
+int external_output_count(const CustomOp *op)
+{
+    return op->declared->outputs.count + (op->declared->found.count > 0);
+}

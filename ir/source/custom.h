@@ -31,12 +31,18 @@ typedef struct {
     const Argument *constant;
 } CustomParameter;
 
+/* A size of the outputs that only the op can tell, from its data. */
+typedef struct {
+    Sym symbol, most;
+} FoundSize;
+
 /* Sizes are expressions of the signature's own symbols, in the model's table. */
 typedef struct {
     LIST(CustomParameter) parameters;
     LIST(CustomType) outputs;
     SymList symbols;
     LIST(Guard) guards;
+    LIST(FoundSize) found; /* not among the symbols; each is a whole size of an output */
 } CustomSignature;
 
 typedef enum { CUSTOM_BODY, CUSTOM_ELEMENTWISE, CUSTOM_EXTERNAL } CustomKind;
@@ -81,6 +87,9 @@ bool target_matches(const char *pattern, const char *target);
 
 /* What a plan calls an external op's function. */
 const char *external_name(Arena *arena, const CustomOp *op);
+
+/* With the one that takes the sizes from data, if it has any. */
+int external_output_count(const CustomOp *op);
 
 /* "f32[..., n]" */
 const char *custom_type_string(Arena *arena, CustomType type);

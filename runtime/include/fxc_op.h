@@ -32,7 +32,9 @@ typedef struct FxcOpCall {
     const FxcTensor *inputs;
     const int64_t *integers; /* those declared as int or bool */
     const double *reals;     /* those declared as float */
-    /* With the declared shapes, and undefined contents: the function must write every element. */
+    /* With the declared shapes, and undefined contents: the function must write every element. With `data_sizes`,
+     * a last output of i64 takes those sizes, and each other is as large as it can be, with the result in its leading
+     * corner. */
     const FxcTensor *outputs;
     int32_t input_count, integer_count, real_count, output_count;
 

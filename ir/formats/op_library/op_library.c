@@ -80,6 +80,50 @@ static TreeList read_words(Document *document, const Tree *map, const char *key)
     return document->failed ? (TreeList){0} : words;
 }
 
+static void read_found_sizes(Declaration *declaration, const Tree *map)
+{
+    Document *document = declaration->document;
+    TreeList entries = document_children(document, tree_find(map, "data_sizes"), TREE_MAP, "'data_sizes'");
+    FOR_EACH (entry, entries) {
+        SizeParser parser = {declaration->table, resolve_size, declaration};
+        const char *text = document_text(document, entry, "the most that a size can be");
+        Sym most = size_parse(&parser, text);
+        if (!most)
+            document_refuse(document, entry, "cannot read the size '%s': %s", text, parser.problem);
+        Sym symbol = sym_symbol(declaration->table, (Symbol){entry->key, {0, INT64_MAX}, DEFAULT_TYPICAL_SIZE});
+        PUSH(document->arena, declaration->signature->found, (FoundSize){symbol, most});
+    }
+}
+
+/* The names of the sizes from data are known to the outputs alone. */
+static void name_found_sizes(Declaration *declaration, const Tree *map)
+{
+    Document *document = declaration->document;
+    FOR_EACH (size, declaration->signature->found) {
+        const char *name = size->symbol->symbol->name;
+        void **slot = map_slot_string(document->arena, &declaration->symbols, name);
+        if (*slot || !is_identifier(name))
+            document_refuse(document, tree_find(map, "data_sizes"), "'%s' cannot name a size from data; use a new name",
+                            name);
+        *slot = (void *)size->symbol;
+    }
+}
+
+static void check_found_size(Declaration *declaration, const Tree *map, Sym symbol)
+{
+    int whole = 0, all = 0;
+    FOR_EACH (output, declaration->signature->outputs) {
+        for (int d = 0; d < output->shape.rank; d++) {
+            whole += output->shape.sizes[d] == symbol;
+            all += sym_depends_on(output->shape.sizes[d], symbol);
+        }
+    }
+    if (!whole || whole != all)
+        document_refuse(declaration->document, tree_find(map, "outputs"),
+                        "'%s' comes from data, so it must be a size of an output, and part of no expression",
+                        symbol->symbol->name);
+}
+
 static void read_rules(Declaration *declaration, const Tree *map)
 {
     Document *document = declaration->document;
@@ -88,14 +132,19 @@ static void read_rules(Declaration *declaration, const Tree *map)
     FOR_EACH (parameter, signature->parameters)
         batched |= parameter->type.batched;
     TreeList outputs = read_words(document, map, "outputs"), guards = read_words(document, map, "guards");
+    SizeParser parser = {declaration->table, resolve_size, declaration};
+    FOR_EACH (guard, guards)
+        PUSH(document->arena, signature->guards, document_guard(document, &parser, guard));
+    read_found_sizes(declaration, map);
+    name_found_sizes(declaration, map);
     FOR_EACH (output, outputs) {
         PUSH(document->arena, signature->outputs, read_type(declaration, output));
         if (LAST(signature->outputs).batched && !batched)
             document_refuse(document, output, "an output has '...', but no input does");
     }
-    SizeParser parser = {declaration->table, resolve_size, declaration};
-    FOR_EACH (guard, guards)
-        PUSH(document->arena, signature->guards, document_guard(document, &parser, guard));
+    FOR_EACH (size, signature->found)
+        if (!document->failed)
+            check_found_size(declaration, map, size->symbol);
     Map parameters = index_parameters(document->arena, signature);
     TreeList mutated = read_words(document, map, "mutates");
     FOR_EACH (name, mutated) {
@@ -166,10 +215,11 @@ static void read_definition(Document *document, CustomOps *ops, const char *name
     static const struct {
         const char *key, *keys;
     } kinds[] = {
-        [CUSTOM_BODY] = {"body", "body, inputs, outputs, mutates, guards, defaults, reference, tags"},
+        [CUSTOM_BODY] = {"body", "body, inputs, outputs, data_sizes, mutates, guards, defaults, reference, tags"},
         [CUSTOM_ELEMENTWISE] = {"elementwise", "elementwise, function, defaults, reference, tags"},
-        [CUSTOM_EXTERNAL] = {"external", "external, function, libraries, devices, inputs, outputs, mutates, guards, "
-                                         "defaults, reference, tags"},
+        [CUSTOM_EXTERNAL] = {"external",
+                             "external, function, libraries, devices, inputs, outputs, data_sizes, mutates, "
+                             "guards, defaults, reference, tags"},
     };
     int kind = 0;
     while (kind < COUNT_OF(kinds) && !tree_find(map, kinds[kind].key))
@@ -200,7 +250,7 @@ static void read_definition(Document *document, CustomOps *ops, const char *name
     if (kind != CUSTOM_BODY)
         read_linkage(document, map, op);
     if (kind == CUSTOM_EXTERNAL || tree_find(map, "inputs") || tree_find(map, "outputs") || tree_find(map, "mutates") ||
-        tree_find(map, "guards"))
+        tree_find(map, "guards") || tree_find(map, "data_sizes"))
         read_declaration(document, ops->table, map, op);
 }
 

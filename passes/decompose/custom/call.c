@@ -108,13 +108,31 @@ static Choice choose_definition(Decomposer *decomposer, const char *target, cons
     fail(b, "the call fits no definition of %s%s", definitions.items[0]->name, text_string(&problems));
 }
 
+/* Where the body's results first have the size, counted from the last dimension since '...' may come before it. */
+static Sym size_in_results(const CustomSignature *signature, Datum results, Sym symbol)
+{
+    for (int k = 0; k < signature->outputs.count; k++) {
+        Shape declared = signature->outputs.items[k].shape;
+        const Tensor *result = results.items[k].kind == DATUM_TENSOR ? results.items[k].tensor : NULL;
+        for (int d = 0; result && result->shape.rank >= declared.rank && d < declared.rank; d++)
+            if (declared.sizes[d] == symbol)
+                return result->shape.sizes[result->shape.rank - declared.rank + d];
+    }
+    return NULL;
+}
+
 /* Gives a declared body what it was declared to give, or fails. */
-static void check_results(Builder *b, const Choice *choice, Datum results)
+static void check_results(Builder *b, Choice *choice, Datum results)
 {
     const CustomOp *op = choice->op;
     int count = results.count == 1 && results.items[0].kind == DATUM_NONE ? 0 : results.count;
     if (count != op->declared->outputs.count)
         fail(b, "%s is declared with %d outputs, but its body gives %d", op->name, op->declared->outputs.count, count);
+    FOR_EACH (found, op->declared->found) {
+        Sym size = size_in_results(op->declared, results, found->symbol);
+        if (size)
+            settle_size(b, &choice->declared, found->symbol, size);
+    }
     for (int k = 0; k < count; k++) {
         CustomType type = op->declared->outputs.items[k];
         Shape shape = fitted_shape(b, &choice->declared, type);
@@ -127,7 +145,7 @@ static void check_results(Builder *b, const Choice *choice, Datum results)
     }
 }
 
-static Datum call_declared_body(Decomposer *decomposer, const Choice *choice)
+static Datum call_declared_body(Decomposer *decomposer, Choice *choice)
 {
     Builder *b = decomposer->b;
     const CustomParameter *parameters = choice->op->declared->parameters.items;

@@ -42,13 +42,15 @@ bool is_same_constant(Datum a, Datum b);
 /* Emits nothing, so definitions can be tried in turn. Returns NULL, or else why the arguments do not fit. */
 const char *fit_signature(Builder *b, const CustomOp *op, const CustomSignature *signature, CustomArguments call,
                           Fit *fit);
+/* A size from data is the most that it can be, until it is settled. */
+void settle_size(Builder *b, Fit *fit, Sym symbol, Sym size);
 Shape fitted_shape(Builder *b, const Fit *fit, CustomType type);
 
 /* A list of the body's outputs. */
 Datum inline_op_body(Decomposer *decomposer, const CustomOp *op, const Fit *fit);
 Datum apply_elementwise(Builder *b, const CustomOp *op, const Fit *fit);
 /* A list of the function's outputs. */
-Datum call_external(Builder *b, const CustomOp *op, const Fit *fit);
+Datum call_external(Builder *b, const CustomOp *op, Fit *fit);
 
 /* Those for the target that may be used, read and ready. Fails if there are none. */
 CustomOpList usable_definitions(Decomposer *decomposer, const char *target);

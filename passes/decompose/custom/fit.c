@@ -168,6 +168,11 @@ static const char *fit_sizes(Fitter *fitter)
     FOR_EACH (needed, fit->needs)
         if (sym_is(needed->condition, 0))
             return needed->text;
+    FOR_EACH (size, fitter->signature->found) {
+        Sym most = apply_shape_facts(&fit->sizes, size->most);
+        PUSH(fitter->b->arena, fit->sizes.symbols, size->symbol);
+        PUSH(fitter->b->arena, fit->sizes.replacements, most);
+    }
     return NULL;
 }
 
@@ -187,6 +192,16 @@ const char *fit_signature(Builder *b, const CustomOp *op, const CustomSignature 
         fit->bound[k].keyword = parameter->name;
     }
     return problem ? problem : fit_sizes(&fitter);
+}
+
+void settle_size(Builder *b, Fit *fit, Sym symbol, Sym size)
+{
+    Sym most = apply_shape_facts(&fit->sizes, symbol);
+    ir_require(b, sym_less_equal(size, most), "its size '%s' is more than was declared, %s", symbol->symbol->name,
+               sym_string(most));
+    for (int k = 0; k < fit->sizes.symbols.count; k++)
+        if (fit->sizes.symbols.items[k] == symbol)
+            fit->sizes.replacements.items[k] = size;
 }
 
 Shape fitted_shape(Builder *b, const Fit *fit, CustomType type)
