@@ -3,7 +3,7 @@
  * channels-last result stays so through the ops after it. */
 #include <math.h>
 
-#include "codegen/layout/operands.h"
+#include "codegen/layout/picks.h"
 
 typedef struct {
     bool assigned;
@@ -165,10 +165,13 @@ static Value lay_out_node(Builder *b, Value node, const Value *values, void *con
         Operands operands = {
             values[0],   values[1], form.batch_rank, values[0]->shape.rank - form.batch_rank - form.k_rank,
             form.k_rank, form,      node->dtype};
+        if (beneath_view(matrix)->op == OP_GATHER && !a->frozen[matrix->id] && take_picks(b, &operands))
+            matrix = beneath_view(matrix)->operands.items[0];
         operands.is_weight =
             a->frozen[matrix->id] || (matrix->op == OP_VIEW && a->frozen[matrix->operands.items[0]->id]);
         operands.is_frozen = a->frozen[matrix->id];
         copy = a->rules.matmul(b, a->target, operands);
+        copy = !copy && operands.picks ? rebuilt_matmul(b, operands) : copy;
     }
     if (node->op == OP_GATHER && a->rules.tied_weight)
         copy = gather_from_tied_weight(b, a, node, values);

@@ -1,5 +1,7 @@
 #include "codegen/layout/operands.h"
 
+#include "codegen/layout/picks.h"
+
 Sym dimension_index(Value x, int dimension)
 {
     return sym_index(dimension, x->shape.sizes[dimension]);
@@ -17,6 +19,7 @@ bool is_broadcast(Value x, int dimension)
 
 Value rebuilt_matmul(Builder *b, Operands operands)
 {
+    operands = with_picks_gathered(b, operands);
     return ir_matmul_as(b, operands.a, operands.b, operands.form, operands.accumulator);
 }
 
@@ -110,6 +113,7 @@ static Value without_unit_k(Builder *b, Value x, int k_rank)
 
 Value matmul_as_reduction(Builder *b, Operands operands, bool batch_inside)
 {
+    operands = with_picks_gathered(b, operands);
     operands.a = without_unit_k(b, operands.a, operands.k_rank);
     operands.b = without_unit_k(b, operands.b, operands.k_rank);
     operands.k_rank = operands.b->shape.rank - operands.batch_rank - 1;

@@ -12,6 +12,8 @@ typedef struct {
     MatmulForm form;
     DType accumulator;
     bool is_frozen, is_weight; /* b is frozen; or that, or a view of what is */
+    /* If not NULL, b's batch is that of a stack of matrices, and these say which of them each batch of a takes. */
+    Value picks;
 } Operands;
 
 Sym dimension_index(Value x, int dimension);

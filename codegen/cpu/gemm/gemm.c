@@ -9,6 +9,8 @@
  * Each element's sum is ordered by the K blocks alone, so it does not depend on how threads share the tasks. */
 #include "codegen/cpu/gemm/gemm.h"
 
+#include "codegen/lower/grouped.h"
+
 enum {
     BYTES_PER_CYCLE = 16, /* from the outer caches */
     FEW_ROWS = 2 * LOW_TILE,
@@ -42,6 +44,9 @@ static KirValue is_last_k_block(const Gemm *gemm)
 
 static void multiply_all(const Gemm *gemm)
 {
+    KirValue is_used = lower_row_is_used(gemm->tile.batch, gemm->tile.first_row);
+    if (is_used)
+        kir_if(is_used);
     for (int e = 0; e < gemm->count; e++) {
         Tile tile = gemm->tile;
         tile.results = kir_offset_int(tile.results, (int64_t)e * gemm->tiling.height * gemm->tiling.width);
@@ -49,6 +54,7 @@ static void multiply_all(const Gemm *gemm)
         tile.b_panel = gemm->panels[e];
         multiply_tile(gemm->lowering, &gemm->tilings[e], &tile);
     }
+    close_loops(gemm->lowering, is_used != NULL);
 }
 
 /* `number` counts the tiles down the rows. */
@@ -181,6 +187,7 @@ static void run_strips(Gemm *gemm)
     }
     tile->batch = point_create(lowering);
     point_bind_flat(tile->batch, tiling->batch.items, tiling->batch.count, place[0]);
+    lower_batch_lookups(tile->batch);
     tile->column_tile = place[2];
 
     KirValue share = NULL;
@@ -191,11 +198,15 @@ static void run_strips(Gemm *gemm)
         gemm->upcoming[e] =
             find_upcoming(gemm, &gemm->tilings[e], place_in_group, kir_equal(strip, last_strip), &share);
     }
+    KirValue is_used = tiling->packs ? lower_row_is_used(tile->batch, sym_constant(lowering->table, 0)) : NULL;
+    if (is_used)
+        kir_if(is_used);
     for (int e = 0; e < gemm->count && tiling->packs; e++) {
         Tile strip_of_b = *tile;
         strip_of_b.b_panel = gemm->panels[e];
         pack_strip(lowering, &gemm->tilings[e], &strip_of_b);
     }
+    close_loops(lowering, is_used != NULL);
     KirValue base = kir_multiply(strip, tiles);
     KirValue skipped = kir_subtract(gemm->first, base);
     KirValue begin = kir_binary_int(OP_MAXIMUM, skipped, 0);

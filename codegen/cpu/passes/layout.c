@@ -218,7 +218,7 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     if (is_narrow(target, operands.b->shape.sizes[operands.batch_rank], operands.accumulator) &&
         !has_small_groups(operands))
         return as_reduction(b, target, operands);
-    Value dots = as_dots(b, target, operands);
+    Value dots = operands.picks ? NULL : as_dots(b, target, operands);
     if (dots)
         return dots;
     if (operands.a->dtype != operands.b->dtype) {
@@ -230,7 +230,7 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
     bool is_free = !sym_is_constant(sym_product(b->table, operands.a->shape.sizes + batch, operands.row_rank)) ||
                    !sym_is_constant(operands.b->shape.sizes[batch]);
     /* So it does with an input, such as a weight in training, whose packing no earlier kernel could take on. */
-    bool packs_inside = is_free || (is_input(operands.b) && rows > FEW_ROWS && rows <= MANY_ROWS);
+    bool packs_inside = is_free || operands.picks || (is_input(operands.b) && rows > FEW_ROWS && rows <= MANY_ROWS);
     if (packs_inside && !operands.is_weight && operands.k_rank == 1 && is_in_memory(operands.b) &&
         (runs_along(operands.b, batch) || runs_along(operands.b, batch + 1)))
         return as_tiles(b, target, operands, false);

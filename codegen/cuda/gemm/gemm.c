@@ -2,6 +2,8 @@
  * thin result is also split along K over several blocks. */
 #include "codegen/cuda/gemm/gemm.h"
 
+#include "codegen/lower/grouped.h"
+
 enum {
     MOST_COPIES = 16,              /* of an operand, by one thread in one step */
     MOST_WIDE_SUMS = 32,           /* of eight bytes, in one thread */
@@ -93,6 +95,12 @@ static void launch_tiles(Gemm *c, TileShape shape, Sym condition, bool may_split
     Pipeline pipeline = {sym_multiply(c->place.part, share), .extent = steps, .fetch = fetch_operands,
                          .use = multiply_operands, .context = c};
     pipeline.end = c->end_step = sym_minimum(sym_add(pipeline.first, share), steps);
+    KirValue is_used = lower_row_is_used(c->place.batch, c->place.row);
+    if (is_used) {
+        KirValue end = lower_sym(grid.lowering, pipeline.end);
+        end = kir_select(is_used, end, kir_integer(grid.lowering->function, kir_dtype(end), 0));
+        pipeline.end = c->end_step = lower_index(grid.lowering, end, sym_add_int(steps, 1));
+    }
     operand_shape(&c->a, shape.m, shape.k);
     tile_place(&c->a.tile, &pipeline.stage_bytes);
     for (int i = 0; i < c->count; i++) {

@@ -2,6 +2,7 @@
  * its threads streams a few of the matrix's columns along K. A norm that makes the row is computed anew by each
  * block, which costs less than a launch. Only a narrow matrix has its K split between blocks. */
 #include "codegen/cuda/gemm/tile.h"
+#include "codegen/lower/grouped.h"
 
 enum {
     MOST_COLUMNS = 4,     /* of one group */
@@ -343,6 +344,7 @@ Sym cuda_matvec(Scheduler *scheduler, Step *step)
     m.group = group_create(m.grid, take_coordinate(lowering, &rest, column_blocks(&m)), m.size, 1, 1);
     m.row = point_create(lowering);
     bind_run(lowering, m.row, m.batch, name_index(lowering, rest, size_of(&m, m.batch)), 1);
+    lower_batch_lookups(m.row);
     FOR_EACH (axis, m.rows)
         point_bind(m.row, *axis, sym_constant(lowering->table, 0));
     multiply_row(&m, produces ? producer : NULL);

@@ -2,6 +2,7 @@
  * run along K. It reads what the run needs of each load in one access, holds that as it is while it does other work,
  * and then evaluates the operand's own expression. */
 #include "codegen/cuda/gemm/tile.h"
+#include "codegen/lower/grouped.h"
 
 enum {
     MOST_HELD_RUNS = 4, /* of one operand, by one thread */
@@ -14,8 +15,6 @@ enum {
 static bool study_load(RunLoad *own, SymList k, int lanes)
 {
     const Expression *load = own->load;
-    if (!holds_only(load->index, load->variables) || !holds_only(load->valid, load->variables))
-        return false;
     Sym axis = LAST(k), first = sym_multiply_int(sym_fresh_index(sym_add_int(sym_extent(axis), 1)), lanes);
     for (int lane = 0; lane < lanes; lane++) {
         Sym position = sym_add_int(first, lane);
@@ -31,19 +30,19 @@ static bool study_load(RunLoad *own, SymList k, int lanes)
     return true;
 }
 
-static bool study_loads(Arena *arena, NarrowRun *run, const Expression *value, SymList k)
+static bool study_loads(Arena *arena, NarrowRun *run, const Expression *value, const Operand *operand)
 {
     if (value->kind == EXPRESSION_LOAD) {
         PUSH(arena, run->loads, (RunLoad){value});
         RunLoad *own = &LAST(run->loads);
-        bool suits = study_load(own, k, run->lanes);
+        bool suits = is_addressed_by_axes(operand->kernel, value) && study_load(own, operand->k, run->lanes);
         run->bytes = (int)larger(run->bytes, own->span * dtype_bytes(value->dtype));
         return suits;
     }
     bool suits =
         value->kind == EXPRESSION_CONSTANT || value->kind == EXPRESSION_INDEX || value->kind == EXPRESSION_OPERATION;
     for (int i = 0; i < value->count; i++)
-        suits = suits && study_loads(arena, run, value->operands[i], k);
+        suits = suits && study_loads(arena, run, value->operands[i], operand);
     return suits;
 }
 
@@ -57,7 +56,7 @@ NarrowRun narrow_run(Arena *arena, const Operand *operand, int most_lanes)
          lanes /= 2) {
         NarrowRun run = {value, lanes};
         if (!sym_is(multiple_condition(sym_extent(LAST(operand->k)), lanes), 1) ||
-            !study_loads(arena, &run, value, operand->k))
+            !study_loads(arena, &run, value, operand))
             continue;
         int moving = 0;
         FOR_EACH (own, run.loads)

@@ -2,6 +2,7 @@
  * through registers where an element is converted or too small. A masked load, as of a convolution's padding, and
  * whatever lies past the end of an axis become zeros. */
 #include "codegen/cuda/gemm/tile.h"
+#include "codegen/lower/grouped.h"
 
 enum {
     NARROWEST_ASYNC_BYTES = 4,
@@ -25,13 +26,11 @@ const TileFamily *tile_family(const CudaParameters *parameters, const Operand *o
     return operand->tensor_cores ? &parameters->tensor_cores : &parameters->multiply_adds;
 }
 
-/* The load under at most a cast, if the axes alone say where it reads; otherwise NULL. */
-static const Expression *plain_load(const Expression *value)
+/* The load under at most a cast, if the axes and the batch's lookups say where it reads; otherwise NULL. */
+static const Expression *plain_load(const Kernel *kernel, const Expression *value)
 {
     const Expression *load = value->kind == EXPRESSION_OPERATION && value->op == OP_CAST ? value->operands[0] : value;
-    if (load->kind != EXPRESSION_LOAD)
-        return NULL;
-    return holds_only(load->index, load->variables) && holds_only(load->valid, load->variables) ? load : NULL;
+    return load->kind == EXPRESSION_LOAD && is_addressed_by_axes(kernel, load) ? load : NULL;
 }
 
 static bool runs_along(const Expression *load, SymList axes)
@@ -58,8 +57,8 @@ static Sym copy_condition(const Expression *load, Sym axis, int lanes)
 Operand operand_for(const Kernel *kernel, SymTable *table, const Expression *value, SymList breadth, SymList k,
                     bool proved)
 {
-    const Expression *load = plain_load(value);
-    Operand operand = {value, load, breadth, k, .tile.dtype = tile_dtype(kernel, value->dtype)};
+    const Expression *load = plain_load(kernel, value);
+    Operand operand = {value, load, breadth, k, .tile.dtype = tile_dtype(kernel, value->dtype), .kernel = kernel};
     bool of_bytes = dtype_is_byte(operand.tile.dtype); /* which ldmatrix cannot transpose */
     operand.transposed = runs_along(load, breadth) && !runs_along(load, k) && !of_bytes;
     operand.vectors = (Vectors){1, sym_constant(table, 1)};

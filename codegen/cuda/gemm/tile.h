@@ -59,6 +59,7 @@ typedef struct {
     SharedTile tile;
     bool feeds_wgmma;
     const struct TensorLayout *layout; /* NULL unless TMA copies it */
+    const Kernel *kernel;
 } Operand;
 
 Sym at_position(Sym value, Sym axis, Sym position);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "codegen/cuda/gemm/gemm.h"
+#include "codegen/lower/grouped.h"
 
 enum {
     NARROWEST_HALVED = 64, /* columns of one warp */
@@ -136,4 +137,5 @@ void place_tile(Gemm *c, Grid grid)
     c->place.column = sym_multiply_int(name_index(lowering, column, columns), c->shape.n);
     c->place.batch = point_create(lowering);
     bind_run(lowering, c->place.batch, c->batch, name_index(lowering, rest, size_of(c, c->batch)), 1);
+    lower_batch_lookups(c->place.batch);
 }

@@ -4,6 +4,7 @@
 
 #include "codegen/cuda/hopper/hopper.h"
 #include "codegen/cuda/tuning.h"
+#include "codegen/lower/grouped.h"
 
 enum {
     LEAST_ROWS = WGMMA_ROWS / 2 + 1,
@@ -69,6 +70,9 @@ static KirValue begin_steps(const Persistent *p)
 {
     Lowering *lowering = p->roles.block.lowering;
     KirValue steps = kir_cast(lower_sym(lowering, p->c->end_step), DTYPE_I32);
+    KirValue is_used = lower_row_is_used(p->c->place.batch, p->c->place.row);
+    if (is_used) /* the consumers count on one step */
+        steps = kir_select(is_used, steps, kir_integer(lowering->function, DTYPE_I32, 1));
     return kir_for(kir_integer(lowering->function, DTYPE_I32, 0), steps, kir_integer(lowering->function, DTYPE_I32, 1));
 }
 
@@ -256,6 +260,7 @@ static bool take_operands(Gemm *c)
     for (int i = 0; i < operand_count(c); i++)
         of_float8 = of_float8 && widens_float8(operand_at(c, i));
     c->condition = c->output.vectors.condition;
+    SymList batch = with_batch_lookups(c->scheduler->arena, c->kernel, c->batch);
     for (int i = 0; i < operand_count(c); i++) {
         Operand *operand = operand_at(c, i);
         if (of_float8) {
@@ -268,7 +273,7 @@ static bool take_operands(Gemm *c)
         if (!operand->tensor_cores || operand->value != operand->load || operand->value->dtype != dtype ||
             (operand->transposed && !dtype_is_half(dtype)))
             return false;
-        if (!operand_take_tensor_map(c->scheduler->arena, operand, c->batch) &&
+        if (!operand_take_tensor_map(c->scheduler->arena, operand, batch) &&
             operand->vectors.lanes * dtype_bytes(dtype) < NARROWEST_COPY)
             return false;
         c->condition = sym_and(c->condition, operand->vectors.condition);
