@@ -657,3 +657,71 @@ def test_opcheck_holds_bodies_to_their_declarations(tmp_path, library):
     """
     message = fxc("opcheck", library(definitions)[1], status=1).stderr
     assert "the body of demo::f writes 'x'" in message and "declared as f32[2], but its body gives f32[1]" in message
+
+
+# ---- Sizes from data ----
+
+POSITIVE = """
+    #include <fxc_op.h>
+
+    int positive(const FxcOpCall *call)
+    {
+        const float *x = call->inputs[0].data;
+        float *twice = call->outputs[0].data;
+        int64_t *kept = call->outputs[1].data, room = call->outputs[0].strides[0];
+        *kept = 0;
+        for (int64_t i = 0; i < call->inputs[0].shape[0]; i++) {
+            if (x[i] > 0) {
+                twice[*kept] = twice[room + *kept] = x[i];
+                ++*kept;
+            }
+        }
+        *kept += call->integers[0];
+        return FXC_OK;
+    }
+"""
+
+
+def positive(size="{kept: n}", output="f32[2, kept]"):
+    inputs = "{x: 'f32[n]', extra: int}"
+    return f"demo::positive: {{external: op.c, inputs: {inputs}, data_sizes: {size}, outputs: ['{output}']}}"
+
+
+def test_an_external_op_finds_a_size_in_its_data(compile_graph, library):
+    flags = library(positive(), POSITIVE)
+    text = graph(
+        {"x": "f32[n]", "extra": "int"}, "more = operator.sub extra, 5", "kept = demo.positive x, more", "y = neg kept"
+    )
+    model = compile_graph(text, flags=flags, devices=["cpu"])
+    sets = [{"x": np.float32(x), "extra": np.int64(5)} for x in ([3, -1, 2, 0, 5], [-1, -2], [4])]
+    model.check(sets, lambda x, extra: -np.stack([x[x > 0]] * 2))
+    assert "'kept' is more than was declared" in model.refusal(sets[0] | {"extra": np.int64(8)})
+    assert "kept" in model.refusal(sets[0] | {"extra": np.int64(1)})
+    assert "calls pass" in fxc("opcheck", flags[1], "--size", "extra=0", "--trials", "1").stdout
+
+
+def test_a_declared_body_finds_a_size_in_its_data(compile_graph, library, write):
+    write("kept.graph", graph({"x": "f32[n]"}, "mask = gt x, 0", "y = masked_select x, mask"))
+    declaration = "{body: kept.graph, inputs: {x: 'f32[n]'}, data_sizes: {kept: n - 1}, outputs: ['f32[kept]']}"
+    model = compile_graph(call("demo.kept"), flags=library(f"demo::kept: {declaration}"), devices=["cpu"])
+    model.check([{"x": np.float32([3, -1, 2])}], lambda x: x[x > 0])
+    assert "'kept' is more than was declared" in model.refusal({"x": np.float32([3, 1, 2])})
+
+
+@pytest.mark.parametrize(
+    ("declaration", "message"),
+    [
+        (positive(size="{n: 4}"), "'n' cannot name a size from data"),
+        (positive(size="{kept: kept}"), "cannot read the size 'kept'"),
+        (positive(output="f32[2 * kept]"), "part of no expression"),
+        (positive(output="f32[n]"), "must be a size of an output"),
+    ],
+)
+def test_a_size_from_data_is_declared_wrongly(library, refusal, declaration, message):
+    assert message in refusal(call("demo.positive", "x, 0"), library(declaration, POSITIVE))
+
+
+def test_a_definition_of_a_librarys_op_comes_before_fxcs_own(compile_graph, body):
+    flags = body("torchvision::nms", graph({"x": "f32[n]"}, "y = neg x"))
+    model = compile_graph(call("torchvision.nms.default"), flags=flags, devices=["cpu"])
+    model.check([{"x": np.float32([1, 2])}], lambda x: -x)

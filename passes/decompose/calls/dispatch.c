@@ -102,11 +102,17 @@ static Datum hand_over(const Call *call, const char *target)
     return call_custom(call->decomposer, target, call->schema, named, call->count);
 }
 
+/* The user's definition of such an op comes before fxc's, with no --no-decompose. */
+static bool is_of_library(const char *target)
+{
+    return after_prefix(target, "torchvision.") || after_prefix(target, "transformers.");
+}
+
 Datum dispatch(Decomposer *decomposer, const char *target, const Datum *arguments, int count, bool blame)
 {
     Builder *b = decomposer->b;
     const Resolution *resolution = resolve_target(decomposer->table, target);
-    if (!resolution->candidates.count && has_definition(decomposer->table->custom, target))
+    if ((!resolution->candidates.count || is_of_library(target)) && has_definition(decomposer->table->custom, target))
         return call_custom(decomposer, target, NULL, arguments, count);
     if (!resolution->candidates.count) {
         decomposer->suggestion = suggest_definition(decomposer, target, arguments, count);

@@ -18,9 +18,24 @@ static Datum assert_metadata(Builder *b, const Call *call)
     return NONE;
 }
 
+/* torchvision leaves the number of boxes that nms keeps with the tracer's default minimum, 2, and export then asserts
+ * that right after the op. Eager PyTorch has no such limit. */
+static bool is_tracers_minimum(Builder *b, Sym condition)
+{
+    for (int k = b->block->nodes.count - 1; condition->late && k >= 0; k--) {
+        Value node = b->block->nodes.items[k];
+        if (node->op == OP_READ)
+            return node->origin && target_matches("torchvision.nms", node->origin->target) &&
+                   condition == sym_less_equal(ir_size(b, 2), node->expression);
+    }
+    return false;
+}
+
 static Datum assert_scalar(Builder *b, const Call *call)
 {
-    ir_require(b, sym_not(sym_equal(arg_sym(call, "self"), ir_size(b, 0))), "%s", arg_string(call, "assert_msg"));
+    Sym condition = sym_not(sym_equal(arg_sym(call, "self"), ir_size(b, 0)));
+    if (!is_tracers_minimum(b, condition))
+        ir_require(b, condition, "%s", arg_string(call, "assert_msg"));
     return NONE;
 }
 

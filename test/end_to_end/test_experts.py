@@ -1,0 +1,80 @@
+"""Grouped matmuls, and matmuls that pick their matrices by data."""
+
+import numpy as np
+import pytest
+from arrays import types_of
+from cuda_launches import launches
+from graphs import graph
+from harness import DRIVER, random_tensor
+
+EXPERTS, N, K = 8, 128, 64
+STEPS = ["matrices = transpose w, 1, 2", "y = _grouped_mm x, matrices, ends"]
+
+
+def whole(*shape, dtype=np.float32):
+    return random_tensor(*shape).round().astype(dtype)
+
+
+def routed(counts, dtype=np.float32, spare=0):
+    return {"x": whole(sum(counts) + spare, K, dtype=dtype), "ends": np.cumsum(counts, dtype=np.int32)}
+
+
+def grouped(x, w, ends):
+    result = np.zeros((len(x), w.shape[1]), x.dtype)
+    for matrix, start, end in zip(w, [0, *ends], ends, strict=False):
+        result[start:end] = np.float32(x[start:end]) @ np.float32(matrix.T)
+    return result
+
+
+def experts(compile_text, dtype, **options):
+    weights = {"w": whole(EXPERTS, N, K, dtype=dtype)}
+    inputs = {"x": f"f{8 * weights['w'].itemsize}[n, {K}]", "ends": f"i32[{EXPERTS}]"}
+    text = graph(inputs, *STEPS, weights=types_of(weights), symbols={"n": {"min": 0}})
+    return compile_text(text, weights, **options), weights["w"]
+
+
+def test_groups_of_any_length_with_no_wait(compile_graph):
+    model, w = experts(compile_graph, np.float32)
+    lengths = [[0] * 8, [0, 1, 0, 0, 0, 0, 1, 0], [3, 0, 1, 9, 0, 2, 4, 0], [0, 0, 0, 0, 0, 0, 0, 150], [29, 17] * 4]
+    sets = [*map(routed, lengths), routed([2, 0, 5, 0, 0, 0, 0, 0], spare=4)]
+    model.check(sets, lambda x, ends: grouped(x, w, ends), rtol=0, atol=0)
+    for device in model.devices:
+        assert not model.describe(device)["waits"]
+        assert "never fall" in model.refusal(routed([9, -5, 1, 1, 1, 1, 1, 1]), device)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_only_the_chosen_experts_are_read(compile_cuda, monkeypatch, architecture):
+    if architecture == "sm_90a" and not DRIVER:
+        monkeypatch.setenv("PTXSIM_ARCH", "90")
+    model, w = experts(compile_cuda, np.float16, flags=["--arch", architecture])
+    token, prompt = routed([0, 1, 0, 0, 0, 0, 1, 0], np.float16), routed([0, 0, 0, 250, 0, 0, 0, 91], np.float16)
+    model.check([token, prompt], lambda x, ends: grouped(x, w, ends), rtol=0, atol=0)
+    assert sum(launch["global_load_bytes"] for launch in launches(model, token)) < 3 * w[0].nbytes
+    (product,) = (launch for launch in launches(model, prompt) if "matmul" in launch["kernel"])
+    assert ("wgmma" in product["kernel"]) == (architecture == "sm_90a")
+    if architecture == "sm_80":
+        blocks = 4 + 2  # of 64 rows, and of the 13 that are launched
+        assert product["mma_instructions"] <= blocks * 64 * N * K // 2048
+
+
+def test_other_forms_and_matrices_that_are_inputs(compile_graph):
+    inputs = {"x": whole(21, 16), "w": whole(3, 24, 16), "ends": np.int32([12, 12, 21]), "picks": np.int64([2, 0, -1])}
+    steps = [
+        "matrices = transpose w, 1, 2",
+        "transformers.grouped_mm_fallback x, matrices, ends",
+        "columns = t x",
+        "_grouped_mm w, columns, ends",
+        "_grouped_mm columns, x, ends",
+        "chosen = index matrices, [picks]",
+        "rows = view x, [3, 7, 16]",
+        "bmm rows, chosen",
+    ]
+
+    def expected(x, w, ends, picks):
+        squares = np.stack([part.T @ part for part in np.split(x, ends[:-1])])
+        return grouped(x, w, ends), grouped(x, w, ends).T, squares, x.reshape(3, 7, 16) @ w[picks].transpose(0, 2, 1)
+
+    model = compile_graph(graph(types_of(inputs), *steps))
+    model.check([inputs], expected, rtol=0, atol=0)
+    assert "index out of range" in model.refusal(inputs | {"picks": np.int64([0, 3, 0])})
