@@ -29,11 +29,21 @@ def suppress(boxes, scores, threshold):
     return np.array(kept, np.int64)
 
 
-def test_suppression_keeps_eagers_boxes_in_its_order(compile_graph):
-    """Export asserts that two boxes are kept. 3/10 in f32 is above the threshold of 0.3."""
+def suppression(count):
+    """Export asserts that two boxes are kept."""
     steps = ["kept = torchvision.nms boxes, scores, 0.3", "count = sym_size.int kept, 0", "two = operator.ge count, 2"]
-    inputs = {"boxes": "f32[n, 4]", "scores": "f32[n]"}
-    model = compile_graph(graph(inputs, *steps, "_assert_scalar two, traced", outputs="kept", symbols=ANY_COUNT))
+    inputs, symbols = {"boxes": f"f32[{count}, 4]", "scores": f"f32[{count}]"}, ANY_COUNT if count == "n" else None
+    return graph(inputs, *steps, "_assert_scalar two, traced", outputs="kept", symbols=symbols)
+
+
+def test_suppression_of_no_boxes_at_all(compile_graph):
+    model = compile_graph(suppression(0), devices=["cpu"])
+    model.check([{"boxes": random_boxes(0, 1, 1), "scores": np.float32([])}], [np.int64([])])
+
+
+def test_suppression_keeps_eagers_boxes_in_its_order(compile_graph):
+    """3/10 in f32 is above the threshold of 0.3."""
+    model = compile_graph(suppression("n"))
     sets = [{"boxes": random_boxes(n, 30, 12).round(), "scores": random_tensor(n).round()} for n in (0, 1, 64, 200)]
     sets[-1]["boxes"][3, 1] = np.nan
     sets.append({"boxes": np.float32([[0, 0, 10, 1], [0, 0, 3, 1]]), "scores": np.float32([2, 1])})

@@ -81,9 +81,11 @@ static Candidates sort_candidates(Builder *b, Value boxes, Value scores, double 
     return all;
 }
 
-static Sym read_count(Builder *b, const Candidates *all, Value count)
+/* Export asserts that it is at least 2, and assertion.c can drop that only if the range has not already decided it. */
+static Sym read_count(Builder *b, Value count, Sym boxes)
 {
-    return ir_read(b, count, "kept", (SymRange){0, all->count->range.maximum}, sym_typical(all->count));
+    SymRange range = {0, sym_maximum(boxes, ir_size(b, 2))->range.maximum};
+    return ir_read(b, count, "kept", range, sym_typical(boxes));
 }
 
 static Value survivors(Builder *b, const Candidates *all, Sym block, Value kept)
@@ -105,7 +107,7 @@ static Value survivors(Builder *b, const Candidates *all, Sym block, Value kept)
 static void take_block(Builder *b, const void *context, Sym block, Value *state)
 {
     const Candidates *all = context;
-    Sym count = read_count(b, all, state[KEPT_COUNT]);
+    Sym count = read_count(b, state[KEPT_COUNT], all->count);
     Value stays = survivors(b, all, block, sliced(b, state[KEPT_BOXES], 1, ir_size(b, 0), count));
     Value seen = ir_scan(b, OP_ADD, ir_cast(b, stays, DTYPE_I64), 0);
     Value from_end = add_real(b, ir_subtract(b, seen, row_places(b, seen)), BLOCK);
@@ -136,7 +138,7 @@ static Datum nms(Builder *b, const Call *call)
     require_equal(b, last_size(boxes), ir_size(b, AREA), "a box's coordinates and 4");
     require_equal(b, row_count(boxes), last_size(scores), "the numbers of boxes and of scores");
     if (shape_is_empty(scores->shape))
-        return fresh(b, zeros_of(b, DTYPE_I64, scores->shape));
+        return fresh(b, counting(b, read_count(b, ir_copy(b, ir_integer(b, DTYPE_I64, 0)), last_size(scores))));
     Candidates all = sort_candidates(b, boxes, scores, threshold_in(boxes->dtype, arg_real(call, "iou_threshold")));
     Sym blocks = row_count(all.places), sizes[] = {ir_size(b, FIELDS), sym_multiply_int(blocks, BLOCK)};
     Value state[CARRIED];
@@ -144,7 +146,7 @@ static Datum nms(Builder *b, const Call *call)
     state[KEPT_PLACES] = ir_undefined(b, DTYPE_I64, ir_shape(b, sizes + 1, 1));
     state[KEPT_COUNT] = ir_integer(b, DTYPE_I64, 0);
     iterate(b, (Iteration){take_block, &all, blocks, CARRIED}, state);
-    Sym count = read_count(b, &all, state[KEPT_COUNT]);
+    Sym count = read_count(b, state[KEPT_COUNT], all.count);
     return fresh(b, sliced(b, state[KEPT_PLACES], 0, ir_size(b, 0), count));
 }
 
