@@ -21,7 +21,7 @@ FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error)
     if (!executor->communicating)
         return FXC_OK;
     executor->communicating = false;
-    executor->progress = NULL;
+    executor->progress.advance = NULL;
     /* Kernels that were held back would land behind the wait, and no longer overlap the communication. */
     FxcStatus flushed = fxc_queue_flush(&executor->queue, error);
     FxcError reason = {""};
@@ -32,9 +32,10 @@ FxcStatus fxc_executor_finish_collectives(Executor *executor, FxcError *error)
 int64_t fxc_executor_progress(Executor *executor, int64_t cycles)
 {
     enum { PROGRESS_CYCLES = 500000 };
-    if (executor->progress && !executor->progress(executor->collectives.context))
-        executor->progress = NULL;
-    return executor->progress && cycles > PROGRESS_CYCLES ? PROGRESS_CYCLES : cycles;
+    FxcProgress *progress = &executor->progress;
+    if (progress->advance && !progress->advance(progress->context))
+        progress->advance = NULL;
+    return progress->advance && cycles > PROGRESS_CYCLES ? PROGRESS_CYCLES : cycles;
 }
 
 /* The first piece is the source and the last the destination. */

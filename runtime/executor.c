@@ -134,7 +134,7 @@ void fxc_executor_abandon_run(Executor *executor)
     }
     executor->scratch = executor->call_arguments = executor->printer.text = executor->printer.elements = (Block){0};
     executor->queue = (Queue){.cuda = executor->queue.cuda, .checking = executor->queue.checking};
-    executor->progress = NULL;
+    executor->progress.advance = NULL;
     frame->sizes.accepted = executor->unchecked = executor->communicating = false;
     if (!executor->queue.cuda && frame->addresses[PLAN_ERROR_WORD])
         memset(frame->addresses[PLAN_ERROR_WORD], 0, sizeof(int32_t));

@@ -55,8 +55,8 @@ typedef struct {
     FxcDevice device;
     Block call_arguments;
     FxcCollectives collectives;
-    bool communicating;    /* one has been started and not awaited */
-    FxcProgress *progress; /* while one needs calls to move along */
+    bool communicating;   /* one has been started and not awaited */
+    FxcProgress progress; /* has a function while one needs calls to move along */
 } Executor;
 
 /* Start from one that is zeroed but for its queue, device, pool and callbacks. Destroy it even after a failure. */

@@ -118,8 +118,11 @@ typedef enum FxcReduction {
     FXC_MAXIMUM = 4
 } FxcReduction;
 
-/* Moves started collectives along, without waiting. Returns 0 once all have ended; `wait` reports a failure. */
-typedef int FxcProgress(void *context);
+typedef struct FxcProgress {
+    /* Moves started collectives along, without waiting. Returns 0 once all have ended; `wait` reports a failure. */
+    int (*advance)(void *context);
+    void *context; /* not the table's, since a `start` may hand its collective on to another table */
+} FxcProgress;
 #define FXC_HAS_PROGRESS 1
 
 typedef struct FxcCollective {
@@ -135,9 +138,9 @@ typedef struct FxcCollective {
     void *destination;
     int64_t count; /* of elements; where the ranks have shares, in one share */
     void *stream;  /* on a GPU, the CUstream whose work so far makes the source */
-    /* If `start` stores a function here, a run on the CPU calls it on the caller's thread, between pieces of its
+    /* If `start` fills this in, a run on the CPU calls `advance` on the caller's thread, between pieces of its
      * kernels, until it returns 0 or the run waits. An older library's `struct_size` ends before this. */
-    FxcProgress **progress;
+    FxcProgress *progress;
 } FxcCollective;
 
 /* Each function returns FXC_OK, or else writes the error. */

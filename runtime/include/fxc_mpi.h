@@ -34,7 +34,8 @@ typedef struct FxcMpi {
     int ranks;
     FxcMpiPending *pending;
     int count, capacity;
-    int ended, first_failure; /* of those started since the last wait */
+    int ended, first_failure;     /* of those started since the last wait */
+    struct FxcProgress *progress; /* the run's, from a start to the wait */
 } FxcMpi;
 
 static inline int fxc_mpi_fail(FxcError *error, const char *reason)
@@ -227,8 +228,11 @@ static inline int fxc_mpi_start(void *context, const FxcCollective *c, FxcError 
     }
     adapter->count += status == MPI_SUCCESS;
 #ifdef FXC_HAS_PROGRESS /* a model's header holds the fxc.h of its own release */
-    if (c->struct_size > offsetof(FxcCollective, progress) && c->progress)
-        *c->progress = fxc_mpi_progress;
+    if (c->struct_size > offsetof(FxcCollective, progress) && c->progress) {
+        c->progress->advance = fxc_mpi_progress;
+        c->progress->context = adapter;
+        adapter->progress = c->progress;
+    }
 #endif
     return fxc_mpi_check(status, error);
 }
@@ -239,6 +243,11 @@ static inline int fxc_mpi_wait(void *context, void *stream, FxcError *error)
     (void)stream;
     while (adapter->ended < adapter->count)
         fxc_mpi_end_next(adapter, MPI_Wait(&adapter->pending[adapter->ended].request, MPI_STATUS_IGNORE));
+#ifdef FXC_HAS_PROGRESS /* the program may wait by itself, and close the adapter while the run goes on */
+    if (adapter->progress && adapter->progress->context == adapter)
+        adapter->progress->advance = NULL;
+    adapter->progress = NULL;
+#endif
     int first_failure = adapter->first_failure;
     adapter->count = adapter->ended = 0;
     adapter->first_failure = MPI_SUCCESS;
@@ -257,7 +266,8 @@ static inline const FxcCollectives *fxc_mpi_open(FxcMpi *adapter, MPI_Comm commu
                      0,
                      0,
                      0,
-                     MPI_SUCCESS};
+                     MPI_SUCCESS,
+                     NULL};
     *adapter = opened;
     int joins_two_groups = 0;
     if (MPI_Comm_test_inter(communicator, &joins_two_groups) != MPI_SUCCESS || joins_two_groups ||
