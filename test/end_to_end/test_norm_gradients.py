@@ -72,3 +72,24 @@ def test_torch_compile_saves_no_norm_s_result_for_an_activation(dynamic):
     leaves, gradient = [x, *model.parameters()], torch.randn_like(y)
     ours, theirs = (torch.autograd.grad(result, leaves, gradient) for result in (y, model(x)))
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.needs_torch
+@pytest.mark.loads_library
+def test_a_maximum_s_gradient_finds_a_norm_s_result_as_it_was():
+    import torch
+    from fxc._torch.backend import backend
+    from torch import nn
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    norms = nn.ModuleList([nn.LayerNorm(37), nn.GroupNorm(2, 6), nn.BatchNorm1d(6)])
+    for parameter in norms.parameters():
+        nn.init.normal_(parameter)
+
+    def pooled(x):
+        return sum(norm(x).amax(2).sum() + norm(x).norm(torch.inf, 1).sum() for norm in norms)
+
+    x = torch.randn(4, 6, 37, requires_grad=True)
+    ours, theirs = (torch.autograd.grad(run(x), x) for run in (torch.compile(pooled, backend=backend), pooled))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)

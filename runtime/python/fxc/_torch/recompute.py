@@ -16,15 +16,14 @@ aten = torch.ops.aten
 _LAYER_NORM, _GROUP_NORM = aten.native_layer_norm.default, aten.native_group_norm.default
 _BATCH_NORMS = {aten._native_batch_norm_legit_functional.default: 5, aten._native_batch_norm_legit.no_stats: 3}
 _ACTIVATIONS = ("elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish", "silu", "softplus")
-_GRADIENTS = {getattr(aten, f"{name}_backward").default for name in _ACTIVATIONS}
+
+# The copy may differ in its last bit, so no op that finds a maximum again by equality may read it.
+_READERS = {getattr(aten, f"{name}_backward").default for name in _ACTIVATIONS}
+_READERS |= {aten.mul.Tensor, aten.sigmoid.default, aten.softplus.default}  # what some of those decompose into
 
 
 def _is_backward(node: Any) -> bool:
     return bool(node.meta.get("partitioner_tag") == "is_backward")
-
-
-def _is_elementwise(node: Any) -> bool:
-    return node.target in _GRADIENTS or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def _saves_statistics(norm: Any) -> bool:
@@ -77,7 +76,8 @@ def _recompute(norm: Any) -> None:
     if not parts.keys() >= {0, 1, 2} or value_of(parts[1]).dtype.itemsize < 4:  # rounded statistics would not do
         return
     readers = [user for user in parts[0].users if _is_backward(user)]
-    if not readers or not all(map(_is_elementwise, readers)) or not any(map(_is_backward, norm.args[0].users)):
+    is_tolerated = readers and all(reader.target in _READERS for reader in readers)
+    if not is_tolerated or not any(map(_is_backward, norm.args[0].users)):
         return
     with norm.graph.inserting_before(min(readers)):
         copy = _Copy(norm).build(parts[1], parts[2])
