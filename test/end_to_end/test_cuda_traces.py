@@ -119,10 +119,29 @@ def attention_step(aten, kernel, causal, p=0.0):
         backward = aten._scaled_dot_product_cudnn_attention_backward
         return [y, *backward(g, q, k, v, y, normalizer, seed, offset, bias, *lengths, p, causal)]
 
-    return {"flash": flash, "efficient": efficient, "cudnn": cudnn}[kernel]
+    def inner_flash(q, k, v, _bias, g):
+        g, *operands = (aten.transpose(x, 1, 2) for x in (g, q, k, v))
+        shared = (None, None, q.shape[2], k.shape[2], p, causal)
+        y, normalizer, seed, offset, _ = aten._flash_attention_forward(*operands, *shared, False)
+        gradients = aten._flash_attention_backward(g, *operands, y, normalizer, *shared, seed, offset)
+        return [aten.transpose(x, 1, 2) for x in (y, *gradients)]
+
+    def inner_efficient(q, k, v, bias, g):
+        g, *operands = (aten.transpose(x, 1, 2) for x in (g, q, k, v))
+        forward, backward = aten._efficient_attention_forward, aten._efficient_attention_backward
+        y, normalizer, seed, offset, *lengths = forward(*operands, bias, *[None] * 4, p, int(causal), True)
+        *of, of_bias = backward(
+            g, *operands, bias, y, None, None, *lengths, normalizer, p, seed, offset, int(causal), True
+        )
+        return [*(aten.transpose(x, 1, 2) for x in (y, *of)), of_bias]
+
+    return {step.__name__: step for step in (flash, efficient, cudnn, inner_flash, inner_efficient)}[kernel]
 
 
-@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+KERNELS = ["flash", "efficient", "cudnn", "inner_flash", "inner_efficient"]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_attention(torch, kernel):
     q, g = (torch.randn(2, 5, 2, 8).half().transpose(1, 2) for _ in range(2))
     k, v, bias = torch.randn(2, 2, 7, 8).half(), torch.randn(2, 2, 7, 8).half(), torch.randn(2, 2, 5, 7).half()
@@ -130,8 +149,8 @@ def test_attention(torch, kernel):
     got = run(q, k, v, bias, g)
 
     leaves = [x.float().requires_grad_() for x in (q, k, v, bias)]
-    hidden = torch.full((5, 7), -torch.inf).triu(3 if kernel == "flash" else 1)
-    y = torch.nn.functional.scaled_dot_product_attention(*leaves[:3], hidden + leaves[3] * (kernel != "flash"))
+    hidden = torch.full((5, 7), -torch.inf).triu(3 if "flash" in kernel else 1)
+    y = torch.nn.functional.scaled_dot_product_attention(*leaves[:3], hidden + leaves[3] * ("flash" not in kernel))
     assert_near(torch, got, [y, *torch.autograd.grad(y, leaves, g.float())][: len(got)], 0.01)
     assert got[0].stride() == q.stride()
 
@@ -158,7 +177,7 @@ def test_attention_at_a_free_length(torch, kernel):
         assert_near(torch, got, [y, *torch.autograd.grad(y, leaves, gradient.float())][: len(got)], 0.02)
 
 
-@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+@pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("refused", [False, True])
 def test_attention_s_backward_drops_what_its_forward_did(torch, monkeypatch, kernel, refused):
     """With the identity for values and gradient, the output is the weights, and the values' gradient is their
@@ -195,6 +214,23 @@ def test_attention_s_backward_drops_what_its_forward_did(torch, monkeypatch, ker
     assert 32 < (weights == 0).sum() < 96
     assert_near(torch, [of_values.mT], [weights], 0.002)
     assert not run(*inputs)[0].equal(weights)
+
+
+def test_what_only_cuda_can_do_costs_no_other_node(torch):
+    from fxc._torch.backend import _Splitter
+    from fxc._torch.partition import Options
+
+    aten = torch.ops.aten
+
+    def function(packed, ends, h, w):
+        y = aten._flash_attention_forward(packed, packed, packed, ends, ends, 2, 2, 0.5, False, False)[0]
+        ran = aten._cudnn_rnn(y, [w, w], 2, w, h, None, 1, 8, 0, 1, False, 0.0, True, False, [], None)[0]
+        return [aten.neg(ran)]
+
+    packed, h, w = (torch.zeros(shape, dtype=torch.half) for shape in [(4, 1, 8), (1, 1, 8), (8, 8)])
+    graph = traced_on_cuda(torch, function, packed, torch.tensor([0, 2, 4], dtype=torch.int32), h, w)
+    code = _Splitter(graph, Options()).split().code
+    assert "aten._flash_attention_forward" in code and "aten._cudnn_rnn" in code and "aten.neg" not in code
 
 
 def test_cells_and_wide_products(torch):

@@ -171,6 +171,38 @@ def test_attention_kernels(compile_graph):
     compile_graph(text).check([random_tensors("f32", shapes)], expected)
 
 
+def test_inner_attention_ops(compile_graph):
+    shapes = {"q": [1, 3, 2, 4], "k": [1, 5, 2, 4], "v": [1, 5, 2, 4], "bias": [1, 2, 3, 5], "g": [1, 3, 2, 4]}
+    window, lengths = "window_size_left: 1, window_size_right: 1", "null, null, 3, 5"
+    text = graph(
+        typed("f32", shapes),
+        f"fy, fl, f2, f3, f4 = _flash_attention_forward q, k, v, {lengths}, 0.0, false, false; {window}",
+        f"fq, fk, fv = _flash_attention_backward g, q, k, v, fy, fl, {lengths}, 0.0, false, f2, f3; {window}",
+        "ey, el, e2, e3, e4, e5 = _efficient_attention_forward q, k, v, bias, null, null, null, null, 0.0, 2, true",
+        f"eq, ek, ev, eb = _efficient_attention_backward g, q, k, v, bias, ey, {lengths}, el, 0.0, e2, e3, 2, true",
+        f"py, pl, p2, p3, p4 = _flash_attention_forward q, k, v, {lengths}, 0.0, false, false; window_size_left: 0",
+        outputs="fy, fq, fk, fv, ey, eq, ek, ev, eb, py",
+    )
+
+    def expected(g, bias, **operands):
+        def output(q, k, v, bias):
+            return attend(*(x.swapaxes(1, 2) for x in (q, k, v)), bias)[0].swapaxes(1, 2)
+
+        def kernel(mask, names):
+            given = {name: x.astype(float) for name, x in operands.items()} | {"bias": mask}
+
+            def of(name):
+                return gradient_of(lambda x: (output(**given | {name: x}) * g).sum(), given[name])
+
+            return [output(**given), *map(of, names)]
+
+        hidden = np.full((3, 5), -np.inf)
+        banded = kernel(np.tril(hidden, 0) + np.triu(hidden, 4), "qkv")
+        return [*banded, *kernel(bias + np.triu(hidden, 3), [*"qkv", "bias"]), *kernel(np.tril(hidden, 1), "")]
+
+    compile_graph(text).check([random_tensors("f32", shapes)], expected)
+
+
 def test_attention_s_dropout_is_drawn_again_from_its_own_seed_alone(compile_graph):
     """With the identity for values and gradient, the output is the weights, and the values' gradient is their
     transpose."""

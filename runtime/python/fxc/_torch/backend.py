@@ -13,7 +13,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fxc._errors import CompileError
-from fxc._torch import recompute
+from fxc._torch import recompute, seeds
 from fxc._torch.graph_file import device_for, is_view, saves_its_draws, value_of
 from fxc._torch.partition import Options, Partition, log
 from fxc._torch.saved_layout import save_channels_last
@@ -114,6 +114,7 @@ class _Splitter:
         self._device: Any = None
 
     def split(self) -> Any:
+        seeds.settle(self._module.graph)
         for node in self._module.graph.nodes:
             if node.op == "get_attr":
                 node.meta.setdefault("val", operator.attrgetter(node.target)(self._module))
@@ -215,6 +216,7 @@ def _boxed(module: Any) -> Callable[[list[Any]], Any]:
 
 
 def _split_joint(joint: Any, inputs: Sequence[Any], **how: Any) -> Any:
+    seeds.settle(joint.graph)
     forward, backward = recompute.partition(joint, inputs, **how)
     save_channels_last(forward, backward, how["num_fwd_outputs"])
     return forward, backward

@@ -28,6 +28,15 @@ _RESHAPES = ("aten.view.default", "aten._unsafe_view.default")
 
 _POSITION = "fxc__position"  # the last input of a partition that draws random numbers
 
+SEED_OWNER = "fxc_seed_owner"  # in the meta of an attention with dropout: "fxc", "eager" or "unknown"
+_SEED_NAMES = (("philox_seed", "philox_offset"), ("rng_state", "unused"))
+
+# The compiler refuses attention with these, which would cost the rest of the partition too.
+_ATTENTION_EXTENSIONS = (
+    *("cum_seq_q", "cu_seqlens_q", "seqused_k", "seqlen_k", "block_table", "alibi_slopes"),
+    *("window_size", "return_debug_mask", "shared_storage_dqdkdv"),
+)
+
 
 @cache
 def _supported_ops() -> frozenset[str]:
@@ -54,16 +63,25 @@ def _parameters(node: Any) -> list[str]:
     return [each.name for each in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
 
 
+def arguments_of(node: Any) -> dict[str, Any]:
+    return dict(zip(_parameters(node), node.args, strict=False)) | dict(node.kwargs)
+
+
+def seed_names(node: Any) -> tuple[str, str] | None:
+    """Of the seed and the offset that attention's backward op takes."""
+    return next((names for names in _SEED_NAMES if names[0] in _parameters(node)), None)
+
+
 def saves_its_draws(node: Any) -> bool:
-    """Attention with dropout. Its backward op draws the same mask again, so fxc must run both or neither."""
-    given = dict(zip(_parameters(node), node.args, strict=False)) | node.kwargs
-    return bool(given.get("dropout_p")) and str(node.target) in _supported_ops()
+    """Attention with dropout, unless it was left to PyTorch; see seeds.py."""
+    drops = bool(arguments_of(node).get("dropout_p")) and str(node.target) in _supported_ops()
+    return drops and node.meta.get(SEED_OWNER) != "eager"
 
 
 def draws(node: Any) -> bool:
     parameters = _parameters(node)
     if "dropout_p" in parameters:
-        return saves_its_draws(node) and "philox_seed" not in parameters
+        return saves_its_draws(node) and not seed_names(node)
     return "generator" in parameters or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
@@ -125,8 +143,8 @@ def _node_entry(node: Any) -> dict[str, Any]:
         "args": _argument(node.args),
         "kwargs": {name: _argument(argument) for name, argument in node.kwargs.items()},
     }
-    if "philox_offset" in _parameters(node):  # spares a check, and so a wait, that the forward op was fxc's
-        entry["args"][_parameters(node).index("philox_offset")] = None
+    if (names := seed_names(node)) and node.meta.get(SEED_OWNER) == "fxc":  # spares a check of that, and so a wait
+        entry["args"][_parameters(node).index(names[1])] = None
     return {"name": node.name} | entry if node.users else entry
 
 
@@ -135,6 +153,18 @@ def _recorded_type(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_recorded_type(item) for item in value]
     return _type_text(value, range(value.dim())) if isinstance(value, torch.Tensor) else None
+
+
+def _check_saved_values(node: Any) -> None:
+    if node.meta.get(SEED_OWNER) == "eager":
+        raise Unsupported("PyTorch runs the other op that draws its dropout")
+    given = arguments_of(node)
+    for name in _ATTENTION_EXTENSIONS if "dropout_p" in given else ():
+        argument = given.get(name)
+        if value_of(argument) is not None if isinstance(argument, Node) else argument:
+            raise Unsupported(f"it has {name}")
+    if node.target is torch.ops.aten._cudnn_rnn.default and given["train"]:
+        raise Unsupported("only cuDNN can fill the reserve that its backward op reads")
 
 
 def device_for(node: Any) -> Any:
@@ -147,6 +177,7 @@ def device_for(node: Any) -> Any:
         raise Unsupported("it sees storage, which a partition's inputs do not bring with them")
     if node.target._schema.is_mutable or node.target.namespace not in ("aten", "prims"):
         raise Unsupported("it has an effect outside the graph")
+    _check_saved_values(node)
     _node_entry(node)
     leaves = [leaf for leaf in pytree.tree_leaves(value_of(node)) if leaf is not None]
     results = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -157,7 +188,7 @@ def device_for(node: Any) -> Any:
         if tensor.layout != torch.strided or tensor.is_neg():
             raise Unsupported("a tensor is sparse or lazily negated")
         _type_text(tensor, range(tensor.dim()))
-    is_padded = "grad_input_mask" in _parameters(node)  # a bias's gradient, for the sake of CUDA's own kernel
+    is_padded = bool(seed_names(node))  # a bias's gradient, for the sake of CUDA's own kernel
     if not is_view(node) and not is_padded and any(memory_order(result) is None for result in results):
         raise Unsupported("its result is not dense")
     devices = {tensor.device for tensor in tensors}
