@@ -116,6 +116,15 @@ def test_unique_bytes(compile_graph):
     compile_graph(text).check(sets, expected)
 
 
+def test_unique_integers_of_a_narrow_or_a_wide_range(compile_graph):
+    step = "values, inverse, counts = _unique2 x, true, true, true"
+    text = graph({"x": "i64[n]"}, step, symbols={"n": {"min": 0}})
+    generator, lowest = np.random.default_rng(0), -(2**63)
+    draws = [(40, lowest, 9), (40, -5, 20), (9, 5, 99), (1, 7, 1), (0, 0, 1)]
+    rows = [generator.integers(low, low + span, n) for n, low, span in draws] + [np.int64([lowest, ~lowest] * 3)]
+    compile_graph(text).check([{"x": x} for x in rows], lambda x: np.unique(x, return_inverse=True, return_counts=True))
+
+
 def test_every_type(compile_graph):
     generator = np.random.default_rng(0)
     inputs = {name: cast(troubled(2, 70), TYPES[name]) for name in ("f16", "bf16")}
