@@ -66,13 +66,29 @@ static Axes varying_dimensions(Assigner *a, Value x)
     return varies;
 }
 
+/* A dimension that only moves a gather's index, as in a resized image, stands for the one that is indexed. */
+static double stride_like(Value x, int dimension)
+{
+    double stride = value_stride(x, dimension);
+    if (x->op != OP_GATHER || stride > 0)
+        return stride;
+    Value source = x->operands.items[0];
+    for (int k = 1; k < x->operands.count; k++) {
+        Sym index = sym_index(x->shape.rank + k - 1, x->map.data_extents[k - 1]);
+        for (int d = 0; d < source->shape.rank && value_stride(x->operands.items[k], dimension) > 0; d++)
+            if (sym_depends_on(x->map.coordinates[d], index))
+                return value_stride(source, d);
+    }
+    return 0;
+}
+
 static const int *order_like(Builder *b, Value x, Value leader, Axes varies)
 {
     int order[MAXIMUM_RANK], last = -1;
     double strides[MAXIMUM_RANK];
     for (int d = 0; d < x->shape.rank; d++) {
         order[d] = d;
-        strides[d] = varies >> d & 1 ? value_stride(leader, d) : 0;
+        strides[d] = varies >> d & 1 ? stride_like(leader, d) : 0;
     }
     sort_by_stride(order, strides, x->shape.rank);
     for (int place = 0; place < x->shape.rank; place++) {
