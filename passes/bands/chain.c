@@ -57,7 +57,7 @@ Link *border_of(Link *links, const Step *step)
 bool may_be_stage(const Step *step)
 {
     const Kernel *kernel = step->kernel;
-    if (step->kind != STEP_KERNEL || kernel_has_checks(kernel) || chained_matmul(kernel) ||
+    if (step->kind != STEP_KERNEL || kernel_has_checks(kernel) ||
         (kernel->form != FORM_POINTWISE && kernel->form != FORM_ROW && kernel->form != FORM_TILE))
         return false;
     FOR_EACH (pointer, kernel->pointers) {
@@ -206,12 +206,12 @@ static bool demand(Arena *arena, const Chain *chain, Cut *cut, const Link *link,
     return cut->axes[producer] == dimension->axis && window->parent == wanted.parent && window->scale == wanted.scale;
 }
 
-/* Vectors keep their axis whole. */
+/* Vectors keep their axis whole, and attention its heads, whose rows share the packed keys. */
 static bool may_cut(const Kernel *kernel, Sym axis)
 {
     bool is_outer = false;
-    FOR_EACH (each, kernel->outer)
-        is_outer |= *each == axis;
+    for (int k = 0; k < (chained_matmul(kernel) ? kernel->batch_rank : kernel->outer.count); k++)
+        is_outer |= kernel->outer.items[k] == axis;
     FOR_EACH (store, kernel->stores)
         if (!store->per_row && index_stride(store->index, axis) == 1)
             return false;

@@ -91,7 +91,8 @@ static void add_stage(Estimate *estimate, const Chain *chain, int stage, const T
     for (const Cut *cut = chain->cuts; cut < chain->cuts + chain->cut_count; cut++)
         share *= share_along(chain, cut, stage);
     double cycles = kernel_cycles(kernel, target);
-    estimate->cycles -= (share * estimate->bands - 1 + 1.0 / LEAST_GAIN) * cycles + estimate->bands * STAGE_CYCLES;
+    double hidden = chained_matmul(kernel) ? 0 : 1.0 / LEAST_GAIN; /* attention waits while it packs a head */
+    estimate->cycles -= (share * estimate->bands - 1 + hidden) * cycles + estimate->bands * STAGE_CYCLES;
     FOR_EACH (pointer, kernel->pointers) {
         double all = likely_bytes((*pointer)->buffer), bytes = all;
         bool is_shared = false;

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graphs import graph, typed
 from harness import assert_close, random_tensor
-from references import convolve, windows
+from references import attention, convolve, windows
 
 
 def filters(**shapes):
@@ -42,6 +42,25 @@ def test_an_inverted_residual_block_needs_memory_for_one_band(compile_graph):
     alone, shared, outnumbered = (model.run([{"x": x}], flags=["--threads", n])[0]["output_0"] for n in (1, 3, 64))
     assert_close(alone, expected)
     assert np.array_equal(alone, shared) and np.array_equal(alone, outnumbered)
+
+
+def test_attention_follows_its_projection(compile_graph):
+    weights = filters(w=(192, 16))
+    steps = [
+        "p = linear x, w",
+        "h = unflatten p, 2, [3, 2, 32]",
+        "t = permute h, [2, 0, 3, 1, 4]",
+        "q, k, v = unbind t",
+    ]
+    steps.append("scaled_dot_product_attention q, k, v, mask; is_causal: false")
+    inputs, symbols = {"x": "f32[n, 70, 16]", "mask": "bool[n, 1, 1, 70]"}, {"n": {"min": 0, "typical": 200}}
+    model = compile_banded(compile_graph, inputs, weights, *steps, symbols=symbols)
+
+    def expected(x, mask):
+        return attention(*(x @ weights["w"].T).reshape(len(x), 70, 3, 2, 32).transpose(2, 0, 3, 1, 4), mask)
+
+    masks = [np.arange(70) < np.arange(n).reshape(n, 1, 1, 1) * 3 for n in (0, 1, 23)]
+    model.check([{"x": random_tensor(len(mask), 70, 16), "mask": mask} for mask in masks], expected)
 
 
 def test_free_sizes_from_nothing_to_many_bands(compile_graph):
