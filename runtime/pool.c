@@ -25,6 +25,8 @@ enum {
     MAXIMUM_UNITS_PER_SHARE = 32, /* bounds the time that threads idle at the end of a job */
     SPIN_NANOSECONDS = 50000,     /* a waiting thread keeps its core for so long, */
     YIELD_NANOSECONDS = 1000000,  /* then offers it to others until this, and then sleeps */
+    MOVE_NANOSECONDS = 20000000,  /* at least so long between two tries to leave the caller's core, */
+    MOST_MOVE_DOUBLINGS = 7,      /* and twice as long after each that did not last */
 };
 
 typedef struct Pool Pool;
@@ -33,6 +35,8 @@ typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t share; /* the first unclaimed unit, and in the high half the end */
     Pool *pool;
     pthread_t thread;
+    int64_t moved_at;
+    int move_doublings;
 } Member;
 
 struct Pool {
@@ -43,6 +47,7 @@ struct Pool {
 
     _Alignas(CACHE_LINE) Job job;
     uint32_t units;
+    _Atomic int caller_core; /* when the job began, or -1 */
 
     _Alignas(CACHE_LINE) _Atomic uint32_t unfinished; /* units */
     atomic_bool caller_sleeps;
@@ -144,6 +149,33 @@ static void take_part(Pool *pool, int32_t self)
     }
 }
 
+/* With no core idle, Linux wakes a thread on its waker's, and is slow to part two that keep yielding to each other.
+ * Narrowing its own affinity for a moment moves the thread and leaves it free. Where every core is crowded that gains
+ * nothing, and the two soon meet again, so the tries grow rare. */
+static void leave_caller_core(Member *member)
+{
+    int core = sched_getcpu();
+    if (core < 0 || core != atomic_load_explicit(&member->pool->caller_core, memory_order_relaxed))
+        return;
+    int64_t now = fxc_host_nanoseconds(), pause = (int64_t)MOVE_NANOSECONDS << member->move_doublings;
+    if (now - member->moved_at < pause)
+        return;
+    if (now - member->moved_at > 4 * pause)
+        member->move_doublings = 0;
+    else if (member->move_doublings < MOST_MOVE_DOUBLINGS)
+        member->move_doublings++;
+    member->moved_at = now;
+    cpu_set_t allowed, others, since;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < member->pool->size)
+        return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    /* If somebody else has set the affinity meanwhile, theirs stands. */
+    if (!sched_setaffinity(0, sizeof others, &others) && !sched_getaffinity(0, sizeof since, &since) &&
+        CPU_EQUAL(&since, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void wait_for_work(Member *member)
 {
     Pool *pool = member->pool;
@@ -156,6 +188,7 @@ static void wait_for_work(Member *member)
         if (!has_work(member) && !atomic_load(&pool->stopping))
             sleep_while(&pool->wakeups, seen);
         atomic_fetch_sub(&pool->sleepers, 1);
+        leave_caller_core(member);
         patience = (Patience){0};
     }
 }
@@ -165,6 +198,7 @@ static void *serve(void *argument)
     Member *member = argument;
     Pool *pool = member->pool;
     while (!atomic_load(&pool->stopping)) {
+        leave_caller_core(member);
         take_part(pool, (int32_t)(member - pool->members));
         wait_for_work(member);
     }
@@ -228,6 +262,7 @@ static int64_t least(int64_t a, int64_t b)
 
 static void share_job(Pool *pool, const Job *job, int64_t shares)
 {
+    atomic_store_explicit(&pool->caller_core, sched_getcpu(), memory_order_relaxed);
     if (!has_threads(pool))
         start_threads(pool);
     int64_t units = least(job->tasks, shares * least(1 + job->work / shares / UNIT_CYCLES, MAXIMUM_UNITS_PER_SHARE));

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -79,7 +80,7 @@ static void stall_on_first(void *const *pointers, const int64_t *scalars, int64_
 static bool steals_from_a_stalled_thread(FxcPool *pool)
 {
     atomic_bool stolen = false, waited_in_vain = false;
-    int64_t last_of_first_share = MOST_TASKS / THREADS - 1;
+    int64_t last_of_first_share = MOST_TASKS / pool->threads - 1;
     pool->run(pool, &(Job){.function = stall_on_first,
                            .pointers = (void *[]){&stolen, &waited_in_vain},
                            .scalars = &last_of_first_share,
@@ -131,6 +132,49 @@ static void the_default_count_follows_the_affinity(void **state)
     assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
 }
 
+/* These stand in for libc's, to put every thread on one core and to see what it does about that. */
+static _Atomic int pretended_core = -1, mask_count;
+static cpu_set_t masks[2];
+static long mask_threads[2];
+
+int sched_getcpu(void)
+{
+    unsigned core = 0;
+    syscall(SYS_getcpu, &core, NULL, NULL);
+    return pretended_core < 0 ? (int)core : pretended_core;
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int sched_setaffinity(pid_t thread, size_t bytes, const cpu_set_t *mask)
+{
+    if (pretended_core >= 0 && mask_count < 2) {
+        masks[mask_count] = *mask;
+        mask_threads[mask_count++] = thread ? thread : syscall(SYS_gettid);
+    }
+    return (int)syscall(SYS_sched_setaffinity, thread, bytes, mask);
+}
+
+static void a_thread_leaves_the_callers_core_and_stays_free(void **state)
+{
+    (void)state;
+    cpu_set_t allowed;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    if (CPU_COUNT(&allowed) < 2)
+        skip();
+    int core = sched_getcpu();
+    pretended_core = core;
+    FxcPool *pool = fxc_pool_create(2);
+    assert_true(steals_from_a_stalled_thread(pool));
+    fxc_release_pool(pool);
+    pretended_core = -1;
+
+    assert_int_equal(mask_count, 2);
+    assert_true(mask_threads[0] != getpid() && mask_threads[1] == mask_threads[0]);
+    assert_true(CPU_EQUAL(&masks[1], &allowed));
+    CPU_CLR(core, &allowed);
+    assert_true(CPU_EQUAL(&masks[0], &allowed));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +183,7 @@ int main(void)
         cmocka_unit_test(a_stalled_thread_loses_its_share),
         cmocka_unit_test(a_forked_child_gets_threads_of_its_own),
         cmocka_unit_test(the_default_count_follows_the_affinity),
+        cmocka_unit_test(a_thread_leaves_the_callers_core_and_stays_free),
     };
     return cmocka_run_group_tests_name("pool", tests, NULL, NULL);
 }
