@@ -35,11 +35,12 @@ typedef enum {
     PLAN_MAXIMUM,
     PLAN_AT_LEAST,
     PLAN_EQUAL,
-    PLAN_SCALE, /* trunc(left * right), where right holds the bits of a double */
+    PLAN_SCALE,    /* trunc(left * right), where right holds the bits of a double */
+    PLAN_FUNCTION, /* plus a SizeFunction of size_functions.h */
 } PlanOperation;
 
 typedef struct {
-    PlanOperation operation;
+    int32_t operation; /* a PlanOperation */
     int64_t left, right;
 } PlanExpression;
 

@@ -1,5 +1,7 @@
 #include "sizes.h"
 
+#include "size_functions.h"
+
 /* Each of these returns whether the result overflowed. */
 
 static bool divide(int64_t a, int64_t b, int64_t *result)
@@ -19,15 +21,13 @@ static bool modulo(int64_t a, int64_t b, int64_t *result)
 
 static bool scale(int64_t a, int64_t factor_bits, int64_t *result)
 {
-    double factor;
-    memcpy(&factor, &factor_bits, sizeof factor);
-    double product = (double)a * factor;
+    double product = (double)a * real_of_bits(factor_bits);
     bool fits = product >= -0x1p63 && product < 0x1p63;
     *result = fits ? (int64_t)product : 0;
     return !fits;
 }
 
-static bool apply(PlanOperation operation, int64_t a, int64_t b, int64_t *result)
+static bool apply(int32_t operation, int64_t a, int64_t b, int64_t *result)
 {
     switch (operation) {
     case PLAN_ADD: return __builtin_add_overflow(a, b, result);
@@ -39,7 +39,7 @@ static bool apply(PlanOperation operation, int64_t a, int64_t b, int64_t *result
     case PLAN_MAXIMUM: *result = a > b ? a : b; return false;
     case PLAN_AT_LEAST: *result = a >= b; return false;
     case PLAN_EQUAL: *result = a == b; return false;
-    default: return true;
+    default: return size_function((SizeFunction)(operation - PLAN_FUNCTION), a, b, result);
     }
 }
 

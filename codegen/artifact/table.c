@@ -24,9 +24,12 @@ static void print_expression(Text *text, const void *row)
 {
     static const char *const names[] = {"GIVEN",   "CONSTANT", "ADD",      "MULTIPLY", "DIVIDE", "MODULO",
                                         "MINIMUM", "MAXIMUM",  "AT_LEAST", "EQUAL",    "SCALE"};
-    _Static_assert(COUNT_OF(names) == PLAN_SCALE + 1, "one name for each PlanOperation");
+    _Static_assert(COUNT_OF(names) == PLAN_FUNCTION, "one name for each PlanOperation");
     const PlanExpression *expression = row;
-    text_format(text, "{PLAN_%s", names[expression->operation]);
+    if (expression->operation >= PLAN_FUNCTION)
+        text_format(text, "{PLAN_FUNCTION + %d", expression->operation - PLAN_FUNCTION);
+    else
+        text_format(text, "{PLAN_%s", names[expression->operation]);
     if (expression->operation != PLAN_GIVEN)
         text_format(text, ", %s", c_integer(text->arena, expression->left));
     if (expression->operation != PLAN_GIVEN && expression->operation != PLAN_CONSTANT)

@@ -173,6 +173,11 @@ static int translate(Tables *tables, Sym expression)
     case SYM_NONNEGATIVE: return with_constant(tables, PLAN_AT_LEAST, expression, 0);
     case SYM_IS_ZERO: return with_constant(tables, PLAN_EQUAL, expression, 0);
     case SYM_SCALE: return with_constant(tables, PLAN_SCALE, expression, expression->value);
+    case SYM_FUNCTION: {
+        int first = value_of(tables, expression->operands[0]);
+        return value_of_operation(tables, (PlanOperation)(PLAN_FUNCTION + expression->value), first,
+                                  value_of(tables, expression->operands[expression->count - 1]));
+    }
     case SYM_INDEX: break;
     }
     internal_fault("the host cannot compute the index %s", sym_string(expression));

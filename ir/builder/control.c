@@ -96,7 +96,7 @@ Sym ir_read(Builder *b, Value x, const char *name, SymRange range, int64_t typic
     if (builder_failed(b))
         return ir_size(b, 1);
     x = ir_cast(b, ir_reshape(b, x, SCALAR_SHAPE), DTYPE_I64);
-    Sym known = x->op == OP_INPUT ? b->graph->inputs.items[x->position].scalar : build_value_expression(b, x);
+    Sym known = x->op == OP_INPUT ? b->graph->inputs.items[x->position].scalar : build_host_expression(b, x);
     if (known) {
         Sym above = sym_less_equal(ir_size(b, range.minimum), known);
         ir_require(b, sym_and(above, sym_less_equal(known, ir_size(b, range.maximum))), "'%s' is out of range: %s",

@@ -31,6 +31,11 @@ Value build_fold_elementwise(Builder *b, Op op, DType dtype, const Value *operan
 
 Value build_zeros(Builder *b, DType dtype, Shape shape);
 
+/* host.c */
+
+/* The value of a 0-d i64 that sizes and constants decide, also by way of f64; otherwise NULL. */
+Sym build_host_expression(Builder *b, Value x);
+
 /* movement.c */
 
 /* `x` with a shape of the same rank whose sizes are required to equal its own. */

@@ -15,6 +15,10 @@ enum { RECENT_BITS = 8 };
 typedef enum { SIDE_LOWER, SIDE_UPPER } Side;
 typedef enum { PROOF_UNTRIED, PROOF_FOUND, PROOF_NOT_FOUND } ProofState;
 
+typedef struct {
+    double minimum, maximum;
+} RealRange;
+
 /* A node with what is remembered about it. */
 typedef struct {
     struct SymNode node;
@@ -25,6 +29,7 @@ typedef struct {
     bool bounded[2];
     Sym bounds[2];
     Sym recombined;
+    RealRange reals; /* of a function that gives a float */
     int64_t typical, likely, factor;
     uint64_t visit; /* the walk that last saw it, and the value that walk left */
     int64_t visit_value;
@@ -84,6 +89,11 @@ Sym sym_remember(void **slot, Sym result, uint64_t overflows);
 
 /* An expression of the kind, value and coefficients of `a`, with other operands. */
 Sym sym_rebuild(Sym a, const Sym *operands);
+
+/* function.c */
+
+int64_t function_value(Sym node, int64_t a, int64_t b); /* INT64_MAX if it has none */
+SymRange function_range(SymEntry *entry);
 
 /* value.c */
 

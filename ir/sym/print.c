@@ -1,4 +1,5 @@
 /* Expressions in Python's syntax. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -29,6 +30,8 @@ static Binding binding_of(Sym a)
     case SYM_MAXIMUM: return sym_is_logical(a) ? BINDS_OR : BINDS_ATOM;
     case SYM_NONNEGATIVE:
     case SYM_IS_ZERO: return BINDS_COMPARISON;
+    case SYM_FUNCTION: /* an operator is enclosed wherever it is an operand */
+        return isalpha((unsigned char)*sym_function_spelling((SizeFunction)a->value)) ? BINDS_ATOM : BINDS_OR;
     default: return BINDS_ATOM;
     }
 }
@@ -103,17 +106,56 @@ static void print_comparison(Text *text, Sym a, const char *relation, const char
     print_side(text, a, count + !strict, !flip);
 }
 
-static void print_scale(Text *text, Sym a)
+static void print_real(Text *text, double real)
 {
-    double factor = sym_scale_factor(a);
-    const char *digits = arena_format(text->arena, "%.15g", factor);
-    if (strtod(digits, NULL) != factor)
-        digits = arena_format(text->arena, "%.17g", factor);
+    const char *digits = arena_format(text->arena, "%.15g", real);
+    if (strtod(digits, NULL) != real)
+        digits = arena_format(text->arena, "%.17g", real);
     char *end;
     (void)strtoll(digits, &end, 10);
+    text_format(text, "%s%s", digits, *end ? "" : ".0");
+}
+
+const char *sym_function_spelling(SizeFunction function)
+{
+    static const char *const spellings[FUNCTION_COUNT] = {
+        "**",        "&",         "|",         "^",         "float",     "int",      "math.floor",
+        "math.ceil", "round",     "<",         "<=",        "==",        "+",        "-",
+        "*",         "/",         "//",        "%",         "**",        "min",      "max",
+        "math.sqrt", "math.log2", "math.log",  "math.exp",  "math.sin",  "math.cos", "math.tan",
+        "math.asin", "math.acos", "math.atan", "math.sinh", "math.cosh", "math.tanh"};
+    return spellings[function];
+}
+
+static void print_function(Text *text, Sym a)
+{
+    SizeFunction function = (SizeFunction)a->value;
+    const char *spelling = sym_function_spelling(function);
+    bool is_call = isalpha((unsigned char)*spelling);
+    if (is_call)
+        text_format(text, "%s(", spelling);
+    for (int k = 0; k < a->count; k++) {
+        Sym operand = a->operands[k];
+        if (k)
+            text_format(text, is_call ? "%.0s, " : " %s ", spelling);
+        if (sym_function_takes_reals(function) && sym_is_constant(operand)) {
+            text_append(text, operand->value < 0 ? "(" : "");
+            print_real(text, real_of_bits(operand->value));
+            text_append(text, operand->value < 0 ? ")" : "");
+        } else {
+            print(text, operand, is_call ? BINDS_OR : BINDS_ATOM);
+        }
+    }
+    text_append(text, is_call ? ")" : "");
+}
+
+static void print_scale(Text *text, Sym a)
+{
     text_append(text, "int(");
     print(text, a->operands[0], BINDS_ATOM);
-    text_format(text, " * %s%s)", digits, *end ? "" : ".0");
+    text_append(text, " * ");
+    print_real(text, sym_scale_factor(a));
+    text_append(text, ")");
 }
 
 static void print_bare(Text *text, Sym a)
@@ -144,6 +186,7 @@ static void print_bare(Text *text, Sym a)
     case SYM_NONNEGATIVE: print_comparison(text, a->operands[0], ">=", "<="); break;
     case SYM_IS_ZERO: print_comparison(text, a->operands[0], "==", NULL); break;
     case SYM_SCALE: print_scale(text, a); break;
+    case SYM_FUNCTION: print_function(text, a); break;
     }
 }
 

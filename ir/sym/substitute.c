@@ -21,6 +21,7 @@ Sym sym_rebuild(Sym a, const Sym *operands)
     case SYM_NONNEGATIVE: return sym_less_equal(table->zero, operands[0]);
     case SYM_IS_ZERO: return sym_equal(operands[0], table->zero);
     case SYM_SCALE: return sym_scale(operands[0], sym_scale_factor(a));
+    case SYM_FUNCTION: return sym_function((SizeFunction)a->value, operands[0], a->count > 1 ? last : NULL);
     case SYM_SUM: {
         Terms terms;
         terms_start(&terms, table);

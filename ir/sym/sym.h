@@ -11,6 +11,7 @@
 
 #include "lib/base/list.h"
 #include "lib/base/text.h"
+#include "runtime/size_functions.h"
 
 typedef struct SymTable SymTable;
 typedef const struct SymNode *Sym;
@@ -29,6 +30,7 @@ typedef enum {
     SYM_NONNEGATIVE, /* operands[0] >= 0 */
     SYM_IS_ZERO,     /* operands[0] == 0 */
     SYM_SCALE,       /* trunc(operands[0] * factor) in double; value holds the factor's bits */
+    SYM_FUNCTION,    /* the SizeFunction in value, of one or two operands that hold no index variable */
 } SymKind;
 
 /* INT64_MIN and INT64_MAX stand for no bound. */
@@ -97,6 +99,16 @@ Sym sym_divide_up(Sym a, Sym b); /* the ceiling, for b > 0 */
 Sym sym_minimum(Sym a, Sym b);
 Sym sym_maximum(Sym a, Sym b);
 Sym sym_scale(Sym a, double factor);
+Sym sym_power(Sym base, Sym exponent); /* a negative exponent counts as an overflow */
+
+/* A float is a Sym that holds the bits of a double, which only a function that takes reals may read. `b` is NULL for a
+ * function of one operand. */
+Sym sym_real(SymTable *table, double value);
+Sym sym_function(SizeFunction function, Sym a, Sym b);
+bool sym_function_takes_reals(SizeFunction function);
+bool sym_function_gives_real(SizeFunction function);
+/* In Python: an operator such as "**", or a name such as "math.sqrt". */
+const char *sym_function_spelling(SizeFunction function);
 
 Sym sym_add_int(Sym a, int64_t b);
 Sym sym_multiply_int(Sym a, int64_t b);

@@ -76,9 +76,10 @@ static int64_t absorb(Sym node, int position, int64_t so_far, int64_t operand)
     case SYM_SCALE: return scaled(operand, sym_scale_factor(node));
     default: break;
     }
-    if (position == 0)
+    if (position == 0 && (node->kind != SYM_FUNCTION || node->count > 1))
         return operand;
     switch (node->kind) {
+    case SYM_FUNCTION: return position ? function_value(node, so_far, operand) : function_value(node, operand, 0);
     case SYM_PRODUCT: return saturate((Wide)so_far * operand);
     case SYM_DIVIDE: return integer_floor_divide(so_far, operand);
     case SYM_MODULO: return integer_floor_modulo(so_far, operand);
@@ -183,6 +184,8 @@ static void sample(SymEntry *entry)
                 entry->valid_samples &= ~(1U << s);
         }
     }
+    if (node->kind == SYM_FUNCTION && entry->likely == INT64_MAX) /* as 2**n is for a moderate n */
+        entry->likely = entry->typical;
 }
 
 /* Ranges. */
@@ -263,6 +266,7 @@ static SymRange range_of(Sym node)
     case SYM_DIVIDE: return range_divide(first, node->operands[1]->range);
     case SYM_MODULO: return range_modulo(first, node->operands[1]->range);
     case SYM_SCALE: return range_scale(first, sym_scale_factor(node));
+    case SYM_FUNCTION: return function_range(sym_entry(node));
     case SYM_NONNEGATIVE:
     case SYM_IS_ZERO: return (SymRange){0, 1};
     case SYM_SUM:

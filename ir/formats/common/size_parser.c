@@ -110,11 +110,24 @@ static int64_t parse_index(Cursor *cursor)
     return value;
 }
 
+/* PyTorch's guards hold numbers just past 64 bits. */
+static Quantity parse_whole_number(Cursor *cursor)
+{
+    Excess value = 0;
+    const char *end = cursor->next;
+    for (; isdigit((unsigned char)*end) && value <= LARGEST_EXCESS; end++)
+        value = 10 * value + (*end - '0');
+    if (value > LARGEST_EXCESS)
+        return fail_expecting(cursor, "an integer within 64 bits");
+    cursor->next = end;
+    return quantity_of_literal(cursor->parser->table, value);
+}
+
 static Quantity parse_number(Cursor *cursor)
 {
     char after_digits = cursor->next[strspn(cursor->next, "0123456789")];
     if (after_digits != '.' && tolower((unsigned char)after_digits) != 'e')
-        return constant(cursor, parse_index(cursor));
+        return parse_whole_number(cursor);
     char *end;
     double value = strtod(cursor->next, &end);
     if (end == cursor->next || !isfinite(value))
@@ -241,6 +254,7 @@ enum {
     LEVEL_NOT,
     LEVEL_COMPARE,
     LEVEL_BIT_OR,
+    LEVEL_BIT_XOR,
     LEVEL_BIT_AND,
     LEVEL_SHIFT,
     LEVEL_SUM,
@@ -263,7 +277,7 @@ static const Operator *accept_operator(Cursor *cursor, int level)
         {"==", LEVEL_COMPARE}, {"!=", LEVEL_COMPARE}, {"<=", LEVEL_COMPARE}, {">=", LEVEL_COMPARE},
         {"<", LEVEL_COMPARE},  {">", LEVEL_COMPARE},  {"|", LEVEL_BIT_OR},   {"&", LEVEL_BIT_AND},
         {"+", LEVEL_SUM},      {"-", LEVEL_SUM},      {"**", LEVEL_POWER},   {"*", LEVEL_PRODUCT},
-        {"//", LEVEL_PRODUCT}, {"/", LEVEL_PRODUCT},  {"%", LEVEL_PRODUCT},
+        {"//", LEVEL_PRODUCT}, {"/", LEVEL_PRODUCT},  {"%", LEVEL_PRODUCT},  {"^", LEVEL_BIT_XOR},
     };
     const char *start = cursor->next;
     for (int k = 0; k < COUNT_OF(operators); k++) {
@@ -341,7 +355,9 @@ static Quantity parse_expression(Cursor *cursor)
 
 static Sym parse_size(Cursor *cursor, bool is_tested)
 {
-    Quantity size = parse_expression(cursor);
+    Quantity size = quantity_settled(cursor->parser, parse_expression(cursor));
+    if (cursor->parser->problem)
+        size = fail(cursor, NULL);
     if (size.kind != QUANTITY_INTEGER)
         size = fail(cursor, "it is not an integer ('//' divides integers)");
     if (sym_table_overflowed(cursor->parser->table))
