@@ -128,6 +128,13 @@ bool share_state(Arena *arena, Sharer *sharers, int count, Diagnostics *diagnost
     for (Sharer *sharer = sharers; sharer < sharers + count; sharer++) {
         FOR_EACH (weight, sharer->graph->weights) {
             Tensor *tensor = tensor_of(&tensors, weight->source);
+            if (!tensor && weight->source->is_made_up) {
+                refuse(diagnostics, (Location){sharer->model->path},
+                       "cannot share the state '%s' of the model '%s', which stands for buffers that overlap",
+                       weight->source->key, sharer->model->name);
+                explain(diagnostics, "hint: also register the tensor that they are views of");
+                return false;
+            }
             if (!tensor || !tensor->writer)
                 continue;
             if (!check_agreement(arena, tensor, sharer, weight->source, diagnostics))

@@ -63,19 +63,29 @@ Value ir_error(Builder *b, const char *format, ...)
     return build_harmless_value(b);
 }
 
-static void add_guard(Builder *b, Sym condition, const char *message)
+bool ir_is_guarded(const Builder *b, Sym condition)
 {
-    if (build_find_equal(b, &(Node){OP_ASSERT, .check = {condition}}))
-        return;
     FOR_EACH (guard, b->graph->guards)
         if (guard->condition == condition)
-            return;
-    const char *text = arena_format(sym_table_arena(b->table), "%s (needs %s)", build_message_with_origin(b, message),
-                                    sym_string(condition));
-    if (b->block == b->graph->body && !condition->late)
-        PUSH(b->arena, b->graph->guards, (Guard){condition, text});
+            return true;
+    return build_find_equal(b, &(Node){OP_ASSERT, .check = {condition}});
+}
+
+void ir_guard(Builder *b, Guard guard)
+{
+    if (ir_is_guarded(b, guard.condition))
+        return;
+    if (b->block == b->graph->body && !guard.condition->late)
+        PUSH(b->arena, b->graph->guards, guard);
     else
-        build_remember(b, build_add_node(b, (Node){OP_ASSERT, .check = {condition, text}}, NULL, 0));
+        build_remember(b, build_add_node(b, (Node){OP_ASSERT, .check = {guard.condition, guard.text}}, NULL, 0));
+}
+
+static void add_guard(Builder *b, Sym condition, const char *message)
+{
+    if (!ir_is_guarded(b, condition))
+        ir_guard(b, (Guard){condition, arena_format(sym_table_arena(b->table), "%s (needs %s)",
+                                                    build_message_with_origin(b, message), sym_string(condition))});
 }
 
 bool ir_require(Builder *b, Sym condition, const char *format, ...)

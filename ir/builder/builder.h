@@ -42,6 +42,9 @@ Value ir_error(Builder *b, const char *format, ...) __attribute__((format(printf
 /* A condition on sizes. Proved: nothing. Proved false: an error, and false is returned. Otherwise it becomes a
  * guard, or an OP_ASSERT inside a region or when it holds a late symbol. The message says what is wrong if it fails. */
 bool ir_require(Builder *b, Sym condition, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* The same, for a condition that is known to be open and has its whole text. */
+void ir_guard(Builder *b, Guard guard);
+bool ir_is_guarded(const Builder *b, Sym condition);
 
 Sym ir_size(Builder *b, int64_t value);
 Shape ir_shape(Builder *b, const Sym *sizes, int rank);
@@ -139,8 +142,8 @@ typedef struct {
 Value ir_loop(Builder *b, const LoopParts *parts);
 Value ir_result(Builder *b, Value region, int position);
 
-/* Waits for a one-element integer or bool tensor. The run fails if its value is outside the range. Constants and
- * OP_INDEX are returned without a read. */
+/* Waits for a one-element integer or bool tensor. The run fails if its value is outside the range. What the host
+ * can compute from sizes is returned without a read. */
 Sym ir_read(Builder *b, Value x, const char *name, SymRange range, int64_t typical);
 void ir_keep(Builder *b, Value x);
 void ir_print(Builder *b, const char *const *pieces, const Value *values, int count);

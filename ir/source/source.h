@@ -145,6 +145,7 @@ typedef struct SourceWeight {
     int64_t storage_offset; /* of its first element in PyTorch's storage, from whose start as_strided counts */
     const Quantization *quantization; /* NULL for any other */
     bool is_constant;                 /* no state_dict has it: a lifted constant or a non-persistent buffer */
+    bool is_made_up;                  /* as the memory of state that overlaps */
 } SourceWeight;
 
 typedef struct {

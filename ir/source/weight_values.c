@@ -1,5 +1,6 @@
 #include "ir/source/weight_values.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static int64_t size_at(const SourceWeight *weight, int dimension)
@@ -23,8 +24,7 @@ bool weights_have_one_type(const SourceWeight *a, const SourceWeight *b)
     return same;
 }
 
-/* One past the weight's last byte; its first byte when it is empty. */
-static uintptr_t end_of(const SourceWeight *weight)
+uintptr_t weight_end(const SourceWeight *weight)
 {
     int64_t elements = 1;
     for (int d = 0; d < weight->shape.rank; d++) {
@@ -35,10 +35,78 @@ static uintptr_t end_of(const SourceWeight *weight)
     return (uintptr_t)weight->data + (uintptr_t)(elements * dtype_bytes(weight->dtype));
 }
 
+/* Visits each run of bytes, by its offset from the weight's first, until `visit` gives true. */
+typedef bool (*RunVisitor)(size_t offset, size_t length, void *context);
+
+static int find_run(const SourceWeight *weight, size_t *bytes);
+
+static bool visit_runs(const SourceWeight *weight, int dimension, size_t offset, RunVisitor visit, void *context)
+{
+    size_t length;
+    if (dimension == find_run(weight, &length))
+        return visit(offset, length, context);
+    size_t step = (size_t)(weight->strides[dimension] * dtype_bytes(weight->dtype));
+    for (int64_t i = 0; i < (step ? size_at(weight, dimension) : 1); i++)
+        if (visit_runs(weight, dimension + 1, offset + (size_t)i * step, visit, context))
+            return true;
+    return false;
+}
+
+/* A bit for each byte in [start, end). */
+typedef struct {
+    uintptr_t data, start, end;
+    unsigned char *bits;
+    bool marks;
+} Footprint;
+
+static bool meets_footprint(size_t offset, size_t length, void *context)
+{
+    const Footprint *print = context;
+    uintptr_t first = print->data + offset, end = first + length < print->end ? first + length : print->end;
+    for (uintptr_t at = first > print->start ? first : print->start; at < end; at++) {
+        unsigned char *byte = &print->bits[(at - print->start) / 8], bit = (unsigned char)(1U << at % 8);
+        if (print->marks)
+            *byte |= bit;
+        else if (*byte & bit)
+            return true;
+    }
+    return false;
+}
+
 bool weights_overlap(const SourceWeight *a, const SourceWeight *b)
 {
-    uintptr_t start = (uintptr_t)a->data > (uintptr_t)b->data ? (uintptr_t)a->data : (uintptr_t)b->data;
-    return start < end_of(a) && start < end_of(b);
+    Footprint print = {(uintptr_t)a->data,
+                       (uintptr_t)a->data > (uintptr_t)b->data ? (uintptr_t)a->data : (uintptr_t)b->data,
+                       weight_end(a) < weight_end(b) ? weight_end(a) : weight_end(b), .marks = true};
+    if (print.start >= print.end)
+        return false;
+    print.bits = a->data == b->data ? NULL : calloc((print.end - print.start) / 8 + 1, 1);
+    if (!print.bits)
+        return true;
+    visit_runs(a, 0, 0, meets_footprint, &print);
+    print.data = (uintptr_t)b->data;
+    print.marks = false;
+    bool meets = visit_runs(b, 0, 0, meets_footprint, &print);
+    free(print.bits);
+    return meets;
+}
+
+typedef struct {
+    const unsigned char *from;
+    unsigned char *to;
+} Transfer;
+
+static bool copy_run(size_t offset, size_t length, void *context)
+{
+    const Transfer *transfer = context;
+    memcpy(transfer->to + offset, transfer->from + offset, length);
+    return false;
+}
+
+void weight_copy_in_place(const SourceWeight *weight, void *first)
+{
+    if (weight_bytes(weight))
+        visit_runs(weight, 0, 0, copy_run, &(Transfer){weight->data, first});
 }
 
 void **weight_tie_slot(Arena *arena, Map *ties, const SourceWeight *weight)

@@ -9,7 +9,11 @@
 uint64_t weight_bytes(const SourceWeight *weight);
 bool weights_have_one_type(const SourceWeight *a, const SourceWeight *b);
 
-/* Whether the spans of memory that they lie in meet. */
+/* One past the weight's last byte; its first byte when it is empty. */
+uintptr_t weight_end(const SourceWeight *weight);
+/* Copies its elements, and nothing between them, to where they lie from `first` on. */
+void weight_copy_in_place(const SourceWeight *weight, void *first);
+/* Whether some byte belongs to an element of each. */
 bool weights_overlap(const SourceWeight *a, const SourceWeight *b);
 /* One slot for weights that are tied. */
 void **weight_tie_slot(Arena *arena, Map *ties, const SourceWeight *weight);

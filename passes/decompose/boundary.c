@@ -34,7 +34,7 @@ static void define_input(Decomposer *decomposer, int position)
     define_name(decomposer, input->name, datum);
 }
 
-void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied)
+Tensor *weight_tensor(Decomposer *decomposer, const SourceWeight *weight, Map *tied)
 {
     Builder *b = decomposer->b;
     int rank = weight->shape.rank;
@@ -50,7 +50,14 @@ void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied
         PUSH(b->arena, decomposer->weight_storages, tensor->storage);
         *slot = tensor;
     }
-    define_name(decomposer, weight->name, of_tensor(b, tensor_alias(b, *slot)));
+    return *slot;
+}
+
+void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied)
+{
+    Tensor *view = weight_in_host(decomposer, weight, tied);
+    view = view ? view : tensor_alias(decomposer->b, weight_tensor(decomposer, weight, tied));
+    define_name(decomposer, weight->name, of_tensor(decomposer->b, view));
 }
 
 void define_inputs_and_weights(Decomposer *decomposer)
@@ -160,22 +167,6 @@ static void record_writes(Decomposer *decomposer)
     }
 }
 
-/* State gets memory of its own, so another weight over the same bytes would not see the writes. */
-static void refuse_overlapping_state(const Graph *graph, Diagnostics *diagnostics)
-{
-    FOR_EACH (written, graph->weights) {
-        for (int i = 0; written->update && i < graph->weights.count; i++) {
-            const SourceWeight *state = written->source, *other = graph->weights.items[i].source;
-            if (other != state && weights_overlap(state, other)) {
-                refuse(diagnostics, state->location, "the graph writes '%s', which shares part of its memory with '%s'",
-                       state->key, other->key);
-                explain(diagnostics, "hint: clone one of them before exporting");
-                return;
-            }
-        }
-    }
-}
-
 void define_results(Decomposer *decomposer, Datum outputs)
 {
     Graph *graph = decomposer->b->graph;
@@ -189,5 +180,4 @@ void define_results(Decomposer *decomposer, Datum outputs)
     pin_inputs(decomposer);
     graph_remove_dead(graph);
     graph_remove_unused_weights(graph);
-    refuse_overlapping_state(graph, decomposer->b->diagnostics);
 }

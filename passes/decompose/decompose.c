@@ -106,7 +106,8 @@ static Graph *attempt(Decomposer *decomposer, Diagnostics *diagnostics)
 }
 
 /* One translation is enough, unless a late node shows that an assumption about earlier ones was wrong: a record with
- * another default float type, or a write to what a rolled-up loop has copied. */
+ * another default float type, a write to what a rolled-up loop has copied or to memory that weights share, or a result
+ * whose rank depends on a squeeze. */
 bool pass_decompose(Unit *unit)
 {
     const SourceModel *model = unit->model;
@@ -115,17 +116,24 @@ bool pass_decompose(Unit *unit)
     start.default_float = (DefaultFloat){is_stated ? model->default_dtype : DTYPE_F32, .shown = is_stated};
     for (;;) {
         Decomposer decomposer = start;
+        Map hosts = {0};
         Diagnostics diagnostics = {{sym_table_arena(model->table)}};
         unit->graph = attempt(&decomposer, &diagnostics);
         if (decomposer.must_not_roll) {
             start.rolls = false;
+        } else if (!unit->graph &&
+                   guard_failed_squeeze(sym_table_arena(model->table), &start.squeezes, &decomposer.squeezes)) {
+            continue;
         } else if (unit->graph && decomposer.default_float.misled) {
             start.default_float = (DefaultFloat){decomposer.default_float.first_shown, .shown = true};
-        } else {
+        } else if (!unit->graph || start.hosts.count || !find_hosts(&decomposer, &hosts)) {
+            unit->graph = unit->graph && !failed(&diagnostics) ? without_marks(&decomposer) : NULL;
             if (decomposer.suggestion)
                 explain(&diagnostics, "%s", decomposer.suggestion);
             diagnostics_add(unit->diagnostics, &diagnostics);
             return unit->graph;
+        } else {
+            start.hosts = hosts;
         }
     }
 }

@@ -44,6 +44,7 @@ typedef struct {
     bool in_place;
     bool has_destinations; /* it is an `out` form */
     const char *base;      /* the target, or the op that it is derived from */
+    const char *element;   /* of a _foreach op: the op that it calls at each place */
 } Resolution;
 
 typedef struct {
@@ -86,6 +87,17 @@ typedef struct {
     bool misled; /* an op took the default before a record showed it to be another */
 } DefaultFloat;
 
+/* How free sizes are squeezed; see control/squeeze.c. */
+typedef struct {
+    const struct SqueezeCase *cases; /* what the enclosing branches have decided */
+    bool unrecorded;                 /* in one of those a size is 1, so the records do not hold */
+    Sym *open;                       /* when not NULL, gets the first case that they have not */
+    const SourceNode *current;       /* whose branch is being built */
+    bool has_branched;
+    LIST(const SourceNode *) guarded; /* an earlier translation found that these cannot branch, */
+    bool only_guards;                 /* or that none should */
+} Squeezes;
+
 struct Decomposer {
     Builder builder;
     Builder *b;
@@ -109,6 +121,12 @@ struct Decomposer {
     bool rolls;               /* the graph's repetitions; otherwise they are translated as they stand */
     bool must_not_roll;       /* an op after a repetition would show that it was rolled up */
     LIST(Storage *) sealed;
+    Squeezes squeezes;
+    Map hosts; /* of the weights that share elements with state, by their ties */
+
+    struct Transform *transform; /* the innermost vmap or jvp that is open */
+    uint64_t mapped_levels;      /* of those vmaps, the ones for one of whose examples the node is being translated */
+    LIST(const struct Mark *) marks;
 
     struct CustomCall *custom_call; /* the innermost body that is being inlined */
     Map body_weights;
@@ -139,6 +157,17 @@ const char *bind_arguments(Decomposer *decomposer, const Schema *schema, const D
 /* dispatch.c. With `blame`, an error will describe this call's arguments. */
 Datum dispatch(Decomposer *decomposer, const char *target, const Datum *arguments, int count, bool blame);
 
+/* foreach.c. The first gives NULL for what is no _foreach op. */
+const char *foreach_element(Arena *arena, const char *op);
+Datum dispatch_foreach(Decomposer *decomposer, const char *element, const Datum *arguments, int count);
+
+/* transforms/. The first has `run` translate the node for one example of each batch in its arguments. */
+typedef Datum (*NodeRunner)(Decomposer *decomposer, const SourceNode *node, Datum arguments);
+Datum run_batched(Decomposer *decomposer, const SourceNode *node, Datum arguments, NodeRunner run);
+bool in_vmap(const Decomposer *decomposer);
+/* The finished graph, without what jvp has marked its values with. */
+Graph *without_marks(const Decomposer *decomposer);
+
 /* families/autocast.c. Converts the arguments of a graph's call to `target` as the enclosing autocast regions ask. */
 void apply_autocast(Call *call, const char *target);
 
@@ -148,6 +177,8 @@ bool find_name(const Decomposer *decomposer, const char *name, Datum *datum);
 Datum lookup_name(Decomposer *decomposer, const char *name);
 Datum literal_datum(Decomposer *decomposer, const Argument *argument);
 void inherit_doubt(const Decomposer *decomposer, Datum result);
+/* Translates the graph's node `first`, and perhaps more of those before `limit`. Returns how many. */
+int run_from(Decomposer *decomposer, const SourceGraph *graph, int first, int limit);
 /* In the current scope. Returns a list: the graph's outputs. */
 Datum run_graph(Decomposer *decomposer, const SourceGraph *graph);
 
@@ -193,7 +224,17 @@ void note_kept_loop(const Decomposer *decomposer, const struct Loop *loop);
 /* False, with nothing done, if the trips are not alike enough. */
 bool run_repetition(Decomposer *decomposer, const Repetition *repetition);
 
+/* control/squeeze.c. The first is as run_from, but gives 0 for any node that needs no branch. The second has the next
+ * translation do without the branch that this one failed in, and gives false if there was none. */
+int run_squeeze_cases(Decomposer *decomposer, const SourceGraph *graph, int first, int limit);
+bool guard_failed_squeeze(Arena *arena, Squeezes *next, const Squeezes *failed);
+
+/* shared_memory.c. Once the graph is finished: whether it has found state that needs a host. */
+bool find_hosts(Decomposer *decomposer, Map *hosts);
+Tensor *weight_in_host(Decomposer *decomposer, const SourceWeight *weight, Map *tied); /* NULL if it has none */
+
 /* boundary.c */
+Tensor *weight_tensor(Decomposer *decomposer, const SourceWeight *weight, Map *tied);
 void define_inputs_and_weights(Decomposer *decomposer);
 /* Tied weights share one tensor, found in `tied` by everything that places their elements. */
 void define_weight(Decomposer *decomposer, const SourceWeight *weight, Map *tied);

@@ -93,16 +93,38 @@ void inherit_doubt(const Decomposer *decomposer, Datum result)
         result.tensor->doubt = doubt_of_either(result.tensor->doubt, decomposer->doubt_read);
 }
 
-static void run_node(Decomposer *decomposer, const SourceNode *node)
+static Datum call_node(Decomposer *decomposer, const SourceNode *node, Datum arguments)
 {
-    Datum arguments = evaluate_list(decomposer, node->arguments, true);
     Datum result = dispatch(decomposer, node->target, arguments.items, arguments.count, true);
     inherit_doubt(decomposer, result);
     doubt_inferred_layouts(decomposer, node, result);
     hold_to_record(decomposer, node, result);
+    return result;
+}
+
+static void run_node(Decomposer *decomposer, const SourceNode *node)
+{
+    Datum result = run_batched(decomposer, node, evaluate_list(decomposer, node->arguments, true), call_node);
     name_results(decomposer, node, result);
     builder_failed(decomposer->b); /* blames this node if a size has overflowed */
-    note_results(decomposer, node);
+    if (!decomposer->squeezes.unrecorded)
+        note_results(decomposer, node);
+}
+
+int run_from(Decomposer *decomposer, const SourceGraph *graph, int first, int limit)
+{
+    Builder *b = decomposer->b;
+    const SourceNode *node = b->origin = graph->nodes.items[first];
+    int count = run_squeeze_cases(decomposer, graph, first, limit);
+    if (count)
+        return count;
+    if (decomposer->squeezes.unrecorded) {
+        SourceNode *unrecorded = COPY_ARRAY(b->arena, SourceNode, node, 1);
+        unrecorded->results.count = 0;
+        node = b->origin = unrecorded;
+    }
+    run_node(decomposer, node);
+    return 1;
 }
 
 static void run_nodes(Decomposer *decomposer, const SourceGraph *graph)
@@ -111,6 +133,7 @@ static void run_nodes(Decomposer *decomposer, const SourceGraph *graph)
     const SourceNode *outer_node = b->origin;
     Call outer_call = decomposer->blamed;
     Doubt doubt_read = decomposer->doubt_read;
+    const struct Transform *transform = decomposer->transform;
     RepetitionList repetitions = decomposer->rolls ? graph->repetitions : (RepetitionList){0};
     for (int n = 0, next = 0; n < graph->nodes.count; n++) {
         SourceNode *const *node = &graph->nodes.items[n];
@@ -121,12 +144,14 @@ static void run_nodes(Decomposer *decomposer, const SourceGraph *graph)
             next++;
         const Repetition *repetition =
             next < repetitions.count && repetitions.items[next].first == n ? &repetitions.items[next++] : NULL;
-        if (repetition && run_repetition(decomposer, repetition))
+        if (repetition && !in_vmap(decomposer) && run_repetition(decomposer, repetition))
             n += repetition->trips * repetition->period - 1;
         else
-            run_node(decomposer, *node);
+            n += run_from(decomposer, graph, n, graph->nodes.count) - 1;
         doubt_read = doubt_of_either(doubt_read, decomposer->doubt_read);
     }
+    if (decomposer->transform != transform)
+        fail(b, "ends its graph within a vmap or a jvp");
     decomposer->doubt_read = doubt_read;
     b->origin = outer_node;
     decomposer->blamed = outer_call;

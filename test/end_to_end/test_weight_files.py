@@ -177,4 +177,4 @@ def test_weights_of_two_types_still_share_their_bytes(tmp_path):
         [{}], [(stored.view(np.int16)[1:4:2], stored.view(np.float32)[1:3])], atol=0
     )
     graph, _ = convert(tmp_path, weights, "nodes: [{target: aten.add_, args: [b, 1]}]\noutputs: [a]\n", stored)
-    assert "shares part of its memory" in fxc("compile", graph, "--emit=ir", "-o-", status=1).stderr
+    assert "in elements of another size" in fxc("compile", graph, "--emit=ir", "-o-", status=1).stderr

@@ -11,7 +11,7 @@ from typing import Any
 
 Node = dict[str, Any]
 
-_NAMESPACES = ("aten.", "prims.", "operator.", "demo.", "torchvision.", "transformers.")
+_NAMESPACES = ("aten.", "prims.", "operator.", "demo.", "torchvision.", "transformers.", "functorch.", "math.")
 _STEP = re.compile(r"(?:(\w+(?:, \w+)*) = )?([\w.]+) ?([^;]*)(?:; (.*))?")
 
 

@@ -113,7 +113,7 @@ static SourceModel *with_weights(Arena *arena, const int *starts)
     return model;
 }
 
-static void tied_weights_are_one_and_overlapping_state_is_refused(void **state)
+static void tied_weights_are_one_and_so_is_overlapping_state(void **state)
 {
     Graph *graph = accepted(*state, with_weights(*state, (int[]){8, 0, 0}));
     assert_int_equal(graph->weights.count, 1);
@@ -121,7 +121,7 @@ static void tied_weights_are_one_and_overlapping_state_is_refused(void **state)
     assert_ptr_equal(graph->outputs.items[0].value, graph->weights.items[0].update);
 
     assert_int_equal(accepted(*state, with_weights(*state, (int[]){8, 0, 4}))->weights.count, 2);
-    assert_refused(*state, with_weights(*state, (int[]){8, 0, 3}), "writes 'a', which shares part of its memory");
+    assert_int_equal(accepted(*state, with_weights(*state, (int[]){8, 0, 3}))->weights.count, 1);
 }
 
 static void errors_name_the_place_and_the_cause(void **state)
@@ -161,7 +161,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_write_through_a_view_touches_only_its_row),
         TEST(guards_become_facts),
-        TEST(tied_weights_are_one_and_overlapping_state_is_refused),
+        TEST(tied_weights_are_one_and_so_is_overlapping_state),
         TEST(errors_name_the_place_and_the_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -120,6 +120,9 @@ const char *normal_target(Arena *arena, const char *target)
         target = arena_format(arena, "%.*s.%s", (int)(colons - target), target, colons + 2);
     if ((rest = after_prefix(target, "higher_order.")))
         target = strcmp(rest, "map_impl") ? rest : "map";
+    else if ((rest = after_prefix(target, "torch._functorch.predispatch.")) ||
+             (rest = after_prefix(target, "torch._functorch.vmap.")))
+        target = arena_format(arena, "functorch.%s", rest);
     else if ((rest = after_prefix(target, "builtins.")))
         target = rest;
     else if (after_prefix(target, "_operator."))

@@ -75,6 +75,13 @@ static Argument read_payload(Pt2Reader *reader, const char *kind, const Tree *va
             PUSH(reader->arena, list.list, read_payload(reader, item_kind(kind), item));
         return list;
     }
+    if (!strcmp(kind, "as_string_to_argument")) { /* a dictionary, of which the values will do */
+        Argument list = {ARGUMENT_LIST, .list = {0}};
+        TreeList items = pt2_expect(reader, value, TREE_MAP, kind)->children;
+        FOR_EACH (item, items)
+            PUSH(reader->arena, list.list, pt2_argument(reader, item));
+        return list;
+    }
     if (after_prefix(kind, "as_sym_") || !strcmp(kind, "as_optional_tensor"))
         return pt2_argument(reader, value);
     if (!strcmp(kind, "as_name"))

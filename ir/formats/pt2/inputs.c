@@ -149,10 +149,12 @@ static void create_symbols(InputReader *inputs, const Tree *constraints)
         const SymbolUse *use = *item;
         pt2_enter(reader, "symbol", use->exported_name);
         SymRange range = pt2_range(reader, map_find_string(&ranges, use->exported_name));
-        /* Export traces every size as 2 or more, and then enforces no minimum of 2 or less. The 0 that Dim records by
-         * default is no promise that the graph holds for empty tensors. */
-        if (range.minimum == 2 || (use->is_size && range.minimum < 2))
+        /* Export traces a size as 2 or more, which it then does not enforce. It records 0 for any integer argument, and
+         * leaves a guard where the graph relies on the sign. */
+        if (range.minimum == 2 || (use->is_size && range.minimum < 0))
             range.minimum = 1;
+        else if (!use->is_size && range.minimum == 0)
+            range.minimum = INT64_MIN;
         if (range.minimum > range.maximum || !is_identifier(use->exported_name)) {
             pt2_refuse(reader, "its range is empty, or its name is malformed");
             return;

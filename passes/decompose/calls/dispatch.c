@@ -118,6 +118,8 @@ Datum dispatch(Decomposer *decomposer, const char *target, const Datum *argument
         decomposer->suggestion = suggest_definition(decomposer, target, arguments, count);
         fail(b, "needs %s, which is not supported", target);
     }
+    if (resolution->element)
+        return dispatch_foreach(decomposer, resolution->element, arguments, count);
 
     Datum destinations[COUNT_OF(destination_names)] = {0}, *inputs = NEW_ARRAY(b->arena, Datum, count);
     int input_count = 0;

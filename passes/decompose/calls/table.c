@@ -127,6 +127,12 @@ static void resolve_derived(OpTable *table, Resolution *resolution, const char *
 {
     const char *overload;
     char *op = op_of_target(table->arena, target, &overload);
+    const char *element = foreach_element(table->arena, op);
+    if (element && !(overload && is_out_overload(overload))) {
+        resolution->candidates = resolve_target(table, element)->candidates;
+        resolution->element = element;
+        return;
+    }
     bool derived = resolution->has_destinations = overload && is_out_overload(overload);
     if (derived)
         add_candidates(table, resolution, op);

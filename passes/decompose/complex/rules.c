@@ -54,7 +54,7 @@ Datum decompose_complex(const Call *call, const char *target)
     const ComplexRule *rule = find_rule(call->b->arena, target);
     if (rule)
         return rule->apply(call, rule);
-    if (!lists_word("complex fourier split", call->schema->family))
+    if (!lists_word("complex fourier functorch queries split", call->schema->family))
         refuse_complex(call->b);
     return call->schema->row->decompose(call->b, call);
 }

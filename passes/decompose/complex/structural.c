@@ -126,7 +126,9 @@ const ComplexRule structural_rules[] = {
      "operator::ne "
      "operator::iadd operator::isub operator::imul operator::itruediv operator::pos operator::neg operator::abs",
      on_tensors},
-    {"::cond ::while_loop ::scan ::map ::repeat ::wrap_with_set_grad_enabled ::wrap_with_autocast", control_flow},
+    {"::cond ::while_loop ::scan ::map ::repeat ::wrap_with_set_grad_enabled ::wrap_with_autocast "
+     "::invoke_subgraph ::hints_wrapper",
+     control_flow},
     {"t", transpose_matrix},
     {"conj _conj mH adjoint matrix_H", conjugate},
     {"resolve_conj", resolve_conjugate},

@@ -17,6 +17,12 @@ void tensor_replace(Builder *b, Tensor *tensor, const Tensor *replacement);
 Datum run_branch(const Call *call, Sym condition, const SourceGraph *when_true, const SourceGraph *when_false,
                  const Datum *inputs, int count);
 
+/* The same, where `run` builds a side and gives the list of its outputs. It may be called twice for each. */
+Datum run_sides(Builder *b, Sym condition, Datum (*run)(void *context, bool holds), void *context);
+
+/* Whether the size is 1 in the branch that is being built. Where no branch decides that, it is required not to be. */
+bool squeezes_away(Builder *b, Sym size, int dimension);
+
 typedef struct Loop {
     Sym trips;   /* NULL for no limit */
     Sym counter; /* may be NULL, to have one made */

@@ -143,6 +143,9 @@ static void undo(Decomposer *decomposer, const Decomposer *before, int node_coun
     decomposer->facts = before->facts;
     decomposer->copies = before->copies;
     decomposer->autocast = before->autocast;
+    decomposer->squeezes = before->squeezes;
+    decomposer->transform = before->transform;
+    decomposer->mapped_levels = before->mapped_levels;
     decomposer->custom_call = before->custom_call;
     decomposer->must_not_roll = false;
 }

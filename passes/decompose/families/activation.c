@@ -70,7 +70,7 @@ static Datum elu(Builder *b, const Call *call)
     Value x = arg_wide(call, "self"), alpha = arg_as(call, "alpha", x->dtype), scale = arg_as(call, "scale", x->dtype);
     Value curve = ir_unary(b, OP_EXPM1, ir_multiply(b, x, arg_as(call, "input_scale", x->dtype)));
     Value left = ir_multiply(b, curve, ir_multiply(b, alpha, scale)), right = ir_multiply(b, x, scale);
-    return finish(call, ir_select(b, is_below(b, x, 0), left, right));
+    return finish(call, ir_select(b, is_above(b, x, 0), right, left));
 }
 
 static Datum selu(Builder *b, const Call *call)

@@ -7,6 +7,14 @@ static Datum inline_body(Builder *b, const Call *call)
     return as_node_result(b, run_region(call, call_region(call, "body"), operands.items, operands.count));
 }
 
+/* The hints are for a back end of PyTorch's. */
+static Datum inline_hinted(Builder *b, const Call *call)
+{
+    if (arg(call, "keywords").count)
+        fail(b, "passes values to its graph by keyword, which is not supported");
+    return inline_body(b, call);
+}
+
 static Datum cond(Builder *b, const Call *call)
 {
     Datum operands = arg(call, "operands");
@@ -111,6 +119,8 @@ static Datum repeat(Builder *b, const Call *call)
 
 const AtenRow control_rows[] = {
     {"::wrap_with_set_grad_enabled(bool enabled, Any... operands)", inline_body},
+    {"::invoke_subgraph(str? identifier, Any... operands)", inline_body},
+    {"::hints_wrapper(Any[] operands, Any[] keywords=[], Any? hints=None)", inline_hinted},
     {"::cond(Operand predicate, Any... operands)", cond},
     {"::while_loop(Operand[] carried, Operand[] extra=[])", while_loop},
     {"::scan(Operand[] carried, Tensor[] xs, Operand[] extra=[])", scan},

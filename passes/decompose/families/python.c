@@ -29,15 +29,13 @@ static Sym nonzero_divisor(Builder *b, Sym divisor)
     return divisor;
 }
 
-static Sym integer_power(Builder *b, Sym base, Sym exponent)
+static Sym whole_power(Builder *b, Sym base, Sym exponent)
 {
-    int64_t count = constant_of(b, exponent, "the exponent or shift");
-    if (count < 0 || count > 63)
+    ir_require(b, sym_less_equal(ir_size(b, 0), exponent), "the exponent or shift %s is negative",
+               sym_string(exponent));
+    if (sym_is_constant(exponent) && exponent->value > 63)
         fail(b, "the exponent or shift %s is out of range", sym_string(exponent));
-    Sym result = ir_size(b, 1);
-    while (count--)
-        result = sym_multiply(result, base);
-    return result;
+    return sym_power(base, exponent);
 }
 
 /* clang-format off */
@@ -63,7 +61,7 @@ static Datum bitwise(const Call *call, Operator kind, Datum left, Datum right)
     }
     if (kind == AND && sym_is_constant(y) && y->value >= 0 && y->value < INT64_MAX && !(y->value & (y->value + 1)))
         return of_sym(b, sym_modulo_int(x, y->value + 1));
-    return number_of(b, ATEN_VALUE(call, tensor_ops[kind], left, right));
+    return of_sym(b, sym_function(kind == AND ? FUNCTION_AND : kind == OR ? FUNCTION_OR : FUNCTION_XOR, x, y));
 }
 
 static Datum integer_operator(const Call *call, Operator kind, Datum left, Datum right)
@@ -76,9 +74,9 @@ static Datum integer_operator(const Call *call, Operator kind, Datum left, Datum
     case MULTIPLY: return of_sym(b, sym_multiply(x, y));
     case FLOOR_DIVIDE: return of_sym(b, sym_divide(x, nonzero_divisor(b, y)));
     case MODULO: return of_sym(b, sym_modulo(x, nonzero_divisor(b, y)));
-    case POWER: return of_sym(b, integer_power(b, x, y));
-    case SHIFT_LEFT: return of_sym(b, sym_multiply(x, integer_power(b, ir_size(b, 2), y)));
-    case SHIFT_RIGHT: return of_sym(b, sym_divide(x, integer_power(b, ir_size(b, 2), y)));
+    case POWER: return of_sym(b, whole_power(b, x, y));
+    case SHIFT_LEFT: return of_sym(b, sym_multiply(x, whole_power(b, ir_size(b, 2), y)));
+    case SHIFT_RIGHT: return of_sym(b, sym_divide(x, whole_power(b, ir_size(b, 2), y)));
     case MAXIMUM: return of_sym(b, sym_maximum(x, y));
     case MINIMUM: return of_sym(b, sym_minimum(x, y));
     case EQUAL: return of_condition(b, sym_equal(x, y));
@@ -100,6 +98,8 @@ static Datum apply_operator(const Call *call, Operator kind, Datum left, Datum r
     if (integers && kind != TRUE_DIVIDE && !(kind == POWER && right.integer->range.maximum < 0))
         return integer_operator(call, kind, left, right);
     Datum x = as_double(b, left), y = as_double(b, right);
+    if (kind == POWER) /* as the guards compute it: ATen's has short cuts, which round otherwise */
+        return number_of(b, ir_binary(b, OP_POW, datum_value(b, x), datum_value(b, y)));
     return number_of(b, ATEN_VALUE(call, tensor_ops[kind], x, y));
 }
 
@@ -159,9 +159,9 @@ static Datum to_float(Builder *b, const Call *call)
     return number_of(b, arg_as(call, "a", DTYPE_F64));
 }
 
-static Datum square_root(Builder *b, const Call *call)
+static Datum real_maths(Builder *b, const Call *call)
 {
-    return number_of(b, ir_unary(b, OP_SQRT, arg_as(call, "a", DTYPE_F64)));
+    return number_of(b, ir_unary(b, (Op)call->variant, arg_as(call, "a", DTYPE_F64)));
 }
 
 /* The size that a float was made from, or NULL. */
@@ -272,7 +272,17 @@ const AtenRow python_rows[] = {
     {"operator::not_ torch::sym_not" ONE, logical_not},
     {"torch::sym_ite(Operand b, Scalar t, Scalar f)", choose},
     {"torch::sym_float" ONE, to_float},
-    {"torch::sym_sqrt torch::_sym_sqrt math::sqrt" ONE, square_root},
+    {"torch::sym_sqrt torch::_sym_sqrt math::sqrt" ONE, real_maths, OP_SQRT},
+    {"torch::_sym_log2 math::log2" ONE, real_maths, OP_LOG2},
+    {"torch::_sym_sin math::sin" ONE, real_maths, OP_SIN},
+    {"torch::_sym_cos math::cos" ONE, real_maths, OP_COS},
+    {"torch::_sym_tan math::tan" ONE, real_maths, OP_TAN},
+    {"torch::_sym_asin math::asin" ONE, real_maths, OP_ASIN},
+    {"torch::_sym_acos math::acos" ONE, real_maths, OP_ACOS},
+    {"torch::_sym_atan math::atan" ONE, real_maths, OP_ATAN},
+    {"torch::_sym_sinh math::sinh" ONE, real_maths, OP_SINH},
+    {"torch::_sym_cosh math::cosh" ONE, real_maths, OP_COSH},
+    {"torch::_sym_tanh math::tanh" ONE, real_maths, OP_TANH},
     {"torch::sym_int math::trunc" ONE, to_integer, OP_TRUNC},
     {"math::floor" ONE, to_integer, OP_FLOOR},
     {"math::ceil" ONE, to_integer, OP_CEIL},

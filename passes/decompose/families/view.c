@@ -1,5 +1,5 @@
 /* Ops whose results may share memory with their operand. */
-#include "passes/decompose/aten.h"
+#include "passes/decompose/control/region.h"
 
 enum { ALWAYS_ALIASES, MAY_COPY };
 
@@ -99,18 +99,14 @@ static Datum unsqueeze(Builder *b, const Call *call)
     return of_tensor(b, tensor_view(b, self, domain_shape(b, &domain), at));
 }
 
-/* The rank cannot vary between runs, so a symbolic size stays, and is required not to be 1. */
 static Datum squeeze(Builder *b, const Call *call)
 {
     const Tensor *self = arg_tensor(call, "self");
     Axes axes = has_arg(call, "dim") && !arg(call, "dim").count ? 0 : arg_axes(call, "dim", self->shape.rank);
     int kept[MAXIMUM_RANK], rank = 0;
     for (int d = 0; d < self->shape.rank; d++) {
-        Sym is_one = sym_equal(self->shape.sizes[d], ir_size(b, 1));
-        if (has_axis(axes, d) && sym_proves(is_one))
+        if (has_axis(axes, d) && squeezes_away(b, self->shape.sizes[d], d))
             continue;
-        if (has_axis(axes, d))
-            ir_require(b, sym_not(is_one), "dimension %d is 1, so squeezing it would change the rank", d);
         kept[rank++] = d;
     }
     return of_tensor(b, tensor_permute(b, self, kept, rank));
@@ -434,7 +430,7 @@ static Datum unfold(Builder *b, const Call *call)
 }
 
 const AtenRow view_rows[] = {
-    {"alias detach lift_fresh(Tensor self)", alias},
+    {"alias lift_fresh(Tensor self)", alias},
     {"view _unsafe_view(Tensor self, SymInt[] size)", reshape, ALWAYS_ALIASES},
     {"view_as(Tensor self, Tensor other)", reshape_as, ALWAYS_ALIASES},
     {"reshape(Tensor self, SymInt[] shape)", reshape, MAY_COPY},

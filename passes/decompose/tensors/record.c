@@ -70,10 +70,14 @@ static bool has_shape(const Decomposer *decomposer, Shape shape, const SourceTyp
     return agrees;
 }
 
+/* The record of a batched tensor is one example's. */
 static bool has_type(const Decomposer *decomposer, Datum result, const SourceType *type)
 {
-    return result.kind == DATUM_TENSOR && result.tensor->dtype == type->dtype &&
-           has_shape(decomposer, result.tensor->shape, type);
+    if (result.kind != DATUM_TENSOR || result.tensor->dtype != type->dtype)
+        return false;
+    int batch_rank = __builtin_popcountll(result.tensor->batch_levels);
+    Shape shape = result.tensor->shape;
+    return has_shape(decomposer, batch_rank ? (Shape){shape.rank - batch_rank, shape.sizes + batch_rank} : shape, type);
 }
 
 static const char *difference(const Decomposer *decomposer, Datum result, const SourceType *type)
@@ -230,7 +234,7 @@ void hold_to_record(Decomposer *decomposer, const SourceNode *node, Datum result
         if (!type)
             continue;
         check_type(decomposer, node, k, items[k]);
-        if (layout_is_recorded(type->layout) && !items[k].tensor->unreadable)
+        if (layout_is_recorded(type->layout) && !items[k].tensor->unreadable && !items[k].tensor->batch_levels)
             (items[k].tensor->storage->has_name ? check_view : lay_out)(decomposer, items[k].tensor, type->layout);
     }
 }

@@ -48,7 +48,8 @@ typedef struct {
     Doubt doubt;
     const Fork *fork; /* the latest op, among those that made this view, that copies for other strides */
     const Overshoot *overshoot;
-    bool is_negated; /* it holds the opposite of its memory; or the conjugate, if it is complex */
+    bool is_negated;       /* it holds the opposite of its memory; or the conjugate, if it is complex */
+    uint64_t batch_levels; /* a bit for each vmap that it has a first dimension for */
 } Tensor;
 
 /* Refuses the model and leaves the node at once. In this pass every error of the builder does the same, so no

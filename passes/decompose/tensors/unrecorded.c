@@ -23,9 +23,9 @@ static const char *const ops[FOR_ROW_MAJOR + 1] = {
 static const char *const families[FOR_ROW_MAJOR + 1] = {
     [FOR_NONE] = " attention compaction fourier linear_algebra lstm_layer packing recurrent ",
     [FOR_ALL] = " matmul python reduction scan softmax triangle ",
-    [FOR_KNOWN] =
-        (" activation binary complex control conversion creation dropout floating special split storage unary "
-         "view view_copy "),
+    [FOR_KNOWN] = (" activation binary complex control conversion creation dropout floating functorch special split "
+                   "storage unary "
+                   "view view_copy "),
     [FOR_ROW_MAJOR] = "",
 };
 

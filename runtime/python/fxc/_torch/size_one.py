@@ -127,6 +127,7 @@ class _Search:
         self._guarded = {(expression, test.answer) for expression, test in tests.items() if test.is_guarded}
         self._ranges = {symbol: span for symbol, span in shapes.var_to_range.items() if span.is_int}
         self._ones = self._find_ones()
+        self._all_tests = tests
         self._tests = self._open_tests(tests)
         self.refused: list[Case] = []
 
@@ -221,6 +222,36 @@ class _Search:
                 else:
                     self._refuse(case, f"the test at {changed.place} takes another path there")
 
+    def zero_guards(self, programs: list[Any]) -> list[str]:
+        """The library also takes 0 where a Dim's minimum is that, unless a test or an op's sizes may differ there."""
+        example = dict(example_sizes(self._shapes))
+        zeros = {symbol for symbol, span in programs[-1].range_constraints.items() if span.lower == 0}
+        sizes = {
+            source_name(sources[0]): self._shapes.replace(symbol)
+            for symbol, sources in self._shapes.var_to_sources.items()
+            if sources and source_name(sources[0]).startswith("L[") and ".size()" in source_name(sources[0])
+        }
+        roots = {root for size in sizes.values() for root in size.free_symbols} & self._ranges.keys()
+        ranges = self._ranges | {
+            root: ValueRanges(0 if root in zeros else 1, self._ranges[root].upper)
+            for root in roots
+            if self._ranges[root].lower <= 2
+        }
+        tests = {self._shapes.replace(e): test for e, test in self._all_tests.items() if not test.is_guarded}
+        guards = {}
+        for name, size in sizes.items():
+            if len(size.free_symbols) != 1 or not size.free_symbols <= zeros - guards.keys():
+                continue
+            [root] = size.free_symbols
+            at_zero = {root: sympy.Integer(0)}
+            if any(
+                root in e.free_symbols and bound_sympy(e.xreplace(at_zero), ranges) != ValueRanges.wrap(test.answer)
+                for e, test in tests.items()
+            ) or any(find_resized_node(each, root, example | at_zero, example) for each in programs):
+                log.info("the library will refuse %s == %s", name, size.xreplace(at_zero))
+                guards[root] = f"{name} != {size.xreplace(at_zero)}"
+        return list(guards.values())
+
 
 def trace_with_guards(trace: Callable[[], list[Any]]) -> Any:
     """`trace` returns the programs that it made from one another. The last is the result."""
@@ -233,4 +264,5 @@ def trace_with_guards(trace: Callable[[], list[Any]]) -> Any:
             search.check_ops(each)
         search.check_tests()
         program._guards_code += [" or ".join(sorted(f"{one.size} >= 2" for one in case)) for case in search.refused]
+        program._guards_code += search.zero_guards([*earlier, program])
     return program
