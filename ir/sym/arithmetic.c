@@ -52,6 +52,18 @@ Sym sym_divide_up(Sym a, Sym b)
     return sym_add_int(sym_divide(sym_add_int(a, -1), b), 1);
 }
 
+Sym sym_divide_by_positive(Sym a, Sym b)
+{
+    if (b->range.minimum > 0 || sym_is(a, 0) || sym_is(b, 0))
+        return sym_divide(a, b);
+    Sym quotient = polynomial_divide_exactly(a, b);
+    if (quotient)
+        return sym_recombine(quotient);
+    Sym common = polynomial_common_term(a, b);
+    Sym dividend = polynomial_divide_exactly(a, common), divisor = polynomial_divide_exactly(b, common);
+    return dividend && divisor ? sym_divide(sym_recombine(dividend), sym_recombine(divisor)) : sym_divide(a, b);
+}
+
 Sym sym_scale(Sym a, double factor)
 {
     /* These are exact in double for any size that memory can hold. A late symbol may be any integer. */

@@ -95,7 +95,8 @@ Sym sym_multiply(Sym a, Sym b);
 Sym sym_divide(Sym a, Sym b);
 Sym sym_modulo(Sym a, Sym b);
 void sym_divmod(Sym a, Sym b, Sym *quotient, Sym *remainder);
-Sym sym_divide_up(Sym a, Sym b); /* the ceiling, for b > 0 */
+Sym sym_divide_by_positive(Sym a, Sym b); /* where a guard keeps b from 0, which its range may admit */
+Sym sym_divide_up(Sym a, Sym b);          /* the ceiling, for b > 0 */
 Sym sym_minimum(Sym a, Sym b);
 Sym sym_maximum(Sym a, Sym b);
 Sym sym_scale(Sym a, double factor);

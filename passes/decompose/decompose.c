@@ -102,12 +102,28 @@ static Graph *attempt(Decomposer *decomposer, Diagnostics *diagnostics)
     FOR_EACH (guard, model->guards)
         PUSH(graph->arena, graph->guards, *guard);
     decomposer->facts = model->facts;
+    assume_nonempty_sizes(decomposer);
     return translate(decomposer) ? graph : NULL;
 }
 
-/* One translation is enough, unless a late node shows that an assumption about earlier ones was wrong: a record with
- * another default float type, a write to what a rolled-up loop has copied or to memory that weights share, or a result
- * whose rank depends on a squeeze. */
+/* One translation is enough, unless it shows that an assumption was wrong, or finds a better one. Then this gives true,
+ * and has changed how the next one starts. */
+static bool must_translate_again(Decomposer *done, const Graph *graph, Decomposer *next)
+{
+    if (done->must_not_roll) {
+        next->rolls = false;
+        return true;
+    }
+    if (!graph)
+        return guard_failed_squeeze(sym_table_arena(done->model->table), &next->squeezes, &done->squeezes);
+    if (done->default_float.misled) {
+        next->default_float = (DefaultFloat){done->default_float.first_shown, .shown = true};
+        return true;
+    }
+    bool has_hosts = !next->hosts.count && find_hosts(done, &next->hosts);
+    return !failed(done->b->diagnostics) && (find_nonempty_sizes(graph, &next->nonempty) || has_hosts);
+}
+
 bool pass_decompose(Unit *unit)
 {
     const SourceModel *model = unit->model;
@@ -116,24 +132,14 @@ bool pass_decompose(Unit *unit)
     start.default_float = (DefaultFloat){is_stated ? model->default_dtype : DTYPE_F32, .shown = is_stated};
     for (;;) {
         Decomposer decomposer = start;
-        Map hosts = {0};
         Diagnostics diagnostics = {{sym_table_arena(model->table)}};
-        unit->graph = attempt(&decomposer, &diagnostics);
-        if (decomposer.must_not_roll) {
-            start.rolls = false;
-        } else if (!unit->graph &&
-                   guard_failed_squeeze(sym_table_arena(model->table), &start.squeezes, &decomposer.squeezes)) {
+        const Graph *graph = attempt(&decomposer, &diagnostics);
+        if (must_translate_again(&decomposer, graph, &start))
             continue;
-        } else if (unit->graph && decomposer.default_float.misled) {
-            start.default_float = (DefaultFloat){decomposer.default_float.first_shown, .shown = true};
-        } else if (!unit->graph || start.hosts.count || !find_hosts(&decomposer, &hosts)) {
-            unit->graph = unit->graph && !failed(&diagnostics) ? without_marks(&decomposer) : NULL;
-            if (decomposer.suggestion)
-                explain(&diagnostics, "%s", decomposer.suggestion);
-            diagnostics_add(unit->diagnostics, &diagnostics);
-            return unit->graph;
-        } else {
-            start.hosts = hosts;
-        }
+        unit->graph = graph && !failed(&diagnostics) ? without_marks(&decomposer) : NULL;
+        if (decomposer.suggestion)
+            explain(&diagnostics, "%s", decomposer.suggestion);
+        diagnostics_add(unit->diagnostics, &diagnostics);
+        return unit->graph;
     }
 }

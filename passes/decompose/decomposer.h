@@ -98,6 +98,12 @@ typedef struct {
     bool only_guards;                 /* or that none should */
 } Squeezes;
 
+/* Sizes that an earlier translation's guards keep from being 0, with what stands for each. */
+typedef struct {
+    SymList symbols, replacements;
+    LIST(Guard) guards;
+} NonemptySizes;
+
 struct Decomposer {
     Builder builder;
     Builder *b;
@@ -122,6 +128,7 @@ struct Decomposer {
     bool must_not_roll;       /* an op after a repetition would show that it was rolled up */
     LIST(Storage *) sealed;
     Squeezes squeezes;
+    NonemptySizes nonempty;
     Map hosts; /* of the weights that share elements with state, by their ties */
 
     struct Transform *transform; /* the innermost vmap or jvp that is open */
@@ -228,6 +235,10 @@ bool run_repetition(Decomposer *decomposer, const Repetition *repetition);
  * translation do without the branch that this one failed in, and gives false if there was none. */
 int run_squeeze_cases(Decomposer *decomposer, const SourceGraph *graph, int first, int limit);
 bool guard_failed_squeeze(Arena *arena, Squeezes *next, const Squeezes *failed);
+
+/* nonempty.c. The first gives whether it has found any, which it does only once. */
+bool find_nonempty_sizes(const Graph *graph, NonemptySizes *sizes);
+void assume_nonempty_sizes(Decomposer *decomposer);
 
 /* shared_memory.c. Once the graph is finished: whether it has found state that needs a host. */
 bool find_hosts(Decomposer *decomposer, Map *hosts);

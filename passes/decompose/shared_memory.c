@@ -103,7 +103,7 @@ bool find_hosts(Decomposer *decomposer, Map *hosts)
     Builder *b = decomposer->b;
     bool found = false;
     FOR_EACH (weight, b->graph->weights) {
-        if (!weight->update || *weight_tie_slot(b->arena, hosts, weight->source))
+        if (!weight->update || (found && *weight_tie_slot(b->arena, hosts, weight->source)))
             continue;
         WeightList group = sharing_with(b, weight->source);
         if (group.count > 1 && !choose_host(decomposer, group, hosts))

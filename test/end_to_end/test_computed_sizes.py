@@ -32,6 +32,14 @@ def test_the_host_computes_sizes_from_floats_and_powers(compile_graph):
     assert "too large" in model.refusal({"x": random_tensor(64 * 64)})
 
 
+def test_a_size_that_a_guard_keeps_from_zero_has_the_indices_of_one_that_starts_at_one(compile_graph):
+    steps = "heads = view x, [n, -1, 4]", "first = slice heads, 0, 0, 1", "y = cat [first, heads]"
+    model = compile_graph(graph({"x": "f32[n, 8]"}, *steps, symbols={"n": {"min": 0}}), devices=["cpu"])
+    model.check([{"x": random_tensor(3, 8)}], lambda x: np.concatenate([x[:1], x]).reshape(-1, 2, 4))
+    assert "f32[n + 1, 2, 4]" in model.emit("ir")
+    assert "-1 is ambiguous" in model.refusal({"x": random_tensor(0, 8)})
+
+
 def test_a_branch_reads_its_size_from_data_and_has_its_effects_once(compile_graph):
     text = """
         inputs:

@@ -33,7 +33,7 @@ static void add_inferred(Builder *b, Domain *domain, SymList sizes, Sym elements
     if (unknown)
         ir_require(b, sym_less(ir_size(b, 0), known), "a size of -1 is ambiguous beside a size of 0");
     FOR_EACH (size, sizes)
-        domain_add(b, domain, sym_is(*size, -1) ? sym_divide(elements, known) : *size);
+        domain_add(b, domain, sym_is(*size, -1) ? sym_divide_by_positive(elements, known) : *size);
 }
 
 static Datum reshape(Builder *b, const Call *call)
