@@ -89,9 +89,16 @@ def test_with_dynamic_shapes(rows, tmp_path, caplog):
     assert "test_python_sizes.py:" in caplog.text
 
 
-@pytest.mark.parametrize("name, refused", [("positive", [(0, 4)]), ("slice", [(0, 4)]), ("cond", [])])
-def test_a_size_of_zero_is_right_or_refused(name, refused, tmp_path):
-    function = FUNCTIONS[name][0] if name != "slice" else lambda x: x[:1] * 2 + x[:1].shape[0]
+@pytest.mark.parametrize(
+    "function, refused",
+    [
+        (lambda x: x.mean(0) if x.shape[0] > 0 else x.sum(0), [(0, 4)]),
+        (lambda x: x.mean(0) if x.numel() else x.sum(0), [(0, 4)]),
+        (lambda x: x.sum(0) + x[:1].shape[0], [(0, 4)]),
+        (lambda x: x.sum(0) if x.shape[0] >= 0 else x, []),
+    ],
+)
+def test_a_size_of_zero_is_right_or_refused(function, refused, tmp_path):
     module = Net(lambda m, x: function(x))
     model = export_and_load(tmp_path, module, torch.randn(3, 4), dynamic_shapes=({0: Dim("rows")},))
     assert refused_shapes(model, function, [(0, 4), (2, 4)]) == refused

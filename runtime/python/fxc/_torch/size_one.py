@@ -23,6 +23,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from fxc._torch.advice import warn
 from fxc._torch.at_size import Values, are_same, find_resized_node
 from fxc._torch.releases import example_sizes, source_name
+from fxc._torch.size_zero import watch_comparisons, zero_guards
 from fxc._torch.sizes import SYMBOLIC, expression_of
 
 log = logging.getLogger("fxc")
@@ -30,6 +31,7 @@ log = logging.getLogger("fxc")
 _MOST_CASES = 32  # sets of sizes that are 1 together; any further set is refused unseen
 _NODE_MODULE = "torch.fx.experimental.sym_node"
 _RELAYS = ("torch", _NODE_MODULE, "torch.fx.experimental.symbolic_shapes")
+_WATCHER = watch_comparisons.__module__
 _TRACER = ("torch._", "torch.fx.", "torch.export.", "torch.utils._")
 _INTERPRETER = ("torch._dynamo.variables.", "torch._dynamo.symbolic_convert")  # runs the functions of control flow
 
@@ -55,8 +57,8 @@ Case = frozenset[_One]
 def _place_of_test() -> str | None:
     """None for a test that an op or the tracer makes for itself. C++ calls a SymNode directly."""
     relay, frame = "", sys._getframe(2)
-    while (module := frame.f_globals.get("__name__", "")) in _RELAYS and frame.f_back:
-        relay, frame = module, frame.f_back
+    while (module := frame.f_globals.get("__name__", "")) in (*_RELAYS, _WATCHER) and frame.f_back:
+        relay, frame = relay if module == _WATCHER else module, frame.f_back
     if relay == _NODE_MODULE or (module.startswith(_TRACER) and not module.startswith(_INTERPRETER)):
         return None
     is_dynamos_guard = not module and frame.f_code.co_name == "guard"
@@ -127,7 +129,6 @@ class _Search:
         self._guarded = {(expression, test.answer) for expression, test in tests.items() if test.is_guarded}
         self._ranges = {symbol: span for symbol, span in shapes.var_to_range.items() if span.is_int}
         self._ones = self._find_ones()
-        self._all_tests = tests
         self._tests = self._open_tests(tests)
         self.refused: list[Case] = []
 
@@ -222,40 +223,10 @@ class _Search:
                 else:
                     self._refuse(case, f"the test at {changed.place} takes another path there")
 
-    def zero_guards(self, programs: list[Any]) -> list[str]:
-        """The library also takes 0 where a Dim's minimum is that, unless a test or an op's sizes may differ there."""
-        example = dict(example_sizes(self._shapes))
-        zeros = {symbol for symbol, span in programs[-1].range_constraints.items() if span.lower == 0}
-        sizes = {
-            source_name(sources[0]): self._shapes.replace(symbol)
-            for symbol, sources in self._shapes.var_to_sources.items()
-            if sources and source_name(sources[0]).startswith("L[") and ".size()" in source_name(sources[0])
-        }
-        roots = {root for size in sizes.values() for root in size.free_symbols} & self._ranges.keys()
-        ranges = self._ranges | {
-            root: ValueRanges(0 if root in zeros else 1, self._ranges[root].upper)
-            for root in roots
-            if self._ranges[root].lower <= 2
-        }
-        tests = {self._shapes.replace(e): test for e, test in self._all_tests.items() if not test.is_guarded}
-        guards = {}
-        for name, size in sizes.items():
-            if len(size.free_symbols) != 1 or not size.free_symbols <= zeros - guards.keys():
-                continue
-            [root] = size.free_symbols
-            at_zero = {root: sympy.Integer(0)}
-            if any(
-                root in e.free_symbols and bound_sympy(e.xreplace(at_zero), ranges) != ValueRanges.wrap(test.answer)
-                for e, test in tests.items()
-            ) or any(find_resized_node(each, root, example | at_zero, example) for each in programs):
-                log.info("the library will refuse %s == %s", name, size.xreplace(at_zero))
-                guards[root] = f"{name} != {size.xreplace(at_zero)}"
-        return list(guards.values())
-
 
 def trace_with_guards(trace: Callable[[], list[Any]]) -> Any:
     """`trace` returns the programs that it made from one another. The last is the result."""
-    with _watch_tests({}) as tests:
+    with _watch_tests({}) as tests, watch_comparisons() as comparisons:
         *earlier, program = trace()
     mode = detect_fake_mode([node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")])
     if mode and mode.shape_env:
@@ -264,5 +235,6 @@ def trace_with_guards(trace: Callable[[], list[Any]]) -> Any:
             search.check_ops(each)
         search.check_tests()
         program._guards_code += [" or ".join(sorted(f"{one.size} >= 2" for one in case)) for case in search.refused]
-        program._guards_code += search.zero_guards([*earlier, program])
+        unguarded = {expression: test.answer for expression, test in tests.items() if not test.is_guarded}
+        program._guards_code += zero_guards([*earlier, program], mode.shape_env, comparisons, unguarded)
     return program
