@@ -45,6 +45,7 @@ Sym sym_function(SizeFunction function, Sym a, Sym b)
 Sym sym_power(Sym base, Sym exponent)
 {
     enum { LARGEST_EXPANDED = 63 };
+    base->table->overflows += exponent->range.maximum < 0;
     if (!sym_is_constant(exponent) || exponent->value < 0 || exponent->value > LARGEST_EXPANDED)
         return sym_function(FUNCTION_INTEGER_POWER, base, exponent);
     Sym result = base->table->one;

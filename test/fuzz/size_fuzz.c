@@ -24,18 +24,25 @@ static int64_t value_near_typical(Sym variable, void *offset)
     return variable->symbol->typical + *(const int64_t *)offset;
 }
 
+static bool is_undefined(const char *problem)
+{
+    return strstr(problem, "not finite") || strstr(problem, "by zero");
+}
+
 static void check_printing(SizeParser *parser, Sym size)
 {
     const char *text = sym_whole_string(size);
     Sym again = size_parse(parser, text);
+    /* Floats that hold integers may read back as integers, which shows only past 2^53 or where Python would raise. */
+    bool has_floats = strstr(text, "float(");
     if (!again) {
         if (!strstr(parser->problem, "too many") && !strstr(parser->problem, "nested") &&
-            !strstr(parser->problem, "64 bits"))
+            !strstr(parser->problem, "64 bits") && !(has_floats && is_undefined(parser->problem)))
             internal_fault("cannot read back %s: %s", text, parser->problem);
         return;
     }
     /* An expression with no bounds may wrap around on the way to its value. */
-    bool bounded = size->range.minimum > INT64_MIN && size->range.maximum < INT64_MAX;
+    bool bounded = !has_floats && size->range.minimum > INT64_MIN && size->range.maximum < INT64_MAX;
     for (int64_t offset = -3; offset <= 3 && (bounded || again == size); offset++)
         if (sym_evaluate(size, value_near_typical, &offset) != sym_evaluate(again, value_near_typical, &offset))
             internal_fault("%s reads back as %s", text, sym_string(again));

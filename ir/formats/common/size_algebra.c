@@ -198,6 +198,8 @@ static Quantity combine(SizeParser *parser, const Function *function, Quantity a
     Quantity real = a.kind == QUANTITY_REAL ? a : b, other = a.kind == QUANTITY_REAL ? b : a, result;
     if (function->form == MULTIPLY && real.kind == QUANTITY_REAL && holds_integer(other)) {
         other = as_integer(parser, other);
+        if (sym_is_constant(other.value))
+            return real_apply(parser, "*", (Quantity[]){real, other}, 2);
         return (Quantity){QUANTITY_SCALED, other.value, .factor = real.factor, other.complexity + 1};
     }
     if (!holds_integer(a) || !holds_integer(b))
