@@ -26,6 +26,10 @@ def grouped(x, w, ends):
     return result
 
 
+def bytes_read(model, inputs):
+    return 32 * sum(launch["global_load_sectors"] for launch in launches(model, inputs))
+
+
 def experts(compile_text, dtype, **options):
     weights = {"w": whole(EXPERTS, N, K, dtype=dtype)}
     inputs = {"x": f"f{8 * weights['w'].itemsize}[n, {K}]", "ends": f"i32[{EXPERTS}]"}
@@ -50,7 +54,7 @@ def test_only_the_chosen_experts_are_read(compile_cuda, monkeypatch, architectur
     model, w = experts(compile_cuda, np.float16, flags=["--arch", architecture])
     token, prompt = routed([0, 1, 0, 0, 0, 0, 1, 0], np.float16), routed([0, 0, 0, 250, 0, 0, 0, 91], np.float16)
     model.check([token, prompt], lambda x, ends: grouped(x, w, ends), rtol=0, atol=0)
-    assert sum(launch["global_load_bytes"] for launch in launches(model, token)) < 3 * w[0].nbytes
+    assert bytes_read(model, token) < 2.5 * w[0].nbytes
     (product,) = (launch for launch in launches(model, prompt) if "matmul" in launch["kernel"])
     assert ("wgmma" in product["kernel"]) == (architecture == "sm_90a")
     if architecture == "sm_80":
@@ -78,3 +82,28 @@ def test_other_forms_and_matrices_that_are_inputs(compile_graph):
     model = compile_graph(graph(types_of(inputs), *steps))
     model.check([inputs], expected, rtol=0, atol=0)
     assert "index out of range" in model.refusal(inputs | {"picks": np.int64([0, 3, 0])})
+
+
+@pytest.mark.parametrize(("tokens", "counts"), [(1, [1]), ("n", [1, 40])])
+def test_rows_that_a_router_makes_zero_are_skipped(compile_graph, tokens, counts):
+    """Zero times an infinite weight is still NaN."""
+    w = whole(EXPERTS, 4 * N, K)
+    w[5, 3, 2] = np.inf
+    steps = [
+        f"none = new_zeros x, [{EXPERTS}, {tokens}, 1]",
+        "scores = scatter none, 0, picks, 2.0",
+        "routed = mul x, scores",
+        "matrices = transpose w, 1, 2",
+        "y = bmm routed, matrices",
+    ]
+    inputs = {"x": f"f32[{tokens}, {K}]", "picks": f"i64[1, {tokens}, 1]"}
+    model = compile_graph(graph(inputs, *steps, weights=types_of({"w": w})), {"w": w})
+
+    def expected(x, picks):
+        with np.errstate(invalid="ignore"):
+            return np.einsum("etk,enk->etn", 2 * x * (np.arange(EXPERTS)[:, None, None] == picks), w)
+
+    sets = [{"x": whole(n, K), "picks": np.arange(n).reshape(1, n, 1) ** 2 % 7} for n in counts]
+    model.check(sets, expected, rtol=0, atol=0)
+    if "cuda" in model.devices:
+        assert bytes_read(model, sets[0]) < 3.5 * w[0].nbytes  # the chosen one, and the one that is not finite

@@ -63,7 +63,7 @@ def test_every_optional_pass_has_a_case():
         r'^PASS\(\w+, *"(.+?)",.* OPTIONAL,', "".join(table.read_text() for table in tables), re.MULTILINE
     )
     # The others need several ranks or integers: see test_collectives.py and test_quantized_products.py.
-    assert set(optional) == {*REWRITTEN, "buckets", "shared-weights", "integer-matmuls"}
+    assert set(optional) == {*REWRITTEN, "buckets", "shared-weights", "sparse-rows", "integer-matmuls"}
 
 
 @pytest.mark.parametrize("name", REWRITTEN)

@@ -272,9 +272,15 @@ static void multiply_row(Matvec *m, Kernel *producer)
 {
     Lowering *lowering = m->grid.lowering;
     Sym trips = sym_divide_up_int(m->part_runs, m->size * m->copies), zero = sym_constant(lowering->table, 0);
+    /* A batch that has picked its matrix is all but sure to use it, so it does not wait to learn that. */
+    KirValue is_used = m->kernel->lookups.count ? NULL : lower_row_is_used(m->row, zero);
+    if (is_used) {
+        KirValue all = lower_sym(lowering, trips);
+        trips = lower_index(lowering, kir_select(is_used, all, lower_sym(lowering, zero)), sym_add_int(trips, 1));
+    }
     /* The matrix is on its way while the row is made. */
-    bool is_early = size_at_most(trips, 1);
-    const Loaded *first = is_early || m->narrow ? load_columns(m, zero, NULL) : NULL;
+    bool is_early = !is_used && size_at_most(trips, 1);
+    const Loaded *first = is_early || (m->narrow && !is_used) ? load_columns(m, zero, NULL) : NULL;
     if (producer)
         cuda_row_in_block(m->scheduler, producer, m->grid, keep_run, m);
     else
