@@ -70,6 +70,11 @@ static const Expression *find_row_mask(const Kernel *kernel)
     return is_row && count->kind == EXPRESSION_LOAD && follows_batch(kernel, count) ? mask : NULL;
 }
 
+bool has_unused_rows(const Kernel *kernel)
+{
+    return find_row_mask(kernel);
+}
+
 KirValue lower_row_is_used(Point *batch, Sym row)
 {
     const Kernel *kernel = batch->lowering->kernel;

@@ -11,6 +11,8 @@ SymList with_batch_lookups(Arena *arena, const Kernel *kernel, SymList axes);
 bool is_addressed_by_axes(const Kernel *kernel, const Expression *load);
 /* Evaluates those lookups now, so that the loops along K find them ready. */
 void lower_batch_lookups(Point *batch);
+/* Whether the epilogue discards the products of each batch's last rows. It must still run on those. */
+bool has_unused_rows(const Kernel *kernel);
 /* False if the epilogue discards the products of this row and of all later ones; NULL if it never does. */
 KirValue lower_row_is_used(Point *batch, Sym row);
 

@@ -84,6 +84,14 @@ def test_other_forms_and_matrices_that_are_inputs(compile_graph):
     assert "index out of range" in model.refusal(inputs | {"picks": np.int64([0, 3, 0])})
 
 
+def test_tiles_that_are_not_multiplied_still_store(compile_graph):
+    """So many rows with so short a K would be stored straight from the registers."""
+    inputs = {"x": whole(2, 4096, 8), "w": whole(2, 8, 64), "counts": np.int64([100, 0]).reshape(2, 1, 1)}
+    steps = ["rows = arange 4096", "column = view rows, [4096, 1]", "used = lt column, counts", "y = bmm x, w"]
+    model = compile_graph(graph(types_of(inputs), *steps, "z = where used, y, 7.0"), devices=["cpu"])
+    model.check([inputs], lambda x, w, counts: np.where(np.arange(4096)[:, None] < counts, x @ w, np.float32(7)))
+
+
 @pytest.mark.parametrize(("tokens", "counts"), [(1, [1]), ("n", [1, 40])])
 def test_rows_that_a_router_makes_zero_are_skipped(compile_graph, tokens, counts):
     """Zero times an infinite weight is still NaN."""

@@ -294,7 +294,7 @@ static void launch_gemm(Scheduler *scheduler, Step *step, TileLimits limits, Sym
         tiling.pairs_steps = false;
         tiling.has_short_code = false;
     }
-    tiling.stores_sums = !scheduler->is_cold && stores_sums(&tiling, step->kernel);
+    tiling.stores_sums = !scheduler->is_cold && !has_unused_rows(step->kernel) && stores_sums(&tiling, step->kernel);
     Lowering *lowering = schedule_begin(scheduler, step->kernel);
     lower_assume(lowering, condition);
     Gemm gemm = {lowering,
