@@ -71,6 +71,17 @@ static void end_guarded(const Emitter *emitter, LLVMBasicBlockRef after)
     LLVMPositionBuilderAtEnd(emitter->builder, after);
 }
 
+/* LLVM may fold a later select into a load's mask. A load with no lanes maps no page, and on one that is not mapped it
+ * takes hundreds of cycles, every time. */
+static void touch_on_entry(const Emitter *emitter, LLVMValueRef memory)
+{
+    LLVMBasicBlockRef entry = LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(LLVMGetInsertBlock(emitter->builder)));
+    LLVMBuilderRef builder = LLVMCreateBuilderInContext(emitter->context);
+    LLVMPositionBuilder(builder, entry, LLVMGetFirstInstruction(entry));
+    LLVMSetVolatile(LLVMBuildLoad2(builder, LLVMInt8TypeInContext(emitter->context), memory, ""), true);
+    LLVMDisposeBuilder(builder);
+}
+
 static LLVMValueRef zero_memory(Emitter *emitter)
 {
     enum { BYTES = KIR_MAXIMUM_LANES * sizeof(double) };
@@ -79,7 +90,8 @@ static LLVMValueRef zero_memory(Emitter *emitter)
         emitter->zeros = LLVMAddGlobal(emitter->module, type, "zeros");
         LLVMSetLinkage(emitter->zeros, LLVMInternalLinkage);
         LLVMSetInitializer(emitter->zeros, LLVMConstNull(type));
-        LLVMSetAlignment(emitter->zeros, 64);
+        LLVMSetAlignment(emitter->zeros, BYTES);
+        touch_on_entry(emitter, emitter->zeros);
     }
     return emitter->zeros;
 }
