@@ -115,7 +115,9 @@ static bool absorb_into_rows(const Joiner *j, Group *group, const Access *access
     Partition *p = j->p;
     Shape shape = access->node->shape;
     const Sym *inverse = invert_coordinates(p, group->domain, anchor->coordinates, shape);
-    if (!inverse || group->has_folds || group->has_slices)
+    /* Where transposes matter, a copy that a pass asked for needs a pointwise kernel's tiles and unrolled axes. */
+    bool stays_apart = p->rules->least_transposing_store && group->members.items[0]->op == OP_COPY;
+    if (!inverse || group->has_folds || group->has_slices || stays_apart)
         return false;
     const Sym *group_point = evaluate_at(p->arena, inverse, group->domain.rank, shape, access->coordinates);
     const Sym *place = canonical_indices(p->arena, j->domain);

@@ -5,9 +5,11 @@
 enum {
     LONGEST_RUN = 8, /* of windows; each holds a register */
     SHORTEST_RUN = 3,
-    HIGHEST_STACK = 7, /* of runs */
-    WIDEST_WINDOW = 7, /* the last axis of a window is unrolled */
-    LONGEST_TERM = 6,  /* expressions that are copied for each element of the run and of that axis */
+    SHORTEST_WIDE_RUN = 5, /* a shorter one shares too little to beat a row kernel, which has more tasks */
+    HIGHEST_STACK = 7,     /* of runs */
+    WIDEST_WINDOW = 7,     /* the last axis of a window is unrolled */
+    LONGEST_SUM = 4096,    /* of a line's terms, and of a window's lines, before an f32 sum would need blocks */
+    LONGEST_TERM = 6,      /* expressions that are copied for each element of the run and of that axis */
 };
 
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     Sym run;         /* an axis that counts the runs, in place of `slide` */
     Sym down, stack; /* the axis before `slide`, or NULL; and one that counts its blocks of `height` */
     int length, height, lanes;
+    bool is_wide; /* few windows as large as the image, as in the gradient of the weights; the taps stay a loop */
 } Windows;
 
 /* The kernel's one reduction, if every store needs only its result. */
@@ -37,6 +40,19 @@ static const Expression *only_reduction(const Kernel *kernel)
         if (kernel->form == FORM_ROW && !store->per_row)
             return NULL;
     return found;
+}
+
+/* The last short axis that moves the load less far than a tap does, or as far. */
+static Sym wide_sliding_axis(const Kernel *kernel, const Expression *load, Sym tap)
+{
+    Sym tap_stride, stride, rest, best = NULL;
+    FOR_EACH (axis, kernel->outer)
+        if (sym_is_constant(sym_extent(*axis)) && size_at_most(sym_extent(*axis), LONGEST_RUN) &&
+            sym_extent(*axis)->value >= SHORTEST_WIDE_RUN && sym_split_linear(load->index, tap, &tap_stride, &rest) &&
+            sym_split_linear(load->index, *axis, &stride, &rest) && stride->range.minimum > 1 &&
+            sym_proves_multiple(tap_stride, stride))
+            best = *axis;
+    return best;
 }
 
 /* The outer axis that moves the load a whole number of taps. */
@@ -67,7 +83,10 @@ static bool find_windows(const Kernel *kernel, Windows *windows)
     if (!windows->leading.count)
         return false;
     windows->tap = windows->leading.items[--windows->leading.count];
-    if (!sym_is_constant(sym_extent(windows->tap)) || sym_extent(windows->tap)->value > WIDEST_WINDOW)
+    Sym taps = sym_extent(windows->tap);
+    windows->is_wide = !sym_is_constant(taps) || taps->value > WIDEST_WINDOW;
+    if (windows->is_wide && !(windows->leading.count && size_at_most(taps, LONGEST_SUM) &&
+                              size_at_most(axes_size(taps->table, windows->leading), LONGEST_SUM)))
         return false;
 
     /* The last run overlaps the one before, so its points are computed twice. */
@@ -83,10 +102,40 @@ static bool find_windows(const Kernel *kernel, Windows *windows)
             if (windows->slide || (*each)->kind != EXPRESSION_LOAD || !is_contiguous((*each)->index, *axis))
                 continue;
             windows->channel = *axis;
-            windows->slide = sliding_axis(kernel, *each, windows->tap);
+            windows->slide = (windows->is_wide ? wide_sliding_axis : sliding_axis)(kernel, *each, windows->tap);
         }
     }
     return windows->slide && windows->slide != windows->channel && size <= LONGEST_TERM;
+}
+
+static void start_totals(const Windows *windows, KirVariable *totals, int lanes)
+{
+    const Expression *reduction = windows->reduction;
+    DType dtype = dtype_widened(reduction->dtype);
+    KirValue identity = kir_constant(windows->lowering->function, dtype, op_identity(reduction->op, dtype));
+    for (int k = 0; k < windows->length; k++)
+        totals[k] = kir_variable(kir_splat(identity, lanes));
+}
+
+static void add_tap(const Windows *windows, Point *line, Sym first, Sym tap, KirVariable *totals)
+{
+    for (int k = 0; k < windows->length; k++) {
+        Point *point = point_child(line);
+        point_bind(point, windows->slide, sym_add_int(first, k));
+        point_bind(point, windows->tap, tap);
+        kir_set(totals[k], lower_accumulate(point, windows->reduction, kir_get(totals[k])));
+    }
+}
+
+/* Each line is summed by itself, which keeps the rounding errors of a long sum down. */
+static void add_wide_line(const Windows *windows, Point *line, Sym first, KirVariable *totals)
+{
+    KirVariable sums[LONGEST_RUN];
+    start_totals(windows, sums, point_lanes(line));
+    add_tap(windows, line, first, lower_for(windows->lowering, sym_extent(windows->tap)), sums);
+    kir_end(windows->lowering->function);
+    for (int k = 0; k < windows->length; k++)
+        kir_set(totals[k], kir_binary(windows->reduction->op, kir_get(totals[k]), kir_get(sums[k])));
 }
 
 static void reduce_run(Point *channels, void *context)
@@ -102,18 +151,12 @@ static void reduce_run(Point *channels, void *context)
     DType dtype = dtype_widened(reduction->dtype);
     int lanes = point_lanes(channels);
     KirVariable totals[LONGEST_RUN];
-    for (int k = 0; k < windows->length; k++)
-        totals[k] =
-            kir_variable(kir_splat(kir_constant(lowering->function, dtype, op_identity(reduction->op, dtype)), lanes));
+    start_totals(windows, totals, lanes);
     Point *line = open_loops(lowering, channels, windows->leading);
-    for (int tap = 0; tap < sym_extent(windows->tap)->value; tap++) {
-        for (int k = 0; k < windows->length; k++) {
-            Point *point = point_child(line);
-            point_bind(point, windows->slide, sym_add_int(first, k));
-            point_bind(point, windows->tap, sym_constant(lowering->table, tap));
-            kir_set(totals[k], lower_accumulate(point, reduction, kir_get(totals[k])));
-        }
-    }
+    if (windows->is_wide)
+        add_wide_line(windows, line, first, totals);
+    for (int tap = 0; !windows->is_wide && tap < sym_extent(windows->tap)->value; tap++)
+        add_tap(windows, line, first, sym_constant(lowering->table, tap), totals);
     close_loops(lowering, windows->leading.count);
 
     /* Going through memory lets the stores' code be emitted once. */
@@ -156,7 +199,7 @@ static void launch_windows(Scheduler *scheduler, Step *step, Windows windows, Sy
 
     Sweep sweep = {.vector_axis = windows.channel, .stride = {windows.lanes, 1, true}};
     windows.height = 1;
-    for (int k = 1; k < kernel->outer.count && windows.leading.count; k++)
+    for (int k = 1; k < kernel->outer.count && windows.leading.count && !windows.is_wide; k++)
         if (kernel->outer.items[k] == windows.slide && kernel->outer.items[k - 1] != windows.channel)
             windows.down = kernel->outer.items[k - 1];
     if (windows.down) {

@@ -25,8 +25,8 @@ def convolution_gradients(g, x, w, stride):
     return of_x[:, :, padding : padding + x.shape[2], padding : padding + x.shape[3]], of_w
 
 
-def backward_step(stride, padding):
-    geometry = f"[{stride}, {stride}], [{padding}, {padding}], [1, 1], false, [0, 0], 1"
+def backward_step(stride, padding, groups=1):
+    geometry = f"[{stride}, {stride}], [{padding}, {padding}], [1, 1], false, [0, 0], {groups}"
     return f"dx, dw, db = convolution_backward g, x, w, null, {geometry}, [true, true, false]"
 
 
@@ -50,6 +50,37 @@ def test_a_convolution_and_its_gradients(compile_graph, size, stride, side):
         return convolve(x, w, stride, size // 2), *convolution_gradients(g, x, w, stride)
 
     compile_graph(text, devices=["cpu"]).check([random_tensors("f32", shapes)], expected, atol=1e-3)
+
+
+def test_winograd_guards_filters_that_change(compile_graph, tmp_path):
+    shapes = {"g": [2, 64, 14, 16], "x": [2, 64, 14, 16], "w": [64, 64, 3, 3]}
+    text = graph(typed("f32", shapes), "y = conv2d x, w, null, [1, 1], [1, 1]", backward_step(1, 1), outputs="y, dx")
+    model = compile_graph(text, devices=["cpu"])
+    assert program_of(model, tmp_path).count("  scan (") == 2  # one for each guard
+    changes = [("w", (3, 5, 0, 0), 0), ("w", (3, 5, 0, 2), 1e6), ("w", (3, 5, 1, 1), np.inf), ("w", ..., 0)]
+    changes += [("g", (0, 9, 6, 6), np.inf), ("g", (1, slice(None), 4, 4), 1e6), ("x", (1, 2, 0, 7), np.nan)]
+    sets = [random_tensors("f32", shapes) for _ in changes]
+    for inputs, (name, place, value) in zip(sets, changes, strict=True):
+        inputs[name][place] = value
+    for inputs, results in zip(sets, model.run(sets, checking=True), strict=True):
+        g, x, w = inputs.values()
+        for got, image, filters in zip(results.values(), (x, g), (w, w[:, :, ::-1, ::-1].swapaxes(0, 1)), strict=True):
+            with np.errstate(invalid="ignore"):
+                expected, terms = convolve(image, filters, 1, 1), convolve(np.abs(image), np.abs(filters), 1, 1)
+            finite = np.isfinite(expected)
+            np.testing.assert_array_equal(got[~finite], expected[~finite])
+            assert np.all(np.abs(got[finite] - expected[finite]) <= 3e-5 * terms[finite])
+
+
+@pytest.mark.parametrize("size, stride", [(7, 1), (5, 2)])
+def test_a_wide_depthwise_filter_s_gradient(compile_graph, size, stride):
+    shapes = {"g": [2, 21, -(-9 // stride), -(-19 // stride)], "x": [2, 21, 9, 19], "w": [21, 1, size, size]}
+    text = graph(typed("f32", shapes), backward_step(stride, size // 2, groups=21), outputs="dw")
+
+    def expected(g, x, w):
+        return [np.einsum("nchw,nchwij->cij", g.astype(float), windows(x, size, stride, size // 2)).reshape(w.shape)]
+
+    compile_graph(text, devices=["cpu"]).check([random_tensors("f32", shapes)], expected, atol=1e-4)
 
 
 @pytest.mark.needs_torch

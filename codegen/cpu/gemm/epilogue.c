@@ -1,7 +1,12 @@
 /* A matmul's epilogue: a loop over a finished tile in the scratch, so that its code is emitted once. */
 #include "codegen/cpu/gemm/gemm.h"
 
-enum { SHORT_K = 64, MANY_ROWS = 128 };
+enum {
+    SHORT_K = 64,
+    MANY_ROWS = 128,
+    NEAR_BYTES = 1 << 19, /* a buffer up to this size is likely to be in the second cache */
+    MOST_PREFETCHED = 4,  /* loads */
+};
 
 typedef struct {
     Lowering *lowering;
@@ -149,4 +154,41 @@ void store_sums(Lowering *lowering, const Tiling *tiling, const Tile *tile, KirV
         if (may_drop)
             kir_end(lowering->function);
     }
+}
+
+static bool is_worth_prefetching(const Kernel *kernel, const Tiling *tiling, const Expression *load)
+{
+    if (load->kind != EXPRESSION_LOAD || feeds_matmul(kernel, load))
+        return false;
+    const Buffer *buffer = load->pointer->buffer;
+    FOR_EACH (lookup, kernel->lookups)
+        if (sym_depends_on(load->index, lookup->variable))
+            return false;
+    return likely_size(buffer->elements) > NEAR_BYTES / dtype_bytes(buffer->dtype) &&
+           is_contiguous(load->index, tiling->column);
+}
+
+void prefetch_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sym rows)
+{
+    const Kernel *kernel = lowering->kernel;
+    LIST(const Expression *) loads = {0};
+    FOR_EACH (each, kernel->expressions)
+        if (loads.count < MOST_PREFETCHED && is_worth_prefetching(kernel, tiling, *each))
+            PUSH(lowering->arena, loads, *each);
+    if (!loads.count || lowering->is_cold || size_at_most(tiling->k_count, SHORT_K))
+        return;
+
+    Sym position = sym_add(tile->first_row, lower_for(lowering, rows));
+    if (tiling->stored_rows.count > 1 && !tiling->line)
+        position = name_index(lowering, position, tiling->row_count);
+    Point *point = point_child(tile->batch);
+    nest_bind_flat(point, &tiling->stored_rows, position);
+    point_bind(point, tiling->column, sym_multiply_int(tile->column_tile, tiling->width));
+    FOR_EACH (load, loads) {
+        KirValue address = lower_address(point, *load);
+        int line = CACHE_LINE_BYTES / dtype_bytes((*load)->pointer->buffer->dtype);
+        for (int column = 0; column < tiling->width; column += line)
+            kir_prefetch(kir_offset_int(address, column), SECOND_CACHE);
+    }
+    kir_end(lowering->function);
 }

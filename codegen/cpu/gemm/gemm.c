@@ -109,6 +109,9 @@ static void run_tile(Gemm *gemm, Sym number)
         prefetch_rows(gemm, number);
     if (tiling->stores_sums && !tiling->has_short_code)
         tile->drops_last_row = lower_condition(lowering, is_short);
+    kir_if(is_last_k_block(gemm));
+    prefetch_epilogue(lowering, tiling, tile, rows);
+    kir_end(lowering->function);
 
     tile->may_pass_end = !constant_rows;
     if (tiling->has_short_code) {

@@ -146,6 +146,8 @@ void multiply_tile(Lowering *lowering, const Tiling *tiling, const Tile *tile);
 /* Runs the kernel's stores on the tile's first `rows` rows, with the results of its last `count` matmuls
  * one tile after another. */
 void run_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sym rows, int count);
+/* Fetches what that will read, so that the wait for memory passes while the tile is multiplied. */
+void prefetch_epilogue(Lowering *lowering, const Tiling *tiling, const Tile *tile, Sym rows);
 /* Whether a tile takes so little time that a copy of the epilogue for each register pays. */
 bool stores_sums(const Tiling *tiling, const Kernel *kernel);
 void store_sums(Lowering *lowering, const Tiling *tiling, const Tile *tile, KirVariable sums[][MOST_TILE_VECTORS]);

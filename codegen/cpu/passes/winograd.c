@@ -202,20 +202,32 @@ static double matmul_cycles(const Target *target, double batch, double rows, dou
     return batch * weights * (multiplying > reading ? multiplying : reading);
 }
 
+/* What the cost model asks of a convolution. */
+typedef struct {
+    const Target *target;
+    Shape windows;
+    Sym filter_count;
+    bool filters_change; /* so that each run transforms them, and the guard looks at them */
+} Problem;
+
 /* For the direct convolution if `transforms` is NULL. */
-static double convolution_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count,
-                                 int64_t (*batch_size)(Sym), int64_t (*image_size)(Sym))
+static double convolution_cycles(Problem problem, const Transforms *transforms, int64_t (*batch_size)(Sym),
+                                 int64_t (*image_size)(Sym))
 {
-    const double cycles_per_transformed = 0.6;
-    double channels = (double)sym_likely(windows.sizes[CHANNEL]), filters = (double)sym_likely(filter_count);
+    const double cycles_per_transformed = 0.6, cycles_per_guarded_weight = 1;
+    const Target *target = problem.target;
+    Shape windows = problem.windows;
+    double channels = (double)sym_likely(windows.sizes[CHANNEL]), filters = (double)sym_likely(problem.filter_count);
     double tiles = (double)batch_size(windows.sizes[IMAGE]);
     for (int d = ROW; d <= COLUMN; d++)
         tiles *= (double)image_size(sym_divide_up_int(windows.sizes[d], transforms ? transforms->output.rows : 1));
     if (!transforms)
         return matmul_cycles(target, TAPS * TAPS, tiles, channels * filters);
     double batch = transforms->input.rows * transforms->input.rows;
+    double each_filter = cycles_per_transformed * batch + cycles_per_guarded_weight * TAPS * TAPS;
     return matmul_cycles(target, batch, tiles, channels * filters) +
-           cycles_per_transformed * batch * tiles * (channels + filters);
+           cycles_per_transformed * batch * tiles * (channels + filters) +
+           (problem.filters_change ? each_filter * channels * filters : 0);
 }
 
 static int64_t least_batch(Sym size)
@@ -232,24 +244,24 @@ static int64_t large_image(Sym side)
 
 /* Its time over the direct convolution's. The filters are prepared in one form for all calls, so this is the geometric
  * mean over small and large batches of small and large images, as far as those are free. */
-static double relative_cycles(const Target *target, const Transforms *transforms, Shape windows, Sym filter_count)
+static double relative_cycles(Problem problem, const Transforms *transforms)
 {
     int64_t (*const sizes[][2])(Sym) = {
         {least_batch, sym_likely}, {least_batch, large_image}, {sym_likely, sym_typical}, {sym_likely, sym_likely}};
     double product = 1;
     for (int k = 0; k < COUNT_OF(sizes); k++)
-        product *= convolution_cycles(target, transforms, windows, filter_count, sizes[k][0], sizes[k][1]) /
-                   (convolution_cycles(target, NULL, windows, filter_count, sizes[k][0], sizes[k][1]) + 1);
+        product *= convolution_cycles(problem, transforms, sizes[k][0], sizes[k][1]) /
+                   (convolution_cycles(problem, NULL, sizes[k][0], sizes[k][1]) + 1);
     return pow(product, 1.0 / COUNT_OF(sizes));
 }
 
 /* NULL when the direct convolution is about as fast. */
-static const Transforms *choose_transforms(const Target *target, Shape windows, Sym filter_count)
+static const Transforms *choose_transforms(Problem problem)
 {
     double least = 0.75;
     const Transforms *best = NULL;
     for (const Transforms *choice = choices; choice < choices + COUNT_OF(choices); choice++) {
-        double cycles = relative_cycles(target, choice, windows, filter_count);
+        double cycles = relative_cycles(problem, choice);
         if (cycles < least) {
             least = cycles;
             best = choice;
@@ -264,17 +276,22 @@ static Value rewrite_convolution(Builder *b, Value node, const Value *operands, 
     if (node->op != OP_MATMUL || node->matmul.batch_rank != 0 || node->matmul.k_rank != 3)
         return NULL;
     Value windows = operands[0], filters = operands[1];
-    if (windows->dtype != DTYPE_F32 || !context->frozen[node->operands.items[1]->id] || !is_window_view(windows))
+    if (windows->dtype != DTYPE_F32 || !is_window_view(windows))
         return NULL;
     if (context->frozen[node->id]) /* computed once, at load, where the guard cannot run */
         return NULL;
     Value codes = narrow_source(b, filters);
     if (codes && dtype_bytes(codes->dtype) == 1) /* which the transformed filters would outgrow twenty times */
         return NULL;
-    const Transforms *transforms = choose_transforms(context->target, windows->shape, filters->shape.sizes[0]);
+    bool filters_change = !context->frozen[node->operands.items[1]->id];
+    const Transforms *transforms =
+        choose_transforms((Problem){context->target, windows->shape, filters->shape.sizes[0], filters_change});
     if (!transforms)
         return NULL;
 
+    /* One transpose, after which the guard and the transform both run their vectors across the filters. */
+    if (filters_change)
+        filters = stored_in_order(b, filters, (const int[]){1, 2, 3, 0});
     Sym tiles[2];
     for (int k = 0; k < 2; k++)
         tiles[k] = sym_divide_up_int(windows->shape.sizes[ROW + k], transforms->output.rows);

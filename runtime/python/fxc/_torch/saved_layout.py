@@ -66,7 +66,7 @@ def save_channels_last(forward: Any, backward: Any, user_outputs: int) -> None:
         if base not in candidates or not saved or not saved.users or not _is_image(base) or not _is_plain(base):
             continue
         if base not in stored:
-            with forward.graph.inserting_before(output):
+            with forward.graph.inserting_after(base):  # in the same partition, and the same kernel
                 stored[base] = _clone(base, _FORMATS[value_of(base).dim()])
         results[place] = stored[base]
         saved.meta["val"] = value_of(stored[base])
