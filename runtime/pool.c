@@ -13,6 +13,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -166,7 +167,9 @@ static void leave_caller_core(Member *member)
         member->move_doublings++;
     member->moved_at = now;
     cpu_set_t allowed, others, since;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < member->pool->size)
+    /* A seccomp filter, such as systemd's ~@resources, may kill the process for setting an affinity. */
+    if (prctl(PR_GET_SECCOMP) > 0 || sched_getaffinity(0, sizeof allowed, &allowed) ||
+        CPU_COUNT(&allowed) < member->pool->size)
         return;
     others = allowed;
     CPU_CLR(core, &others);

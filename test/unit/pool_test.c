@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -159,7 +160,7 @@ static void a_thread_leaves_the_callers_core_and_stays_free(void **state)
     (void)state;
     cpu_set_t allowed;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-    if (CPU_COUNT(&allowed) < 2)
+    if (CPU_COUNT(&allowed) < 2 || prctl(PR_GET_SECCOMP) > 0)
         skip();
     int core = sched_getcpu();
     pretended_core = core;
