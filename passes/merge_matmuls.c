@@ -128,7 +128,7 @@ static bool find_families(const Graph *graph, const ValueList *readers, Family *
     ValueList nodes = graph_nodes(graph);
     FOR_EACH (item, nodes) {
         Value node = *item;
-        uint64_t recipe = node->op == OP_MATMUL && node->matmul.rounds_a;
+        uint64_t recipe = node->op == OP_MATMUL ? node->matmul.rounds_a + 2U * node->matmul.keeps_f32 : 0;
         if (node->op != OP_MATMUL || node->matmul.batch_rank || node->matmul.k_rank != 1 || node->matmul.chained ||
             node->matmul.computes[0] || partners[node->id] || !frozen[node->operands.items[1]->id] ||
             !is_simple_weight(node->operands.items[1], &(int){LARGEST_WEIGHT}, &recipe) ||

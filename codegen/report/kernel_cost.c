@@ -64,7 +64,7 @@ static void describe_products(KernelCost *cost, const Kernel *kernel, bool uses_
     FOR_EACH (matmul, kernel->matmuls) {
         DType a = matmul->result->operands[0]->dtype, b = matmul->result->operands[1]->dtype;
         DType wider = dtype_bytes(b) > dtype_bytes(a) ? b : a;
-        bool is_tf32 = uses_tf32 && wider == DTYPE_F32 && !chained_matmul(kernel);
+        bool is_tf32 = uses_tf32 && !kernel->keeps_f32 && wider == DTYPE_F32 && !chained_matmul(kernel);
         cost->product_type = is_tf32 ? "tf32" : dtype_name(wider == DTYPE_U8 ? DTYPE_I8 : wider);
         cost->has_integer_products = !dtype_is_float(wider);
         cost->skips_keys |= matmul->k_begin || matmul->k_end;

@@ -51,7 +51,8 @@ static void describe(Key *key, Value node)
         key_add(key, (uint64_t)node->matmul.batch_rank);
         key_add(key, (uint64_t)node->matmul.k_rank);
         key_add(key, node->matmul.chained + 2U * node->matmul.computes[0] + 4U * node->matmul.computes[1] +
-                         8U * node->matmul.rounds_a + 16U * node->matmul.a_is_i8 + 32U * node->matmul.recomputed);
+                         8U * node->matmul.rounds_a + 16U * node->matmul.a_is_i8 + 32U * node->matmul.recomputed +
+                         64U * node->matmul.keeps_f32);
         key_add(key, (uint64_t)node->matmul.block_rank);
         key_add(key, (uint64_t)node->matmul.depth);
         break;

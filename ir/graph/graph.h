@@ -67,6 +67,7 @@ typedef struct {
     /* Otherwise the kernel only loads that operand, and may widen it. */
     bool computes[2];
     bool rounds_a;  /* --quantize allows a back end to quantize `a` as it runs */
+    bool keeps_f32; /* --tf32 leaves it alone: it is a step of a transform or a factorization, not the user's matmul */
     bool a_is_i8;   /* each element of `a` is, so a back end may multiply them as integers */
     int block_rank; /* the last dimensions of K that make one block; 0 without blocks */
     int depth;      /* if not 0, the size of K's last dimension, which one dot instruction sums */

@@ -101,6 +101,7 @@ static void print_attributes(Printer *printer, Value node)
                     node->matmul.computes[1] ? " computes b" : "");
         text_append(text, node->matmul.recomputed ? " recomputed" : "");
         text_append(text, node->matmul.rounds_a ? " rounds a" : "");
+        text_append(text, node->matmul.keeps_f32 ? " keeps f32" : "");
         text_append(text, node->matmul.a_is_i8 ? " a is i8" : "");
         if (node->matmul.block_rank)
             text_format(text, " block %d", node->matmul.block_rank);

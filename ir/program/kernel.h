@@ -162,6 +162,7 @@ typedef struct Kernel {
     LIST(Store) stores;
     int batch_rank;
     LIST(Matmul) matmuls;
+    bool keeps_f32;           /* as in the MatmulForm of one of them */
     Sym fails_before_writing; /* if it holds, a failed check leaves state and inputs as they were; NULL for never */
     struct Kernel *guest;     /* the next of the host's guests, or NULL */
     GuestRole role;           /* of a guest; a host has at most one of each */

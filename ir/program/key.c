@@ -116,6 +116,7 @@ static void code_kernel(Coder *c, Kernel *kernel)
     CODE(c, kernel->form);
     CODE(c, kernel->role);
     CODE(c, kernel->batch_rank);
+    CODE(c, kernel->keeps_f32);
     code_syms(c, &kernel->outer);
     code_syms(c, &kernel->inner);
     code_sym(c, &kernel->fails_before_writing);

@@ -230,6 +230,7 @@ static Expression *evaluate_matmul(Outliner *o, Value node, const Sym *at)
         kernel->inner = k;
         kernel->batch_rank = node->matmul.batch_rank;
     }
+    kernel->keeps_f32 |= node->matmul.keeps_f32;
     const Sym *points[] = {row_point, column_point(o->scratch, node, at, row_point)};
     Expression *values[MAXIMUM_ELEMENT_ARGUMENTS];
     for (int e = 0; e < node->operands.count; e++)

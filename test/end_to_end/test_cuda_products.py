@@ -101,3 +101,14 @@ def test_tf32_rounds_operands_only_on_request(compile_cuda, rows, columns, depth
     model.check([inputs], [(a @ b, at.T @ bt.T)], rtol=1e-5, atol=2e-5)
     assert all(launch["mma_instructions"] for launch in launches(model, inputs))
     assert not any(launch["mma_instructions"] for launch in launches(compile_cuda(text), inputs))
+
+
+def test_transforms_and_factorizations_keep_f32_under_tf32(compile_cuda):
+    shapes = {"x": (64, 32), "a": (48, 48)}
+    steps = "z = fft_rfft x", "y = view_as_real z", "lower = linalg_cholesky a", "square = mm a, a"
+    model = compile_cuda(graph(typed("f32", shapes), *steps, outputs="y, lower, square"), flags=["--tf32"])
+    inputs = random_tensors("f32", shapes)
+    inputs["a"] = inputs["a"] @ inputs["a"].T / 48 + np.eye(48, dtype=np.float32)
+    x, a, rounded = wide(*inputs.values(), to_tf32(inputs["a"]))
+    spectrum = np.stack([np.fft.rfft(x).real, np.fft.rfft(x).imag], -1)
+    model.check([inputs], [(spectrum, np.linalg.cholesky(a), rounded @ rounded)], rtol=1e-5, atol=1e-5)

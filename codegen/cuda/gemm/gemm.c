@@ -150,7 +150,7 @@ static Gemm choose_accesses(Scheduler *scheduler, Step *step, bool proved, bool 
     c.output = output_for(scheduler, kernel, output_proved);
     c.a =
         operand_for(kernel, scheduler->table, kernel->matmuls.items[0].result->operands[0], c.output.rows, c.k, proved);
-    c.a.tensor_cores |= scheduler->allows_tf32 && c.a.tile.dtype == DTYPE_F32;
+    c.a.tensor_cores |= scheduler->allows_tf32 && !kernel->keeps_f32 && c.a.tile.dtype == DTYPE_F32;
     c.condition = sym_and(c.a.vectors.condition, c.output.vectors.condition);
     c.count = kernel->matmuls.count;
     c.b = NEW_ARRAY(scheduler->arena, Operand, c.count);

@@ -184,8 +184,8 @@ static Value lay_out_for_tf32_wgmma(Builder *b, const Target *target, Operands o
     enum { MANY_USES = 512 };
     Value laid_out = lay_out_matmul(b, target, operands);
     int batch_rank = operands.batch_rank;
-    if (laid_out || operands.form.chained || operands.form.computes[0] || operands.k_rank != 1 ||
-        operands.a->dtype != DTYPE_F32 ||
+    if (laid_out || operands.form.chained || operands.form.computes[0] || operands.form.keeps_f32 ||
+        operands.k_rank != 1 || operands.a->dtype != DTYPE_F32 ||
         likely_product(operands.a->shape.sizes + batch_rank, operands.row_rank) < MANY_USES ||
         likely_size(operands.b->shape.sizes[batch_rank]) < MANY_USES)
         return laid_out;

@@ -107,7 +107,8 @@ static Value butterflies_with_twiddles(Builder *b, Value x, const Stage *s)
     Sym place = domain_add(b, &right, s->rest);
     from = domain_add(b, &right, x->shape.sizes[0]);
     j = domain_add(b, &right, s->radix);
-    return moved_axis(b, ir_matmul(b, matrices, inputs_at(b, x, s, &right, from, l, j, place), 1, 2), 0, 2);
+    Value inputs = inputs_at(b, x, s, &right, from, l, j, place);
+    return moved_axis(b, ir_matmul_as(b, matrices, inputs, (MatmulForm){1, 2, .keeps_f32 = true}, x->dtype), 0, 2);
 }
 
 /* w^(j * l) * S_j[l], as [part, j, l, rest]. */

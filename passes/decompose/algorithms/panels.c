@@ -47,7 +47,7 @@ Value symmetric_from(Builder *b, Value x, bool upper)
 
 Value matrix_product(Builder *b, Value x, Value y)
 {
-    return ir_matmul(b, x, transposed(b, y), x->shape.rank - 2, 1);
+    return ir_matmul_as(b, x, transposed(b, y), (MatmulForm){x->shape.rank - 2, 1, .keeps_f32 = true}, x->dtype);
 }
 
 static Value panel_along(Builder *b, Value x, int axis, Panel panel)
