@@ -85,7 +85,34 @@ def test_movement_products_and_reductions(check):
             "to z, f32": z.real,
             "as_strided z, [2, 2], [1, 5], 1": z.ravel()[[[1, 6], [2, 7]]],
             "ones [2]; dtype: c64": np.ones(2, complex),
+            "dropout z, 0.5, false": z,
+            "top = slice z, 0, 0, 1": None,
+            "pad_sequence [z, top], true, 2.0": [z, [z[0], [2] * 4, [2] * 4]],
+            "loaded = clone z": None,
+            "fill_diagonal_ loaded, {complex: [0, 1]}": np.where(np.eye(3, 4), 1j, z),
+            "wrapped = clone w": None,
+            "fill_diagonal_ wrapped, 2, true": np.where(np.eye(4, 3), 2, w),
         },
+    )
+
+
+def test_solves_and_functions_of_matrices(check):
+    """In the last solve, a batch of four and a matrix of two rows must not be taken for four vectors."""
+    a, v, row = random_complex(4, 2, 2) + 2 * np.eye(2, dtype=np.float32), random_complex(4, 2), random_complex(1, 2)
+    wide, singular = random_complex(2, 4), single([[1j, 0], [0, 0]])
+    inverse, (values, vectors) = np.linalg.inv(a), np.linalg.eig(a.astype(complex))
+    check(
+        {"a": a, "v": v, "row": row, "wide": wide, "singular": singular},
+        {
+            "linalg_inv a": inverse,
+            "attempt = linalg_inv_ex singular": None,
+            "operator.getitem attempt, 1": np.int32(2),
+            "linalg_matrix_exp a": vectors * np.exp(values)[:, None] @ np.linalg.inv(vectors),
+            "linalg_solve a, v": (inverse @ v[..., None])[..., 0],
+            "linalg_solve a, row; left: false": row @ inverse,
+            "linalg_solve a, wide": inverse @ wide,
+        },
+        atol=1e-4,
     )
 
 
@@ -184,6 +211,7 @@ def test_python_takes_strided_complex_arrays(compile_graph):
         ("relu z", "(aten.relu): is not supported for complex numbers"),
         ("add x, x; alpha: {complex: [0, 1]}", "(aten.add): is not supported for complex numbers"),
         ("linalg_matrix_norm z, 2", "(aten.linalg_matrix_norm): is not supported for complex numbers"),
+        ("dropout z, 0.5, true", "(aten.dropout): is not supported for complex numbers"),
         ("mul_ x, z", "a result of type c64 cannot be stored in a tensor of type f32"),
         ("fft_rfft z", "needs a real tensor, got c64"),
         ("fft_fft z, 0", "a transform needs at least one point"),

@@ -152,6 +152,7 @@ static Datum add_product(const Call *call, const ComplexRule *rule)
 
 const ComplexRule linear_rules[] = {
     {"cat concat concatenate stack _stack block_diag _chunk_cat cartesian_prod", on_each_part, PROMOTED, "tensors"},
+    {"pad_sequence", on_each_part, OF_FIRST, "sequences padding_value"},
     {"where", on_each_part, PROMOTED, "self other"},
     {"diff", on_each_part, PROMOTED, "self prepend append"},
     {"linspace", on_each_part, PROMOTED, "start end"},

@@ -40,7 +40,8 @@ static const char *spelled_as_in_rows(Arena *arena, const char *target)
 
 static const ComplexRule *find_rule(Arena *arena, const char *target)
 {
-    static const ComplexRule *const tables[] = {structural_rules, linear_rules, elementwise_rules, reduction_rules};
+    static const ComplexRule *const tables[] = {structural_rules, linear_rules, elementwise_rules, reduction_rules,
+                                                matrix_rules};
     const char *op = spelled_as_in_rows(arena, target);
     for (int k = 0; k < COUNT_OF(tables); k++)
         for (const ComplexRule *rule = tables[k]; rule->ops; rule++)

@@ -14,7 +14,7 @@ typedef struct ComplexRule {
 } ComplexRule;
 
 /* Each ends with {0}. */
-extern const ComplexRule structural_rules[], linear_rules[], elementwise_rules[], reduction_rules[];
+extern const ComplexRule structural_rules[], linear_rules[], elementwise_rules[], reduction_rules[], matrix_rules[];
 
 bool involves_complex(const Datum *items, int count);
 /* `target` is the op without its in-place mark. */

@@ -18,6 +18,14 @@ static Datum on_tensors(const Call *call, const ComplexRule *rule)
     refuse_complex(call->b);
 }
 
+/* Outside training, dropout gives its operand back. */
+static Datum unless_training(const Call *call, const ComplexRule *rule)
+{
+    if (arg_bool(call, "train"))
+        refuse_complex(call->b);
+    return as_it_is(call, rule);
+}
+
 /* A complex number cannot enter a nested graph, and the pairs' own dimension is none to run along. */
 static Datum control_flow(const Call *call, const ComplexRule *rule)
 {
@@ -112,7 +120,7 @@ const ComplexRule structural_rules[] = {
      as_it_is},
     {"alias_copy detach_copy view_copy _reshape_copy unsqueeze_copy squeeze_copy permute_copy transpose_copy t_copy "
      "expand_copy slice_copy narrow_copy select_copy diagonal_copy unfold_copy as_strided_copy unbind_copy split_copy "
-     "split_with_sizes_copy clone lift_fresh_copy _to_copy contiguous to type_as",
+     "split_with_sizes_copy clone lift_fresh_copy _to_copy contiguous to type_as fill_diagonal_",
      as_it_is},
     {"sym_size size sym_numel numel sym_stride stride sym_storage_offset storage_offset sym_is_contiguous "
      "is_contiguous _assert_tensor_metadata operator::getitem ::getitem",
@@ -129,6 +137,9 @@ const ComplexRule structural_rules[] = {
     {"::cond ::while_loop ::scan ::map ::repeat ::wrap_with_set_grad_enabled ::wrap_with_autocast "
      "::invoke_subgraph ::hints_wrapper",
      control_flow},
+    {"dropout feature_dropout alpha_dropout feature_alpha_dropout dropout_ feature_dropout_ alpha_dropout_ "
+     "feature_alpha_dropout_",
+     unless_training},
     {"t", transpose_matrix},
     {"conj _conj mH adjoint matrix_H", conjugate},
     {"resolve_conj", resolve_conjugate},

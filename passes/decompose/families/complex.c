@@ -43,7 +43,8 @@ static Datum as_real(Builder *b, const Call *call)
     if (call->variant == COPIES)
         return fresh(b, tensor_read(b, self));
     if (self->is_negated)
-        fail(b, "cannot view a lazy conjugate as real; call resolve_conj first");
+        fail(b, "cannot view a lazy conjugate as real; call resolve_conj first\n"
+                "  hint: also on a weight or an example input that is one, since an archive loses that mark");
     return of_tensor(b, view_as_pairs(b, self));
 }
 

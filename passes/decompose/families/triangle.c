@@ -108,12 +108,14 @@ static Datum fill_diagonal(Builder *b, const Call *call)
     const Sym *sizes = self->shape.sizes;
     for (int d = 1; rank > 2 && d < rank; d++)
         require_equal(b, sizes[0], sizes[d], "the sizes of the dimensions");
+    if (datum_is_complex(arg(call, "fill_value")) && !dtype_is_complex(self->dtype))
+        fail(b, "cannot fill a tensor of type %s with a complex number", dtype_name(self->dtype));
     Value fill = arg_as(call, "fill_value", self->dtype);
     Sym length = sym_minimum(sizes[0], sizes[1]), at[MAXIMUM_RANK];
     if (rank == 2 && arg_bool(call, "wrap")) {
         shape_indices(self->shape, at);
         Sym on_diagonal = sym_equal(sym_modulo(at[0], sym_add_int(sizes[1], 1)), at[1]);
-        Value mask = ir_index(b, DTYPE_BOOL, self->shape, on_diagonal);
+        Value mask = with_trailing(b, ir_index(b, DTYPE_BOOL, self->shape, on_diagonal), dtype_is_complex(self->dtype));
         tensor_write(b, self, ir_select(b, mask, fill, tensor_read(b, self)));
     } else {
         for (int d = 0; d < rank; d++)
