@@ -238,6 +238,25 @@ def test_transforms_of_constant_lengths(check):
     )
 
 
+def test_transforms_of_many_rows(check):
+    """The angle tells whether the first and the middle frequency are exactly real, also where a chirp found them."""
+    x = random_tensor(48, 134) - 1
+    even, chirped = np.fft.rfft(x, 70), np.fft.rfft(x)
+    check(
+        {"x": x},
+        {
+            "fft_rfft x, 70, 1, ortho": even / np.sqrt(70),
+            "even = fft_rfft x, 70": None,
+            "even_ends = slice even, 1, 0, 36, 35": None,
+            "angle even_ends": np.pi * (even[:, ::35].real < 0),
+            "chirped = fft_rfft x": None,
+            "chirped_ends = slice chirped, 1, 0, 68, 67": None,
+            "angle chirped_ends": np.pi * (chirped[:, ::67].real < 0),
+        },
+        atol=2e-6,
+    )
+
+
 def test_a_long_transform_is_accurate(compile_graph):
     x = random_tensor(36000, dtype=np.float64)
     model = compile_graph(graph({"x": "f64[36000]"}, "fft_rfft x"), devices=["cpu"])

@@ -150,5 +150,7 @@ Complex chirp_transform(Builder *b, Complex columns, Transform transform)
     z = sym_is_constant(length) ? convolve_by_radices(b, z, kernel, transform.kept)
                                 : convolve_in_loops(b, z, kernel, length, transform.kept);
     z = complex_multiply(b, z, first_rows(b, chirp, transform.kept));
+    if (!columns.im)
+        z.im = selected(b, with_exact_zeros(b, moved_axis(b, pairs_of(b, z), 2, 0), length), 0, ir_size(b, 1));
     return (Complex){z.re, transform.only_real ? NULL : z.im};
 }

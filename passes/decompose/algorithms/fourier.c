@@ -132,10 +132,15 @@ static Value twiddled(Builder *b, Value x, const Stage *s)
     return sum;
 }
 
+static bool has_many_columns(const Stage *s)
+{
+    return sym_likely(s->rest) >= 4 * sym_likely(s->radix);
+}
+
 /* Matrices with twiddle factors save a pass, but only many columns pay for reading one for each l. */
 static Value butterflies(Builder *b, Value x, const Stage *s)
 {
-    if (sym_is(s->done, 1) || sym_likely(s->rest) >= 4 * sym_likely(s->radix))
+    if (sym_is(s->done, 1) || has_many_columns(s))
         return butterflies_with_twiddles(b, x, s);
     Stage shared = {s->direction, ir_size(b, 1), s->radix, s->groups, s->parts, sym_multiply(s->done, s->rest)};
     Sym sizes[] = {ir_size(b, 2), shared.done, sym_multiply(s->radix, shared.rest)};
@@ -143,6 +148,16 @@ static Value butterflies(Builder *b, Value x, const Stage *s)
 }
 
 /* ---- The whole ---- */
+
+/* Of a real signal, the first and the middle frequency are real. Rounding would turn their angle from pi to -pi. */
+Value with_exact_zeros(Builder *b, Value spectra, Sym length)
+{
+    Sym zero = ir_size(b, 0), at[3];
+    shape_indices(spectra->shape, at);
+    Sym is_real = sym_or(sym_equal(at[1], zero), sym_equal(sym_multiply_int(at[1], 2), length));
+    return except_where(b, spectra, ir_index(b, DTYPE_BOOL, spectra->shape, sym_and(sym_less(zero, at[0]), is_real)),
+                        0);
+}
 
 Complex mixed_radix_transform(Builder *b, Complex columns, Transform transform)
 {
@@ -166,18 +181,13 @@ Complex mixed_radix_transform(Builder *b, Complex columns, Transform transform)
         s.done = next;
         s.mirrored = !columns.im;
     }
+    x = columns.im ? x : with_exact_zeros(b, x, length);
+    /* The last matmul stores [frequency, part, column], from which a plain transposition gives complex rows. */
+    if (transform.into_rows && has_many_columns(&s))
+        x = moved_axis(b, ir_copy(b, moved_axis(b, x, 0, 1)), 1, 0);
     x = sliced(b, x, 1, ir_size(b, 0), transform.kept);
     Value re = selected(b, x, 0, ir_size(b, 0));
     return (Complex){re, transform.only_real ? NULL : selected(b, x, 0, one)};
-}
-
-/* Of a real signal, the first and the middle frequency are real. Rounding there would turn their angle from pi to -pi.
- */
-static Value with_exact_zeros(Builder *b, Value im, Sym length)
-{
-    Sym k = sym_index(0, row_count(im));
-    Sym is_real = sym_or(sym_equal(k, ir_size(b, 0)), sym_equal(sym_multiply_int(k, 2), length));
-    return except_where(b, im, ir_index(b, DTYPE_BOOL, im->shape, is_real), 0);
 }
 
 Complex fourier_transform(Builder *b, Complex signal, int axis, Transform transform)
@@ -191,8 +201,6 @@ Complex fourier_transform(Builder *b, Complex signal, int axis, Transform transf
     bool has_radices = length->range.maximum <= LARGEST_RADIX ||
                        (sym_is_constant(length) && find_prime_factors(length->value, &(Factors){0}));
     z = (has_radices ? mixed_radix_transform : chirp_transform)(b, z, transform);
-    if (!signal.im && z.im)
-        z.im = with_exact_zeros(b, z.im, length);
     shape = shape_with_size(b->arena, shape, 0, transform.kept);
     Value re = moved_axis(b, ir_reshape(b, z.re, shape), 0, axis);
     return (Complex){re, z.im ? moved_axis(b, ir_reshape(b, z.im, shape), 0, axis) : NULL};

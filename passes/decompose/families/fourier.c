@@ -88,6 +88,7 @@ static Datum run_plan(Builder *b, Plan plan, Datum self)
         if (k == plan.count - 1 && sides == TO_ONE_SIDED)
             transform.kept = one_side(plan.lengths[k]);
         transform.only_real = k == plan.count - 1 && sides == FROM_ONE_SIDED;
+        transform.into_rows = step == plan.count - 1 && plan.axes[k] == z.re->shape.rank - 1 && !transform.only_real;
         if (transform.only_real)
             z = both_sides(b, z, plan.axes[k], plan.lengths[k]);
         z = fourier_transform(b, z, plan.axes[k], transform);
@@ -95,8 +96,7 @@ static Datum run_plan(Builder *b, Plan plan, Datum self)
     }
     if (plan.scaling != UNSCALED) {
         Value scale = ir_cast(b, (plan.scaling == BY_ROOT ? reciprocal_root : reciprocal)(b, points), z.re->dtype);
-        z.re = ir_multiply(b, z.re, scale);
-        z.im = z.im ? ir_multiply(b, z.im, scale) : NULL;
+        z = z.im ? parts_of(b, ir_multiply(b, pairs_of(b, z), scale)) : (Complex){ir_multiply(b, z.re, scale)};
     }
     if (sides == FROM_ONE_SIDED)
         return fresh(b, z.re);
