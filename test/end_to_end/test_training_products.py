@@ -39,7 +39,7 @@ def test_a_linear_layer_and_its_gradients(compile_graph, tmp_path, outputs):
     assert program_of(model, tmp_path).count("pointwise") == (outputs > 256)  # only the far rows of g are copied
 
 
-@pytest.mark.parametrize("size, stride, side", [(3, 1, 7), (3, 2, 7), (5, 1, 4), (1, 2, 6), (3, 1, 2)])
+@pytest.mark.parametrize("size, stride, side", [(3, 1, 7), (3, 2, 13), (3, 2, 7), (5, 1, 4), (1, 2, 6)])
 def test_a_convolution_and_its_gradients(compile_graph, size, stride, side):
     places = -(-side // stride)
     shapes = {"g": [2, 132, places, places], "x": [2, 19, side, side], "w": [132, 19, size, size]}
@@ -50,6 +50,24 @@ def test_a_convolution_and_its_gradients(compile_graph, size, stride, side):
         return convolve(x, w, stride, size // 2), *convolution_gradients(g, x, w, stride)
 
     compile_graph(text, devices=["cpu"]).check([random_tensors("f32", shapes)], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_gradients_with_far_fewer_places_than_filters(compile_graph, transposed):
+    image, result = [1, 3, 6, 7], [1, 26, 3, 4]
+    shapes = {"g": image if transposed else result, "x": result if transposed else image, "w": [26, 3, 3, 2]}
+    geometry = f"[2, 2], [2, 1], [2, 1], {str(transposed).lower()}, [1, 1], 1"
+    step = f"dx, dw, db = convolution_backward g, x, w, null, {geometry}, [true, true, false]"
+
+    def expected(g, x, w):
+        wide, narrow = (g, x) if transposed else (x, g)
+        basis = np.eye(wide.size).reshape(-1, *image[1:])
+        jacobian = convolve(basis, w, 2, (2, 1), (2, 1)).reshape(wide.size, -1)
+        of_x = g.ravel() @ (jacobian if transposed else jacobian.T)
+        return of_x.reshape(x.shape), np.einsum("nohw,nchwij->ocij", narrow, windows(wide, (3, 2), 2, (2, 1), (2, 1)))
+
+    model = compile_graph(graph(typed("f32", shapes), step, outputs="dx, dw"))
+    model.check([random_tensors("f32", shapes)], expected, atol=1e-4)
 
 
 def test_winograd_guards_filters_that_change(compile_graph, tmp_path):

@@ -206,6 +206,40 @@ static bool has_small_groups(Operands operands)
            sym_likely(shape.sizes[1]) > 1 && sym_likely(shape.sizes[shape.rank - 1]) > 1;
 }
 
+/* Whether K has one dimension, or as in a 1 x 1 convolution only others of size 1 before it. */
+static bool has_flat_k(Operands operands)
+{
+    Shape shape = operands.b->shape;
+    for (int d = shape.rank - operands.k_rank; d < shape.rank - 1; d++)
+        if (!sym_is(shape.sizes[d], 1))
+            return false;
+    return true;
+}
+
+/* Whether a convolution's patches are much smaller than filters that it would have to pack in every run. */
+static bool has_few_patches(Builder *b, const Target *target, Operands operands)
+{
+    Sym rows = sym_product(b->table, operands.a->shape.sizes, operands.row_rank);
+    return !operands.batch_rank && !has_flat_k(operands) && is_input(operands.b) &&
+           operands.a->dtype == operands.accumulator && operands.b->dtype == operands.accumulator &&
+           sym_is_constant(rows) && rows->value >= tile_lanes(target, operands.accumulator) &&
+           2 * rows->value <= sym_likely(operands.b->shape.sizes[0]) && value_stride(operands.b, 0) > 1;
+}
+
+/* The filters are the tile's rows, and are read where they lie. */
+static Value with_patches_packed(Builder *b, const Target *target, Operands operands)
+{
+    Shape patches = operands.a->shape, filters = operands.b->shape;
+    Sym count = sym_product(b->table, patches.sizes, operands.row_rank);
+    Shape result =
+        shape_with_size(b->arena, (Shape){operands.row_rank + 1, patches.sizes}, operands.row_rank, filters.sizes[0]);
+    Value columns = ir_reshape(b, operands.a, shape_with_size(b->arena, filters, 0, count));
+    operands.a = operands.b;
+    operands.b = columns;
+    operands.row_rank = 1;
+    return ir_reshape(b, ir_copy(b, ir_permute(b, as_tiles(b, target, operands, true), (const int[]){1, 0})), result);
+}
+
 static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
 {
     if (operands.form.chained || operands.form.computes[0])
@@ -225,14 +259,16 @@ static Value lay_out_matmul(Builder *b, const Target *target, Operands operands)
         operands.a = with_source_stored(b, operands.a, operands.accumulator, -1);
         return as_tiles(b, target, operands, true);
     }
+    if (has_few_patches(b, target, operands))
+        return with_patches_packed(b, target, operands);
     /* With free sizes there may be too few rows or columns to repay a pass over b, so the kernel packs it. */
     int batch = operands.batch_rank;
     bool is_free = !sym_is_constant(sym_product(b->table, operands.a->shape.sizes + batch, operands.row_rank)) ||
                    !sym_is_constant(operands.b->shape.sizes[batch]);
     /* So it does with an input, such as a weight in training, whose packing no earlier kernel could take on. */
     bool packs_inside = is_free || operands.picks || (is_input(operands.b) && rows > FEW_ROWS && rows <= MANY_ROWS);
-    if (packs_inside && !operands.is_weight && operands.k_rank == 1 && is_in_memory(operands.b) &&
-        (runs_along(operands.b, batch) || runs_along(operands.b, batch + 1)))
+    if (packs_inside && !operands.is_weight && operands.k_rank && has_flat_k(operands) && is_in_memory(operands.b) &&
+        (runs_along(operands.b, batch) || runs_along(operands.b, operands.b->shape.rank - 1)))
         return as_tiles(b, target, operands, false);
     if (operands.is_weight || rows > FEW_ROWS)
         return as_tiles(b, target, operands, true);

@@ -1,5 +1,5 @@
 /* Convolution, its transpose and their gradients. Each is a matmul with a view of patches. */
-#include "passes/decompose/algorithms/window.h"
+#include "passes/decompose/algorithms/few_places.h"
 
 /* A row's variant is its number of spatial dimensions, or 0 where the weight tells, and perhaps this. */
 enum { TRANSPOSED = 4 };
@@ -327,23 +327,33 @@ static Datum convolution(Builder *b, const Call *call)
     return result;
 }
 
+static Value input_gradient(Builder *b, const Convolution *c, Value gradient)
+{
+    if (c->transposed)
+        return convolve(b, gradient, c->weight, NULL, &c->window, c->groups);
+    if (has_few_places(gradient, c->weight, c->groups))
+        return transpose_few_places(b, gradient, c->weight, &c->window, c->input->shape);
+    return convolve_transposed(b, gradient, c->weight, NULL, c->window, c->groups, c->input->shape);
+}
+
+static Value weight_gradient(Builder *b, const Convolution *c, Value gradient)
+{
+    Value image = c->transposed ? gradient : c->input, result = c->transposed ? c->input : gradient;
+    if (has_few_places(result, c->weight, c->groups))
+        return correlate_few_places(b, image, result, &c->window, c->weight->shape);
+    return correlate(b, image, result, &c->window, c->groups);
+}
+
 static Datum convolution_backward(Builder *b, const Call *call)
 {
     Convolution checked = read_convolution(b, call);
     require_rank(b, arg_value(call, "input"), "input", checked.output.rank, checked.output.rank);
     Value gradient = arg_like(call, "grad_output", checked.input->dtype, checked.output);
     Datum results[3] = {0};
-    if (wants_gradient(call, 0)) {
-        Value of_input = checked.transposed
-                             ? convolve(b, gradient, checked.weight, NULL, &checked.window, checked.groups)
-                             : convolve_transposed(b, gradient, checked.weight, NULL, checked.window, checked.groups,
-                                                   checked.input->shape);
-        results[0] = fresh_image(b, of_input, arg_tensor(call, "input"));
-    }
+    if (wants_gradient(call, 0))
+        results[0] = fresh_image(b, input_gradient(b, &checked, gradient), arg_tensor(call, "input"));
     if (wants_gradient(call, 1))
-        results[1] =
-            fresh(b, checked.transposed ? correlate(b, gradient, checked.input, &checked.window, checked.groups)
-                                        : correlate(b, checked.input, gradient, &checked.window, checked.groups));
+        results[1] = fresh(b, weight_gradient(b, &checked, gradient));
     Value of_bias = summed(b, gradient, axes_from(0, checked.output.rank) & ~only_axis(1), false);
     results[2] = masked_gradient(call, 2, of_bias, gradient->dtype);
     return of_list(b, results, 3);

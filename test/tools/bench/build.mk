@@ -23,7 +23,8 @@ run_benchmark = MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=
     PATH="$(abspath $(dir $(TORCH_PYTHON))):$$PATH" LD_PRELOAD="$(abspath $(wildcard $(dir $(TORCH_PYTHON))../lib/libsleef.so))" \
     $(TORCH_PYTHON) test/tools/bench/cpu/$(1).py --build $(BUILD) $(BENCH_FLAGS)
 
-.PHONY: bench bench-peers bench-generation bench-sizes bench-sorting bench-fourier bench-deployment bench-compile bench-reading
+.PHONY: bench bench-peers bench-generation bench-sizes bench-sorting bench-training bench-fourier bench-deployment \
+    bench-compile bench-reading
 # One recipe, since under -j the goals would run at once and time each other.
 bench: all $(BUILD)/bench-limits torch-environment
 	@$(call install_peers,openvino gguf llama_cpp)
@@ -31,6 +32,7 @@ bench: all $(BUILD)/bench-limits torch-environment
 	@$(call run_benchmark,generation)
 	@$(call run_benchmark,free_sizes)
 	@$(call run_benchmark,sorting)
+	@$(call run_benchmark,training)
 
 bench-peers: all $(BUILD)/bench-limits torch-environment
 	@$(call install_peers,openvino)
@@ -45,6 +47,9 @@ bench-sizes: all torch-environment
 
 bench-sorting: all torch-environment
 	@$(call run_benchmark,sorting)
+
+bench-training: all torch-environment
+	@$(call run_benchmark,training)
 
 bench-fourier: all torch-environment
 	@$(call run_benchmark,fourier)
