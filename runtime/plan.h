@@ -205,6 +205,8 @@ typedef struct {
     const char *ptx;
     const char *cubin; /* the PTX as ptxas assembled it, or NULL */
 
+    /* That of size_functions.h, or NULL. The plan brings it, so that only a model which uses it needs libm. */
+    bool (*size_function)(int32_t function, int64_t a, int64_t b, int64_t *result);
     const PlanExpression *expressions;
     const PlanSymbol *symbols;
     const PlanFormula *input_sizes; /* what each dimension of each input must be; a scalar input has one entry */

@@ -1,4 +1,4 @@
-/* The arithmetic on sizes that is no polynomial. The compiler and the runtime both evaluate it here, so they agree.
+/* The arithmetic on sizes that is no polynomial. The compiler and a library both evaluate it here, so they agree.
  * A float is a double, held as its bits in an integer. */
 #ifndef FXC_RUNTIME_SIZE_FUNCTIONS_H
 #define FXC_RUNTIME_SIZE_FUNCTIONS_H
@@ -118,7 +118,7 @@ static inline bool power_of_integers(int64_t base, int64_t exponent, int64_t *re
     return fails;
 }
 
-static inline bool size_function(SizeFunction function, int64_t a, int64_t b, int64_t *result)
+static inline bool size_function(int32_t function, int64_t a, int64_t b, int64_t *result)
 {
     switch (function) {
     case FUNCTION_INTEGER_POWER: return power_of_integers(a, b, result);
@@ -128,7 +128,7 @@ static inline bool size_function(SizeFunction function, int64_t a, int64_t b, in
     case FUNCTION_TO_REAL: *result = bits_of_real((double)a); return false;
     default: break;
     }
-    double real = real_function(function, real_of_bits(a), real_of_bits(b));
+    double real = real_function((SizeFunction)function, real_of_bits(a), real_of_bits(b));
     bool gives_real = function >= FUNCTION_ADD, fits = real >= -0x1p63 && real < 0x1p63;
     *result = gives_real ? bits_of_real(real) : fits ? (int64_t)real : 0;
     return !gives_real && !fits;

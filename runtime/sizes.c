@@ -27,7 +27,7 @@ static bool scale(int64_t a, int64_t factor_bits, int64_t *result)
     return !fits;
 }
 
-static bool apply(int32_t operation, int64_t a, int64_t b, int64_t *result)
+static bool apply(const PlanVariant *variant, int32_t operation, int64_t a, int64_t b, int64_t *result)
 {
     switch (operation) {
     case PLAN_ADD: return __builtin_add_overflow(a, b, result);
@@ -39,7 +39,7 @@ static bool apply(int32_t operation, int64_t a, int64_t b, int64_t *result)
     case PLAN_MAXIMUM: *result = a > b ? a : b; return false;
     case PLAN_AT_LEAST: *result = a >= b; return false;
     case PLAN_EQUAL: *result = a == b; return false;
-    default: return size_function((SizeFunction)(operation - PLAN_FUNCTION), a, b, result);
+    default: return variant->size_function(operation - PLAN_FUNCTION, a, b, result);
     }
 }
 
@@ -50,8 +50,9 @@ static void evaluate(Sizes *sizes, int32_t index)
     if (expression->operation == PLAN_CONSTANT)
         values[index] = left;
     else if (expression->operation != PLAN_GIVEN)
-        sizes->overflowed[index] = apply(expression->operation, values[left], values[right], &values[index]) ||
-                                   sizes->overflowed[left] || sizes->overflowed[right];
+        sizes->overflowed[index] =
+            apply(sizes->variant, expression->operation, values[left], values[right], &values[index]) ||
+            sizes->overflowed[left] || sizes->overflowed[right];
 }
 
 void fxc_sizes_evaluate(Sizes *sizes)

@@ -130,8 +130,9 @@ static bool write_objects(const Linking *linking, bool has_sanitizers, StringLis
     bool is_for_old_glibc =
         !package->is_static && !has_sanitizers && memmem(plan.bytes, plan.length, GLIBC_MARK, strlen(GLIBC_MARK));
     Map calls = old_glibc_calls(arena, architecture_of(package->artifact), is_for_old_glibc);
-    arguments_add(arena, arguments, "-pipe model.o runtime.o");
-    return workspace_write(workspace, "runtime.o", rename_calls(arena, runtime, calls)) &&
+    arguments_add(arena, arguments, "-pipe plan.o runtime.o");
+    return workspace_write(workspace, "plan.o", rename_calls(arena, plan, calls)) &&
+           workspace_write(workspace, "runtime.o", rename_calls(arena, runtime, calls)) &&
            write_ptx(linking, arguments) && workspace_write_kernels(workspace, calls, arguments) &&
            (!is_for_old_glibc || write_stand_ins(package, workspace, arguments));
 }

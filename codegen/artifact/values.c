@@ -174,6 +174,7 @@ static int translate(Tables *tables, Sym expression)
     case SYM_IS_ZERO: return with_constant(tables, PLAN_EQUAL, expression, 0);
     case SYM_SCALE: return with_constant(tables, PLAN_SCALE, expression, expression->value);
     case SYM_FUNCTION: {
+        tables->uses_size_function = true;
         int first = value_of(tables, expression->operands[0]);
         return value_of_operation(tables, (PlanOperation)(PLAN_FUNCTION + expression->value), first,
                                   value_of(tables, expression->operands[expression->count - 1]));

@@ -1,6 +1,8 @@
 /* Gathers the tables of one variant. */
 #include "codegen/artifact/variant.h"
 
+#include "codegen/artifact/embedded.h"
+
 PlanRange add_indices(Tables *tables, IntList indices, const char *remark)
 {
     PlanRange range = {tables->indices.count, indices.count};
@@ -120,6 +122,11 @@ void variant_define(const Package *package, VariantSource *variant)
     for (int i = 0; i < COUNT_OF(members); i++)
         define_member(source, &initializer, name, &members[i]);
 
+    if (tables.uses_size_function) {
+        Bytes header = embedded_source("size_functions.h");
+        text_append_bytes(text, header.bytes, header.length);
+        text_append(&initializer, "    .size_function = size_function,\n");
+    }
     text_format(text, "static const PlanVariant %s = {\n%s%s", name, variant->module->members,
                 text_string(&initializer));
     text_format(text, "    .while_preparing_bytes = %d,\n    .temporary_bytes = %d,\n", arenas.while_preparing,

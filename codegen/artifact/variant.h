@@ -44,7 +44,7 @@ typedef struct {
     LIST(TableBuffer *) buffers; /* without the first two, which are fixed */
     int described;               /* the place of the next kernel among those of the description */
     Phase phase;
-    bool uses_error_word;
+    bool uses_error_word, uses_size_function;
 } Tables;
 
 /* ---- module.c ---- */

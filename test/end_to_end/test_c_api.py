@@ -168,7 +168,7 @@ def test_two_models_in_one_program(tmp_path, form):
 @not_sanitized
 def test_a_library_needs_only_libc_and_exports_only_its_entry(counter):
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", execute("readelf", "--dynamic", counter).stdout)
-    assert {name.split(".")[0] for name in needed} <= {"libc", "libm", "libdl", "libpthread"}
+    assert {name.split(".")[0] for name in needed} <= {"libc", "libdl", "libpthread"}
     symbols = execute("nm", "--dynamic", "--format=posix", counter).stdout
     assert re.findall(r"^(\S+) [TWDBR]", symbols, re.MULTILINE) == ["fxc_entry", "fxc_entry_counter"]
     assert not re.search(r"^(_?exit|abort|__assert_fail)\b", symbols, re.MULTILINE)

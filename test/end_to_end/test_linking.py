@@ -40,6 +40,14 @@ def test_a_library_asks_only_for_what_glibc_2_28_has(tmp_path):
 
 
 @not_sanitized
+def test_a_size_takes_its_maths_from_the_old_libm(tmp_path):
+    source = write_graph(tmp_path, graph({"x": "f32[n]"}, "neg x", guards=["'n ** 0.3 < 9.5'"]))
+    fxc("compile", source, "-o", tmp_path / "m.so", "--target", "cpu")
+    assert " pow@GLIBC" in execute("nm", "--dynamic", tmp_path / "m.so").stdout
+    assert linked.too_new_for_glibc_2_28(tmp_path / "m.so") == []
+
+
+@not_sanitized
 @pytest.mark.parametrize("linker", ["lld", "gold"])
 def test_other_linkers_take_the_old_versions(scale, tmp_path, linker):
     if not shutil.which(f"ld.{linker}"):
