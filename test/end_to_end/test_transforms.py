@@ -136,6 +136,23 @@ def test_tangents_at_kinks_and_in_saturation_are_pytorchs(compile_graph):
     compile_graph(text).check([{"x": np.float32([0, -88, -200, 200]), "v": np.full(4, 4, np.float32)}], [expected])
 
 
+def test_tangents_of_complex_functions_on_the_axes(compile_graph):
+    names = ["exp", "sqrt", "sinh", "cos"]
+    text = graph(
+        {"z": "c128[4]", "v": "c128[4]"},
+        JVP,
+        "dual = functorch._make_dual z, v",
+        *[f"of_{name} = {name} dual" for name in names],
+        f"all = stack [{', '.join(f'of_{name}' for name in names)}]",
+        "primal, tangent = functorch._unpack_dual all",
+        JVP_CLOSED,
+        outputs="tangent",
+    )
+    z, v = np.array([2, 2j, -2j, -1 + 1j]), np.full(4, 1 + 2j)
+    slopes = np.stack([np.exp(z), 0.5 / np.sqrt(z), np.cosh(z), -np.sin(z)])
+    compile_graph(text, devices=["cpu"]).check([{"z": z, "v": v}], [slopes * v])
+
+
 def test_an_associative_scan_of_a_free_length_feeds_list_ops(compile_graph):
     text = """
         inputs: {a: "f32[n, 3]", b: "f32[n, 3]", factors: "f32[2]"}
@@ -195,6 +212,7 @@ UNPACKED = ["p, t = functorch._unpack_dual y", JVP_CLOSED]
             [*DUAL, "bits = view.dtype dual, i32", "odd = bitwise_or bits, 1", "y = view.dtype odd, f32", *UNPACKED],
             "forward derivative of 'odd'",
         ),
+        ([*DUAL, "a = diag dual", "q, y = linalg_qr a", *UNPACKED], "(aten.linalg_qr), which is not supported"),
         (["y = _foreach_add [x, x], [x]"], "differ in length, 2 and 1"),
     ],
 )

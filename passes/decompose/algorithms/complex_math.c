@@ -1,4 +1,5 @@
-/* The inverse functions and tanh follow Kahan, "Branch Cuts for Complex Elementary Functions". */
+/* The inverse functions and tanh follow Kahan, "Branch Cuts for Complex Elementary Functions".
+ * A jvp differentiates these formulas, so none may have a kink or a special case where its function is smooth. */
 #include "passes/decompose/algorithms/complex_math.h"
 
 #include "passes/decompose/formula.h"
@@ -129,18 +130,26 @@ Complex complex_sign(Builder *b, Complex z)
 /* The smaller part comes from the larger by a division, so nothing cancels. */
 Complex complex_sqrt(Builder *b, Complex z)
 {
-    Value half = multiply_real(b, complex_abs(b, z), 0.5), height = absolute(b, z.im);
-    Value larger = ir_unary(b, OP_SQRT, ir_add(b, half, multiply_real(b, absolute(b, z.re), 0.5)));
-    Value smaller = ir_divide(b, height, multiply_real(b, larger, 2));
-    smaller = except_where(b, smaller, is_exactly(b, larger, 0), 0);
-    smaller = except_where(b, smaller, is_infinite(b, height), INFINITY);
-    Complex root = complex_select(b, is_below(b, z.re, 0), (Complex){smaller, larger}, (Complex){larger, smaller});
-    return (Complex){root.re, ir_binary(b, OP_COPYSIGN, root.im, z.im)};
+    Value is_left = is_below(b, z.re, 0), half = multiply_real(b, complex_abs(b, z), 0.5);
+    Value width = ir_select(b, is_left, negated(b, z.re), z.re);
+    Value larger = ir_unary(b, OP_SQRT, ir_add(b, half, multiply_real(b, width, 0.5)));
+    Value is_extreme = is_exactly(b, larger, 0);
+    is_extreme = either(b, is_extreme, is_infinite(b, z.im));
+    Value smaller = ir_select(b, is_extreme, z.im, ir_divide(b, z.im, multiply_real(b, larger, 2)));
+    Value side = ir_binary(b, OP_COPYSIGN, ir_real(b, z.im->dtype, 1), z.im);
+    return complex_select(b, is_left, complex_scaled(b, (Complex){smaller, larger}, side), (Complex){larger, smaller});
 }
 
 Complex complex_rsqrt(Builder *b, Complex z)
 {
     return complex_reciprocal(b, complex_sqrt(b, z));
+}
+
+/* On the real axis, where `height` is zero, a result stays real even if `im` is an infinity times zero. */
+static Value zero_on_real_axis(Builder *b, Value im, Value height)
+{
+    Value is_lost = is_nan(b, im);
+    return ir_select(b, both(b, is_lost, is_exactly(b, height, 0)), height, im);
 }
 
 /* The magnitude comes in two factors, since it may overflow where the parts do not. */
@@ -149,7 +158,7 @@ Complex complex_exp(Builder *b, Complex z)
     Value root = exponential(b, multiply_real(b, z.re, 0.5));
     Value angle = except_where(b, z.im, is_exactly(b, z.re, -INFINITY), 0);
     Complex power = complex_scaled(b, complex_polar(b, root, angle), root);
-    return (Complex){power.re, ir_select(b, is_exactly(b, z.im, 0), z.im, power.im)};
+    return (Complex){power.re, zero_on_real_axis(b, power.im, z.im)};
 }
 
 Complex complex_exp2(Builder *b, Complex z)
@@ -213,13 +222,13 @@ Complex complex_sigmoid(Builder *b, Complex z)
 
 /* ---- Hyperbolic and circular functions ---- */
 
-/* first(x) cos y + i second(x) sin y. On the real axis it stays real, even if it overflows. */
+/* first(x) cos y + i second(x) sin y. */
 static Complex hyperbolic(Builder *b, Complex z, Op first, Op second)
 {
     Complex turn = unit(b, z.im);
     Value re = ir_multiply(b, ir_unary(b, first, z.re), turn.re), slope = ir_unary(b, second, z.re);
-    slope = ir_select(b, is_exactly(b, z.im, 0), clamp_real(b, slope, -1, 1), slope);
-    return (Complex){re, ir_multiply(b, slope, turn.im)};
+    Value falls = is_below(b, slope, 0), height = ir_select(b, falls, negated(b, z.im), z.im);
+    return (Complex){re, zero_on_real_axis(b, ir_multiply(b, slope, turn.im), height)};
 }
 
 Complex complex_sinh(Builder *b, Complex z)

@@ -211,7 +211,10 @@ static Value matmul_tangent(Builder *b, Value y, const Value *tangents)
 Value primitive_tangent(Builder *b, Value node, const Value *tangents, bool *known)
 {
     const Value *operands = node->operands.items;
-    *known = true;
+    /* QR skips the reflector of a column that is reduced already, which loses the derivative there. */
+    *known = !comes_from(b, node, " linalg_qr qr geqrf ");
+    if (!*known)
+        return NULL;
     switch (node->op) {
     case OP_FLOOR:
     case OP_CEIL:
