@@ -32,3 +32,9 @@ test-large-archive: all $(TORCH_PYTHON)
 
 update-stored-graphs: $(TORCH_PYTHON)
 	$(WITH_TORCH) test/differential/random_graphs.py --count 30 --store test/differential/stored_graphs
+
+# The cache takes several gigabytes. ARCHITECTURES holds further arguments, such as `--again refused 'timm.*'`.
+ARCHITECTURE_CACHE ?= build/architectures
+.PHONY: test-architectures
+test-architectures: all $(TORCH_PYTHON)
+	$(WITH_TORCH) test/differential/architectures.py --cache $(ARCHITECTURE_CACHE) $(ARCHITECTURES)

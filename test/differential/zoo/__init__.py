@@ -1,0 +1,1 @@
+"""Small versions of the architectures of timm, torchvision and transformers, for architectures.py."""
