@@ -78,6 +78,15 @@ def test_activations_and_their_gradients(check):
     check({"x": x, "g": g}, table)
 
 
+def test_hard_gates_are_exact_where_they_saturate(check):
+    x = np.concatenate([np.linspace(3, 100, 60, dtype=np.float32), f32(-3, -4, 3e38)])
+    inputs, table = {"x": x, "wide": x.astype(float) * 1.1}, {}
+    for name, values in inputs.items():
+        gate = (values > 0).astype(values.dtype)
+        table |= {f"hardsigmoid {name}": gate, f"hardswish {name}": values * gate}
+    check(inputs, table, rtol=0, atol=0)
+
+
 def test_special_values_in_every_pair(check):
     values = f32(0, -0.0, 1, -1.5, 5, 12, 1e-42, 2e38, -INF, INF, NAN)
     x, y = values[:, None], values

@@ -52,10 +52,11 @@ static Datum gelu(Builder *b, const Call *call)
 
 enum { HARD_SIGMOID, HARD_SWISH };
 
+/* Six times a rounded sixth is exactly 1. Scaling the gate first therefore passes x unchanged from 3 on. */
 static Datum hard_gate(Builder *b, const Call *call)
 {
-    Value x = arg_wide(call, "self"), gate = clamp_real(b, add_real(b, x, 3), 0, 6);
-    return finish(call, multiply_real(b, call->variant == HARD_SWISH ? ir_multiply(b, x, gate) : gate, 1.0 / 6));
+    Value x = arg_wide(call, "self"), gate = multiply_real(b, clamp_real(b, add_real(b, x, 3), 0, 6), 1.0 / 6);
+    return finish(call, call->variant == HARD_SWISH ? ir_multiply(b, x, gate) : gate);
 }
 
 static Datum threshold(Builder *b, const Call *call)
