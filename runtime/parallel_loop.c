@@ -10,6 +10,7 @@ enum {
     ALIGNMENT = 64,
     ROUND_CYCLES = 250000000, /* a thread's work between two chances to cancel */
     ROUND_TRIPS = 256,        /* for each thread, which bounds the table */
+    HANDOVER_CYCLES = 4000,   /* to give a kernel to the threads, and to learn that all are done */
 };
 
 /* A row of the table has the body's arguments, and then one of these for each launch. */
@@ -28,6 +29,8 @@ typedef struct {
     int64_t *private_offsets; /* by argument: in a thread's memory, or -1 */
     /* A thread's memory has its private buffers, then its arguments, then the kernels' scratch. */
     size_t private_bytes, argument_bytes, thread_bytes;
+    int64_t work;        /* of a trip; 0 if it is too large for one thread */
+    int64_t shared_work; /* the cycles that it takes if the threads share each of its kernels instead */
 } Round;
 
 static int64_t *arguments_of(const Round *round, int64_t trip)
@@ -117,23 +120,31 @@ static void report_round(Executor *executor, const PlanStep *loop, const Round *
     }
 }
 
-/* The first trip does all that any does. Gives its work, or 0 if it is too large for one thread. */
-static FxcStatus measure_trip(Frame *frame, const PlanStep *loop, Round *round, int64_t *work, FxcError *error)
+/* A shared kernel finds its operands in other cores' caches, which is taken to cost a quarter more. */
+static int64_t shared_cycles(int64_t work, int64_t tasks, int64_t threads)
+{
+    int64_t shares = fxc_pool_shares(threads, tasks, work);
+    return shares < 2 ? work : (work + work / 4) / shares + HANDOVER_CYCLES;
+}
+
+/* The first trip does all that any does. */
+static FxcStatus measure_trip(Frame *frame, const PlanStep *loop, Round *round, int64_t threads, FxcError *error)
 {
     const Sizes *sizes = &frame->sizes;
     size_t scratch_bytes = 0, bytes;
     set_trip(frame, loop, 0);
-    *work = 1;
+    round->work = 1;
     for (const PlanLaunch *launch = round->launches; launch < round->launches + round->launch_count; launch++) {
         int64_t tasks;
         TRY(count_tasks(sizes, launch, &tasks, error));
         if (tasks <= 0)
             continue;
-        if (sizes->overflowed[launch->work] || sizes->values[launch->work] > ROUND_CYCLES - *work) {
-            *work = 0;
+        if (sizes->overflowed[launch->work] || sizes->values[launch->work] > ROUND_CYCLES - round->work) {
+            round->work = 0;
             return FXC_OK;
         }
-        *work += sizes->values[launch->work];
+        round->work += sizes->values[launch->work];
+        round->shared_work += shared_cycles(sizes->values[launch->work], tasks, threads);
         TRY(fxc_sizes_get_bytes(sizes, launch->scratch_bytes, &bytes, error));
         scratch_bytes = bytes > scratch_bytes ? bytes : scratch_bytes;
     }
@@ -163,10 +174,9 @@ static void place_private_buffers(const Frame *frame, const PlanStep *loop, Roun
 }
 
 static FxcStatus run_round(Executor *executor, const PlanStep *loop, Round *round, int64_t first, int64_t count,
-                           int64_t work, FxcError *error)
+                           FxcError *error)
 {
     int64_t start = round->is_observed ? fxc_host_nanoseconds() : 0;
-    TRY(fxc_cancel_check(&executor->cancellation, count * work, error));
     for (int64_t trip = 0; trip < count; trip++) {
         set_trip(executor->frame, loop, first + trip);
         TRY(fill_row(executor->frame, round, trip, error));
@@ -175,7 +185,8 @@ static FxcStatus run_round(Executor *executor, const PlanStep *loop, Round *roun
     Job job = {run_trips, &context, .scratch = executor->scratch.address, .scratch_stride = round->thread_bytes};
     while (job.first_task < count) {
         job.tasks = count - job.first_task;
-        job.work = job.tasks * work;
+        job.work = job.tasks * round->work;
+        TRY(fxc_cancel_check(&executor->cancellation, job.work, error)); /* a busy pool leaves some to offer again */
         job.first_task += executor->pool->run(executor->pool, &job);
     }
     if (round->is_observed)
@@ -187,9 +198,7 @@ FxcStatus fxc_executor_share_trips(Executor *executor, const PlanStep *loop, int
                                    FxcError *error)
 {
     Frame *frame = executor->frame;
-    int64_t threads = executor->pool->threads, work;
-    /* Trips that would leave many threads idle are better run one by one, with each kernel shared. */
-    trips -= 4 * (trips % threads) < 3 * threads ? trips % threads : 0;
+    int64_t threads = executor->pool->threads;
     *done = 0;
     if (trips <= 0 || executor->queue.checking || loop->body.count != 1)
         return FXC_OK;
@@ -202,8 +211,11 @@ FxcStatus fxc_executor_share_trips(Executor *executor, const PlanStep *loop, int
     round.is_observed = executor->observer != NULL;
     round.argument_bytes = round_up((size_t)round.argument_count * sizeof(int64_t), ALIGNMENT);
     round.row_bytes = (size_t)round.argument_count * sizeof(int64_t) + (size_t)body.count * sizeof(Record);
-    TRY(measure_trip(frame, loop, &round, &work, error));
-    if (!work)
+    TRY(measure_trip(frame, loop, &round, threads, error));
+    /* The last trips leave threads idle. They may end sooner one by one, with each kernel shared. */
+    int64_t work = round.work, rest = trips % threads;
+    trips -= rest * round.shared_work <= work ? rest : 0;
+    if (!work || !trips)
         return FXC_OK;
 
     int64_t most = threads * (ROUND_CYCLES / work < ROUND_TRIPS ? ROUND_CYCLES / work : ROUND_TRIPS);
@@ -218,7 +230,7 @@ FxcStatus fxc_executor_share_trips(Executor *executor, const PlanStep *loop, int
         int64_t each = fxc_executor_progress(executor, ROUND_CYCLES) / work, due = threads * (each ? each : 1);
         count = trips - *done < most ? trips - *done : most;
         count = count < due ? count : due;
-        TRY(run_round(executor, loop, &round, *done, count, work, error));
+        TRY(run_round(executor, loop, &round, *done, count, error));
     }
     return FXC_OK;
 }

@@ -281,6 +281,11 @@ static void share_job(Pool *pool, const Job *job, int64_t shares)
     wait_for_members(pool);
 }
 
+int64_t fxc_pool_shares(int64_t threads, int64_t tasks, int64_t work)
+{
+    return least(least(threads, tasks), work / SHARE_CYCLES);
+}
+
 static int64_t run_alone(const Job *job, int64_t tasks)
 {
     job->function(job->pointers, job->scalars, job->first_task, job->first_task + tasks, job->scratch);
@@ -290,7 +295,7 @@ static int64_t run_alone(const Job *job, int64_t tasks)
 static int64_t run(FxcPool *handle, const Job *job)
 {
     Pool *pool = (Pool *)handle;
-    int64_t shares = least(least(handle->threads, job->tasks), job->work / SHARE_CYCLES);
+    int64_t shares = fxc_pool_shares(handle->threads, job->tasks, job->work);
     if (shares < 2)
         return run_alone(job, job->tasks);
     uint32_t mark = fxc_host_generation() + 1;

@@ -40,6 +40,8 @@ struct FxcPool {
 FxcPool *fxc_pool_create(int32_t threads);
 /* Adds a reference to a caller's pool. */
 FxcStatus fxc_pool_retain(FxcPool *pool, FxcError *error);
+/* How many threads a job keeps busy. */
+int64_t fxc_pool_shares(int64_t threads, int64_t tasks, int64_t work);
 
 #pragma GCC visibility pop
 

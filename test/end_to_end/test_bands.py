@@ -39,9 +39,9 @@ def test_an_inverted_residual_block_needs_memory_for_one_band(compile_graph):
     expected = block(x)
     model.check([{"x": x}], [expected])
     assert model.describe("cpu")["arena_bytes"] < 2 * 48 * 101 * 90 * 4 / 2
-    alone, shared, outnumbered = (model.run([{"x": x}], flags=["--threads", n])[0]["output_0"] for n in (1, 3, 64))
+    alone, *shared = (model.run([{"x": x}], flags=["--threads", n])[0]["output_0"] for n in (1, 3, 16, 64))
     assert_close(alone, expected)
-    assert np.array_equal(alone, shared) and np.array_equal(alone, outnumbered)
+    assert all(np.array_equal(alone, each) for each in shared)
 
 
 def test_attention_follows_its_projection(compile_graph):
