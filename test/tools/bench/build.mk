@@ -7,9 +7,10 @@ bench-gpu-model: all
 	    $(PYTHON) -m gpu_model $(BUILD)/fxc $(WORKLOADS) --arch $$architecture; \
 	done
 
-$(BUILD)/bench-limits: test/tools/bench/cpu/limits.c
+BENCH_LIMITS = $(BUILD)/bench-limits$(if $(filter --avx2,$(BENCH_FLAGS)),-avx2)
+$(BUILD)/bench-limits $(BUILD)/bench-limits-avx2: test/tools/bench/cpu/limits.c
 	@mkdir -p $(@D)
-	$(CC) -O2 -march=native -ffp-contract=fast -pthread $< -o $@
+	$(CC) -O2 -march=$(if $(filter %-avx2,$@),x86-64-v3,native) -ffp-contract=fast -pthread $< -o $@
 
 $(BUILD)/bench-first-result: test/tools/bench/cpu/first_result.c runtime/include/fxc.h
 	@mkdir -p $(@D)
@@ -26,7 +27,7 @@ run_benchmark = MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4294967296 PYTHONPATH=
 .PHONY: bench bench-peers bench-generation bench-sizes bench-sorting bench-training bench-fourier bench-deployment \
     bench-compile bench-reading
 # One recipe, since under -j the goals would run at once and time each other.
-bench: all $(BUILD)/bench-limits torch-environment
+bench: all $(BENCH_LIMITS) torch-environment
 	@$(call install_peers,openvino gguf llama_cpp)
 	@$(call run_benchmark,compare)
 	@$(call run_benchmark,generation)
@@ -34,7 +35,7 @@ bench: all $(BUILD)/bench-limits torch-environment
 	@$(call run_benchmark,sorting)
 	@$(call run_benchmark,training)
 
-bench-peers: all $(BUILD)/bench-limits torch-environment
+bench-peers: all $(BENCH_LIMITS) torch-environment
 	@$(call install_peers,openvino)
 	@$(call run_benchmark,compare)
 
