@@ -3,7 +3,13 @@
 
 #include "codegen/cpu/cpu.h"
 
-enum { LONGEST_UNROLLED = 6, MOST_UNROLLED = 2, SMALL_FOLD = 9 };
+enum {
+    LONGEST_UNROLLED = 6,
+    MOST_UNROLLED = 2,
+    SMALL_FOLD = 9,
+    FAR_BYTES = 1 << 20, /* a smaller buffer is likely to be in the second cache */
+    LEAD_VECTORS = 4,    /* from a prefetch to its load */
+};
 
 /* An axis along which the access runs through memory, if vectors have to step across that. */
 static Sym crossing_axis(SymList axes, Sym index, Sym vector_axis)
@@ -73,9 +79,51 @@ static void store_unrolled(Point *point, SymList axes)
     }
 }
 
-static void store_point(Point *point, void *unrolled)
+typedef struct {
+    SymList unrolled;
+    LIST(Expression) prefetched; /* loads of a later point */
+} Body;
+
+static void store_point(Point *point, void *context)
 {
-    store_unrolled(point, *(const SymList *)unrolled);
+    const Body *body = context;
+    FOR_EACH (load, body->prefetched)
+        kir_prefetch(lower_address(point, load), FIRST_CACHE);
+    store_unrolled(point, body->unrolled);
+}
+
+static bool is_loaded(const Kernel *kernel, const Pointer *pointer, Sym index)
+{
+    FOR_EACH (each, kernel->expressions)
+        if ((*each)->pointer == pointer && (*each)->index == index)
+            return true;
+    return false;
+}
+
+/* An unrolled body reads dozens of lines in an order that the hardware does not foresee, and is too long for the next
+ * point's loads to start meanwhile. So it fetches the lines that a later point is the first to read. */
+static void choose_prefetches(Arena *arena, const Kernel *kernel, const Sweep *sweep, Body *body)
+{
+    SymList others = axes_without(arena, sweep->axes, sweep->vector_axis);
+    if (!body->unrolled.count || !sweep->vector_axis || !others.count || sweep->tiled_axis || kernel->lookups.count)
+        return;
+    int64_t lead =
+        divide_up(LEAD_VECTORS, divide_up(larger(likely_size(sym_extent(sweep->vector_axis)), 1), sweep->stride.lanes));
+    FOR_EACH (each, kernel->expressions) {
+        const Expression *load = *each;
+        Sym stride, rest;
+        if (load->kind != EXPRESSION_LOAD || !is_contiguous(load->index, sweep->vector_axis) ||
+            likely_size(load->pointer->buffer->elements) < FAR_BYTES / dtype_bytes(load->dtype) ||
+            !sym_split_linear(load->index, LAST(others), &stride, &rest) ||
+            is_loaded(kernel, load->pointer, sym_add(load->index, stride)))
+            continue;
+        bool is_unrolled = false;
+        FOR_EACH (axis, body->unrolled)
+            is_unrolled |= sym_depends_on(load->index, *axis);
+        Sym later = sym_add(load->index, sym_multiply_int(stride, lead));
+        if (!is_unrolled)
+            PUSH(arena, body->prefetched, (Expression){EXPRESSION_LOAD, .pointer = load->pointer, .index = later});
+    }
 }
 
 void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
@@ -100,7 +148,10 @@ void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
 
     Lowering *lowering = schedule_begin(scheduler, kernel);
     lower_assume(lowering, condition);
-    sweep_tasks(lowering, sweep, store_point, &unrolled);
+    Body body = {unrolled};
+    if (!scheduler->is_cold)
+        choose_prefetches(scheduler->arena, kernel, &sweep, &body);
+    sweep_tasks(lowering, sweep, store_point, &body);
     lowering->launch.work =
         launch_work(axes_size(scheduler->table, kernel->outer), fmax(cycles, traffic_cycles(kernel)));
     schedule_finish(scheduler, step, lowering, "pointwise");
