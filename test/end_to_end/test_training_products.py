@@ -71,7 +71,7 @@ def test_gradients_with_far_fewer_places_than_filters(compile_graph, transposed)
 
 
 def test_winograd_guards_filters_that_change(compile_graph, tmp_path):
-    shapes = {"g": [2, 64, 14, 16], "x": [2, 64, 14, 16], "w": [64, 64, 3, 3]}
+    shapes = {"g": [2, 64, 26, 28], "x": [2, 64, 26, 28], "w": [64, 64, 3, 3]}
     text = graph(typed("f32", shapes), "y = conv2d x, w, null, [1, 1], [1, 1]", backward_step(1, 1), outputs="y, dx")
     model = compile_graph(text, devices=["cpu"])
     assert program_of(model, tmp_path).count("  scan (") == 2  # one for each guard

@@ -214,7 +214,9 @@ typedef struct {
 static double convolution_cycles(Problem problem, const Transforms *transforms, int64_t (*batch_size)(Sym),
                                  int64_t (*image_size)(Sym))
 {
-    const double cycles_per_transformed = 0.6, cycles_per_guarded_weight = 1;
+    const double cycles_per_transformed = 0.6;
+    /* Filters come from memory, and their transforms go there. */
+    const double cycles_per_transformed_weight = 2, cycles_per_guarded_weight = 3;
     const Target *target = problem.target;
     Shape windows = problem.windows;
     double channels = (double)sym_likely(windows.sizes[CHANNEL]), filters = (double)sym_likely(problem.filter_count);
@@ -224,7 +226,7 @@ static double convolution_cycles(Problem problem, const Transforms *transforms, 
     if (!transforms)
         return matmul_cycles(target, TAPS * TAPS, tiles, channels * filters);
     double batch = transforms->input.rows * transforms->input.rows;
-    double each_filter = cycles_per_transformed * batch + cycles_per_guarded_weight * TAPS * TAPS;
+    double each_filter = cycles_per_transformed_weight * batch + cycles_per_guarded_weight * TAPS * TAPS;
     return matmul_cycles(target, batch, tiles, channels * filters) +
            cycles_per_transformed * batch * tiles * (channels + filters) +
            (problem.filters_change ? each_filter * channels * filters : 0);
