@@ -42,7 +42,7 @@ static void choose_from(const Bander *bander, StepList steps, Choice *choices)
             return;
         if (!find_chain(bander->arena, bander->links, (StepList){steps.items, length}, &chain))
             continue;
-        double saved = choose_lengths(&chain, bander->program->target, bander->room);
+        double saved = choose_lengths(bander->arena, &chain, bander->program->target, bander->room);
         if (saved > 0 && saved + choices[length].saved > choices[0].saved)
             choices[0] = (Choice){saved + choices[length].saved, length, COPY_ARRAY(bander->arena, Chain, &chain, 1)};
     }

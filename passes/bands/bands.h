@@ -49,6 +49,7 @@ typedef struct Window {
 typedef struct {
     Sym axes[MOST_STAGES];
     Window *windows[MOST_STAGES];
+    bool *varies[MOST_STAGES]; /* along it, by expression; choose_lengths finds this */
     bool has_halo;
     int64_t length; /* of the last stage's window, at most; 0 leaves the axis whole */
 } Cut;
@@ -56,7 +57,8 @@ typedef struct {
 typedef struct {
     int count;
     Step *stages[MOST_STAGES];
-    LIST(Link *) links; /* that one stage makes and another reads */
+    double cycles[MOST_STAGES]; /* of each one's arithmetic, as choose_lengths estimates it */
+    LIST(Link *) links;         /* that one stage makes and another reads */
     int cut_count;
     Cut cuts[MOST_CUTS];
 } Chain;
@@ -78,7 +80,7 @@ bool is_private(const Chain *chain, const Link *link);
 /* lengths.c */
 
 /* Sets the lengths of the cuts, and gives the cycles that they would save at the likely sizes. */
-double choose_lengths(Chain *chain, const Target *target, double room);
+double choose_lengths(Arena *arena, Chain *chain, const Target *target, double room);
 
 /* cut.c */
 

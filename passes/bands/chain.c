@@ -53,7 +53,8 @@ Link *border_of(Link *links, const Step *step)
     return link->border == step ? link : NULL;
 }
 
-/* Bands may overlap, so a stage must be able to compute a point twice. */
+/* Bands may overlap, so two threads may store one point while a third reads it. That is safe as long as a stage stores
+ * only final values, which are the same wherever the point lies in its band. */
 bool may_be_stage(const Step *step)
 {
     const Kernel *kernel = step->kernel;
@@ -206,9 +207,21 @@ static bool demand(Arena *arena, const Chain *chain, Cut *cut, const Link *link,
     return cut->axes[producer] == dimension->axis && window->parent == wanted.parent && window->scale == wanted.scale;
 }
 
+/* A grouped product skips the rows whose number is past its group's count, but only while that number is the axis. */
+static bool may_skip_along(const Kernel *kernel, Sym axis)
+{
+    FOR_EACH (each, kernel->expressions)
+        if (kernel->form == FORM_TILE && kernel->lookups.count && (*each)->kind == EXPRESSION_INDEX &&
+            (*each)->index == axis)
+            return true;
+    return false;
+}
+
 /* Vectors keep their axis whole, and attention its heads, whose rows share the packed keys. */
 static bool may_cut(const Kernel *kernel, Sym axis)
 {
+    if (may_skip_along(kernel, axis))
+        return false;
     bool is_outer = false;
     for (int k = 0; k < (chained_matmul(kernel) ? kernel->batch_rank : kernel->outer.count); k++)
         is_outer |= kernel->outer.items[k] == axis;

@@ -1,9 +1,11 @@
 """Kernels that run a band at a time give what they would as wholes, at every edge and with any number of threads."""
 
+import re
+
 import numpy as np
 import pytest
 from graphs import graph, typed
-from harness import assert_close, random_tensor
+from harness import assert_close, fxc, random_tensor, write_graph
 from references import attention, convolve, windows
 
 
@@ -114,3 +116,23 @@ def test_a_skip_connection_and_few_filters(compile_graph):
         return convolve(convolve(np.concatenate([a, u], 1), weights["join"], 1, 2, 2), weights["leave"], 1, 1)
 
     model.check([{"x": random_tensor(1, 3, 26, 44)}], expected)
+
+
+def dump_of_bands(folder, level, inputs, weights, *steps):
+    text = graph(inputs, *steps, weights=typed("f32", {name: w.shape for name, w in weights.items()}))
+    flags = "--target", "cpu", "--cpu", level, "--emit", "stub", "-o", folder / "model.c", "--dump-after", "bands"
+    done = fxc("compile", write_graph(folder, text, weights), *flags)
+    return done.stdout + done.stderr
+
+
+def test_all_of_winograd_runs_in_one_loop(tmp_path):
+    """The input's transform is a long formula, of which little is left once it is unrolled."""
+    dump = dump_of_bands(tmp_path, "x86-64-v3", {"x": "f32[1, 32, 160, 160]"}, filters(w=(16, 32, 3, 3)), "conv2d x, w")
+    forms = re.findall(r"^    (pointwise|matmul) ", dump.split("parallel loop")[-1], re.M)
+    assert forms[:3] == ["pointwise", "matmul", "pointwise"]
+
+
+def test_a_grouped_product_keeps_the_rows_that_it_skips_along(tmp_path):
+    inputs, weights = {"x": "f32[16384, 64]", "ends": "i32[4]"}, filters(w=(4, 64, 64))
+    dump = dump_of_bands(tmp_path, "x86-64-v4", inputs, weights, "_grouped_mm x, w, ends")
+    assert re.search(r"matmul \(.*< 6144, ", dump)
