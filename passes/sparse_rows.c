@@ -20,21 +20,33 @@ static bool is_bank_of_experts(Value node, const bool *frozen)
            value_stride(matrices, BATCH) > 0;
 }
 
-/* By id: whether it is elementwise in scores that were scattered over a constant, or is experts' product of such. */
+/* Whether it may be zero wherever the scores are. A sum with anything else is not, so a scatter in a residual stream
+ * marks nothing after it. */
+static bool follows_scores(Value node, const bool *routed)
+{
+    if (node->op == OP_SCATTER)
+        return node_index_count(node) && node->scatter.combine == OP_NONE && node->operands.items[0]->op == OP_CONSTANT;
+    if (node->op != OP_VIEW && value_class(node) != CLASS_ELEMENTWISE)
+        return false;
+    bool any = false, all = true;
+    FOR_EACH (operand, node->operands) {
+        any |= routed[(*operand)->id];
+        all &= routed[(*operand)->id] || (*operand)->op == OP_CONSTANT;
+    }
+    return any && (all || node->op == OP_MULTIPLY || (node->op == OP_DIVIDE && routed[node->operands.items[0]->id]));
+}
+
+/* By id: whether it follows scores that were scattered over a constant, or is experts' product of such. */
 static bool *find_routed(const Graph *graph, bool *has_matmul)
 {
     const bool *frozen = find_frozen(graph);
     bool *routed = NEW_ARRAY(graph->arena, bool, graph->node_count);
     ValueList nodes = graph_nodes(graph);
     FOR_EACH (item, nodes) {
-        Value node = *item, *operands = node->operands.items;
-        bool *own = &routed[node->id];
-        *own = node->op == OP_SCATTER && node_index_count(node) && operands[0]->op == OP_CONSTANT;
-        for (int k = 0; (node->op == OP_VIEW || value_class(node) == CLASS_ELEMENTWISE) && k < node->operands.count;
-             k++)
-            *own |= routed[operands[k]->id];
-        if (is_bank_of_experts(node, frozen) && routed[operands[0]->id])
-            *own = *has_matmul = true;
+        Value node = *item;
+        bool is_product = is_bank_of_experts(node, frozen) && routed[node->operands.items[0]->id];
+        routed[node->id] = is_product || follows_scores(node, routed);
+        *has_matmul |= is_product;
     }
     return routed;
 }

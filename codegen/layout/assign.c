@@ -181,8 +181,9 @@ static Value lay_out_node(Builder *b, Value node, const Value *values, void *con
         Operands operands = {
             values[0],   values[1], form.batch_rank, values[0]->shape.rank - form.batch_rank - form.k_rank,
             form.k_rank, form,      node->dtype};
-        if (beneath_view(matrix)->op == OP_GATHER && !a->frozen[matrix->id] && take_picks(b, &operands))
-            matrix = beneath_view(matrix)->operands.items[0];
+        Value stack = beneath_view(matrix)->op == OP_GATHER ? beneath_view(matrix)->operands.items[0] : NULL;
+        if (stack && !a->frozen[matrix->id] && take_picks(b, &operands, a->frozen[stack->id]))
+            matrix = stack;
         operands.is_weight =
             a->frozen[matrix->id] || (matrix->op == OP_VIEW && a->frozen[matrix->operands.items[0]->id]);
         operands.is_frozen = a->frozen[matrix->id];

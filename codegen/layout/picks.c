@@ -14,7 +14,15 @@ static void compose(Value x, Value gather, Sym pick, Sym *coordinates)
         coordinates[d] = sym_substitute(gather->map.coordinates[d], variables, at, rank + 1);
 }
 
-bool take_picks(Builder *b, Operands *operands)
+/* Whatever else it is made from would be computed again for each tile. */
+static bool is_stored(Value x)
+{
+    while (x->op == OP_VIEW || value_widens(x))
+        x = x->operands.items[0];
+    return value_class(x) == CLASS_LEAF || x->op == OP_COPY || x->op == OP_PACK;
+}
+
+bool take_picks(Builder *b, Operands *operands, bool is_frozen)
 {
     Value x = operands->b, gather = beneath_view(x);
     int batch = operands->batch_rank;
@@ -24,6 +32,10 @@ bool take_picks(Builder *b, Operands *operands)
     Value source = gather->operands.items[0], picks = gather->operands.items[1];
     picks = x == gather ? picks : ir_view(b, picks, x->shape, x->map.coordinates);
     Sym count = gather->map.data_extents[0], pick = sym_fresh_index(count), at[MAXIMUM_RANK], sizes[MAXIMUM_RANK];
+    /* Each run would store the whole stack, which costs more than a copy of the few matrices that it picks. */
+    if (!is_frozen && !is_stored(source) &&
+        sym_likely(sym_product(b->table, x->shape.sizes, batch)) < sym_likely(count))
+        return false;
     compose(x, gather, pick, at);
     for (int d = 0; d < x->shape.rank; d++) {
         if (d >= batch && !sym_is(x->shape.sizes[d], 1) && !is_broadcast(picks, d))
@@ -39,14 +51,6 @@ bool take_picks(Builder *b, Operands *operands)
         at[d] = d < batch ? dimension_index(x, d) : ir_size(b, 0);
     operands->picks = ir_view(b, picks, ir_shape(b, x->shape.sizes, batch), at);
     return true;
-}
-
-/* Whatever else it is made from would be computed again for each tile. */
-static bool is_stored(Value x)
-{
-    while (x->op == OP_VIEW || value_widens(x))
-        x = x->operands.items[0];
-    return value_class(x) == CLASS_LEAF || x->op == OP_COPY || x->op == OP_PACK;
 }
 
 Operands with_picks_gathered(Builder *b, Operands operands)

@@ -5,8 +5,9 @@
 
 #include "codegen/layout/operands.h"
 
-/* If b is such a gather, or a view of one: makes b the stack, sets `picks`, and returns true. */
-bool take_picks(Builder *b, Operands *operands);
+/* If b is such a gather, or a view of one: makes b the stack, sets `picks`, and returns true. `is_frozen` is
+ * said of the stack. */
+bool take_picks(Builder *b, Operands *operands, bool is_frozen);
 /* The way back. */
 Operands with_picks_gathered(Builder *b, Operands operands);
 

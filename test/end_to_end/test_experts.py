@@ -5,7 +5,7 @@ import pytest
 from arrays import types_of
 from cuda_launches import launches
 from graphs import graph
-from harness import DRIVER, random_tensor
+from harness import DRIVER, fxc, random_tensor, write_graph
 
 EXPERTS, N, K = 8, 128, 64
 STEPS = ["matrices = transpose w, 1, 2", "y = _grouped_mm x, matrices, ends"]
@@ -84,6 +84,14 @@ def test_other_forms_and_matrices_that_are_inputs(compile_graph):
     assert "index out of range" in model.refusal(inputs | {"picks": np.int64([0, 3, 0])})
 
 
+def test_a_computed_stack_is_not_stored_for_a_few_picks(compile_graph):
+    inputs = {"x": whole(2, 16, 16), "w": whole(99, 16, 16), "picks": np.int64([98, 4])}
+    steps = ["stack = neg w", "chosen = index stack, [picks]", "y = bmm x, chosen"]
+    model = compile_graph(graph(types_of(inputs), *steps), devices=["cuda"])
+    model.check([inputs], lambda x, w, picks: x @ -w[picks], rtol=0, atol=0)
+    assert bytes_read(model, inputs) < inputs["w"].nbytes / 4
+
+
 def test_tiles_that_are_not_multiplied_still_store(compile_graph):
     """So many rows with so short a K would be stored straight from the registers."""
     inputs = {"x": whole(2, 4096, 8), "w": whole(2, 8, 64), "counts": np.int64([100, 0]).reshape(2, 1, 1)}
@@ -98,8 +106,9 @@ def test_rows_that_a_router_makes_zero_are_skipped(compile_graph, tokens, counts
     w = whole(EXPERTS, 4 * N, K)
     w[5, 3, 2] = np.inf
     steps = [
-        f"none = new_zeros x, [{EXPERTS}, {tokens}, 1]",
-        "scores = scatter none, 0, picks, 2.0",
+        f"none = new_full x, [{EXPERTS}, {tokens}, 1], -.inf",
+        "logits = scatter none, 0, picks, 0.0",
+        "scores = sigmoid logits",
         "routed = mul x, scores",
         "matrices = transpose w, 1, 2",
         "y = bmm routed, matrices",
@@ -109,9 +118,26 @@ def test_rows_that_a_router_makes_zero_are_skipped(compile_graph, tokens, counts
 
     def expected(x, picks):
         with np.errstate(invalid="ignore"):
-            return np.einsum("etk,enk->etn", 2 * x * (np.arange(EXPERTS)[:, None, None] == picks), w)
+            return np.einsum("etk,enk->etn", x / 2 * (np.arange(EXPERTS)[:, None, None] == picks), w)
 
     sets = [{"x": whole(n, K), "picks": np.arange(n).reshape(1, n, 1) ** 2 % 7} for n in counts]
     model.check(sets, expected, rtol=0, atol=0)
     if "cuda" in model.devices:
         assert bytes_read(model, sets[0]) < 3.5 * w[0].nbytes  # the chosen one, and the one that is not finite
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["h = index_add none, 1, places, x"],
+        ["some = index_copy none, 1, places, x", "h = add some, x"],
+    ],
+)
+def test_other_scatters_leave_a_matmul_alone(tmp_path, steps):
+    """Neither a graph network's sums nor a residual stream has rows of zeros."""
+    weights = {"w": whole(2, 8, 8)}
+    steps = ["none = zeros_like x", *steps, "y = bmm h, w"]
+    text = graph({"x": "f32[2, 9, 8]", "places": "i64[9]"}, *steps, weights=types_of(weights))
+    words = ["compile", write_graph(tmp_path, text, weights), "--emit", "ir", "-o", "-", "--dump-after", "sparse-rows"]
+    dump = fxc(*words).stderr
+    assert "matmul" in dump and "gather" not in dump
