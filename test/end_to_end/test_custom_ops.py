@@ -661,42 +661,42 @@ def test_opcheck_holds_bodies_to_their_declarations(tmp_path, library):
 
 # ---- Sizes from data ----
 
-POSITIVE = """
-    #include <fxc_op.h>
-
+POSITIVE = (
+    EXTERNAL
+    + """
     int positive(const FxcOpCall *call)
     {
-        const float *x = call->inputs[0].data;
-        float *twice = call->outputs[0].data;
-        int64_t *kept = call->outputs[1].data, room = call->outputs[0].strides[0];
-        *kept = 0;
-        for (int64_t i = 0; i < call->inputs[0].shape[0]; i++) {
-            if (x[i] > 0) {
-                twice[*kept] = twice[room + *kept] = x[i];
-                ++*kept;
-            }
-        }
-        *kept += call->integers[0];
+        float x[128], found[128];
+        int64_t n = call->inputs[0].shape[0], kept = 0, room = call->outputs[0].strides[0];
+        copy(call, "cuMemcpyDtoHAsync_v2", x, call->inputs[0].data, n);
+        for (int64_t i = 0; i < n; i++)
+            if (x[i] > 0)
+                found[kept++] = x[i];
+        for (int row = 0; row < 2; row++)
+            copy(call, "cuMemcpyHtoDAsync_v2", (float *)call->outputs[0].data + row * room, found, kept);
+        kept += call->integers[0];
+        copy(call, "cuMemcpyHtoDAsync_v2", call->outputs[1].data, &kept, sizeof kept / sizeof(float));
         return FXC_OK;
     }
 """
+)
 
 
 def positive(size="{kept: n}", output="f32[2, kept]"):
-    inputs = "{x: 'f32[n]', extra: int}"
-    return f"demo::positive: {{external: op.c, inputs: {inputs}, data_sizes: {size}, outputs: ['{output}']}}"
+    types = f"inputs: {{x: 'f32[n]', extra: int}}, data_sizes: {size}, outputs: ['{output}']"
+    return f"demo::positive: {{external: op.c, devices: [cpu, cuda], {types}}}"
 
 
 def test_an_external_op_finds_a_size_in_its_data(compile_graph, library):
     flags = library(positive(), POSITIVE)
-    text = graph(
-        {"x": "f32[n]", "extra": "int"}, "more = operator.sub extra, 5", "kept = demo.positive x, more", "y = neg kept"
+    model = compile_graph(
+        graph({"x": "f32[n]", "extra": "int"}, "kept = demo.positive x, extra - 5", "y = neg kept"), flags=flags
     )
-    model = compile_graph(text, flags=flags, devices=["cpu"])
     sets = [{"x": np.float32(x), "extra": np.int64(5)} for x in ([3, -1, 2, 0, 5], [-1, -2], [4])]
     model.check(sets, lambda x, extra: -np.stack([x[x > 0]] * 2))
-    assert "'kept' is more than was declared" in model.refusal(sets[0] | {"extra": np.int64(8)})
-    assert "kept" in model.refusal(sets[0] | {"extra": np.int64(1)})
+    for device in DEVICES:
+        assert "'kept' is more than was declared" in model.refusal(sets[0] | {"extra": np.int64(8)}, device)
+        assert "kept" in model.refusal(sets[0] | {"extra": np.int64(1)}, device)
     assert "calls pass" in fxc("opcheck", flags[1], "--size", "extra=0", "--trials", "1").stdout
 
 

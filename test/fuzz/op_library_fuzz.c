@@ -19,6 +19,8 @@ static void check_declaration(const CustomSignature *signature)
     }
     FOR_EACH (output, signature->outputs)
         check_shape(output->shape);
+    FOR_EACH (size, signature->found)
+        REQUIRE(size->most && !sym_depends_on(size->most, size->symbol));
     FOR_EACH (guard, signature->guards)
         REQUIRE(guard->text && sym_is_condition(guard->condition));
 }
