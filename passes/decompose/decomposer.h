@@ -129,7 +129,8 @@ struct Decomposer {
     LIST(Storage *) sealed;
     Squeezes squeezes;
     NonemptySizes nonempty;
-    Map hosts; /* of the weights that share elements with state, by their ties */
+    SymList kept_boxes; /* sizes from nms, which were traced as 2 or more and may be less */
+    Map hosts;          /* of the weights that share elements with state, by their ties */
 
     struct Transform *transform; /* the innermost vmap or jvp that is open */
     uint64_t mapped_levels;      /* of those vmaps, the ones for one of whose examples the node is being translated */

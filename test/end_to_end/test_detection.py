@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from arrays import types_of
-from graphs import graph
+from cuda_launches import totals
+from graphs import graph, node
 from harness import random_tensor
 
 ANY_COUNT = {"n": {"min": 0}}
@@ -29,27 +32,43 @@ def suppress(boxes, scores, threshold):
     return np.array(kept, np.int64)
 
 
-def suppression(count):
+def suppression(count, *more, outputs="kept", message="Runtime assertion failed for expression u0 >= 2 on node ge"):
     """Export asserts that two boxes are kept."""
     steps = ["kept = torchvision.nms boxes, scores, 0.3", "count = sym_size.int kept, 0", "two = operator.ge count, 2"]
     inputs, symbols = {"boxes": f"f32[{count}, 4]", "scores": f"f32[{count}]"}, ANY_COUNT if count == "n" else None
-    return graph(inputs, *steps, "_assert_scalar two, traced", outputs="kept", symbols=symbols)
+    return graph(inputs, *steps, f"_assert_scalar two, {message}", *more, outputs=outputs, symbols=symbols)
+
+
+def chain(count):
+    """Each box suppresses only the next."""
+    boxes = np.arange(count, dtype=np.float32)[:, None] * np.float32([1, 0, 1, 0]) + np.float32([0, 0, 3, 1])
+    return {"boxes": boxes, "scores": np.zeros(count, np.float32)}
 
 
 def test_suppression_of_no_boxes_at_all(compile_graph):
-    model = compile_graph(suppression(0), devices=["cpu"])
-    model.check([{"boxes": random_boxes(0, 1, 1), "scores": np.float32([])}], [np.int64([])])
+    compile_graph(suppression(0), devices=["cpu"]).check([chain(0)], [np.int64([])])
+
+
+def test_a_minimum_that_the_graph_relies_on_stays(compile_graph):
+    model = compile_graph(suppression(1, message="mine"), devices=["cpu"])
+    assert "mine" in model.refusal(chain(1))
+    best = node("best", "slice", "kept", 0, 0, 2) | {"type": "'i64[2]'"}
+    model = compile_graph(suppression(3, best, "y = new_ones scores, [2]", outputs="y"), devices=["cpu"])
+    model.check([chain(3)], [np.float32([1, 1])])
+    assert "too few boxes for the size 2" in model.refusal(chain(3) | {"boxes": np.float32([[0, 0, 1, 1]] * 3)})
 
 
 def test_suppression_keeps_eagers_boxes_in_its_order(compile_graph):
-    """3/10 in f32 is above the threshold of 0.3."""
+    """3/10 in f32 is above the threshold of 0.3. A round has 1,024 boxes, and the host waits once for each."""
     model = compile_graph(suppression("n"))
-    sets = [{"boxes": random_boxes(n, 30, 12).round(), "scores": random_tensor(n).round()} for n in (0, 1, 64, 200)]
+    sets = [{"boxes": random_boxes(n, 30, 12).round(), "scores": random_tensor(n).round()} for n in (0, 1, 64, 129)]
     sets[-1]["boxes"][3, 1] = np.nan
-    sets.append({"boxes": np.float32([[0, 0, 10, 1], [0, 0, 3, 1]]), "scores": np.float32([2, 1])})
-    chain = np.arange(130, dtype=np.float32)[:, None] * np.float32([1, 0, 1, 0]) + np.float32([0, 0, 3, 1])
-    sets.append({"boxes": chain, "scores": np.zeros(130, np.float32)})
-    model.check(sets, lambda boxes, scores: suppress(boxes, scores, 0.3))
+    sets += [{"boxes": np.float32([[0, 0, 10, 1], [0, 0, 3, 1]]), "scores": np.float32([2, 1])}, chain(65)]
+    expected = partial(suppress, threshold=0.3)
+    model.check(sets, expected)
+    rounds = {"boxes": random_boxes(2100, 90, 30), "scores": random_tensor(2100)}
+    replace(model, devices=["cpu"]).check([rounds], expected)
+    assert totals(model, chain(129))["synchronizations"] == totals(model, chain(2))["synchronizations"]
 
 
 def bilinear(image, y, x):

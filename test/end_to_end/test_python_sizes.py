@@ -141,3 +141,24 @@ def test_pytorchs_own_layers(tmp_path):
     norm = nn.BatchNorm1d(3).requires_grad_(False)  # in training, eager raises for one value in a channel
     model = export_and_load(tmp_path, norm, torch.randn(4, 3, 5), free={"input": [0, 2]})
     assert refused_shapes(model, norm, [(1, 3, 1), (1, 3, 4), (5, 3, 1)]) == [(1, 3, 1)]
+
+
+def test_few_boxes_from_nms_are_right_or_refused(tmp_path):
+    nms = pytest.importorskip("torchvision.ops").nms
+    apart = torch.arange(3.0)[:, None] + torch.tensor([0, 0, 1, 1])
+    same = apart[[0, 0, 0]]
+
+    def counted(_, x):
+        return x.new_ones(nms(x, x[:, 0], 0.5)[:2].shape[0])
+
+    def tested(_, x):
+        return x[nms(x, x[:, 0], -1.0)] + (1 if nms(x, x[:, 0], 0.5).shape[0] > 1 else 2)
+
+    model = export_and_load(tmp_path, Net(counted).eval(), apart)
+    assert [len(model(x)) for x in (apart, same)] == [2, 1]
+    (tmp_path / "tested").mkdir()
+    with pytest.warns(fxc.ExportWarning, match="fewer than 2 boxes"):
+        model = export_and_load(tmp_path / "tested", Net(tested).eval(), apart)
+    torch.testing.assert_close(model(apart), apart[2:] + 1)  # the other nms may keep one
+    with pytest.raises(fxc.Error, match="traced only for 2 or more"):
+        model(same)

@@ -6,15 +6,24 @@ from arrays import save_tensors
 from harness import fxc
 
 
-def launches(model, inputs):
-    """The simulator's counters for each launch of one run, without those that prepare the weights."""
+def _events(model, inputs):
     folder = model.library.parent
     report = folder / "report.jsonl"
     report.unlink(missing_ok=True)
     words = ["--input", save_tensors(folder / "counted.safetensors", inputs), "--output", folder / "unused.safetensors"]
     fxc("run", model.library, "--device", "cuda", *words, env={"PTXSIM_REPORT": report})
-    events = [event for event in map(json.loads, report.read_text().splitlines()) if event["event"] == "launch"]
+    return [json.loads(line) for line in report.read_text().splitlines()]
+
+
+def launches(model, inputs):
+    """The simulator's counters for each launch of one run, without those that prepare the weights."""
+    events = [event for event in _events(model, inputs) if event["event"] == "launch"]
     return events[sum(kernel["phase"] != "run" for kernel in model.describe("cuda")["kernels"]) :]
+
+
+def totals(model, inputs):
+    """Its counters for a whole process that makes one run."""
+    return _events(model, inputs)[-1]
 
 
 def bytes_moved(launch):

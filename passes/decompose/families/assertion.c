@@ -1,5 +1,8 @@
 /* Checks that the exporter leaves in a graph. */
+#include <string.h>
+
 #include "passes/decompose/aten.h"
+#include "passes/decompose/decomposer.h"
 
 /* Strides and devices describe the exporting machine, so they are not checked. */
 static Datum assert_metadata(Builder *b, const Call *call)
@@ -19,23 +22,31 @@ static Datum assert_metadata(Builder *b, const Call *call)
 }
 
 /* torchvision leaves the number of boxes that nms keeps with the tracer's default minimum, 2, and export then asserts
- * that right after the op. Eager PyTorch has no such limit. */
-static bool is_tracers_minimum(Builder *b, Sym condition)
+ * that right after the op. Eager PyTorch has no such limit. Gives that number, or NULL for any other assertion. One in
+ * other words is a user's, or fxc.export's for a module that relies on it. */
+static Sym count_with_tracers_minimum(Builder *b, Sym condition, const char *message)
 {
+    if (!after_prefix(message, "Runtime assertion failed for expression ") || !strstr(message, " >= 2 on node "))
+        return NULL;
     for (int k = b->block->nodes.count - 1; condition->late && k >= 0; k--) {
         Value node = b->block->nodes.items[k];
-        if (node->op == OP_READ)
-            return node->origin && target_matches("torchvision.nms", node->origin->target) &&
-                   condition == sym_less_equal(ir_size(b, 2), node->expression);
+        if (node->op != OP_READ)
+            continue;
+        bool is_of_nms = node->origin && target_matches("torchvision.nms", node->origin->target);
+        return is_of_nms && condition == sym_less_equal(ir_size(b, 2), node->expression) ? node->expression : NULL;
     }
-    return false;
+    return NULL;
 }
 
 static Datum assert_scalar(Builder *b, const Call *call)
 {
+    const char *message = arg_string(call, "assert_msg");
     Sym condition = sym_not(sym_equal(arg_sym(call, "self"), ir_size(b, 0)));
-    if (!is_tracers_minimum(b, condition))
-        ir_require(b, condition, "%s", arg_string(call, "assert_msg"));
+    Sym count = count_with_tracers_minimum(b, condition, message);
+    if (count)
+        PUSH(b->arena, decomposer_of(b)->kept_boxes, count);
+    else
+        ir_require(b, condition, "%s", message);
     return NONE;
 }
 

@@ -1,11 +1,14 @@
 /* Non-maximum suppression. The boxes go by in order of score, a word's bits at a time. Each block is compared with the
  * boxes kept so far, and then settled within itself by bit operations. So memory is linear in the boxes, and time is
- * their number times the number kept. */
+ * their number times the number kept.
+ *
+ * The host reads that number only once for a round of blocks, since each read waits for a GPU. Within a round it takes
+ * every box for kept, and the places that this counts too many hold NaN, which suppresses nothing. */
 #include "passes/decompose/algorithms/iteration.h"
 #include "passes/decompose/algorithms/places.h"
 #include "passes/decompose/algorithms/rows.h"
 
-enum { BLOCK = 64 };
+enum { BLOCK = 64, ROUND = 16 /* blocks */ };
 enum { LEFT, TOP, RIGHT, BOTTOM, AREA, FIELDS }; /* the first dimension of a tensor of boxes */
 enum { KEPT_BOXES, KEPT_PLACES, KEPT_COUNT, CARRIED };
 
@@ -16,6 +19,11 @@ typedef struct {
     Value places; /* [blocks, BLOCK]: where each was before the sort */
     Value spared; /* [blocks, BLOCK]: bits, which are 0 for the later boxes of its block that each suppresses */
 } Candidates;
+
+typedef struct {
+    const Candidates *all;
+    Sym first_block, kept_before;
+} Round;
 
 /* A NaN reaches the ratio through its box's area, so a select will do, which is cheaper than a maximum. */
 static Value shared_length(Builder *b, const Value *first, const Value *second, int low, int high)
@@ -104,23 +112,31 @@ static Value survivors(Builder *b, const Candidates *all, Sym block, Value kept)
 }
 
 /* All of the block is appended, the survivors first, so that no two writes meet. The next block overwrites the rest. */
-static void take_block(Builder *b, const void *context, Sym block, Value *state)
+static void take_block(Builder *b, const void *context, Sym trip, Value *state)
 {
-    const Candidates *all = context;
-    Sym count = read_count(b, state[KEPT_COUNT], all->count);
-    Value stays = survivors(b, all, block, sliced(b, state[KEPT_BOXES], 1, ir_size(b, 0), count));
+    const Round *round = context;
+    const Candidates *all = round->all;
+    Sym block = sym_add(round->first_block, trip), most = sym_add(round->kept_before, sym_multiply_int(trip, BLOCK));
+    Value stays = survivors(b, all, block, sliced(b, state[KEPT_BOXES], 1, ir_size(b, 0), most));
     Value seen = ir_scan(b, OP_ADD, ir_cast(b, stays, DTYPE_I64), 0);
     Value from_end = add_real(b, ir_subtract(b, seen, row_places(b, seen)), BLOCK);
-    Value place = add_real(b, ir_select(b, stays, seen, from_end), -1), before = ir_symbolic(b, DTYPE_I64, count);
-    place = ir_add(b, place, before);
+    Value place = ir_add(b, add_real(b, ir_select(b, stays, seen, from_end), -1), state[KEPT_COUNT]);
+    Value boxes = only_where(b, selected(b, all->boxes, 1, block), stays, NAN);
+    Value appended[] = {[KEPT_BOXES] = boxes, [KEPT_PLACES] = selected(b, all->places, 0, block)};
     for (int k = KEPT_BOXES; k <= KEPT_PLACES; k++) {
-        int axis = state[k]->shape.rank - 1;
-        Places places = slice_places(b, state[k]->shape, axis, place);
+        Places places = slice_places(b, state[k]->shape, state[k]->shape.rank - 1, place);
         places.distinct = true;
-        state[k] =
-            write_places(b, state[k], places, selected(b, axis ? all->boxes : all->places, axis, block), OP_NONE);
+        state[k] = write_places(b, state[k], places, appended[k], OP_NONE);
     }
-    state[KEPT_COUNT] = ir_add(b, before, selected(b, seen, 0, ir_size(b, BLOCK - 1)));
+    state[KEPT_COUNT] = ir_add(b, state[KEPT_COUNT], selected(b, seen, 0, ir_size(b, BLOCK - 1)));
+}
+
+static void take_round(Builder *b, const void *context, Sym number, Value *state)
+{
+    const Candidates *all = context;
+    Round round = {all, sym_multiply_int(number, ROUND), read_count(b, state[KEPT_COUNT], all->count)};
+    Sym blocks = sym_minimum(sym_subtract(row_count(all->places), round.first_block), ir_size(b, ROUND));
+    iterate(b, (Iteration){take_block, &round, blocks, CARRIED}, state);
 }
 
 /* torchvision compares an f32 ratio with the threshold as a double. */
@@ -142,10 +158,14 @@ static Datum nms(Builder *b, const Call *call)
     Candidates all = sort_candidates(b, boxes, scores, threshold_in(boxes->dtype, arg_real(call, "iou_threshold")));
     Sym blocks = row_count(all.places), sizes[] = {ir_size(b, FIELDS), sym_multiply_int(blocks, BLOCK)};
     Value state[CARRIED];
-    state[KEPT_BOXES] = ir_undefined(b, boxes->dtype, ir_shape(b, sizes, 2));
+    state[KEPT_BOXES] = ir_broadcast(b, ir_real(b, boxes->dtype, NAN), ir_shape(b, sizes, 2));
     state[KEPT_PLACES] = ir_undefined(b, DTYPE_I64, ir_shape(b, sizes + 1, 1));
     state[KEPT_COUNT] = ir_integer(b, DTYPE_I64, 0);
-    iterate(b, (Iteration){take_block, &all, blocks, CARRIED}, state);
+    Sym rounds = sym_divide_up_int(blocks, ROUND);
+    if (sym_proves(sym_less_equal(rounds, ir_size(b, 1))))
+        take_round(b, &all, ir_size(b, 0), state);
+    else
+        iterate(b, (Iteration){take_round, &all, rounds, CARRIED}, state);
     Sym count = read_count(b, state[KEPT_COUNT], all.count);
     return fresh(b, sliced(b, state[KEPT_PLACES], 0, ir_size(b, 0), count));
 }

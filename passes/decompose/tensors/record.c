@@ -134,6 +134,20 @@ static void settle_saved_value(Decomposer *decomposer, Datum result, const Sourc
                                           difference(decomposer, result, type));
 }
 
+/* To the tracer `keep[:2]` has two boxes, and later nodes may hold that number as a constant. */
+static void require_traced_boxes(Decomposer *decomposer, Shape shape, Shape recorded)
+{
+    for (int d = 0; d < recorded.rank; d++) {
+        Sym ours = shape.sizes[shape.rank - recorded.rank + d];
+        FOR_EACH (count, decomposer->kept_boxes)
+            if (recorded.sizes[d] && sym_depends_on(ours, *count))
+                ir_require(decomposer->b, sym_equal(ours, apply_shape_facts(&decomposer->facts, recorded.sizes[d])),
+                           "nms kept too few boxes for the size %s, which it was traced with; fxc.export traces it "
+                           "for any number",
+                           sym_string(recorded.sizes[d]));
+    }
+}
+
 static bool is_later_result(const SourceNode *node, int position)
 {
     const Argument *index = node->arguments.count == 2 ? &node->arguments.items[1] : NULL;
@@ -147,7 +161,7 @@ static void check_type(Decomposer *decomposer, const SourceNode *node, int posit
     if (has_definition(decomposer->table->custom, node->target))
         check_definition(decomposer, result, type);
     else if (has_type(decomposer, result, type))
-        return;
+        require_traced_boxes(decomposer, result.tensor->shape, type->shape);
     else if (is_later_result(node, position) && result.kind == DATUM_TENSOR && !result.tensor->storage->has_name)
         settle_saved_value(decomposer, result, type);
     else

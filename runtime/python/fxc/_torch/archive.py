@@ -21,6 +21,7 @@ from fxc._torch.advice import check_free_sizes, check_training
 from fxc._torch.aliases import keep_aliases
 from fxc._torch.call import call_record, in_signature_order
 from fxc._torch.joint import ADDED_ARGUMENT, add_backward
+from fxc._torch.kept_boxes import trace_for_any_boxes
 from fxc._torch.layout import keeping_idle_conversions, laid_out_alike
 from fxc._torch.size_one import trace_with_guards
 
@@ -169,7 +170,7 @@ def trace_entry(
         mock.patch.object(FakeTensor, "data", property(torch.Tensor.detach, _refuse_new_data)),
         keeping_idle_conversions(),
     ):
-        program = trace_with_guards(trace)
+        program = trace_for_any_boxes(partial(trace_with_guards, trace))
     if not backward:
         check_training(module)
     _check_sizes(program, module, _example(*how))
