@@ -95,6 +95,9 @@ def test_with_dynamic_shapes(rows, tmp_path, caplog):
         (lambda x: x.mean(0) if x.shape[0] > 0 else x.sum(0), [(0, 4)]),
         (lambda x: x.mean(0) if x.numel() else x.sum(0), [(0, 4)]),
         (lambda x: x.sum(0) + x[:1].shape[0], [(0, 4)]),
+        (lambda x: x.sum(0) / max(x.shape[0], 1), [(0, 4)]),
+        (lambda x: x.sum(0) * abs(x.shape[0] - 1), [(0, 4)]),
+        (lambda x: x.sum(0) * max(0, x.shape[0]) * min(x.shape[0], 8), []),
         (lambda x: x.sum(0) if x.shape[0] >= 0 else x, []),
     ],
 )

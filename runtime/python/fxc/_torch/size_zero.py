@@ -1,8 +1,8 @@
 """Guards against the sizes of 0 at which a module may do something else than its trace.
 
 The library takes 0 where a Dim's minimum is that. To SymPy every size is positive, so `if length > 0` is answered
-before PyTorch even sees a test. So we note the comparisons themselves, and refuse 0 unless each must have its answer
-there too."""
+before PyTorch even sees a test, and `max(length, 1)` becomes `length`. So we note the comparisons themselves, and
+refuse 0 unless each must have its answer there too."""
 
 import logging
 import sys
@@ -13,6 +13,7 @@ from unittest import mock
 
 import sympy
 import torch
+from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fxc._torch.at_size import find_resized_node
@@ -30,6 +31,9 @@ _RELATIONS = {
     "__ge__": sympy.Ge,
     "__bool__": sympy.Ne,
 }
+_EXTREMES = {"__sym_max__": sympy.Ge, "__sym_min__": sympy.Le}
+# Through these `max` and `min` reach a size.
+_RELAYS = ("torch", "torch.overrides", "torch._export.non_strict_utils", "torch.fx.experimental.proxy_tensor")
 _TRACER = ("torch._", "torch.fx.", "torch.export.", "torch.utils._")
 
 
@@ -38,6 +42,17 @@ class Comparison(NamedTuple):
     left: Any
     right: Any
     answer: bool
+
+
+def _term(number: Any) -> Any:
+    return sympy.Float(number) if isinstance(number, float) else expression_of(number)
+
+
+def _is_users_call() -> bool:
+    frame = sys._getframe(2)
+    while (module := frame.f_globals.get("__name__", "")) in _RELAYS and frame.f_back:
+        frame = frame.f_back
+    return not module.startswith(_TRACER)
 
 
 @contextmanager
@@ -52,14 +67,37 @@ def watch_comparisons() -> Iterator[set[Comparison]]:
             caller = sys._getframe(1).f_globals.get("__name__", "")
             right = other[0] if other else 0
             if caller != "torch" and not caller.startswith(_TRACER) and isinstance(right, int | float | torch.SymInt):
-                sides = expression_of(size), sympy.Float(right) if isinstance(right, float) else expression_of(right)
+                sides = _term(size), _term(right)
                 if not (answer := _RELATIONS[name](*sides)).free_symbols:
                     seen.add(Comparison(_RELATIONS[name], *sides, bool(answer)))
             return compare(size, *other)
 
         return method
 
+    def watched_extreme(name: str) -> Callable[..., Any]:
+        choose = getattr(torch.SymInt, name)
+
+        def method(size: Any, other: Any) -> Any:
+            result = choose(size, other)
+            if result is not NotImplemented and _is_users_call():
+                chosen = _term(result)
+                kept = chosen.args if isinstance(chosen, Max | Min) else (chosen,)
+                dropped = {_term(size), _term(other)} - {*kept}
+                seen.update(Comparison(_EXTREMES[name], chosen, operand, True) for operand in dropped)
+            return result
+
+        return method
+
+    absolute = torch.SymInt.__abs__
+
+    def watched_absolute(size: Any) -> Any:
+        result = absolute(size)
+        if _is_users_call():
+            seen.add(Comparison(sympy.Ge, _term(result), sympy.Integer(0), True))
+        return result
+
     methods: dict[str, Any] = {name: watched(name) for name in _RELATIONS}
+    methods |= {name: watched_extreme(name) for name in _EXTREMES} | {"__abs__": watched_absolute}
     with mock.patch.multiple(torch.SymInt, **methods):
         yield seen
 
