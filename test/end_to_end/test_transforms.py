@@ -136,6 +136,34 @@ def test_tangents_at_kinks_and_in_saturation_are_pytorchs(compile_graph):
     compile_graph(text).check([{"x": np.float32([0, -88, -200, 200]), "v": np.full(4, 4, np.float32)}], [expected])
 
 
+def test_smooth_functions_keep_their_slopes_at_zero(compile_graph):
+    slopes = {
+        "erfinv dual": np.sqrt(np.pi) / 2,
+        "special_ndtri half": np.sqrt(2 * np.pi),
+        "special_i1 dual": 0.5,
+        "xlogy dual, 3": np.log(3),
+        "xlogy dual, 0": 0,
+        "special_xlog1py dual, 3": np.log(4),
+        "mish far": 1,
+        "linalg_vector_norm rows, 3, [1]": 0,
+    }
+    text = graph(
+        {"x": "f32[2]", "v": "f32[2]"},
+        JVP,
+        "dual = functorch._make_dual x, v",
+        "half = add dual, 0.5",
+        "far = add dual, 200",
+        "rows = expand dual, [2, 2]",
+        *[f"y{k} = {step}" for k, step in enumerate(slopes)],
+        f"all = stack [{', '.join(f'y{k}' for k in range(len(slopes)))}]",
+        "primal, tangent = functorch._unpack_dual all",
+        JVP_CLOSED,
+        outputs="tangent",
+    )
+    inputs = {"x": np.float32([0, -0.0]), "v": np.float32([1, 2])}
+    compile_graph(text, devices=["cpu"]).check([inputs], [np.float32(np.outer([*slopes.values()], inputs["v"]))])
+
+
 def test_tangents_of_complex_functions_on_the_axes(compile_graph):
     names = ["exp", "sqrt", "sinh", "cos"]
     text = graph(

@@ -57,11 +57,24 @@ static Value root_of(Builder *b, Value x)
     return ir_unary(b, OP_SQRT, x);
 }
 
+/* 1 or -1, also at 0. */
+static Value side_of(Builder *b, Value x)
+{
+    return ir_binary(b, OP_COPYSIGN, ir_real(b, x->dtype, 1), x);
+}
+
+/* These compute f(|x|) and give it the sign of x, but have no kink at 0. The slopes of one side are right there. */
+static bool is_odd_function(Builder *b, Value node)
+{
+    return comes_from(b, node,
+                      " erfinv special_erfinv special_ndtri special_i1 special_i1e special_modified_bessel_i1 ");
+}
+
 /* NULL if it is not known. */
 static Value unary_slope(Builder *b, Value y, Value x)
 {
     switch (y->op) {
-    case OP_ABSOLUTE: return sign_of(b, x);
+    case OP_ABSOLUTE: return is_odd_function(b, y) ? side_of(b, x) : sign_of(b, x);
     case OP_SQRT: {
         /* Norms and distances have the slope 0 at 0. */
         Value slope = multiply_real(b, reciprocal(b, y), 0.5);
@@ -100,8 +113,10 @@ static Value extremum_tangent(Builder *b, Value y, const Value *tangents)
     Value of_first = or_zeros(b, tangents[0], y), of_second = or_zeros(b, tangents[1], y), tied;
     if (comes_from(b, y, " relu relu6 hardtanh hardsigmoid hardswish threshold "))
         tied = zeros_of(b, y->dtype, y->shape);
-    else if (comes_from(b, y, " clamp clamp_min clamp_max clip fmax fmin "))
+    else if (comes_from(b, y, " clamp clamp_min clamp_max clip "))
         tied = tangents[0] ? of_first : of_second;
+    else if (comes_from(b, y, " fmax fmin "))
+        tied = y->op == OP_MINIMUM ? of_first : of_second;
     else
         tied = multiply_real(b, ir_add(b, of_first, of_second), 0.5);
     Value apart = ir_select(b, ir_binary(b, OP_EQUAL, y, second), of_second, of_first);
@@ -112,6 +127,8 @@ static Value power_tangent(Builder *b, Value y, const Value *tangents)
 {
     Value base = y->operands.items[0], exponent = y->operands.items[1];
     Value slope = ir_multiply(b, exponent, ir_binary(b, OP_POW, base, add_real(b, exponent, -1)));
+    if (comes_from(b, y, " linalg_vector_norm linalg_norm norm dist cdist _cdist_forward pairwise_distance renorm "))
+        slope = except_where(b, slope, is_exactly(b, base, 0), 0);
     Value by_base = times(b, tangents[0], except_where(b, slope, is_exactly(b, exponent, 0), 0));
     Value growth = except_where(b, ir_multiply(b, y, logarithm(b, base)), is_exactly(b, base, 0), 0);
     return plus(b, by_base, times(b, tangents[1], growth));
@@ -140,7 +157,10 @@ static Value binary_tangent(Builder *b, Value y, const Value *tangents, bool *kn
     case OP_REMAINDER: return plus(b, dp, minus(b, times(b, dq, ir_unary(b, OP_TRUNC, ir_divide(b, p, q)))));
     case OP_MAXIMUM:
     case OP_MINIMUM: return extremum_tangent(b, y, tangents);
-    case OP_COPYSIGN: return times(b, dp, sign_of(b, ir_multiply(b, sign_of(b, p), y)));
+    case OP_COPYSIGN:
+        if (is_odd_function(b, y))
+            return times(b, dp, side_of(b, q));
+        return times(b, dp, sign_of(b, ir_multiply(b, sign_of(b, p), y)));
     case OP_POW: return power_tangent(b, y, tangents);
     case OP_ATAN2: {
         first = times(b, dp, q);
@@ -201,6 +221,13 @@ static Value linear_tangent(Builder *b, Value y, const Value *tangents)
     return ir_rebuild(b, y, operands);
 }
 
+/* xlogy puts a constant where x is 0, only to keep 0 * log(0) from being NaN. The product's slope still holds there. */
+static Value guarded_product_tangent(Builder *b, Value y, Value of_product)
+{
+    Value is_finite = is_below(b, absolute(b, of_product), INFINITY);
+    return ir_select(b, y->operands.items[0], zero_unless(b, is_finite, of_product), of_product);
+}
+
 static Value matmul_tangent(Builder *b, Value y, const Value *tangents)
 {
     Value p = y->operands.items[0], q = y->operands.items[1];
@@ -224,9 +251,12 @@ Value primitive_tangent(Builder *b, Value node, const Value *tangents, bool *kno
     case OP_PRINT: return NULL;
     case OP_CHECK:
     case OP_COPY: return tangents[0];
+    case OP_SELECT:
+        if (!tangents[1] && tangents[2] && comes_from(b, node, " xlogy special_xlogy special_xlog1py "))
+            return guarded_product_tangent(b, node, tangents[2]);
+        return linear_tangent(b, node, tangents);
     case OP_CAST:
     case OP_NEGATE:
-    case OP_SELECT:
     case OP_VIEW:
     case OP_PAD:
     case OP_GATHER: return linear_tangent(b, node, tangents);
@@ -253,5 +283,7 @@ Value primitive_tangent(Builder *b, Value node, const Value *tangents, bool *kno
         return binary_tangent(b, node, tangents, known);
     Value slope = is_arithmetic && node->operands.count == 1 ? unary_slope(b, node, operands[0]) : NULL;
     *known = slope != NULL;
+    if (node->op == OP_TANH && comes_from(b, node, " mish "))
+        return times_or_zero(b, tangents[0], slope);
     return slope ? times(b, tangents[0], slope) : NULL;
 }
