@@ -130,8 +130,9 @@ static void add_guards(Gatherer *gatherer, const Graph *graph)
         if (!symbol->definition && symbol->range.maximum < INT64_MAX)
             PUSH(arena, guards, arena_format(arena, "%s <= %" PRId64, symbol->name, symbol->range.maximum));
     }
-    FOR_EACH (guard, graph->guards)
-        PUSH(arena, guards, guard->text ? guard->text : sym_string(guard->condition));
+    StringList texts = graph_guard_texts(arena, graph);
+    FOR_EACH (text, texts)
+        PUSH(arena, guards, *text);
     FOR_EACH (guard, guards)
         PUSH(arena, gatherer->result->guards, as_printable(arena, *guard));
 }

@@ -152,12 +152,18 @@ Bytes description_json(Arena *arena, const Package *package, const Entry *entry,
         yajl_gen_array_close(json);
     }
     json_open_array(json, "symbols");
-    FOR_EACH (symbol, entry->graph->symbols)
-        put_symbol(json, *symbol);
+    Map named = {0}; /* a size that a guard keeps from 0 has a second symbol, which is the compiler's own */
+    FOR_EACH (symbol, entry->graph->symbols) {
+        void **slot = map_slot_string(arena, &named, (*symbol)->symbol->name);
+        if (!*slot)
+            put_symbol(json, *symbol);
+        *slot = (void *)*symbol;
+    }
     yajl_gen_array_close(json);
     json_open_array(json, "guards");
-    FOR_EACH (guard, entry->graph->guards)
-        json_put(json, guard->text ? guard->text : sym_string(guard->condition));
+    StringList guards = graph_guard_texts(arena, entry->graph);
+    FOR_EACH (guard, guards)
+        json_put(json, *guard);
     yajl_gen_array_close(json);
     json_open_array(json, "variants");
     for (int i = 0; i < artifact->variant_count; i++)

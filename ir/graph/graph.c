@@ -239,3 +239,17 @@ void graph_remove_unused_weights(Graph *graph)
             graph->body->nodes.items[kept++] = *node;
     graph->body->nodes.count = kept;
 }
+
+StringList graph_guard_texts(Arena *arena, const Graph *graph)
+{
+    StringList texts = {0};
+    Map seen = {0};
+    FOR_EACH (guard, graph->guards) {
+        const char *text = guard->text ? guard->text : sym_string(guard->condition);
+        void **slot = map_slot_string(arena, &seen, text);
+        if (!*slot)
+            PUSH(arena, texts, text);
+        *slot = (void *)text;
+    }
+    return texts;
+}

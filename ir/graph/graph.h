@@ -268,6 +268,9 @@ void graph_remove_dead(Graph *graph);
 /* Only before the variants have their copies, whose lists must agree. */
 void graph_remove_unused_weights(Graph *graph);
 
+/* What each guard says, once: an op may ask for one thing of a symbol and of another that stands for it. */
+StringList graph_guard_texts(Arena *arena, const Graph *graph);
+
 /* Reports the first broken rule with STATUS_FAULT. */
 bool graph_verify(const Graph *graph, Diagnostics *diagnostics);
 

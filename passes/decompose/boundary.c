@@ -47,6 +47,7 @@ Tensor *weight_tensor(Decomposer *decomposer, const SourceWeight *weight, Map *t
         if (shape_equal((Shape){rank, strides}, (Shape){rank, dense_strides(b, weight->shape, NULL)}))
             tensor->strides = NULL;
         place_storage(b, tensor, ir_size(b, weight->storage_offset));
+        tensor->storage->weight = weight;
         PUSH(b->arena, decomposer->weight_storages, tensor->storage);
         *slot = tensor;
     }

@@ -21,18 +21,16 @@ static bool is_dense(Builder *b, const SourceWeight *weight, int *order)
     return shape_dense_order(weight->shape, strides, order);
 }
 
-static WeightList sharing_with(Builder *b, const SourceWeight *state)
+static WeightList sharing_with(Builder *b, const SourceWeight *state, WeightList used)
 {
-    const Graph *graph = b->graph;
-    bool *taken = NEW_ARRAY(b->arena, bool, graph->weights.count);
+    bool *taken = NEW_ARRAY(b->arena, bool, used.count);
     WeightList group = {0};
     PUSH(b->arena, group, state);
     for (int next = 0; next < group.count; next++) {
-        for (int k = 0; k < graph->weights.count; k++) {
-            const SourceWeight *other = graph->weights.items[k].source;
-            if (!taken[k] && other != state && weights_overlap(group.items[next], other)) {
+        for (int k = 0; k < used.count; k++) {
+            if (!taken[k] && used.items[k] != state && weights_overlap(group.items[next], used.items[k])) {
                 taken[k] = true;
-                PUSH(b->arena, group, other);
+                PUSH(b->arena, group, used.items[k]);
             }
         }
     }
@@ -98,14 +96,35 @@ static bool choose_host(Decomposer *decomposer, WeightList group, Map *hosts)
     return true;
 }
 
+/* A weight that gets its old value back has no update, and may have left the graph. Others still see its writes. */
+static void find_used_weights(const Decomposer *decomposer, WeightList *used, WeightList *written)
+{
+    Builder *b = decomposer->b;
+    Map kept = {0};
+    FOR_EACH (weight, b->graph->weights)
+        *map_slot(b->arena, &kept, (const void *)&weight->source, sizeof(void *)) = weight;
+    FOR_EACH (storage, decomposer->weight_storages) {
+        if (!(*storage)->weight)
+            continue;
+        const GraphWeight *weight = map_find(&kept, (const void *)&(*storage)->weight, sizeof(void *));
+        bool is_written = (*storage)->written_at || (weight && weight->update);
+        if (is_written)
+            PUSH(b->arena, *written, (*storage)->weight);
+        if (is_written || weight)
+            PUSH(b->arena, *used, (*storage)->weight);
+    }
+}
+
 bool find_hosts(Decomposer *decomposer, Map *hosts)
 {
     Builder *b = decomposer->b;
+    WeightList used = {0}, written = {0};
+    find_used_weights(decomposer, &used, &written);
     bool found = false;
-    FOR_EACH (weight, b->graph->weights) {
-        if (!weight->update || (found && *weight_tie_slot(b->arena, hosts, weight->source)))
+    FOR_EACH (state, written) {
+        if (found && *weight_tie_slot(b->arena, hosts, *state))
             continue;
-        WeightList group = sharing_with(b, weight->source);
+        WeightList group = sharing_with(b, *state, used);
         if (group.count > 1 && !choose_host(decomposer, group, hosts))
             return false;
         found |= group.count > 1;

@@ -40,6 +40,14 @@ def test_a_size_that_a_guard_keeps_from_zero_has_the_indices_of_one_that_starts_
     assert "-1 is ambiguous" in model.refusal({"x": random_tensor(0, 8)})
 
 
+def test_a_size_that_a_guard_keeps_from_zero_is_described_once(compile_graph):
+    symbols = {"n": {"min": 0}, "m": {"min": 0}}
+    text = graph({"x": "f32[n, m, 8]"}, "view x, [n, m, -1, 4]", symbols=symbols, guards=["n != 0"])
+    description = compile_graph(text, devices=["cpu"]).describe()
+    assert [symbol["name"] for symbol in description["symbols"]] == ["n", "m"]
+    assert len(description["guards"]) == len(set(description["guards"])) == 2
+
+
 def test_a_branch_reads_its_size_from_data_and_has_its_effects_once(compile_graph):
     text = """
         inputs:
@@ -90,6 +98,22 @@ def test_a_free_size_of_one_is_squeezed_away(compile_graph):
     model.check([{"x": random_tensor(n, 1, 3)} for n in (4, 1)], lambda x: x.squeeze().cumsum(0).reshape(-1, 3))
 
 
+def test_a_decomposed_linear_takes_a_row_that_was_squeezed(compile_graph):
+    text = """
+        inputs:
+          x: f32[n, 3, 1]
+          w: f32[3, 2]
+          bias: f32[2]
+        nodes:
+          - {name: y, target: aten.squeeze.dims, args: [x, [0, 1, 2]], type: "f32[n, 3] contiguous"}
+          - {name: z, target: aten.addmm, args: [bias, y, w], type: "f32[n, 2] contiguous"}
+          - {name: rows, target: aten.view, args: [z, [-1, 2]], type: "f32[n, 2] contiguous"}
+        outputs: [rows]
+    """
+    sets = [{"x": random_tensor(n, 3, 1), "w": random_tensor(3, 2), "bias": random_tensor(2)} for n in (4, 1)]
+    compile_graph(text, devices=["cpu"]).check(sets, lambda x, w, bias: x[..., 0] @ w + bias)
+
+
 def test_a_squeeze_that_would_change_a_results_rank_is_a_guard(compile_graph):
     model = compile_graph(SQUEEZED.replace("OUTPUT", "z"), devices=["cpu"])
     model.check([{"x": random_tensor(2, 1, 3)}], lambda x: x.squeeze().cumsum(0))
@@ -126,3 +150,21 @@ def test_views_of_one_storage_see_each_others_writes(compile_graph):
 
     model.check([{"x": random_tensor(3, seed=seed)} for seed in range(2)], reference)
     assert model.describe()["state_bytes"] == 4 * (6 + 5 + 3)  # `whole`, the span of `left` and `right`, and `even`
+
+
+def test_a_view_that_gets_its_old_value_back_still_shows_its_writes(compile_graph):
+    text = """
+        inputs:
+          x: f32[3]
+        weights:
+          left: {type: "f32[3]", data: a, strides: [1]}
+          right: {type: "f32[3]", data: a, strides: [1], offset: 1}
+        nodes:
+          - {name: old, target: aten.clone, args: [left]}
+          - {target: aten.add_, args: [left, x]}
+          - {name: seen, target: aten.clone, args: [right]}
+          - {target: aten.copy_, args: [left, old]}
+        outputs: [seen]
+    """
+    model = compile_graph(text, {"a": np.float32([1, 2, 3, 4])}, devices=["cpu"])
+    model.check([{"x": np.float32([10, 20, 30])}] * 2, lambda x: np.float32([22, 33, 4]))

@@ -22,6 +22,8 @@ Datum run_sides(Builder *b, Sym condition, Datum (*run)(void *context, bool hold
 
 /* Whether the size is 1 in the branch that is being built. Where no branch decides that, it is required not to be. */
 bool squeezes_away(Builder *b, Sym size, int dimension);
+/* Whether a dimension that the trace kept is gone in the branch that is being built. */
+bool has_squeezed_away(Builder *b);
 
 typedef struct Loop {
     Sym trips;   /* NULL for no limit */

@@ -29,6 +29,11 @@ bool squeezes_away(Builder *b, Sym size, int dimension)
     return false;
 }
 
+bool has_squeezed_away(Builder *b)
+{
+    return decomposer_of(b)->squeezes.unrecorded;
+}
+
 /* A result of a node in the branch. */
 typedef struct {
     const char *name;

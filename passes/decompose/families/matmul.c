@@ -1,5 +1,5 @@
 /* Matrix products. A product of half types stays in f32 until its bias has been added. */
-#include "passes/decompose/aten.h"
+#include "passes/decompose/control/region.h"
 
 /* The bytes that x, which is i32, was converted from; or NULL. */
 static Value bytes_beneath(Builder *b, Value x)
@@ -43,6 +43,9 @@ static Value checked_product(Builder *b, int form, Datum left, Datum right)
 {
     static const int ranks[][2] = {{0, 0}, {1, 1}, {2, 1}, {2, 2}, {3, 3}};
     Value x = datum_value(b, left), y = datum_value(b, right);
+    /* run_decompositions wrote `linear` or `matmul` as `mm` for the ranks that it saw. */
+    if (form == MATRICES && has_squeezed_away(b) && x->shape.rank <= 2 && y->shape.rank <= 2)
+        form = ANY_RANKS;
     if (form != ANY_RANKS && (x->shape.rank != ranks[form][0] || y->shape.rank != ranks[form][1]))
         fail(b, "the factors must have %d and %d dimensions, got %d and %d", ranks[form][0], ranks[form][1],
              x->shape.rank, y->shape.rank);

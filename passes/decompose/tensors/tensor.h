@@ -28,6 +28,7 @@ typedef struct {
     Link *link;                /* to the tensor that it is a copy of at some sizes, and an alias of at others */
     const Fork *writer;        /* the fork of the tensor that was written last, and when */
     int64_t written_at;
+    const SourceWeight *weight; /* whose memory it is; may be NULL */
 } Storage;
 
 /* How far the coordinates of a slice, where it is empty, start past its place in PyTorch's storage. */
