@@ -64,32 +64,34 @@ static bool chooses_formulas(const Kernel *kernel, Sym axis)
     return choices > 1 && balance > 1;
 }
 
-static void store_unrolled(Point *point, SymList axes)
+typedef struct {
+    SymList unrolled;
+    LIST(Expression) shared, own; /* accesses of a later point: for all the copies, and for each */
+} Body;
+
+static void store_unrolled(Point *point, const Body *body, int depth)
 {
-    if (!axes.count) {
+    if (depth == body->unrolled.count) {
+        FOR_EACH (access, body->own)
+            kir_prefetch(lower_address(point, access), FIRST_CACHE);
         lower_stores(point, false);
         return;
     }
-    Sym axis = axes.items[0];
+    Sym axis = body->unrolled.items[depth];
     lower_invariants(point);
     for (int64_t k = 0; k < sym_extent(axis)->value; k++) {
         Point *copy = point_child(point);
         point_bind(copy, axis, sym_constant(axis->table, k));
-        store_unrolled(copy, (SymList){axes.items + 1, axes.count - 1});
+        store_unrolled(copy, body, depth + 1);
     }
 }
-
-typedef struct {
-    SymList unrolled;
-    LIST(Expression) prefetched; /* loads of a later point */
-} Body;
 
 static void store_point(Point *point, void *context)
 {
     const Body *body = context;
-    FOR_EACH (load, body->prefetched)
-        kir_prefetch(lower_address(point, load), FIRST_CACHE);
-    store_unrolled(point, body->unrolled);
+    FOR_EACH (access, body->shared)
+        kir_prefetch(lower_address(point, access), FIRST_CACHE);
+    store_unrolled(point, body, 0);
 }
 
 static bool is_loaded(const Kernel *kernel, const Pointer *pointer, Sym index)
@@ -100,30 +102,41 @@ static bool is_loaded(const Kernel *kernel, const Pointer *pointer, Sym index)
     return false;
 }
 
-/* An unrolled body reads dozens of lines in an order that the hardware does not foresee, and is too long for the next
- * point's loads to start meanwhile. So it fetches the lines that a later point is the first to read. */
-static void choose_prefetches(Arena *arena, const Kernel *kernel, const Sweep *sweep, Body *body)
+static void plan_prefetch(Arena *arena, const Kernel *kernel, const Sweep *sweep, Body *body, Pointer *pointer,
+                          Sym index)
 {
     SymList others = axes_without(arena, sweep->axes, sweep->vector_axis);
-    if (!body->unrolled.count || !sweep->vector_axis || !others.count || sweep->tiled_axis || kernel->lookups.count)
+    Sym along = LAST(others), stride, rest;
+    FOR_EACH (lookup, kernel->lookups)
+        if (sym_depends_on(index, lookup->variable))
+            return;
+    if (!is_contiguous(index, sweep->vector_axis) ||
+        likely_size(pointer->buffer->elements) < FAR_BYTES / dtype_bytes(pointer->buffer->dtype) ||
+        !sym_split_linear(index, along, &stride, &rest) || is_loaded(kernel, pointer, sym_add(index, stride)))
         return;
-    int64_t lead =
-        divide_up(LEAD_VECTORS, divide_up(larger(likely_size(sym_extent(sweep->vector_axis)), 1), sweep->stride.lanes));
-    FOR_EACH (each, kernel->expressions) {
-        const Expression *load = *each;
-        Sym stride, rest;
-        if (load->kind != EXPRESSION_LOAD || !is_contiguous(load->index, sweep->vector_axis) ||
-            likely_size(load->pointer->buffer->elements) < FAR_BYTES / dtype_bytes(load->dtype) ||
-            !sym_split_linear(load->index, LAST(others), &stride, &rest) ||
-            is_loaded(kernel, load->pointer, sym_add(load->index, stride)))
-            continue;
-        bool is_unrolled = false;
-        FOR_EACH (axis, body->unrolled)
-            is_unrolled |= sym_depends_on(load->index, *axis);
-        Sym later = sym_add(load->index, sym_multiply_int(stride, lead));
-        if (!is_unrolled)
-            PUSH(arena, body->prefetched, (Expression){EXPRESSION_LOAD, .pointer = load->pointer, .index = later});
+    int64_t vectors = divide_up(larger(likely_size(sym_extent(sweep->vector_axis)), 1), sweep->stride.lanes);
+    Sym later = sym_add(index, sym_multiply_int(stride, divide_up(LEAD_VECTORS, vectors)));
+    Expression access = {EXPRESSION_LOAD, .pointer = pointer, .index = later};
+    FOR_EACH (axis, body->unrolled) {
+        if (sym_depends_on(index, *axis)) {
+            PUSH(arena, body->own, access);
+            return;
+        }
     }
+    PUSH(arena, body->shared, access);
+}
+
+/* An unrolled body touches dozens of lines in an order that the hardware does not foresee, and is too long for the next
+ * point's accesses to start meanwhile. So it fetches the lines that a later point is the first to touch. */
+static void choose_prefetches(Arena *arena, const Kernel *kernel, const Sweep *sweep, Body *body)
+{
+    if (!body->unrolled.count || !sweep->vector_axis || sweep->axes.count < 2 || sweep->tiled_axis)
+        return;
+    FOR_EACH (each, kernel->expressions)
+        if ((*each)->kind == EXPRESSION_LOAD)
+            plan_prefetch(arena, kernel, sweep, body, (*each)->pointer, (*each)->index);
+    FOR_EACH (store, kernel->stores)
+        plan_prefetch(arena, kernel, sweep, body, store->pointer, store->index);
 }
 
 void schedule_pointwise(Scheduler *scheduler, Step *step, Sym condition)
