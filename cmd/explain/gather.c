@@ -226,9 +226,13 @@ static void add_steps(Gatherer *gatherer, StepList steps, bool at_load, int dept
             add_kernel(gatherer, step, at_load, depth, executions);
         else if (step->kind == STEP_COPY)
             pass_through_copy(gatherer, step);
+        int first_inside = gatherer->variant->kernels.count;
         add_steps(gatherer, step->test, at_load, depth + 1, executions * typical_entries(step, false));
         add_steps(gatherer, step->body, at_load, depth + 1, executions * typical_entries(step, false));
         add_steps(gatherer, step->alternative, at_load, depth + 1, executions * typical_entries(step, true));
+        /* A band's sizes depend on no data. Only its borders vary, and they count as in the first trip. */
+        for (int k = first_inside; step->is_parallel && k < gatherer->variant->kernels.count; k++)
+            gatherer->variant->kernels.items[k].is_late = false;
     }
 }
 

@@ -41,6 +41,7 @@ def test_an_inverted_residual_block_needs_memory_for_one_band(compile_graph):
     expected = block(x)
     model.check([{"x": x}], [expected])
     assert model.describe("cpu")["arena_bytes"] < 2 * 48 * 101 * 90 * 4 / 2
+    assert "only a run knows" not in fxc("explain", model.source, "--target", "cpu").stdout
     alone, *shared = (model.run([{"x": x}], flags=["--threads", n])[0]["output_0"] for n in (1, 3, 16, 64))
     assert_close(alone, expected)
     assert all(np.array_equal(alone, each) for each in shared)
