@@ -30,6 +30,8 @@ TEST_CACHES = BUILD / "test-caches"
 SANITIZED = FXC.exists() and b"libasan.so" in FXC.read_bytes()  # a linked-in LLVM holds the names of its functions
 PYTHON_PATH = ":".join(str(ROOT / folder) for folder in ("test/support", "test/tools", "runtime/python"))
 DEVICES = ("cpu", "cuda")
+# Checking mode finds mistakes of kernels, which are the same in a sanitised build, where each run costs more.
+CHECKING_MODES = (False,) if SANITIZED else (False, True)
 TIME_LIMIT_S = 300
 
 # ---- The command ----
@@ -52,7 +54,7 @@ def environment(**extra):
         XDG_CACHE_HOME=str(TEST_CACHES),
         LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", DRIVER) if DRIVER else str(SIMULATOR),
         FXC_CPU="native",  # one level compiles three times as fast; test_cpu_levels.py has the others
-        ASAN_OPTIONS="exitcode=3:allocator_may_return_null=1",
+        ASAN_OPTIONS="exitcode=3:allocator_may_return_null=1:malloc_context_size=6",
         UBSAN_OPTIONS="exitcode=3:print_stacktrace=1",
     )
     return variables | {name: str(value) for name, value in extra.items()}
@@ -173,7 +175,7 @@ class Model:
         if callable(expected):
             expected = [expected(**{name: np.array(a) for name, a in inputs.items()}) for inputs in input_sets]
         for device in self.devices:
-            for checking in (False, True):
+            for checking in CHECKING_MODES:
                 runs = zip(self.run(input_sets, device, checking, flags), expected, strict=True)
                 for k, (got, results) in enumerate(runs):
                     label = f"run {k} on {device}{' in checking mode' * checking}"
