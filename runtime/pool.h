@@ -2,9 +2,10 @@
 #ifndef FXC_RUNTIME_POOL_H
 #define FXC_RUNTIME_POOL_H
 
-#include <stdatomic.h>
-
 #include "common.h"
+
+/* After the feature macros: Clang's includes the C library's headers. */
+#include <stdatomic.h>
 
 #pragma GCC visibility push(hidden)
 
