@@ -62,8 +62,8 @@ def test_every_optional_pass_has_a_case():
     optional = re.findall(
         r'^PASS\(\w+, *"(.+?)",.* OPTIONAL,', "".join(table.read_text() for table in tables), re.MULTILINE
     )
-    # The others need several ranks or integers: see test_collectives.py and test_quantized_products.py.
-    assert set(optional) == {*REWRITTEN, "buckets", "shared-weights", "sparse-rows", "integer-matmuls"}
+    # The others need several ranks, integers, experts or large tensors, and have test files of their own.
+    assert set(optional) == {*REWRITTEN, "bands", "buckets", "shared-weights", "sparse-rows", "integer-matmuls"}
 
 
 @pytest.mark.parametrize("name", REWRITTEN)

@@ -48,8 +48,9 @@ def op_library(folder):
         inputs = typed(dtype, {"x": ("n", 768), "weight": (768,), "bias": (768,)})
         write_model(folder / f"{name}.pt2", inputs, "y0 = layer_norm x, [768], weight, bias")
     (folder / "ops.yaml").write_text(code(page, "yaml")[0])
-    for name, text in zip(("swish.c", "moving_sum.c"), code(page, "c"), strict=True):
-        (folder / name).write_text(text)
+    for name in ("swish", "moving_sum"):
+        (source,) = (text for text in code(page, "c") if f" {name}(" in text)
+        (folder / f"{name}.c").write_text(source)
 
 
 def digits(folder):
