@@ -36,6 +36,7 @@ CAPS = {
     r"^(sliding_window|attention_chunk_size|attention_window|index_topk)$": 8,
     r"^(num_queries|mamba_chunk_size|mamba_d_state|state_size|ssm_state_size)$": 8,
     r"lora_rank$": 32,
+    r"^(num_filters|d_latents|num_latents)$": 8,
     r"^(num_kv_shared_layers|num_nextn_predict_layers)$": 0,
     r"^(num_codebooks|hc_sinkhorn_iters|mm_tokens_per_image)$": 4,
 }
@@ -43,7 +44,7 @@ CAPS = {
 UNSET = {
     "image_token_index": VOCABULARY - 1, "vocabulary_map": {"<image>": VOCABULARY - 1}, "vocab_size": VOCABULARY,
     "num_experts_per_tok": 2, "n_routed_experts": 4, "n_shared_experts": 1, "num_experts": 4, "top_k_experts": 2,
-    "moe_intermediate_size": 32,
+    "moe_intermediate_size": 32, "default_language": "en_XX",
 }  # fmt: skip
 # Settings that name layers by number.
 LAYER_NUMBERS = re.compile(
@@ -160,9 +161,13 @@ def shrunken(settings: dict[str, Any], scale: Scale, tokens: dict[int, int]) -> 
         settings["head_dim"] = settings["hidden_size"] // settings["num_attention_heads"]
     if {"expand", "head_dim", "num_heads", "n_groups"} <= settings.keys():  # a state space model's heads are wider
         settings.update(num_heads=settings["hidden_size"] * settings["expand"] // settings["head_dim"], n_groups=1)
+    if "mamba_num_heads" in settings and "n_groups" in settings:
+        settings["n_groups"] = 1
+    if settings.get("num_key_value_heads", 0) is None:
+        settings["num_key_value_heads"] = settings["num_attention_heads"]
     if "conv_L_cache" in settings:  # its defaults have no convolution
         settings.update(layer_types=["conv", "full_attention"], num_hidden_layers=2)
-    for name in ("_name_or_path", "output_attentions"):  # some parts refuse what they have written
+    for name in ("_name_or_path", "output_attentions", "attention_head_dim"):  # refused by some parts, or derived
         settings.pop(name, None)
     if "use_cache" in settings:
         settings["use_cache"] = False

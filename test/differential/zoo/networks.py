@@ -102,8 +102,8 @@ def build(make: Callable[[], nn.Module], drop_repeats: bool = False) -> nn.Modul
                     drawn[old] = nn.Parameter(_drawn(module, name, old.detach()))
                 setattr(module, name, drawn[old])
         for name, buffer in list(module.named_buffers(recurse=False)):
-            if buffer.is_meta:  # made in the likeness of a matrix
-                setattr(module, name, torch.zeros(buffer.shape, dtype=buffer.dtype))
+            if buffer.is_meta or (name.startswith("embed") and not buffer.any()):  # like a matrix, or a blank codebook
+                setattr(module, name, torch.randn(buffer.shape).to(buffer.dtype))
     return network.float().eval().requires_grad_(False)
 
 

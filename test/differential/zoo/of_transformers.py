@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -166,6 +167,35 @@ def _inputs(network: nn.Module, takes: set[str]) -> Iterator[Draws]:
         yield {"query_embeds": _normal(2, 5, config.hidden_size), "encoder_hidden_states": states}
 
 
+def _rarer_inputs(network: nn.Module, takes: set[str]) -> Iterator[Draws]:
+    """Last guesses, for the arguments that few models have."""
+    config = network.config
+    if "returns_to_go" in takes:
+        widths = {"states": config.state_dim, "actions": config.act_dim, "rewards": 1, "returns_to_go": 1}
+        steps = {"timesteps": partial(torch.randint, 9, (2, 4))}
+        yield {name: _normal(2, 4, width) for name, width in widths.items()} | steps
+    if "visual_feats" in takes:
+        regions = {"visual_feats": _normal(2, 5, config.visual_feat_dim), "visual_pos": _normal(2, 5, 4)}
+        yield _text(config, 2, takes) | regions
+    if "noise" in takes:
+        yield next(_images(config, 1, takes)) | {"noise": _normal(1, (config.image_size // config.patch_size) ** 2)}
+    if "noise_sequence" in takes:
+        noise = _normal(1, 8, config.model_in_channels)
+        yield {"input_features": _normal(1, 8, config.num_mel_bins), "noise_sequence": noise}
+    if "task_inputs" in takes:
+        yield next(_images(config, 1, takes)) | {"task_inputs": _normal(1, config.task_seq_len)}
+    if "spatial_shapes" in takes:
+        yield _text(config, 1, takes) | {
+            "pixel_values": _normal(1, 16, 3 * _setting(config, "patch_size") ** 2),
+            "pixel_attention_mask": partial(torch.ones, 1, 16, dtype=torch.long),
+            "spatial_shapes": lambda: torch.tensor([[4, 4]]),
+        }
+    first = next((module for module in network.modules() if isinstance(module, nn.Linear)), None)
+    if "input_features" in takes and first:
+        masks = {name: partial(torch.ones, 1, 64, dtype=torch.long) for name in takes & SOUND_MASKS}
+        yield {"input_features": _normal(1, 64, first.in_features)} | masks
+
+
 def _calls(kind: str, scale: Scale) -> Iterator[Call]:
     usual = AutoConfig.for_model(kind)
     if getattr(usual, "prediction_length", 0) is None:
@@ -175,7 +205,7 @@ def _calls(kind: str, scale: Scale) -> Iterator[Call]:
     network = build(partial(AutoModel.from_config, config, dtype=torch.float32))
     takes = set(inspect.signature(network.forward).parameters)
     constants = {"use_cache": False} if "use_cache" in takes else {}
-    for draws in _inputs(network, takes):
+    for draws in chain(_inputs(network, takes), _rarer_inputs(network, takes)):
         call = Call(network, lambda draws=draws: {name: draw() for name, draw in draws.items()}, **constants)
         call.unused = [] if draws.keys() & MEDIA else [name for name in MEDIA if name in takes]
         yield call
