@@ -58,14 +58,18 @@ static inline Sym limit_at(const Attention *a, Sym row)
     return point_substitute(a->place.batch, sym_substitute(a->limit, &axis, &row, 1));
 }
 
-/* The parts of a launch, in their order (attention.c). */
+/* The start of a launch (attention.c). */
 
 void place_rows(Attention *a, Grid grid);
 /* Also starts to fetch the queries. */
 void start_rows(Attention *a, Grid grid);
+
+/* The online softmax (softmax.c). */
+
 /* The weights of one step's products. Each row's sums so far must still be scaled by its entry of `shrinks`. */
 KirValue *weigh_keys(const Attention *a, const Accumulator *scores, Sym first_key, bool may_hide, KirValue *shrinks);
 void scale_row(const Accumulator *accumulator, int row, KirValue factor);
+PartialSums partial_sums(const Attention *a);
 /* Leaves the results in the accumulator. */
 void finish_rows(const Attention *a);
 
