@@ -127,7 +127,7 @@ static Argument read_explicit(GraphReader *reader, const Tree *map)
             document_refuse(reader->document, map, "'%s' is not a supported element type", text);
     } else if (!strcmp(form, "float")) {
         argument = (Argument){ARGUMENT_REAL, .real = read_float(reader, map, text)};
-    } else if (tree_is(entry, TREE_LIST) && !strcmp(entry->key, "complex") && entry->children.count == 2) {
+    } else if (entry && tree_is(entry, TREE_LIST) && !strcmp(entry->key, "complex") && entry->children.count == 2) {
         argument = (Argument){ARGUMENT_COMPLEX, .real = read_float(reader, map, tree_text(&entry->children.items[0]))};
         argument.imaginary = read_float(reader, map, tree_text(&entry->children.items[1]));
     } else if (!strcmp(form, "size")) {
