@@ -22,6 +22,7 @@ HAS_ASAN = "libasan" in Path("/proc/self/maps").read_text()
 REQUIREMENTS = {
     "needs_ptxas": (shutil.which("ptxas"), "ptxas, from the CUDA toolkit, is not on PATH"),
     "needs_torch": (importlib.util.find_spec("torch"), f"{sys.executable} has no PyTorch; set PYTHON to one that has"),
+    "sweep": (not SANITIZED, "it is a long sweep over compiler code that shorter tests also reach"),
     "loads_library": (HAS_ASAN or not SANITIZED, "loading a sanitised library needs 'make test SANITIZE=1'"),
 }
 

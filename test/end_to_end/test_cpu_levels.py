@@ -121,6 +121,7 @@ def kernel_results(places, **inputs):
     )
 
 
+@pytest.mark.sweep
 def test_the_tuned_kernels(compile_level):
     compile_level(KERNELS, WEIGHTS).check(INPUT_SETS, kernel_results, atol=1e-4)
 

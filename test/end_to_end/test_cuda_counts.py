@@ -8,6 +8,8 @@ from cuda_launches import kinds, launches
 from graphs import graph, typed
 from harness import execute, random_tensor, random_tensors
 
+pytestmark = pytest.mark.sweep
+
 HEADS = (1, 8, 1024, 64)
 WORKLOADS = {
     "matmul": ({"a": (1024, 1024), "b": (1024, 1024)}, "y = mm a, b"),

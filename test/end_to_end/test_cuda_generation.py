@@ -133,6 +133,7 @@ def test_a_token_reads_each_weight_once_whatever_the_slots(compile_cuda):
 
 @pytest.mark.needs_ptxas
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.sweep
 def test_no_form_spills(compile_cuda, tmp_path, dtype):
     (tmp_path / "kernels.ptx").write_text(compile_decoder(compile_cuda, dtype, 2048)[0].emit("ptx", "--arch", "sm_80"))
     log = execute("ptxas", "-v", "-arch", "sm_80", tmp_path / "kernels.ptx", "-o", tmp_path / "kernels.cubin")

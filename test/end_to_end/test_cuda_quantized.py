@@ -180,6 +180,7 @@ def test_a_tied_embedding_reads_the_packed_codes(compile_cuda):
 
 
 @pytest.mark.parametrize(("dtype", "rows"), [("f16", 1), ("bf16", 16), ("f16", "m"), ("f32", "m")])
+@pytest.mark.sweep
 def test_a_few_rows_load_each_byte_of_4_bit_weights_once(compile_cuda, dtype, rows):
     side, columns_per_block = 2048, 256
     model, w = linear(compile_cuda, "packed", dtype, rows, side, side, 32)

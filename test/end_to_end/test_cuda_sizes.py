@@ -10,6 +10,8 @@ from graphs import graph, typed
 from harness import random_tensors
 from references import attention, softmax, standardized
 
+pytestmark = pytest.mark.sweep
+
 MULTIPROCESSORS = 108
 BYTES_PER_INSTRUCTION = 2.5  # that an A100's memory moves in the time of one warp instruction
 QKV = dict.fromkeys("qkv", (1, 2, "n", 32))

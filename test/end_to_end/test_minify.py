@@ -93,6 +93,7 @@ def test_a_wrong_answer_on_one_target(tmp_path):
     execute("sh", "small.graph.sh", cwd=tmp_path, env={"PATH": f"{BUILD}:/usr/bin:/bin"})
 
 
+@pytest.mark.sweep
 def test_a_wrong_answer_that_takes_two_distant_nodes_in_one_kernel(tmp_path):
     between = {"mul {a}, 1.5": lambda a, b: a * 1.5}
     wall = {"cumsum {a}, 0": lambda a, b: a.cumsum(0)}
@@ -129,6 +130,7 @@ def test_a_hang(tmp_path):
     assert "the test takes more than 0.2 s" in fxc(*words, cwd=tmp_path).stdout
 
 
+@pytest.mark.sweep
 def test_a_flipped_mask_is_ignored_in_the_first_check_and_in_every_step(tmp_path):
     mask = {"gt {a}, 0": lambda a, b: a > 0}
     scaled = {"mul x, 2": lambda a, b: X * 2}  # the mask itself is read by nothing

@@ -29,6 +29,8 @@ import pytest
 from cuda_launches import launches
 from graphs import graph
 
+pytestmark = pytest.mark.sweep
+
 X = {"x": np.float32([1, 2])}
 
 @pytest.fixture
