@@ -167,8 +167,9 @@ static void leave_caller_core(Member *member)
         member->move_doublings++;
     member->moved_at = now;
     cpu_set_t allowed, others, since;
-    /* A seccomp filter, such as systemd's ~@resources, may kill the process for setting an affinity. */
-    if (prctl(PR_GET_SECCOMP) > 0 || sched_getaffinity(0, sizeof allowed, &allowed) ||
+    /* A seccomp filter, such as systemd's ~@resources, may kill the process for setting an affinity. One that fails
+     * the question is a filter too. */
+    if (prctl(PR_GET_SECCOMP) != 0 || sched_getaffinity(0, sizeof allowed, &allowed) ||
         CPU_COUNT(&allowed) < member->pool->size)
         return;
     others = allowed;

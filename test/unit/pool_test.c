@@ -1,6 +1,9 @@
 /* The runtime's thread pool. */
 #include "runtime/pool.h"
 
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -160,7 +163,7 @@ static void a_thread_leaves_the_callers_core_and_stays_free(void **state)
     (void)state;
     cpu_set_t allowed;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-    if (CPU_COUNT(&allowed) < 2 || prctl(PR_GET_SECCOMP) > 0)
+    if (CPU_COUNT(&allowed) < 2 || prctl(PR_GET_SECCOMP) != 0)
         skip();
     int core = sched_getcpu();
     pretended_core = core;
@@ -176,6 +179,40 @@ static void a_thread_leaves_the_callers_core_and_stays_free(void **state)
     assert_true(CPU_EQUAL(&masks[0], &allowed));
 }
 
+static bool filter_prctl(uint32_t action)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_prctl, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, action),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return !prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) &&
+           !prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof steps / sizeof *steps, steps});
+}
+
+static void a_thread_stays_under_a_seccomp_filter(void **state)
+{
+    (void)state;
+    enum { NO_FILTERS = 2 };
+    const uint32_t actions[] = {SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | EPERM};
+    for (int i = 0; i < 2; i++) {
+        pid_t child = fork();
+        if (!child) {
+            if (!filter_prctl(actions[i]))
+                _exit(NO_FILTERS);
+            mask_count = 0;
+            pretended_core = sched_getcpu();
+            _exit(!steals_from_a_stalled_thread(fxc_pool_create(2)) || mask_count);
+        }
+        int status;
+        assert_int_equal(waitpid(child, &status, 0), child);
+        if (WEXITSTATUS(status) == NO_FILTERS)
+            skip();
+        assert_int_equal(status, 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +222,7 @@ int main(void)
         cmocka_unit_test(a_forked_child_gets_threads_of_its_own),
         cmocka_unit_test(the_default_count_follows_the_affinity),
         cmocka_unit_test(a_thread_leaves_the_callers_core_and_stays_free),
+        cmocka_unit_test(a_thread_stays_under_a_seccomp_filter),
     };
     return cmocka_run_group_tests_name("pool", tests, NULL, NULL);
 }
