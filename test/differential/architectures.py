@@ -15,7 +15,7 @@ from typing import Any
 # Before the libraries load. Threads would not survive a fork.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
-from zoo.comparing import compare  # noqa: E402
+from zoo.comparing import compare, compiler_digest  # noqa: E402
 from zoo.exporting import export_apart, warm_up  # noqa: E402
 
 LIBRARIES = ("timm", "torchvision", "transformers")
@@ -60,10 +60,12 @@ def folders(options: argparse.Namespace) -> list[Path]:
 
 
 def compare_all(options: argparse.Namespace) -> None:
+    compiler = compiler_digest()
     for folder in folders(options):
         path = folder / f"{options.device}.json"
-        if recorded(folder / "export.json").get("status") == "exported" and is_due(path, options):
-            record(path, compare(folder, options.device))
+        is_stale = recorded(path).get("compiler") != compiler
+        if recorded(folder / "export.json").get("status") == "exported" and (is_stale or is_due(path, options)):
+            record(path, compare(folder, options.device) | {"compiler": compiler})
 
 
 def report(options: argparse.Namespace) -> int:
