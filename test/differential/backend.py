@@ -54,11 +54,28 @@ def share_relu_masks(ours: torch.nn.Module, theirs: torch.nn.Module) -> None:
             other.inplace = False
 
 
+def share_pool_choices(ours: torch.nn.Module, theirs: torch.nn.Module) -> None:
+    """Likewise for two elements of a window that rounding can put in either order."""
+    seen: list[torch.Tensor] = []
+
+    def follow(pool: torch.nn.Module, inputs: tuple[torch.Tensor], result: torch.Tensor) -> torch.Tensor:
+        window = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
+        _, places = torch.nn.functional.max_pool2d(seen.pop(0), *window, return_indices=True)
+        chosen = inputs[0].flatten(2).gather(2, places.flatten(2)).view_as(result)
+        return torch.where(result - chosen < 1e-4, chosen, result)
+
+    for own, other in zip(ours.modules(), theirs.modules(), strict=True):
+        if isinstance(own, torch.nn.MaxPool2d):
+            own.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0].detach()))
+            other.register_forward_hook(follow)
+
+
 def train(name: str) -> int:
     """Two steps of gradient descent, each from the same weights. Dropout is off, since its numbers are fxc's own."""
     theirs = build(name, training=True).requires_grad_()
     ours = copy.deepcopy(theirs)
     share_relu_masks(ours, theirs)
+    share_pool_choices(ours, theirs)
     compiled, optimizer = compile_whole(ours), torch.optim.SGD(ours.parameters(), lr=1e-3)
     for _ in range(2):
         inputs = NETWORKS[name][1](4)
