@@ -21,6 +21,8 @@ from gpu_bundle.isolation import Pool
 from gpu_bundle.pack import fill
 from gpu_bundle.reference import difference, evaluate
 
+pytestmark = pytest.mark.sweep
+
 PACKED = ["[!w]*_bf16", "*_i??", "small_*", "layer_norm_8x1024"]
 PACKED += ["tf32_*", "state_*", "bad_index_*", "dropout_*", "control_flow_*"]
 PLANTED = """
@@ -28,8 +30,6 @@ import numpy as np
 import pytest
 from cuda_launches import launches
 from graphs import graph
-
-pytestmark = pytest.mark.sweep
 
 X = {"x": np.float32([1, 2])}
 
