@@ -146,6 +146,8 @@ class Workload:
             shape = [size if isinstance(size, int) else (sizes or self.sizes[0])[size] for size in source.shape]
             if source.dtype in FLOATS:
                 values: Array = random.normal(source.mean, source.spread, shape)
+                if self.tf32:  # the last bit keeps each element off a tie, which TMA and cvt may break differently
+                    values = (values.astype(np.float32).view(np.uint32) | 1).view(np.float32)
             else:
                 values = random.randint(int(source.mean), int(source.mean + source.spread), shape)
             tensors[name] = Tensor.rounded(values, source.dtype)
